@@ -1,0 +1,31 @@
+"""Functions that have no instruction, such as erf: the kernel calls back into NumPy for them."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .instructions import BLOCK, EXTERNAL
+
+EXTERNALS: list[Callable[..., Any]] = []
+_Register = ctypes.c_double * BLOCK
+
+
+def add_external(function: Callable[..., Any]) -> int:
+    """The operation that computes `function(a, b)`."""
+    # An error could not pass through the kernel later, so it has to show now.
+    with np.errstate(all="ignore"):
+        np.empty(2)[:] = function(np.ones(2), np.ones(2))
+    EXTERNALS.append(function)
+    return EXTERNAL + len(EXTERNALS) - 1
+
+
+@ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+def _compute(operation: int, *addresses: int) -> None:
+    target, a, b = (np.frombuffer(_Register.from_address(address)) for address in addresses)
+    with np.errstate(all="ignore"):
+        target[:] = EXTERNALS[operation - EXTERNAL](a, b)
+
+
+CALLBACK = ctypes.cast(_compute, ctypes.c_void_p).value or 0

@@ -1,0 +1,139 @@
+"""Runs a tape's instructions on one block of rows."""
+
+import math
+
+import numpy as np
+
+from . import elementary
+from . import instructions as op
+from .instructions import BLOCK_BYTES
+from .simd import (
+    VECTOR_BYTES,
+    absolute,
+    call_back,
+    if_equal,
+    if_less,
+    inlined,
+    kernel,
+    load,
+    load_scalar,
+    negate,
+    spread,
+    square_root,
+    store,
+    store_scalar,
+    total,
+)
+
+
+@inlined
+def _vectors() -> range:
+    return range(0, BLOCK_BYTES, VECTOR_BYTES)
+
+
+@kernel
+def fill(program: np.ndarray) -> None:
+    """Run the FILL instructions, whose results are the same for every block."""
+    for row in range(len(program)):
+        target, number = program[row, 1], spread(load_scalar(program[row, 2]))
+        for i in _vectors():
+            store(target + i, number)
+
+
+@kernel
+def execute(program: np.ndarray, block: int, callback: int) -> None:
+    """`block` is the address of the block's columns."""
+    for row in range(len(program)):
+        operation, target, a, b = program[row, 0], program[row, 1], program[row, 2], program[row, 3]
+        if operation == op.SCALE_COLUMN:
+            weight = load_scalar(b)
+            for i in _vectors():
+                store(target + i, load(block + a + i) * weight)
+        elif operation == op.MULTIPLY_COLUMN:
+            for i in _vectors():
+                store(target + i, load(block + a + i) * load(b + i))
+        elif operation == op.ADD:
+            for i in _vectors():
+                store(target + i, load(a + i) + load(b + i))
+        elif operation == op.SUBTRACT:
+            for i in _vectors():
+                store(target + i, load(a + i) - load(b + i))
+        elif operation == op.MULTIPLY:
+            for i in _vectors():
+                store(target + i, load(a + i) * load(b + i))
+        elif operation == op.NEGATED_PRODUCT:
+            for i in _vectors():
+                store(target + i, negate(load(a + i) * load(b + i)))
+        elif operation == op.DIVIDE:
+            for i in _vectors():
+                store(target + i, load(a + i) / load(b + i))
+        elif operation == op.NEGATE:
+            for i in _vectors():
+                store(target + i, negate(load(a + i)))
+        elif operation >= op.EXTERNAL:
+            call_back(callback, operation, target, a, b)
+        else:
+            _apply_function(operation, target, a, b)
+
+
+@kernel
+def _apply_function(operation: int, target: int, a: int, b: int) -> None:
+    # Counts the rows that the vector forms do not cover.
+    unusual = spread(0.0)
+    if operation == op.SQRT:
+        for i in _vectors():
+            store(target + i, square_root(load(a + i)))
+    elif operation == op.EXP:
+        for i in _vectors():
+            store(target + i, elementary.exp(load(a + i)))
+    elif operation == op.LOG:
+        for i in _vectors():
+            store(target + i, elementary.log(load(a + i)))
+    elif operation in (op.SIN, op.COS, op.TAN):
+        for i in _vectors():
+            x = load(a + i)
+            value = elementary.cos(x) if operation == op.COS else elementary.sin(x)
+            store(target + i, value / elementary.cos(x) if operation == op.TAN else value)
+            unusual = unusual + if_less(elementary.LARGEST_ANGLE, absolute(x), 1.0, 0.0)
+        if total(unusual):
+            for i in _vectors():
+                x = load(a + i)
+                value = elementary.far_wave(x, operation == op.COS)
+                if operation == op.TAN:
+                    value = value / elementary.far_wave(x, operation == op.TAN)
+                store(target + i, if_less(elementary.LARGEST_ANGLE, absolute(x), value, load(target + i)))
+        return
+    elif operation == op.POWER:
+        for i in _vectors():
+            exponent = load(b + i) * elementary.log(load(a + i))
+            store(target + i, elementary.exp(exponent))
+            unusual = unusual + if_less(absolute(exponent), math.inf, 0.0, 1.0)
+    elif operation == op.ABS:
+        for i in _vectors():
+            store(target + i, absolute(load(a + i)))
+    elif operation == op.SIGN:
+        for i in _vectors():
+            x = load(a + i)
+            store(target + i, if_less(0.0, x, 1.0, if_less(x, 0.0, -1.0, x)))
+    elif operation in (op.MINIMUM, op.MAXIMUM):
+        for i in _vectors():
+            x, y = load(a + i), load(b + i)
+            chosen = if_less(x, y, x, y) if operation == op.MINIMUM else if_less(y, x, x, y)
+            store(target + i, if_equal(x, x, chosen, x))
+    else:
+        unusual = spread(1.0)
+    if total(unusual):
+        for i in range(0, BLOCK_BYTES, 8):
+            value = _from_libm(operation, load_scalar(a + i), load_scalar(b + i), load_scalar(target + i))
+            store_scalar(target + i, value)
+
+
+@inlined
+def _from_libm(operation: int, x: float, y: float, vector_result: float) -> float:
+    if operation == op.TANH:
+        return math.tanh(x)
+    if operation == op.ATAN:
+        return math.atan(x)
+    if operation == op.ASIN:
+        return math.asin(x)
+    return vector_result if 0 < x < math.inf and math.isfinite(y) else math.pow(x, y)

@@ -1,0 +1,90 @@
+"""The compiled Levenberg-Marquardt solver.
+
+Each iteration solves (JᵀJ + damping D²) step = Jᵀr, raising the damping until the step lowers the
+error. D holds the largest norm that each column has had, as in MINPACK, so that the units of a
+parameter do not matter. The damping follows the ratio of actual to predicted gain (Nielsen's
+rule). Slope and level are parameters of the step, and a trial is judged at its best scaling,
+which its pass over the rows yields at no extra cost.
+"""
+
+import math
+
+import numpy as np
+
+from .cholesky import factorize, padded_matrix
+from .gram import gram_matrix
+from .passes import Scaling, errors
+from .simd import kernel
+from .tape import Tape
+
+FIRST_DAMPING = 1e-3
+_SMALLEST_DAMPING, _LARGEST_DAMPING = 1e-15, 1e12
+# Below this, the error of a target with variance 1 is only rounding.
+EXACT = 1e-30
+
+
+@kernel
+def levenberg_marquardt(
+    tape: Tape,
+    blocks: np.ndarray,
+    error: float,
+    scaling: Scaling,
+    scaled: bool,
+    iterations: int,
+    tolerance: float,
+) -> tuple[int, int]:
+    """Fit the tape's numbers in place, from the `error` and `scaling` that they have now.
+
+    Stops after `iterations` accepted steps, or when a step gains less than `tolerance` of the
+    error. Returns the counts of value passes and of Jacobian passes.
+    """
+    free, numbers = tape.free, tape.numbers
+    size = len(free) + (2 if scaled else 0)
+    system, upper = padded_matrix(size + 1), padded_matrix(size + 1)
+    norms, inverse, step, diagonal = np.zeros(size), np.ones(size + 1), np.empty(size), np.empty(size)
+    start = np.empty(len(free))
+    damping, trials, jacobians = FIRST_DAMPING, 0, 0
+    while jacobians < iterations and error > EXACT:
+        gram = gram_matrix(tape, blocks, scaling, scaled)
+        jacobians += 1
+        for i in range(size):
+            usable = 1e-290 < gram[i, i] < math.inf
+            if usable:
+                norms[i] = max(norms[i], math.sqrt(gram[i, i]))
+            inverse[i] = 1 / norms[i] if usable else 0.0
+        for i in range(size):
+            for j in range(i, size + 1):
+                system[i, j] = gram[i, j] * inverse[i] * inverse[j] if inverse[i] and inverse[j] else 0.0
+        for k in range(len(free)):
+            start[k] = numbers[free[k]]
+
+        growth, gain = 2.0, 0.0
+        while damping < _LARGEST_DAMPING:
+            diagonal[:] = damping
+            if factorize(system, diagonal, upper):
+                predicted = 0.0
+                for i in range(size - 1, -1, -1):
+                    rest = upper[i, size]
+                    for j in range(size - 1, i, -1):
+                        rest -= upper[i, j] * step[j]
+                    step[i] = rest / upper[i, i]
+                    predicted += step[i] * (system[i, size] + damping * step[i])
+                if not predicted > 1e-15 * error:
+                    break
+                for k in range(len(free)):
+                    numbers[free[k]] = start[k] + step[k] * inverse[k]
+                trial, _, trial_scaling = errors(tape, blocks, scaling, scaled)
+                trials += 1
+                if trial < error:
+                    gain, error, scaling = error - trial, trial, trial_scaling
+                    shrink = max(0.1, 1 - (2 * gain / predicted - 1) ** 3)
+                    damping = max(damping * shrink, _SMALLEST_DAMPING)
+                    break
+            damping *= 2 * growth
+            growth *= 2
+        if gain == 0:
+            for k in range(len(free)):
+                numbers[free[k]] = start[k]
+        if gain <= tolerance * error:
+            break
+    return trials, jacobians

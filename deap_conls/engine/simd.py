@@ -1,0 +1,176 @@
+"""Eight float64 lanes as a Numba type, so that kernels do not depend on auto-vectorization.
+
+LLVM maps a vector to one AVX-512 register, two of AVX2 or four of NEON. No fast-math flag is set,
+so NaN and infinity behave as IEEE 754 says. Memory is reached by address: the caller keeps the
+array alive.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+VECTOR_BYTES = 8 * LANES
+Vector = Any
+
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+# For functions that only other kernels call, and that LLVM should merge into them.
+inlined: Any = numba.njit(
+    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_DOUBLES, _INTEGERS = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_INT64, LANES)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("float64x8")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, _DOUBLES)
+
+
+_VECTOR = _VectorType()
+
+
+def _splat(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_DOUBLES(ir.Undefined), number, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)([0] * LANES))
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    signature = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(values))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, values)
+
+
+def _lanewise(emit: Callable[..., Any], *argument_types: Any, returns: Any = _VECTOR) -> Any:
+    """Signature and code for `emit(builder, *vectors)`. Scalars are spread over the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = [
+            value if kind == _VECTOR else _splat(builder, context.cast(builder, value, kind, types.float64))
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
+
+    return returns(*argument_types), generate
+
+
+def _unary(emit: Callable[..., Any], returns: Any = _VECTOR) -> Any:
+    return intrinsic(lambda _, a: _lanewise(emit, a, returns=returns))
+
+
+def _choice(comparison: str) -> Any:
+    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, a, b), then, otherwise)
+
+    return intrinsic(lambda _, a, b, then, otherwise: _lanewise(emit, a, b, then, otherwise))
+
+
+def _overload_operator(python_operator: Any, instruction: str) -> None:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b)
+
+    apply = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
+    overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if _VECTOR in (a, b) else None)
+
+
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
+
+
+def _total(builder: Any, vector: Any) -> Any:
+    width = LANES
+    while width > 1:
+        width //= 2
+        upper = ir.VectorType(_INT32, LANES)([(lane + width) % LANES for lane in range(LANES)])
+        vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, upper))
+    return builder.extract_element(vector, _INT32(0))
+
+
+def _on_bits(change: Callable[[Any, Any], Any]) -> Any:
+    return _unary(lambda b, a: b.bitcast(change(b, b.bitcast(a, _INTEGERS)), _DOUBLES))
+
+
+def _each(integer: int) -> Any:
+    return _INTEGERS([integer] * LANES)
+
+
+spread = _unary(lambda _, a: a)
+negate = _unary(lambda builder, a: builder.fneg(a))
+absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
+square_root = _unary(lambda builder, a: _call(builder, "sqrt", a))
+nearest_integer = _unary(lambda builder, a: _call(builder, "rint", a))
+total = _unary(_total, returns=types.float64)
+# (a, b, then, otherwise). A comparison with NaN is false.
+if_less, if_equal = _choice("<"), _choice("==")
+# a*b + c, fused where the processor can.
+multiply_add: Any = intrinsic(
+    lambda _, a, b, c: _lanewise(lambda builder, *abc: _call(builder, "fmuladd", *abc), a, b, c)
+)
+# The rounding error of a*b, given the rounded product. It needs a true fused operation.
+product_error: Any = intrinsic(
+    lambda _, a, b, c: _lanewise(
+        lambda builder, a, b, c: _call(builder, "fma", a, b, builder.fneg(c)), a, b, c
+    )
+)
+# Bit fields of a float64. 0x433 is the exponent of 2**52, whose last place counts 1.
+low_bits_as_exponent = _on_bits(lambda b, bits: b.shl(bits, _each(52)))
+exponent_plus_2_to_52 = _on_bits(lambda b, bits: b.or_(b.lshr(bits, _each(52)), _each(0x433 << 52)))
+mantissa = _on_bits(lambda b, bits: b.or_(b.and_(bits, _each(2**52 - 1)), _each(1023 << 52)))
+
+
+def _memory_access(value_type: Any, llvm_type: Any) -> tuple[Any, Any]:
+    def read(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], llvm_type.as_pointer()), align=8)
+
+    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        builder.store(values[1], builder.inttoptr(values[0], llvm_type.as_pointer()), align=8)
+        return context.get_dummy_value()
+
+    return (
+        intrinsic(lambda _, address: (value_type(types.int64), read)),
+        intrinsic(lambda _, address, value: (types.void(types.int64, value_type), write)),
+    )
+
+
+load, store = _memory_access(_VECTOR, _DOUBLES)
+load_scalar, store_scalar = _memory_access(types.float64, _DOUBLE)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.ptrtoint(array.data, _INT64)
+
+
+def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    table = context.make_array(signature.args[0])(context, builder, values[0]).data
+    indices, result = builder.fptosi(values[1], _INTEGERS), _DOUBLES(ir.Undefined)
+    for lane in map(_INT32, range(LANES)):
+        entry = builder.load(builder.gep(table, [builder.extract_element(indices, lane)]))
+        result = builder.insert_element(result, entry, lane)
+    return result
+
+
+def _call_back(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    function_type = ir.FunctionType(ir.VoidType(), [_INT64] * 4)
+    builder.call(builder.inttoptr(values[0], function_type.as_pointer()), values[1:])
+    return context.get_dummy_value()
+
+
+address_of: Any = intrinsic(lambda _, array: (types.int64(array), _address))
+gather: Any = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
+# Calls the C function at an address with four integers.
+call_back: Any = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))

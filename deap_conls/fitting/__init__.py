@@ -1,0 +1,1 @@
+"""CO-NLS, linear scaling, objectives and both solvers."""

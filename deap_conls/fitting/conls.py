@@ -1,0 +1,205 @@
+"""Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.batches import SQUARED, fit_trees, hash_trees
+from ..engine.intervals import bounded_trees
+from ..engine.rules import library_for
+from ..trees.nodes import Tree
+from ..trees.stock import Translator, with_number
+from .checks import check_choice, check_count, check_range
+from .counts import Counts
+from .dataset import Batch, Dataset
+from .objectives import Loss, Objective
+from .scipy_solver import fit_with_scipy
+from .tables import make_table
+
+_BOXES_PER_TREE = 64
+
+
+def fit_compiled(
+    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, iterations: int, tolerance: float
+) -> tuple[int, int]:
+    nodes, numbers, starts, library = batch
+    return fit_trees(
+        nodes, numbers, starts, chosen, library, data.blocks, scores, data.scaled, iterations, tolerance
+    )
+
+
+SOLVERS = {"scipy": fit_with_scipy, "compiled": fit_compiled}
+
+
+class CoNLS:
+    """Fit a tree's constants, write them into the tree, and return its fitness as a 1-tuple.
+
+    Parameters
+    ----------
+    pset
+        From `primitive_set`, or an untyped DEAP set of your own.
+    X, y
+        The training rows. Columns are matched by name where X has names, else by position.
+    iterations
+        The most accepted Levenberg-Marquardt steps for a tree. 0 is plain evaluation.
+    probability
+        The share of trees that are fitted.
+    rows
+        The share of rows that a fit sees, drawn anew for each tree. Fitness uses all rows.
+    linear_scaling
+        Whether a tree is judged as `scale * tree + offset`. These two take part in the fit, and
+        are not written into the tree.
+    objective
+        "r2" (maximized); "mse", "nmse", "rmse", "mae", "log_nmse" or "log_mae" (minimized); or
+        `objective(y_true, y_pred)`, which also gets `sample_weight=` if there are weights.
+    solver
+        "scipy" or "compiled".
+    sample_weight
+        A weight for each row.
+    greater_is_better
+        The direction of a callable objective.
+    tolerance
+        A fit ends when a step gains less than this share of the squared error.
+    pole_penalty
+        Multiplies the error of a tree that, by interval arithmetic, may have a pole or leave its
+        domain within the ranges of X. 1 turns the check off, and infinity rejects such trees.
+    clip
+        Judge by HeuristicLab's clipped predictions, to reproduce the thesis. By default a tree
+        that is not finite on every row ranks last.
+    seed
+        The draws for `probability` and `rows` depend on this and on the tree, and not on the
+        worker that evaluates it.
+
+    Attributes
+    ----------
+    counts
+        Evaluations, fits, passes over the rows, and improvement so far.
+    weights
+        The weights for a DEAP fitness that suit the objective.
+
+    Examples
+    --------
+    >>> import deap_conls as dc
+    >>> pset = dc.primitive_set(["x"], ("mul", "exp"))
+    >>> x = np.linspace(0, 2, 20)
+    >>> tree = dc.Model.parse("exp(0.3*x)").to_individual(pset)
+    >>> r2, = CoNLS(pset, x, 5 * np.exp(-1.5 * x))(tree)
+    >>> round(r2, 9), round(tree[1].weight, 6)
+    (1.0, -1.5)
+    """
+
+    def __init__(
+        self,
+        pset: Any,
+        X: Any,
+        y: Any,
+        *,
+        iterations: int = 10,
+        probability: float = 1.0,
+        rows: float = 1.0,
+        linear_scaling: bool = True,
+        objective: str | Loss = "r2",
+        solver: str = "scipy",
+        sample_weight: Any = None,
+        greater_is_better: bool = False,
+        tolerance: float = 1e-8,
+        pole_penalty: float = 1.0,
+        clip: bool = False,
+        seed: int = 0,
+    ) -> None:
+        check_count("iterations", iterations)
+        check_range("probability", probability, 0, 1)
+        check_range("rows", rows, 0, 1, above_low=True)
+        check_choice("solver", solver, SOLVERS)
+        check_range("tolerance", tolerance, 0, 1)
+        check_range("pole_penalty", pole_penalty, 1)
+        check_count("seed", seed)
+        self._translate = Translator(pset)
+        table = make_table(X, y, sample_weight, self._translate.names, positional=not self._translate.ours)
+        self._data = Dataset(table, bool(linear_scaling))
+        self._objective = Objective(objective, greater_is_better, clip, self._data)
+        self._iterations, self._probability, self._rows = int(iterations), probability, rows
+        self._solver, self._tolerance, self._seed = solver, float(tolerance), int(seed) % 2**63
+        self._pole_penalty = pole_penalty
+        self._box = np.column_stack([table.X.min(axis=0), table.X.max(axis=0)])
+        self.counts = Counts()
+        self.weights: tuple[float, ...] = (1.0 if self._objective.maximized else -1.0,)
+        library_for(operator.function.code for operator in self._translate.operators.values())
+
+    def __call__(self, individual: Tree) -> tuple[float, ...]:
+        return self.evaluate_batch([individual])[0]
+
+    def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
+        """The same as a call for each individual, with far less time spent in Python."""
+        if not individuals:
+            return []
+        try:
+            batch, rebuild = self._data.encode(individuals), None
+        except AttributeError:
+            batch, rebuild = self._data.encode([self._translate(tree) for tree in individuals]), with_number
+        everyone = np.arange(len(individuals))
+        scores, losses = self._judge(batch, everyone)
+        fitness = self._objective.fitness(losses)
+        chosen = everyone[np.isfinite(scores[:, SQUARED])] if self._iterations else everyone[:0]
+        if self._probability < 1:
+            hashes = hash_trees(batch.nodes, batch.starts, self._seed)
+            chosen = chosen[(hashes[chosen] >> np.uint64(11)) < self._probability * 2**53]
+        value_passes = jacobian_passes = 0
+        gains = np.zeros(len(chosen))
+        if len(chosen):
+            fitted = batch._replace(numbers=batch.numbers.copy())
+            value_passes, jacobian_passes = self._fit(fitted, chosen, scores[chosen])
+            new_losses = self._judge(fitted, chosen)[1]
+            finite = np.logical_and.reduceat(np.isfinite(fitted.numbers), batch.starts[:-1])
+            no_worse = (new_losses <= losses[chosen]) & finite[chosen]
+            kept, new_fitness = chosen[no_worse], self._objective.fitness(new_losses[no_worse])
+            gains[no_worse] = np.where(losses[kept] < np.inf, np.abs(new_fitness - fitness[kept]), 0.0)
+            fitness[kept] = new_fitness
+            _write_back(individuals, batch, fitted.numbers, kept, rebuild)
+        value_passes += len(individuals) + len(chosen)
+        self.counts.record(len(individuals), value_passes, jacobian_passes, gains.tolist())
+        return list(zip(fitness.tolist(), strict=True))
+
+    def _judge(self, batch: Batch, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = self._data.score(batch, chosen, self._objective.absolute)
+        losses = self._objective.losses(batch, chosen, scores)
+        if self._pole_penalty > 1:
+            unbounded = ~bounded_trees(*batch, self._box, _BOXES_PER_TREE)[chosen]
+            loss, penalty = losses[unbounded], self._pole_penalty
+            losses[unbounded] = (
+                np.where(loss > 0, loss * penalty, loss / penalty) if penalty < np.inf else np.inf
+            )
+        return scores, losses
+
+    def _fit(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> tuple[int, int]:
+        solve = SOLVERS[self._solver]
+        if self._rows == 1:
+            return solve(batch, chosen, self._data, scores, self._iterations, self._tolerance)
+        table, passes = self._data.table, np.zeros(2, int)
+        hashes = hash_trees(batch.nodes, batch.starts, self._seed + 1 & 2**63 - 1)
+        for one in chosen[:, None]:
+            draw = np.random.default_rng(hashes[one[0]])
+            rows = draw.choice(len(table.y), max(1, int(self._rows * len(table.y))), replace=False)
+            sample = Dataset(table.take(rows), self._data.scaled)
+            passes += solve(batch, one, sample, sample.score(batch, one), self._iterations, self._tolerance)
+        return int(passes[0]), int(passes[1])
+
+
+def _write_back(
+    individuals: Sequence[Tree], batch: Batch, numbers: np.ndarray, kept: np.ndarray, rebuild: Any
+) -> None:
+    is_kept = np.zeros(len(individuals), bool)
+    is_kept[kept] = True
+    owners = np.repeat(np.arange(len(individuals)), np.diff(batch.starts))
+    changed = np.flatnonzero((numbers != batch.numbers) & is_kept[owners])
+    owners = owners[changed]
+    positions = changed - batch.starts[owners]
+    # PrimitiveTree's own setter would spend more time on checks than this does in all.
+    replace = list.__setitem__
+    for owner, position, number in zip(
+        owners.tolist(), positions.tolist(), numbers[changed].tolist(), strict=True
+    ):
+        tree = individuals[owner]
+        leaf = tree[position]
+        replace(tree, position, rebuild(leaf, number) if rebuild else leaf.with_number(number))

@@ -1,0 +1,62 @@
+"""An evaluator for accuracy and complexity together."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from ..trees.nodes import Tree
+from .checks import check_count
+from .conls import CoNLS
+from .objectives import WORST
+
+Measure = Callable[[Tree], float]
+
+
+class MultiObjective:
+    """Fitness as (accuracy, *complexities). The measures see the tree after CO-NLS.
+
+    Parameters
+    ----------
+    accuracy
+        A `CoNLS`.
+    *measures
+        Functions of a tree, all minimized, such as those in `deap_conls.complexity`.
+    decimals
+        Round accuracy to this many places, so that a negligible gain does not justify a more
+        complex tree. The thesis uses 3.
+    """
+
+    def __init__(self, accuracy: CoNLS, *measures: Measure, decimals: int | None = None) -> None:
+        if decimals is not None:
+            check_count("decimals", decimals)
+        self.accuracy, self.measures, self.decimals = accuracy, measures, decimals
+        self.counts = accuracy.counts
+        self.weights = (*accuracy.weights, *[-1.0] * len(measures))
+
+    def __call__(self, individual: Tree) -> tuple[float, ...]:
+        return self.evaluate_batch([individual])[0]
+
+    def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
+        worst = self.accuracy._objective.worst
+        fitnesses: list[tuple[float, ...]] = []
+        for tree, (value,) in zip(individuals, self.accuracy.evaluate_batch(individuals), strict=True):
+            if value == worst:
+                fitnesses.append((value, *[WORST] * len(self.measures)))
+            else:
+                rounded = value if self.decimals is None else round(value, self.decimals)
+                # min() with the cap first also catches NaN.
+                fitnesses.append((rounded, *[min(WORST / 10, measure(tree)) for measure in self.measures]))
+        return fitnesses
+
+
+def unwrap(registered: Any) -> Any:
+    """What a toolbox's attribute was registered with, if no arguments were bound to it."""
+    while isinstance(registered, partial) and not registered.args and not registered.keywords:
+        registered = registered.func
+    return registered
+
+
+def find_conls(evaluate: Any) -> CoNLS | None:
+    evaluator = unwrap(evaluate)
+    evaluator = evaluator.accuracy if isinstance(evaluator, MultiObjective) else evaluator
+    return evaluator if isinstance(evaluator, CoNLS) else None

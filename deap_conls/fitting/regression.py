@@ -1,0 +1,125 @@
+"""Nonlinear regression to full precision, with the whole Jacobian, and its uncertainties."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import passes
+from ..engine.blocks import pack_blocks
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Constant, Node
+from .dataset import encode
+from .tables import Table
+
+# Directions with a smaller singular value, relative to the largest, are not determined by the data.
+_RANK_TOLERANCE = 1e-11
+_HUGE_RESIDUAL = 1e100
+
+
+class Form(NamedTuple):
+    """A written tree in which the node at each key of `slots` is the parameter at its value."""
+
+    tree: Sequence[Node]
+    slots: dict[int, int]
+
+    def with_values(self, parameters: np.ndarray) -> list[Node]:
+        return [
+            Constant(parameters[self.slots[i]])
+            if i in self.slots
+            else Constant(node.number, True)
+            if type(node) is Constant
+            else node
+            for i, node in enumerate(self.tree)
+        ]
+
+    def jacobian(self, parameters: np.ndarray, X: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
+        blocks = pack_blocks(X, np.zeros(len(X)), None) if blocks is None else blocks
+        tape = encode([self.with_values(parameters)], X.shape[1]).tape(0)
+        result = np.zeros((len(parameters), len(X)))
+        for position, row in zip(tape.free, passes.jacobian(tape, blocks)[:, : len(X)], strict=True):
+            result[self.slots[position]] += np.where(np.isfinite(row), row, 0.0)
+        return result.T * len(X) ** 0.5
+
+
+class Regression:
+    def __init__(self, form: Form, table: Table) -> None:
+        self.form, self.table = form, table
+        self.roots = np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights)
+        self.unit = table.target_moments()[1] * float(np.sqrt(np.mean(self.roots**2)))
+        self._blocks = pack_blocks(table.X, table.y, None)
+
+    def residuals(self, parameters: np.ndarray) -> np.ndarray:
+        """Weighted, in units of `unit`, and huge where the model is not finite."""
+        table = self.table
+        values = (
+            (evaluate(self.form.with_values(parameters), table.X.T, len(table.y)) - table.y)
+            * self.roots
+            / self.unit
+        )
+        return np.clip(np.where(np.isfinite(values), values, _HUGE_RESIDUAL), -_HUGE_RESIDUAL, _HUGE_RESIDUAL)
+
+    def jacobian(self, parameters: np.ndarray) -> np.ndarray:
+        return self.form.jacobian(parameters, self.table.X, self._blocks) * (self.roots / self.unit)[:, None]
+
+    def cost(self, parameters: np.ndarray) -> float:
+        residuals = self.residuals(parameters)
+        return float(residuals @ residuals) if np.abs(residuals).max() < _HUGE_RESIDUAL else np.inf
+
+    def solve(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The least-squares parameters nearest downhill, and whether the solver converged."""
+        parameters, converged = start, len(start) == 0
+        # MINPACK gives up on a target far from the start's scale, which a full step reaches at once.
+        for _ in range(3 if len(start) else 0):
+            before = self.cost(parameters)
+            parameters, converged = self._minpack(parameters)
+            parameters = self._gauss_newton(parameters)
+            if not self.cost(parameters) < 1e-3 * before:
+                break
+        return parameters, converged
+
+    def _minpack(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
+        from scipy.optimize import least_squares
+
+        # Rows of zeros make up for too few rows. A column of zeros keeps MINPACK repeatable when
+        # parameters are redundant.
+        padding = (0, max(1, len(start) + 1 - len(self.roots)))
+        result = least_squares(
+            lambda p: np.pad(self.residuals(p[:-1]), padding),
+            np.append(start, 0.0),
+            lambda p: np.pad(self.jacobian(p[:-1]), (padding, (0, 1))),
+            method="lm",
+            x_scale="jac",
+            ftol=1e-15,
+            xtol=1e-15,
+            gtol=1e-15,
+            max_nfev=2000,
+        )
+        return (result.x[:-1], result.status > 0) if np.isfinite(result.x).all() else (start, False)
+
+    def _gauss_newton(self, parameters: np.ndarray) -> np.ndarray:
+        """The last digits, which change the sum of squares too little for MINPACK to see."""
+        ceiling, last = self.cost(parameters) * (1 + 1e-11), np.inf
+        for _ in range(20):
+            scaled, norms = _unit_columns(self.jacobian(parameters))
+            step = np.linalg.lstsq(scaled, -self.residuals(parameters), rcond=_RANK_TOLERANCE)[0]
+            trial = parameters + step / norms
+            if not (np.linalg.norm(step) < last and np.isfinite(trial).all() and self.cost(trial) <= ceiling):
+                break
+            parameters, last = trial, float(np.linalg.norm(step))
+        return parameters
+
+    def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """F, where F Fᵀ is the covariance for residuals of variance 1, and which parameters are undetermined."""
+        scaled, norms = _unit_columns(self.jacobian(parameters))
+        _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
+        kept = singular > _RANK_TOLERANCE * singular.max(initial=0)
+        undetermined = np.sum(directions[kept] ** 2, axis=0) < 1 - 1e-9
+        return directions[kept].T / singular[kept] / norms[:, None], undetermined
+
+
+def _unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
+    norms = np.abs(matrix).max(axis=0)
+    norms[norms < 1e-300] = 1.0
+    return matrix / norms, norms

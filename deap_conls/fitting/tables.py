@@ -1,0 +1,154 @@
+"""Checks users' data, and turns it into float64 arrays."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..trees.primitive_sets import column_names
+
+
+def numeric_column(values: Any, label: str, finite: bool = True) -> np.ndarray:
+    """One column as floats. Errors name the column by `label`, and the row by its index."""
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{label} must be one column, but has shape {array.shape}.")
+    index = values.index if hasattr(values, "iloc") else range(len(array))
+    if array.dtype.kind not in "fiub":
+        for row, value in zip(index, array, strict=True):
+            if not isinstance(value, Real | Decimal | np.bool_) or isinstance(value, np.timedelta64):
+                shown = str(value) if isinstance(value, str) else value
+                raise ValueError(f"{label} holds {shown!r} in row {row}, which is not a real number.")
+    array = array.astype(float, copy=False)
+    if np.ma.is_masked(values):
+        array = np.where(values.mask.ravel(), np.nan, array)
+    if finite and not np.isfinite(array).all():
+        bad = np.flatnonzero(~np.isfinite(array))
+        what = "a missing value (NaN)" if np.isnan(array[bad[0]]) else "an infinite value (inf)"
+        raise ValueError(f"{label} has {what} in row {index[bad[0]]}; {len(bad)} row(s) are not finite.")
+    return array
+
+
+def split_columns(X: Any) -> tuple[dict[str, Any], bool]:
+    """The raw columns by name, and whether the names are the user's own rather than x0, x1, ..."""
+    if isinstance(X, Mapping):
+        return dict(zip(column_names(X), X.values(), strict=True)), True
+    if hasattr(X, "columns"):
+        named = list(X.columns) != list(range(len(X.columns)))
+        names = column_names(X.columns if named else len(X.columns))
+        return {name: X[label] for name, label in zip(names, X.columns, strict=True)}, named
+    if hasattr(X, "iloc") and X.name is not None:
+        return {str(X.name): X}, True
+    array = np.asanyarray(X, dtype=object if isinstance(X, list | tuple) else None)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"X must be a table of rows and columns, but has shape {array.shape}.")
+    columns = [array] if array.ndim == 1 else list(array.T)
+    return dict(zip(column_names(len(columns)), columns, strict=True)), False
+
+
+def pick_columns(raw: Mapping[str, Any], names: Sequence[str], finite: bool = True) -> list[np.ndarray]:
+    for name in names:
+        if name not in raw:
+            listed = ", ".join(map(repr, list(raw)[:20])) + ", ..." * (len(raw) > 20)
+            raise ValueError(f"The data has no column {name!r}. Its columns are {listed}.")
+    columns = [numeric_column(raw[name], f"Column {name!r}", finite) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if len(column) != len(columns[0]):
+            raise ValueError(
+                f"Column {name!r} has {len(column)} rows but {names[0]!r} has {len(columns[0])}."
+            )
+    return columns
+
+
+def by_position(raw: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    if len(raw) != len(names):
+        raise ValueError(
+            f"X has {len(raw)} column(s), but {len(names)} are expected: {', '.join(names[:20])}."
+        )
+    return dict(zip(names, raw.values(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Finite training rows with positive weights."""
+
+    names: tuple[str, ...]
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(
+            self.names, self.X[rows], self.y[rows], None if self.weights is None else self.weights[rows]
+        )
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def target_moments(self) -> tuple[float, float]:
+        """Mean and standard deviation. A constant target's size stands in for its deviation."""
+        size = float(np.abs(self.y).max())
+        if self.y.min() == self.y.max():
+            return float(self.y[0]), size or 1.0
+        mean = self.mean(self.y)
+        return mean, size * self.mean(((self.y - mean) / size) ** 2) ** 0.5
+
+    def nmse(self, predictions: np.ndarray) -> float:
+        """Mean squared error over the target's variance; infinite if a prediction is not finite."""
+        with np.errstate(all="ignore"):
+            error = self.mean(((self.y - predictions) / self.target_moments()[1]) ** 2)
+        return error if np.isfinite(error) else np.inf
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(ascii(self.names).encode())
+        for column in (*self.X.T, self.y, *([] if self.weights is None else [self.weights])):
+            digest.update(column.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+
+def make_table(
+    X: Any, y: Any, weights: Any = None, names: Sequence[str] | None = None, positional: bool = False
+) -> Table:
+    """Columns are matched to `names` by name if X has names, and otherwise by position.
+
+    With `positional`, a table with other names is matched by position too, and keeps its names.
+    """
+    if isinstance(X, Table):
+        if names is None or tuple(names) == X.names or positional:
+            return X
+        X, y, weights = dict(zip(X.names, X.X.T, strict=True)), X.y, X.weights
+    raw, named = split_columns(X)
+    if not raw:
+        raise ValueError("The data is empty: X has no columns.")
+    if names is None:
+        names = tuple(raw)
+    elif not named:
+        raw = by_position(raw, names)
+    elif positional and not raw.keys() >= set(names):
+        by_position(raw, names)
+        names = tuple(raw)
+    if y is None:
+        raise ValueError("The target y is missing.")
+    label = "The target" + (f" {y.name!r}" if getattr(y, "name", None) is not None else " y")
+    columns, target = pick_columns(raw, names), numeric_column(y, label)
+    if columns and len(columns[0]) != len(target):
+        raise ValueError(f"X has {len(columns[0])} rows but y has {len(target)}; the lengths must match.")
+    if len(target) == 0:
+        raise ValueError("The data is empty: it has no rows.")
+    inputs = np.array(columns).reshape(len(columns), len(target)).T
+    if weights is None:
+        return Table(tuple(names), inputs, target.copy())
+    weights = numeric_column(weights, "sample_weight")
+    if len(weights) != len(target):
+        raise ValueError(f"sample_weight has {len(weights)} rows but y has {len(target)}.")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
+    if weights.max() == 0:
+        raise ValueError("sample_weight is zero in every row.")
+    return Table(tuple(names), inputs, target, weights).take(np.flatnonzero(weights))

@@ -1,0 +1,1 @@
+"""Creation, variation and selection, with DEAP's calling conventions."""

@@ -1,0 +1,75 @@
+"""Luke's probabilistic tree creator, PTC2, in the form that the thesis used."""
+
+import math
+from typing import Any
+
+from ..fitting.checks import check_count
+from ..trees.limits import first_breach
+from ..trees.nodes import Constant, Node, subtree_end
+from ..trees.randomness import generator
+from .grammar import Grammar, Symbol, draw, grammar_of
+
+
+def genPTC2(
+    pset: Any, max_length: int = 50, max_depth: int = 10, type_: Any = None, *, min_length: int = 1
+) -> list[Node]:
+    """A random tree, whose length is uniform over those that the limits and functions allow.
+
+    `max_depth` counts levels: a lone leaf has depth 1. `type_` is for DEAP's `mutUniform`.
+    """
+    check_count("max_length", max_length, 1)
+    check_count("max_depth", max_depth, 1)
+    grammar = grammar_of(pset)
+    return grow(grammar, random_length(grammar, min_length, max_length, max_depth), max_depth)
+
+
+def random_length(grammar: Grammar, shortest: int, longest: int, max_depth: int) -> int:
+    # With binary functions alone, for example, every length is odd.
+    lengths = range(1, grammar.capacity(max_depth, longest) + 1, math.gcd(*grammar.arities) or 1)
+    return generator().choice([n for n in lengths if n >= shortest] or lengths[-1:])
+
+
+def grow(grammar: Grammar, length: int, max_depth: int, root: Symbol | None = None) -> list[Node]:
+    """Fill open slots in random order, with symbols that keep `length` within reach."""
+    random = generator().random
+    capacity = [grammar.capacity(depth, length) for depth in range(min(max_depth, length) + 1)]
+    # A slot is [levels left, node, child slots].
+    top: list[Any] = [len(capacity) - 1]
+    open_slots, committed, reachable = [top], 1, capacity[-1]
+    options: dict[tuple[int, int], list[Symbol]] = {}
+    widest = max(grammar.arities, default=0)
+    while open_slots:
+        index = int(random() * len(open_slots))
+        slot, open_slots[index] = open_slots[index], open_slots[-1]
+        open_slots.pop()
+        levels = slot[0]
+        reachable += 1 - capacity[levels]
+        most = min(length - committed, widest) if levels > 1 else 0
+        least = min(max(0, -((reachable - length) // capacity[levels - 1])), most) if most else 0
+        if (least, most) not in options:
+            symbols = [s for s in grammar.functions + grammar.leaves if least <= s.arity <= most]
+            options[least, most] = symbols or grammar.leaves
+        symbol = root if root and slot is top else draw(options[least, most])
+        children = [[levels - 1] for _ in range(symbol.arity)]
+        slot += [symbol.make(), children]
+        open_slots += children
+        committed += symbol.arity
+        reachable += symbol.arity * capacity[levels - 1]
+    tree, pending = [], [top]
+    while pending:
+        _, node, children = pending.pop()
+        tree.append(node)
+        pending += reversed(children)
+    return _within_limits(tree, grammar) if grammar.limited else tree
+
+
+def _within_limits(tree: list[Node], grammar: Grammar) -> list[Node]:
+    while breach := first_breach(tree):
+        start, kind = breach
+        if kind == "constant":
+            symbol = grammar.by_name.get("constant")
+            replacement = [symbol.make() if symbol else Constant(1.0)]
+        else:
+            replacement = tree[start + 1 : subtree_end(tree, start + 1)]
+        tree[start : subtree_end(tree, start)] = replacement
+    return tree

@@ -1,0 +1,114 @@
+"""Mutations that change a tree's structure, and their mixture with the shakers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..fitting.checks import check_choice
+from ..trees.limits import first_breach
+from ..trees.nodes import Node, Tree, levels, subtree_end
+from ..trees.randomness import generator
+from .creation import grow, random_length
+from .crossover import TRIES
+from .grammar import Grammar, draw, grammar_of
+from .shaking import mutFullTreeShaker, mutOnePointShaker
+
+# Given a site, proposes the end of the span to replace and its new nodes, or None.
+Proposal = Callable[[int], tuple[int, list[Node]] | None]
+
+
+def _random_site(tree: Tree) -> int:
+    """A uniform child of a uniform parent. The root counts as the only child of one more parent."""
+    random = generator().random
+    parents = [i for i, node in enumerate(tree) if node.arity]
+    choice = int(random() * (len(parents) + 1))
+    if choice == len(parents):
+        return 0
+    site = parents[choice] + 1
+    for _ in range(int(random() * tree[site - 1].arity)):
+        site = subtree_end(tree, site)
+    return site
+
+
+def mutate_somewhere(individual: Tree, grammar: Grammar, propose: Proposal) -> tuple[Tree]:
+    """Apply the first proposal that keeps the limits on nesting and arguments."""
+    for _ in range(TRIES):
+        site = _random_site(individual)
+        if proposal := propose(site):
+            end, nodes = proposal
+            if not (grammar.limited and first_breach(individual[:site] + nodes + individual[end:])):
+                list.__setitem__(individual, slice(site, end), nodes)
+                break
+    return (individual,)
+
+
+def mutChangeSymbol(individual: Tree, pset: Any) -> tuple[Tree]:
+    """Give one node another symbol of the same arity. Constants and variables change places."""
+    grammar = grammar_of(pset)
+
+    def propose(site: int) -> tuple[int, list[Node]] | None:
+        name, arity = grammar.name_of(individual[site]), individual[site].arity
+        others = [s for s in grammar.by_name.values() if s.arity == arity and s.name != name]
+        return (site + 1, [draw(others).make()]) if others else None
+
+    return mutate_somewhere(individual, grammar, propose)
+
+
+def mutRemoveBranch(individual: Tree, pset: Any) -> tuple[Tree]:
+    """Replace one subtree with a new leaf."""
+    grammar = grammar_of(pset)
+    return mutate_somewhere(
+        individual, grammar, lambda site: (subtree_end(individual, site), [draw(grammar.leaves).make()])
+    )
+
+
+def mutReplaceBranch(individual: Tree, pset: Any, max_length: int = 50, max_depth: int = 10) -> tuple[Tree]:
+    """Replace one subtree with a new one from PTC2, which has another symbol on top."""
+    grammar = grammar_of(pset)
+
+    def propose(site: int) -> tuple[int, list[Node]] | None:
+        end, name = subtree_end(individual, site), grammar.name_of(individual[site])
+        room = max(1, max_length - len(individual) + end - site)
+        depth = max(1, max_depth - levels(individual[: site + 1])[-1] + 1)
+        symbols = [
+            s for s in grammar.by_name.values() if s.name != name and s.arity < (room if depth > 1 else 1)
+        ]
+        if not symbols:
+            return None
+        top = draw(symbols)
+        if not top.arity:
+            return end, [top.make()]
+        return end, grow(grammar, random_length(grammar, top.arity + 1, room, depth), depth, top)
+
+    return mutate_somewhere(individual, grammar, propose)
+
+
+_IN_PLACE: dict[str, Callable[..., tuple[Tree]]] = {
+    "one_point_shaker": mutOnePointShaker,
+    "full_tree_shaker": mutFullTreeShaker,
+    "change_symbol": mutChangeSymbol,
+    "remove_branch": mutRemoveBranch,
+}
+_GROWING: dict[str, Callable[..., tuple[Tree]]] = {"replace_branch": mutReplaceBranch}
+_THESIS_MUTATIONS = (*_IN_PLACE, "replace_branch")
+
+
+def mutMixed(
+    individual: Tree,
+    pset: Any,
+    max_length: int = 50,
+    max_depth: int = 10,
+    frequencies: Mapping[str, float] | None = None,
+) -> tuple[Tree]:
+    """Apply one mutation, by default any of the thesis's five with equal probability.
+
+    `frequencies` weighs them by name: "one_point_shaker", "full_tree_shaker", "change_symbol",
+    "remove_branch" and "replace_branch". Those that it leaves out are not used.
+    """
+    if frequencies is None:
+        name = generator().choice(_THESIS_MUTATIONS)
+    else:
+        (name,) = generator().choices(list(frequencies), list(frequencies.values()))
+    if name in _IN_PLACE:
+        return _IN_PLACE[name](individual, pset)
+    check_choice("mutation", name, _IN_PLACE | _GROWING)
+    return _GROWING[name](individual, pset, max_length, max_depth)

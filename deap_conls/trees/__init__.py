@@ -1,0 +1,1 @@
+"""Functions, immutable nodes, primitive sets and their text form."""

@@ -1,0 +1,13 @@
+"""The 16-byte record that stands for a node in the kernels."""
+
+import struct
+
+import numpy as np
+
+# A record's code is a function's place in the library, or one of these.
+CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE, PLAIN_VARIABLE = -1, -2, -3, -4
+
+RECORD = np.dtype([("code", "i2"), ("arity", "u1"), ("limited", "u1"), ("column", "i4"), ("number", "f8")])
+RECORD_BYTES, ARITY_OFFSET, LIMITED_OFFSET = RECORD.itemsize, 2, 3
+
+pack_record = struct.Struct("=hBBid").pack

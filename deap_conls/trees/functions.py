@@ -1,0 +1,221 @@
+"""The functions of a tree, each defined once as a sympy expression."""
+
+import inspect
+import keyword
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import sympy
+
+MAX_ARITY = 8
+ComplexityRule = Callable[..., float]
+
+
+def formal_arguments(arity: int) -> tuple[sympy.Symbol, ...]:
+    return tuple(sympy.symbols(f"u:{arity}", real=True))
+
+
+class Function:
+    """A named expression in its arguments. Values, derivatives and exports all come from it."""
+
+    def __init__(self, name: str, arity: int, expression: sympy.Expr, code: int) -> None:
+        self.name = self.__name__ = name
+        self.arity = arity
+        self.arguments = formal_arguments(arity)
+        self.expression = expression
+        self.code = code
+        self.complexity: ComplexityRule | None = None
+
+    @cached_property
+    def partials(self) -> tuple[sympy.Expr, ...]:
+        # A jump has no useful slope, so the impulse at it is dropped.
+        return tuple(
+            self.expression.diff(argument).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
+            for argument in self.arguments
+        )
+
+    @cached_property
+    def _numeric(self) -> Callable[..., Any]:
+        return numeric_function(self.arguments, self.expression)
+
+    def __call__(self, *values: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self._numeric(*(np.asarray(value, dtype=float) for value in values))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if BUILT_IN.get(self.name) is self:
+            return find_function, (self.name,)
+        rule = cloudpickle.dumps(self.complexity)
+        return _unpickle, (self.name, self.arity, self.expression, rule)
+
+    def __repr__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.arguments))}) = {self.expression}"
+
+
+def numeric_function(arguments: Any, expression: sympy.Expr) -> Callable[..., Any]:
+    """The expression as a function of arrays, NaN wherever its value is not real."""
+    if all(type(call) in _NUMPY_FUNCTIONS for call in expression.atoms(sympy.Function)):
+        return sympy.lambdify(arguments, with_all_digits(expression), [np, "numpy"])
+    special = sympy.lambdify(arguments, with_all_digits(expression), ["scipy", "numpy"])
+
+    def real_part(*values: Any) -> Any:
+        result = special(*values)
+        return np.where(np.imag(result) == 0, np.real(result), np.nan)
+
+    return real_part
+
+
+def with_all_digits(expression: sympy.Expr) -> sympy.Expr:
+    """sympy prints 15 digits of a float unless it is told that there are more."""
+    return expression.xreplace({f: sympy.Float(float(f), 17) for f in expression.atoms(sympy.Float)})
+
+
+_NUMPY_FUNCTIONS = {getattr(sympy, name) for name in "exp log sin cos tan tanh atan asin Abs sign".split()}
+
+# Every function that this process has met, in the order of their codes.
+ALL_FUNCTIONS: list[Function] = []
+_by_definition: dict[tuple[str, int, sympy.Expr], Function] = {}
+_lock = threading.Lock()
+
+
+def intern_function(name: str, arity: int, expression: sympy.Expr) -> Function:
+    """The one Function with this definition, so that functions compare by identity."""
+    with _lock:
+        key = (name, arity, expression)
+        if key not in _by_definition:
+            _by_definition[key] = Function(name, arity, expression, len(ALL_FUNCTIONS))
+            ALL_FUNCTIONS.append(_by_definition[key])
+        return _by_definition[key]
+
+
+def _unpickle(name: str, arity: int, expression: sympy.Expr, rule: bytes) -> Function:
+    function = intern_function(name, arity, expression)
+    function.complexity = function.complexity or cloudpickle.loads(rule)
+    USER_DEFINED.setdefault(name, function)
+    return function
+
+
+_a, _b = formal_arguments(2)
+BUILT_IN = {
+    name: intern_function(name, len(expression.free_symbols), expression)
+    for name, expression in {
+        "add": _a + _b,
+        "sub": _a - _b,
+        "mul": _a * _b,
+        "div": _a / _b,
+        "neg": -_a,
+        "square": _a**2,
+        "cube": _a**3,
+        "sqrt": sympy.sqrt(_a),
+        "cbrt": sympy.sign(_a) * sympy.Abs(_a) ** sympy.Rational(1, 3),
+        "pow": _a**_b,
+        "exp": sympy.exp(_a),
+        "log": sympy.log(_a),
+        "sin": sympy.sin(_a),
+        "cos": sympy.cos(_a),
+        "tan": sympy.tan(_a),
+        "tanh": sympy.tanh(_a),
+        "atan": sympy.atan(_a),
+        "asin": sympy.asin(_a),
+        "abs": sympy.Abs(_a),
+        "aq": _a / sympy.sqrt(1 + _b**2),
+        "min": sympy.Min(_a, _b, evaluate=False),
+        "max": sympy.Max(_a, _b, evaluate=False),
+    }.items()
+}
+# Known by name, unless the user defines that name.
+_ON_REQUEST: dict[str, Any] = {
+    "log10": lambda u: sympy.log(u) / sympy.log(10),
+    **{name: getattr(sympy, name) for name in ("acos", "sinh", "cosh", "erf", "sign")},
+}
+USER_DEFINED: dict[str, Function] = {}
+# The callables of users' own DEAP sets, and the functions that they were declared to compute.
+DECLARED: dict[Any, Function] = {}
+
+
+def find_function(function: str | Function) -> Function:
+    if isinstance(function, Function):
+        return function
+    known = BUILT_IN | USER_DEFINED
+    name = "aq" if function == "analytic_quotient" else function
+    if isinstance(name, str) and name not in known and name in _ON_REQUEST:
+        return intern_function(name, 1, _ON_REQUEST[name](_a))
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(
+            f"Unknown function {function!r}. Choose from {', '.join(known | _ON_REQUEST)}, "
+            "or add your own with define_function."
+        )
+    return known[name]
+
+
+def check_function_name(name: Any) -> None:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise ValueError(f"A function's name must be an ASCII identifier, not {name!r}.")
+    if keyword.iskeyword(name) or name in (*BUILT_IN, "pi", "constant", "variable"):
+        raise ValueError(f"The name {name!r} is taken; give your function another.")
+
+
+def define_function(
+    name: str,
+    expression: Any,
+    *,
+    complexity: ComplexityRule | None = None,
+    implements: Callable[..., Any] | None = None,
+) -> Function:
+    """Add a function for search, fitting, parsing and export.
+
+    Parameters
+    ----------
+    name
+        How primitive sets and formulas refer to it. A primitive of this name in a DEAP set of
+        your own is taken to compute it.
+    expression
+        A callable that builds a sympy expression from its arguments, or a sympy expression,
+        whose symbols become the arguments in alphabetical order.
+    complexity
+        Its rule for recursive complexity, given the complexity of each argument. The default
+        is 2 to the power of their sum.
+    implements
+        A callable in a DEAP set of your own that computes this function under another name.
+
+    Examples
+    --------
+    >>> gauss = define_function("gauss", lambda u: sympy.exp(-u**2))
+    >>> float(gauss(0))
+    1.0
+    """
+    if isinstance(expression, sympy.Lambda):
+        arity, build = len(expression.variables), expression
+    elif isinstance(expression, sympy.Expr):
+        symbols = sorted(expression.free_symbols, key=str)
+        arity, build = len(symbols), sympy.Lambda(tuple(symbols), expression)
+    elif isinstance(expression, sympy.FunctionClass) and expression.nargs.is_FiniteSet:
+        arity, build = int(min(expression.nargs)), expression
+    elif callable(expression):
+        parameters = inspect.signature(expression).parameters.values()
+        arity, build = sum(p.default is p.empty for p in parameters), expression
+    else:
+        raise TypeError(f"Define {name} with sympy, as in `lambda u: sympy.exp(-u**2)`.")
+    if not 1 <= arity <= MAX_ARITY:
+        raise ValueError(f"{name} has {arity} arguments; a function takes 1 to {MAX_ARITY}.")
+    arguments = formal_arguments(arity)
+    try:
+        body = build(*arguments)
+    except (TypeError, AttributeError) as error:
+        raise TypeError(f"Build {name} from sympy's functions, not math's or NumPy's.") from error
+    if not isinstance(body, sympy.Expr) or body.free_symbols != set(arguments):
+        raise ValueError(f"{name} must be a sympy expression in all its arguments and no others.")
+    if name in BUILT_IN and BUILT_IN[name].expression == body:
+        return BUILT_IN[name]
+    check_function_name(name)
+    if any(body.diff(argument).has(sympy.Derivative) for argument in arguments):
+        raise ValueError(f"sympy cannot differentiate {name} = {body}.")
+    function = USER_DEFINED[name] = intern_function(name, arity, body)
+    function.complexity = complexity
+    if implements is not None:
+        DECLARED[implements] = function
+    return function

@@ -1,0 +1,151 @@
+"""Reads infix text into a tree. The text is never run as code."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn
+
+from .functions import Function, find_function
+from .nodes import OPERATORS, Column, Constant, Node, Variable, operator_node
+from .text import MAX_NESTING, MAX_NODES, NAME, POWER, PRODUCT, SIGN, SUM
+
+MAX_CHARACTERS = 1_000_000
+
+_TOKEN = re.compile(
+    r"(?P<space>\s+)"
+    r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
+    rf"|(?P<name>{NAME})"
+    r"|(?P<quoted>`(?:[^`]|``)*+`)"
+    r"|(?P<symbol>\*\*|[-+*/^(),\u2212\u00d7\u00b7])"
+)
+_SPELLINGS = {"^": "**", "\u2212": "-", "\u00d7": "*", "\u00b7": "*"}
+_BINARY = {
+    "+": ("add", SUM),
+    "-": ("sub", SUM),
+    "*": ("mul", PRODUCT),
+    "/": ("div", PRODUCT),
+    "**": ("pow", POWER),
+}
+_ALIASES = {
+    "ln": "log",
+    "arctan": "atan",
+    "arcsin": "asin",
+    "arccos": "acos",
+    "Abs": "abs",
+    "Min": "min",
+    "Max": "max",
+}
+
+
+class _Token(NamedTuple):
+    kind: str  # a group of _TOKEN, the symbol itself, or "end"
+    text: str
+    position: int
+
+
+class _Parser:
+    def __init__(
+        self, text: str, names: Sequence[str], closed: bool, functions: Mapping[str, Function]
+    ) -> None:
+        self.text, self.closed, self.functions = text, closed, functions
+        self.positions = {name: i for i, name in enumerate(names)}
+        self.tokens: list[_Token] = []
+        position = 0
+        while position < len(text):
+            match = _TOKEN.match(text, position)
+            if match is None:
+                found = text[position]
+                self.fail(
+                    "This backtick is never closed" if found == "`" else f"Unexpected {found!r}", position
+                )
+            if match.lastgroup != "space":
+                kind = _SPELLINGS.get(match[0], match[0]) if match.lastgroup == "symbol" else match.lastgroup
+                self.tokens.append(_Token(str(kind), match[0], position))
+            if len(self.tokens) > 4 * MAX_NODES:
+                self.fail(f"The formula exceeds the limit of {MAX_NODES:,} nodes", position)
+            position = match.end()
+        self.tokens = [_Token("end", "", len(text)), *reversed(self.tokens)]
+
+    def fail(self, problem: str, position: int) -> NoReturn:
+        start = max(0, position - 40)
+        excerpt = re.sub(r"\s", " ", self.text[start : position + 40])
+        raise ValueError(f"{problem} at position {position + 1}:\n  {excerpt}\n  {' ' * (position - start)}^")
+
+    def take(self, kind: str) -> bool:
+        return self.tokens[-1].kind == kind and bool(self.tokens.pop())
+
+    def expect(self, kind: str, expected: str) -> None:
+        if not self.take(kind):
+            self.unexpected(self.tokens[-1], expected)
+
+    def unexpected(self, token: _Token, expected: str) -> NoReturn:
+        found = "the end" if token.kind == "end" else repr(token.text[:40])
+        self.fail(f"Expected {expected} but found {found}", token.position)
+
+    def expression(self, weakest: int, depth: int) -> list[Node]:
+        # Each level of a printed tree opens at most two levels here.
+        if depth > 2 * MAX_NESTING + 2:
+            self.fail(f"The formula exceeds the limit on depth of {MAX_NESTING}", self.tokens[-1].position)
+        operands, operators = self.operand(depth), []
+        while self.tokens[-1].kind in _BINARY and _BINARY[self.tokens[-1].kind][1] >= weakest:
+            name, level = _BINARY[self.tokens.pop().kind]
+            operators.append(OPERATORS[name])
+            operands += self.expression(SIGN if level == POWER else level + 1, depth + 1)
+        return operators[::-1] + operands
+
+    def operand(self, depth: int) -> list[Node]:
+        token = self.tokens.pop()
+        if token.kind in ("-", "+"):
+            return [OPERATORS["neg"]] * (token.kind == "-") + self.expression(SIGN, depth + 1)
+        if token.kind == "(":
+            inner = self.expression(SUM, depth + 1)
+            self.expect(")", "an operator or ')'")
+            return inner
+        if token.kind == "number":
+            if not math.isfinite(float(token.text)):
+                self.fail("This number is too large", token.position)
+            return [Constant(float(token.text))]
+        if token.kind == "name" and self.take("("):
+            return self.call(token, depth)
+        if token.kind not in ("name", "quoted"):
+            self.unexpected(token, "a number, a name or '('")
+        name = token.text[1:-1].replace("``", "`") if token.kind == "quoted" else token.text
+        if token.text == "pi" and "pi" not in self.positions:
+            return [Constant(math.pi)]
+        if self.closed and name not in self.positions:
+            self.fail(
+                f"Unknown column {name!r} (a name that is no plain word goes in `backticks`)", token.position
+            )
+        return [Variable(Column(self.positions.setdefault(name, len(self.positions)), name, name))]
+
+    def call(self, token: _Token, depth: int) -> list[Node]:
+        try:
+            function = self.functions.get(token.text) or find_function(_ALIASES.get(token.text, token.text))
+        except ValueError:
+            self.fail(f"Unknown function {token.text!r} (define_function adds one)", token.position)
+        arguments = [self.expression(SUM, depth + 1)]
+        while self.take(","):
+            arguments.append(self.expression(SUM, depth + 1))
+        self.expect(")", "an operator, ',' or ')'")
+        if len(arguments) != function.arity:
+            self.fail(
+                f"{token.text} takes {function.arity} argument(s), not {len(arguments)},", token.position
+            )
+        return [operator_node(function, None), *(node for argument in arguments for node in argument)]
+
+
+def parse(
+    text: str,
+    names: Sequence[str] = (),
+    closed: bool = False,
+    functions: Mapping[str, Function] | None = None,
+) -> tuple[list[Node], tuple[str, ...]]:
+    """The tree, and `names` followed by the other names in the text, which if `closed` are errors."""
+    if not isinstance(text, str):
+        raise TypeError(f"A formula is text, not {type(text).__name__}.")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
+    parser = _Parser(text, names, closed, functions or {})
+    tree = parser.expression(SUM, 0)
+    parser.expect("end", "an operator")
+    return tree, tuple(parser.positions)

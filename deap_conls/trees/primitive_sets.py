@@ -1,0 +1,166 @@
+"""Primitive sets with the thesis's leaves: a constant, and a weighted variable."""
+
+import keyword
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from deap import gp
+
+from .functions import BUILT_IN, Function, find_function
+from .limits import ArgumentLimits, NestingLimits, limits_for
+from .nodes import Column, Constant, Operator, Variable, operator_node
+from .randomness import generator
+
+ARITHMETIC = ("add", "sub", "mul", "div")
+
+
+def column_names(columns: int | Iterable[Any]) -> tuple[str, ...]:
+    if isinstance(columns, str):
+        raise TypeError(f"Give the column names as a list, such as [{columns!r}].")
+    if isinstance(columns, int):
+        return tuple(f"x{i}" for i in range(columns))
+    names = tuple(map(str, columns))
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"There are {count} columns named {name!r}; names must differ.")
+    return names
+
+
+def make_columns(names: Sequence[str], taken: Iterable[str] = ()) -> tuple[Column, ...]:
+    """Columns whose identifier is their name wherever that is safe in Python source."""
+    reserved = {*BUILT_IN, *taken, *keyword.kwlist}
+    safe = re.compile(r"(?!ARG\d+$)[A-Za-z][A-Za-z0-9_]*").fullmatch
+    return tuple(
+        Column(i, name, name if safe(name) and name not in reserved else f"ARG{i}")
+        for i, name in enumerate(names)
+    )
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """Draws new leaves."""
+
+    columns: tuple[Column, ...]
+    constant_range: tuple[float, float]
+    weight_distribution: tuple[float, float] | None
+
+    def constant(self) -> Constant:
+        return Constant(generator().uniform(*self.constant_range))
+
+    def variable(self) -> Variable:
+        return self.weighted(generator().choice(self.columns))
+
+    def weighted(self, column: Column) -> Variable:
+        if self.weight_distribution is None:
+            return Variable(column)
+        return Variable(column, generator().gauss(*self.weight_distribution))
+
+
+class WeightedPrimitiveSet(gp.PrimitiveSet):
+    """A DEAP set with two terminal symbols, however many columns there are."""
+
+    def __init__(self, operators: Sequence[Operator], leaves: Leaves, frequencies: dict[str, float]) -> None:
+        super().__init__("MAIN", 0)
+        self.leaves = leaves
+        self.frequencies = frequencies
+        self.columns = tuple(column.name for column in leaves.columns)
+        self.arguments = [column.identifier for column in leaves.columns]
+        self.ins = [object] * len(self.columns)
+        # A parsed formula may use any built-in function, and must still compile.
+        self.context.update(BUILT_IN)
+        for operator in operators:
+            self._add(operator)
+            self.context[operator.name] = operator.function
+            self.prims_count += 1
+        self._add_leaf_factories()
+
+    def _add_leaf_factories(self) -> None:
+        for name, draw in (("constant", self.leaves.constant), ("variable", self.leaves.variable)):
+            if self.frequencies.get(name, 1) > 0:
+                # DEAP instantiates a terminal only if its type is exactly MetaEphemeral.
+                factory = gp.MetaEphemeral(name, draw)
+                factory.__new__ = staticmethod(lambda cls: cls.func())
+                del gp.MetaEphemeral.cache[id(factory)]
+                self._add(factory)
+                self.terms_count += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = [t for t in self.terminals[object] if t.name not in ("constant", "variable")]
+        return self.__dict__ | {
+            "terminals": {object: kept},
+            "terms_count": len(kept),
+            "mapping": {k: v for k, v in self.mapping.items() if k not in ("constant", "variable")},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._add_leaf_factories()
+
+
+def primitive_set(
+    columns: int | Iterable[Any],
+    functions: Iterable[str | Function] = ARITHMETIC,
+    *,
+    frequencies: Mapping[str, float] | None = None,
+    weighted: bool = True,
+    constant_range: tuple[float, float] = (-20.0, 20.0),
+    weight_distribution: tuple[float, float] = (1.0, 1.0),
+    nesting_limits: NestingLimits | None = None,
+    argument_limits: ArgumentLimits | None = None,
+) -> WeightedPrimitiveSet:
+    """Build a DEAP primitive set over the given columns.
+
+    Parameters
+    ----------
+    columns
+        The column names, which may be any text, or their number, for `x0`, `x1`, ...
+    functions
+        Names of built-in functions, or of your own from `define_function`.
+    frequencies
+        How often each symbol is drawn, by function name, "constant" and "variable". The default
+        is 1, and 0 turns a symbol off.
+    weighted
+        Whether variables carry a weight.
+    constant_range, weight_distribution
+        New constants are uniform on this range; new weights are normal with this mean and
+        standard deviation.
+    nesting_limits
+        `{"sin": {"sin": 0, "exp": 1}}`: beneath sin, no sin, and exp at most one deep.
+    argument_limits
+        `{"exp": 3, "pow": (None, "constant")}`: the most nodes in each argument, "constant",
+        or None for no limit.
+
+    Examples
+    --------
+    >>> primitive_set(["flow rate", "T"], ("add", "mul", "exp")).columns
+    ('flow rate', 'T')
+    """
+    names = column_names(columns)
+    if not names:
+        raise ValueError("A primitive set needs at least one column.")
+    if isinstance(functions, str):
+        functions = [name.strip() for name in functions.split(",")]
+    chosen = {f.name: f for f in map(find_function, functions)}
+    frequencies = dict(frequencies or {})
+    nesting, arguments = nesting_limits or {}, argument_limits or {}
+    for name in (*frequencies, *nesting, *arguments):
+        if name not in (*chosen, "constant", "variable"):
+            raise ValueError(f"{name!r} is not among the chosen functions: {', '.join(chosen)}.")
+    for name, frequency in frequencies.items():
+        if not 0 <= frequency < math.inf:
+            raise ValueError(f"The frequency of {name!r} must be 0 or more, not {frequency!r}.")
+    if frequencies.get("constant") == 0 and frequencies.get("variable") == 0:
+        raise ValueError("Trees need leaves: 'constant' and 'variable' cannot both be turned off.")
+    if not all(map(math.isfinite, (*constant_range, *weight_distribution))):
+        raise ValueError("constant_range and weight_distribution must be finite.")
+    operators = [
+        operator_node(function, limits_for(function, nesting, arguments))
+        for name, function in chosen.items()
+        if frequencies.get(name, 1) > 0
+    ]
+    leaves = Leaves(make_columns(names, chosen), constant_range, weight_distribution if weighted else None)
+    return WeightedPrimitiveSet(operators, leaves, frequencies)

@@ -1,0 +1,120 @@
+"""A tree as infix text, which the parser reads back to the same tree."""
+
+import keyword
+import math
+import re
+from collections.abc import Sequence
+
+from .functions import BUILT_IN
+from .nodes import OPERATORS, Constant, Node, Variable, fold
+
+MAX_NODES = 20_000
+MAX_NESTING = 60
+
+NAME = r"[^\W\d]\w*"
+SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
+INFIX = {"add": (" + ", SUM), "sub": (" - ", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
+_ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
+
+
+def quote(name: str) -> str:
+    """A name as it stands in a formula: in backticks, unless it is a plain word."""
+    if re.fullmatch(NAME, name) and name != "pi" and name not in BUILT_IN and not keyword.iskeyword(name):
+        return name
+    return "`" + name.replace("`", "``") + "`"
+
+
+def is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) < 1e15
+
+
+def _first_factor(tree: list[Node]) -> int:
+    return next(i for i, node in enumerate(tree) if node not in (_MUL, _DIV))
+
+
+def _is_negative(tree: list[Node]) -> bool:
+    node = tree[_first_factor(tree)]
+    return node == _NEG or (isinstance(node, Constant) and node.number < 0)
+
+
+def _negated(tree: list[Node]) -> list[Node]:
+    i = _first_factor(tree)
+    if isinstance(tree[i], Constant):
+        return [*tree[:i], Constant(0.0 - tree[i].number), *tree[i + 1 :]]
+    return tree[:i] + tree[i + 1 :] if tree[i] == _NEG else [*tree[:i], _NEG, *tree[i:]]
+
+
+def _spell_leaf(leaf: Node) -> list[Node]:
+    if not math.isfinite(leaf.number):
+        raise ValueError(f"A formula's numbers must be finite, and this one holds {leaf.number}.")
+    number = Constant(leaf.number + 0.0)
+    if isinstance(leaf, Variable):
+        return [Variable(leaf.column)] if leaf.weight == 1 else [_MUL, number, Variable(leaf.column)]
+    return [number]
+
+
+def _spell_branch(node: Node, *children: list[Node]) -> list[Node]:
+    if node == _NEG:
+        return _negated(children[0])
+    if node in (_ADD, _SUB) and _is_negative(children[1]):
+        return [_SUB if node == _ADD else _ADD, *children[0], *_negated(children[1])]
+    if node.name == "pow" and children[1] in ([Constant(2)], [Constant(3)]):
+        return [OPERATORS["square" if children[1][0].number == 2 else "cube"], *children[0]]
+    result = [node]
+    for child in children:
+        result += child
+    return result
+
+
+def as_written(tree: Sequence[Node]) -> tuple[Node, ...]:
+    """The tree as its text shows it: weights are products, and `a + -2*x` is `a - 2*x`."""
+    if len(tree) <= MAX_NODES:
+        tree = fold(tree, _spell_leaf, _spell_branch)
+    if len(tree) > MAX_NODES:
+        raise ValueError(f"The formula has {len(tree):,} nodes; the limit is {MAX_NODES:,}.")
+    nesting = fold(tree, lambda _: (0, ATOM), _nesting)[0]
+    if nesting > MAX_NESTING:
+        raise ValueError(f"The formula is nested {nesting} deep; the limit on depth is {MAX_NESTING}.")
+    return tuple(tree)
+
+
+def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:
+    # A chain such as a + b - c is one level, however long it is.
+    level = INFIX[node.name][1] if node.name in INFIX else ATOM
+    chained = level != ATOM and children[0][1] == level
+    return max(depth + (i > 0 or not chained) for i, (depth, _) in enumerate(children)), level
+
+
+def format_tree(tree: Sequence[Node], digits: int | None = None, spell_pi: bool = True) -> str:
+    """The text of a tree that is `as_written`. With `digits`, its numbers are rounded."""
+
+    def leaf(node: Node) -> tuple[str, int]:
+        if isinstance(node, Variable):
+            return quote(node.column.name), ATOM
+        size = abs(node.number)
+        if size == math.pi and spell_pi:
+            text = "pi"
+        elif digits:
+            text = f"{size:.{digits}g}"
+        else:
+            text = str(int(size)) if is_whole(size) else repr(size)
+        return ("-" + text, SIGN) if node.number < 0 else (text, ATOM)
+
+    return fold(tree, leaf, _format_branch)[0]
+
+
+def _at_least(level: int, child: tuple[str, int]) -> str:
+    return child[0] if child[1] >= level else f"({child[0]})"
+
+
+def _format_branch(node: Node, *children: tuple[str, int]) -> tuple[str, int]:
+    if node.name in INFIX:
+        symbol, level = INFIX[node.name]
+        right = _at_least(PRODUCT if level == SUM else POWER, children[1])
+        return _at_least(level, children[0]) + symbol + right, level
+    if node.name == "neg":
+        return "-" + _at_least(POWER, children[0]), SIGN
+    if node.name in ("square", "cube", "pow"):
+        exponent = {"square": "2", "cube": "3"}.get(node.name) or _at_least(ATOM, children[1])
+        return f"{_at_least(ATOM, children[0])}**{exponent}", POWER
+    return f"{node.name}({', '.join(text for text, _ in children)})", ATOM
