@@ -1,0 +1,1 @@
+"""The search loops, and what they share: budgets, logs, progress and checkpoints."""

@@ -1,0 +1,33 @@
+"""Measures that look only at a tree's shape."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..trees.nodes import Leaf, Node, Tree, Variable, levels
+from ..trees.stock import Translator
+
+
+def nodes_of(tree: Tree, pset: Any = None) -> Sequence[Node]:
+    nodes = getattr(tree, "nodes", tree)
+    return nodes if pset is None else Translator(pset)(nodes)
+
+
+def is_variable(node: Node) -> bool:
+    if isinstance(node, Leaf):
+        return isinstance(node, Variable)
+    return not node.arity and node.name.startswith("ARG")
+
+
+def length(tree: Tree) -> int:
+    """The number of nodes."""
+    return len(getattr(tree, "nodes", tree))
+
+
+def visitation_length(tree: Tree) -> int:
+    """The sum of the lengths of all subtrees, which favours shallow trees."""
+    return sum(levels(nodes_of(tree)))
+
+
+def variables(tree: Tree, pset: Any = None) -> int:
+    """The number of variable nodes, repeats included."""
+    return sum(map(is_variable, nodes_of(tree, pset)))

@@ -1,0 +1,1 @@
+"""Results: simplify, explain, fit, export, store and plot."""

@@ -1,0 +1,222 @@
+"""A tree as a sum of products, in which redundant constants merge by themselves.
+
+A sum is a sorted tuple of (monomial, coefficient), and a monomial a sorted tuple of (atom,
+exponent). An atom is a variable, a function call, or a bracketed sum that is scaled to a leading
+coefficient of 1. This takes a fraction of a millisecond, where sympy takes many.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from ..trees.nodes import OPERATORS, Node, Variable, fold
+
+VARIABLE, CALL, BRACKET = range(3)
+Atom = tuple[int, Any, tuple[Any, ...]]
+Monomial = tuple[tuple[Atom, float], ...]
+Sum = tuple[tuple[Monomial, float], ...]
+
+_MOST_EXPANDED_TERMS = 48
+_POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
+# exp of a larger constant stays inside the call, where it cannot overflow.
+_LARGEST_LOOSE_EXPONENT = 30
+
+
+def collect(terms: Iterable[tuple[Any, float]]) -> Any:
+    """Add up the numbers of equal keys: like terms of a sum, or like factors of a monomial."""
+    totals: dict[Any, float] = {}
+    for key, number in terms:
+        total = totals.get(key, 0.0) + number
+        if not math.isfinite(total):
+            raise OverflowError
+        totals[key] = 0.0 if abs(total) < 4e-16 * abs(number) else total
+    return tuple(sorted(item for item in totals.items() if item[1]))
+
+
+def constant(number: float) -> Sum:
+    return collect([((), number)])
+
+
+def constant_value(expression: Sum) -> float | None:
+    return None if any(monomial for monomial, _ in expression) else sum((c for _, c in expression), 0.0)
+
+
+def scaled(expression: Sum, factor: float) -> Sum:
+    return collect((monomial, c * factor) for monomial, c in expression)
+
+
+def _single(atom: Atom, exponent: float = 1.0) -> Sum:
+    return ((((atom, exponent),), 1.0),)
+
+
+def _without_constant(expression: Sum) -> tuple[Sum, float]:
+    return tuple(term for term in expression if term[0]), dict(expression).get((), 0.0)
+
+
+def common_factor(expression: Sum, clear_fractions: bool = False) -> Monomial:
+    powers = [dict(monomial) for monomial, _ in expression]
+    factors = []
+    for atom in {atom for monomial in powers for atom in monomial}:
+        exponents = [monomial.get(atom, 0.0) for monomial in powers]
+        if clear_fractions or min(exponents) > 0:
+            factors.append((atom, min(exponents)))
+        elif max(exponents) < 0:
+            factors.append((atom, max(exponents)))
+    return collect(factors)
+
+
+def bracket(expression: Sum, factor: Monomial) -> tuple[Sum, float]:
+    """The sum without `factor` and without its most common coefficient, and that coefficient."""
+    inverse = [(atom, -exponent) for atom, exponent in factor]
+    inner = collect((collect([*monomial, *inverse]), c) for monomial, c in expression)
+    coefficients = [c for monomial, c in inner if monomial]
+    counts = Counter(map(abs, coefficients))
+    pivot = max(coefficients, key=lambda c: counts[abs(c)], default=1.0)
+    return tuple((monomial, c / pivot) for monomial, c in inner), pivot
+
+
+class Algebra:
+    """Reads trees. `positive` holds the positions of the variables known to be positive."""
+
+    def __init__(self, positive: Collection[int], expand: bool, clear_fractions: bool) -> None:
+        self.positive, self.expand, self.clear_fractions = positive, expand, clear_fractions
+        self.nodes: dict[Any, Node] = dict(OPERATORS)
+
+    def read(self, tree: Sequence[Node]) -> Sum:
+        """Raises ArithmeticError if a constant part is not finite."""
+        return fold(tree, self._leaf, self._branch)
+
+    def _leaf(self, leaf: Node) -> Sum:
+        if not isinstance(leaf, Variable):
+            return constant(leaf.number)
+        self.nodes[leaf.column.position] = Variable(leaf.column)
+        return scaled(_single((VARIABLE, leaf.column.position, ())), leaf.weight)
+
+    def _branch(self, node: Node, *arguments: Sum) -> Sum:
+        name, first, last = node.name, arguments[0], arguments[-1]
+        values = [constant_value(argument) for argument in arguments]
+        if None not in values:
+            return constant(float(node.function(*values)))
+        if name in ("add", "sub"):
+            return collect(first + (last if name == "add" else scaled(last, -1.0)))
+        if name in ("mul", "div"):
+            return self._product(first, last if name == "mul" else self._power(last, -1.0))
+        if name == "neg":
+            return scaled(first, -1.0)
+        if name in _POWERS or (name == "pow" and values[1] is not None):
+            return self._power(first, _POWERS.get(name) or values[-1] or 0.0)
+        if name == "pow" and values[0] is not None and values[0] > 0 and self.expand:
+            return self._exp(scaled(last, math.log(values[0])))
+        if name == "exp":
+            return self._exp(first)
+        if name == "log":
+            return self._log(first)
+        if name in ("sin", "cos"):
+            return self._wave(first, quarter_turns=int(name == "cos"))
+        if name == "abs" and self._is_positive(first):
+            return first
+        self.nodes[name] = node
+        return _single((CALL, name, arguments))
+
+    def _is_positive(self, expression: Sum) -> bool:
+        return all(c > 0 and all(self._has_positive_base(*factor) for factor in m) for m, c in expression)
+
+    def _has_positive_base(self, atom: Atom, exponent: float) -> bool:
+        kind, key, arguments = atom
+        if kind == BRACKET:
+            return not exponent.is_integer() or self._is_positive(arguments[0])
+        return key in self.positive or key == "exp" or not exponent.is_integer()
+
+    def _as_term(self, expression: Sum) -> tuple[Monomial, float]:
+        if len(expression) == 1:
+            return expression[0]
+        factor = common_factor(expression, self.clear_fractions)
+        inner, pivot = bracket(expression, factor)
+        return collect([*factor, ((BRACKET, 0, (inner,)), 1.0)]), pivot
+
+    def _term(self, factors: Iterable[tuple[Atom, float]], coefficient: float) -> Sum:
+        """The product, with its exponentials merged and a needless bracket opened."""
+        monomial = collect(factors)
+        exponentials = [(atom, e) for atom, e in monomial if atom[1] == "exp"]
+        if len(exponentials) > 1 or (exponentials and exponentials[0][1] != 1):
+            merged = collect(term for atom, e in exponentials for term in scaled(atom[2][0], e))
+            others = tuple(factor for factor in monomial if factor[0][1] != "exp")
+            return self._product(((others, coefficient),), self._exp(merged))
+        for atom, exponent in monomial:
+            if atom[0] == BRACKET and exponent == 1 and (self.expand or len(monomial) == 1):
+                others = tuple(factor for factor in monomial if factor[0] != atom)
+                return self._distribute(((others, coefficient),), atom[2][0])
+        return collect([(monomial, coefficient)])
+
+    def _distribute(self, a: Sum, b: Sum) -> Sum:
+        return collect(term for m, c in a for n, d in b for term in self._term(m + n, c * d))
+
+    def _product(self, a: Sum, b: Sum) -> Sum:
+        for one, other in ((a, b), (b, a)):
+            if (value := constant_value(one)) is not None:
+                return scaled(other, value)
+        if self.expand:
+            if len(a) * len(b) > _MOST_EXPANDED_TERMS:
+                raise OverflowError
+            return self._distribute(a, b)
+        (m, c), (n, d) = self._as_term(a), self._as_term(b)
+        return self._term(m + n, c * d)
+
+    def _power(self, base: Sum, exponent: float) -> Sum:
+        if not base:
+            return constant(0.0**exponent)
+        if self.expand and len(base) > 1 and exponent in (2, 3, 4):
+            return self._product(base, self._power(base, exponent - 1))
+        if exponent == 1:
+            return base
+        monomial, coefficient = self._as_term(base)
+        if exponent.is_integer():
+            return self._term([(atom, e * exponent) for atom, e in monomial], coefficient**exponent)
+        # A root passes only into factors that are positive; the others, and the sign, stay together.
+        factors = [(atom, e * exponent) for atom, e in monomial if self._has_positive_base(atom, e)]
+        unsigned = [factor for factor in monomial if not self._has_positive_base(*factor)]
+        if coefficient > 0 and len(unsigned) == 1 and unsigned[0][1] == 1:
+            factors.append((unsigned[0][0], exponent))
+        elif unsigned or coefficient < 0:
+            factors.append(((BRACKET, 0, (self._term(unsigned, math.copysign(1, coefficient)),)), exponent))
+        return self._term(factors, abs(coefficient) ** exponent)
+
+    def _exp(self, argument: Sum) -> Sum:
+        result, kept = constant(1.0), []
+        for monomial, c in argument:
+            if not monomial and abs(c) < _LARGEST_LOOSE_EXPONENT:
+                result = scaled(result, math.exp(c))
+            elif len(monomial) == 1 and monomial[0][0][1] == "log" and monomial[0][1] == 1 and abs(c) < 20:
+                result = self._product(result, self._power(monomial[0][0][2][0], c))
+            else:
+                kept.append((monomial, c))
+        return self._product(result, _single((CALL, "exp", (tuple(kept),)))) if kept else result
+
+    def _log(self, argument: Sum) -> Sum:
+        monomial, coefficient = self._as_term(argument)
+        splits = self.expand or len(monomial) == 1
+        if not (splits and self._is_positive(((monomial, coefficient),))):
+            if not self.expand:
+                return _single((CALL, "log", (argument,)))
+            inner = scaled(argument, 1 / abs(coefficient))
+            return collect(_single((CALL, "log", (inner,))) + constant(math.log(abs(coefficient))))
+        if len(argument) > 1 and not self.expand:
+            return _single((CALL, "log", (argument,)))
+        terms = list(constant(math.log(coefficient)))
+        for atom, exponent in monomial:
+            inner = atom[2][0] if atom[0] == BRACKET else _single(atom)
+            terms += scaled(atom[2][0] if atom[1] == "exp" else _single((CALL, "log", (inner,))), exponent)
+        return collect(terms)
+
+    def _wave(self, argument: Sum, quarter_turns: int) -> Sum:
+        """sin(argument + quarter_turns*pi/2), with the smallest phase and a rising first term."""
+        moving, phase = _without_constant(argument)
+        turns = round(phase / (math.pi / 2)) if abs(phase) < 100 else 0
+        rest = phase - turns * math.pi / 2
+        argument = collect(moving + constant(rest if abs(rest) > 1e-15 * abs(phase) else 0.0))
+        turns += quarter_turns
+        name, sign = "cos" if turns % 2 else "sin", -1.0 if turns % 4 > 1 else 1.0
+        if moving[0][1] < 0:
+            argument, sign = scaled(argument, -1.0), -sign if name == "sin" else sign
+        return scaled(_single((CALL, name, (argument,))), sign)

@@ -1,0 +1,73 @@
+"""What the code printers share."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import sympy
+
+
+def identifiers(
+    names: Sequence[str], reserved: Collection[str], pattern: str = r"[A-Za-z]\w*"
+) -> dict[str, str]:
+    """A safe identifier for each name: the name itself where possible."""
+    safe = re.compile(r"(?!arg\d+$)" + pattern, re.ASCII).fullmatch
+    return {name: name if safe(name) and name not in reserved else f"arg{i}" for i, name in enumerate(names)}
+
+
+def check_function_name(name: str, reserved: Collection[str]) -> None:
+    if identifiers([name], reserved)[name] != name:
+        raise ValueError(f"{name!r} cannot be the function's name; use a plain word that is not reserved.")
+
+
+def legend(names: dict[str, str]) -> list[str]:
+    """Lines for a comment. Escaping leaves nothing in them that could end it."""
+    escaped = {name: json.dumps(name).replace("/", r"\u002f") for name in names}
+    return [f"{identifier}: {escaped[name]}" for name, identifier in names.items() if name != identifier]
+
+
+class Arithmetic:
+    """Prints sums, products and floats as they stand. sympy's own methods rebuild them, which evaluates."""
+
+    _print: Any
+
+    def _factor(self, e: sympy.Expr) -> str:
+        text = self._print(e)
+        return (
+            f"({text})"
+            if e.is_Add or e.is_Mul or text.startswith("-") or (e.is_Pow and e.exp == -1)
+            else text
+        )
+
+    def _print_Float(self, number: sympy.Number) -> str:
+        return repr(float(number))
+
+    _print_Integer = _print_Zero = _print_Rational = _print_Half = _print_One = _print_NegativeOne = (
+        _print_Float
+    )
+    _print_Pi = _print_Exp1 = _print_NumberSymbol = _print_Float
+
+    def _print_Add(self, e: sympy.Add, order: Any = None) -> str:
+        first, *others = (self._print(term) for term in sorted(e.args, key=lambda term: term.is_Number))
+        return first + "".join(f" - {text[1:]}" if text.startswith("-") else f" + {text}" for text in others)
+
+    def _print_Mul(self, e: sympy.Expr) -> str:
+        factors, sign = list(sympy.Mul.make_args(e)), ""
+        if factors[0].is_Number and factors[0].is_negative:
+            factors[0], sign = -factors[0], "-"
+        below = [f for f in factors if f.is_Pow and f.exp.is_Number and f.exp.is_negative]
+        above = [self._factor(f) for f in factors if f not in below and f != 1]
+        divisors = [self._factor(f.base) if f.exp == -1 else self._raise(f.base, -f.exp) for f in below]
+        return sign + "/".join(["*".join(above) or "1.0", *divisors])
+
+    def _print_Pow(self, e: sympy.Pow, rational: bool = False) -> str:
+        return self._print_Mul(e) if e.exp == -1 else self._raise(e.base, e.exp)
+
+    def _raise(self, base: sympy.Expr, exponent: sympy.Expr) -> str:
+        if exponent is sympy.S.Half:
+            return f"{self.square_root}({self._print(base)})"
+        return f"{self.power}({self._print(base)}, {self._print(exponent)})"
+
+    square_root: str
+    power: str

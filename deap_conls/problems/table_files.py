@@ -1,0 +1,3 @@
+import pandas as pd
+
+read_table = pd.read_csv
