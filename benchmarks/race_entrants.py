@@ -28,3 +28,7 @@ def ours(X, y, seconds, seed):
 
     regressor = dc.SymbolicRegressor(max_time=seconds, random_state=seed).fit(X, y)
     return str(regressor.model_), regressor.predict
+
+
+def enter(entrant, X, y, seconds, seed):
+    return operon(X, y, seconds, seed) if entrant == "operon" else ours(X, y, seconds, seed)

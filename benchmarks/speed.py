@@ -57,16 +57,13 @@ def run_operon(X, y, functions, iterations, generations, seed):
 
 
 def losses_on_identical_trees(X, y, functions, count=300):
-    """Median NMSE after 10 iterations, for the children of an evolved population."""
+    """Median NMSE after 10 iterations, on the same trees."""
     random.seed(0)
     toolbox = dc.make_toolbox(X, y, functions, solver="compiled")
-    population, _ = dc.eaElitist(toolbox.population(n=count), toolbox, 1.0, 0.25, 5)
-    trees = [
-        toolbox.mate(toolbox.clone(a), toolbox.clone(b))[0]
-        for a, b in zip(population, population[::-1], strict=True)
-    ]
-    # Operon fits no scaling terms, so both get trees that have them as nodes, at their best values.
-    models = [dc.Model.from_individual(tree, toolbox.pset, X, y) for tree in trees]
+    population, _ = dc.eaElitist(toolbox.population(n=count), toolbox, 1.0, 0.25, 12)
+    # Evolved shapes with new numbers. Operon fits no scaling terms, so both get those as nodes.
+    shapes = [[n if n.arity else n.with_number(random.uniform(0.5, 1.5)) for n in tree] for tree in population]
+    models = [dc.Model.from_individual(tree, toolbox.pset, X, y) for tree in shapes]
     trees = [model.to_individual(toolbox) for model in models if model.nmse(X, y) < 1]
     table = np.asfortranarray(np.column_stack([X, y]))
     dataset = operon.Dataset(table)
@@ -87,7 +84,10 @@ def losses_on_identical_trees(X, y, functions, count=300):
         return leaf
 
     def operon_loss(tree):
-        fitted, _ = optimizer(rng, operon.Tree([operon_node(node) for node in reversed(tree)]).UpdateNodes())
+        fitted, summary = optimizer(rng, operon.Tree([operon_node(node) for node in reversed(tree)]).UpdateNodes())
+        # Operon itself keeps new numbers only if they halve the error; here it gets every gain.
+        if summary.FinalCost < 2 * summary.InitialCost:
+            fitted.SetCoefficients(np.array(summary.FinalParameters, np.float32))
         with np.errstate(all="ignore"):
             r = np.corrcoef(operon.Evaluate(dispatch, fitted, dataset, rows).astype(float), y)[0, 1]
         return 1 - r * r if np.isfinite(r) else 1.0

@@ -26,6 +26,12 @@ _MODULES = {
     "algorithms.elitist": ("eaElitist",),
     "algorithms.offspring_selection": ("eaOffspringSelection",),
     "algorithms.nsga2": ("eaNSGA2",),
+    "algorithms.islands": ("eaIslands",),
+    "algorithms.restarts": ("restart_when_stalled",),
+    "algorithms.ffx": ("searchFFX",),
+    "algorithms.pge": ("searchPGE",),
+    "algorithms.power_sums": ("searchPowerSums",),
+    "estimator.regressor": ("SymbolicRegressor",),
 }
 _SUBMODULES = {"complexity": "complexity", "problems": "problems", "plots": "models.plots"}
 _HOME = {name: module for module, names in _MODULES.items() for name in names}

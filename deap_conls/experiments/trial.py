@@ -24,7 +24,7 @@ _SOLVED = 1 - 1e-10
 
 def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
     """Errors use HeuristicLab's clipping, as the published ones do."""
-    started = time.monotonic()
+    started = time.process_time()
     shared = (
         "max_length",
         "max_depth",
@@ -74,7 +74,7 @@ def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
         "distinct": len({ind.fitness.wvalues for ind in population}),
         "mean_length": log[-1]["mean_length"],
         "evaluations": log.evaluations,
-        "seconds": time.monotonic() - started,
+        "seconds": time.process_time() - started,
     }
     for part, X, y in (("train", problem.X_train, problem.y_train), ("test", problem.X_test, problem.y_test)):
         nmse = make_table(X, y).nmse(clip(model.predict(X), conls._data))

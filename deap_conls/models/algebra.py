@@ -77,10 +77,14 @@ def bracket(expression: Sum, factor: Monomial) -> tuple[Sum, float]:
 
 
 class Algebra:
-    """Reads trees. `positive` holds the positions of the variables known to be positive."""
+    """Reads trees. `positive` holds the positions of the variables known to be positive.
 
-    def __init__(self, positive: Collection[int], expand: bool, clear_fractions: bool) -> None:
+    With `shift_phases`, a sine may become a cosine and the reverse.
+    """
+
+    def __init__(self, positive: Collection[int], expand: bool, clear_fractions: bool, shift_phases: bool = True) -> None:
         self.positive, self.expand, self.clear_fractions = positive, expand, clear_fractions
+        self.shift_phases = shift_phases
         self.nodes: dict[Any, Node] = dict(OPERATORS)
 
     def read(self, tree: Sequence[Node]) -> Sum:
@@ -112,7 +116,7 @@ class Algebra:
             return self._exp(first)
         if name == "log":
             return self._log(first)
-        if name in ("sin", "cos"):
+        if name in ("sin", "cos") and self.shift_phases:
             return self._wave(first, quarter_turns=int(name == "cos"))
         if name == "abs" and self._is_positive(first):
             return first

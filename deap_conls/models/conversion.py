@@ -1,5 +1,6 @@
 """A written tree as a tree of a primitive set, from which a search can go on."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from deap import gp
 
 from ..trees.nodes import OPERATORS, Constant, Node, Variable, fold
 from ..trees.stock import Translator, with_number
+from ..trees.text import MAX_NODES
 from .refitting import holding
 
 
@@ -33,14 +35,26 @@ def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) ->
         first, last, mul = children[0], children[-1], OPERATORS["mul"]
         if node.name == "neg" and not has("neg"):
             return branch(mul, [Constant(-1.0)], first)
-        if node.name in ("square", "cube") and not has(node.name):
-            degree = 2 if node.name == "square" else 3
-            if has("mul") and (len(first) == 1 or not translator.ours):
+        if all(len(child) == 1 and type(child[0]) is Constant for child in children):
+            value = float(node.function(*(child[0].number for child in children)))
+            if math.isfinite(value):
+                return [Constant(value, all(child[0].fixed for child in children))]
+        if node.name == "div" and not has("div") and type(last[0]) is Constant and last[0].number:
+            return branch(mul, [Constant(1 / last[0].number)], first)
+        if node.name == "sqrt" and not has("sqrt") and has("pow"):
+            return [OPERATORS["pow"], *first, Constant(0.5, fixed=True)]
+        exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else None
+        degree = int({"square": 2, "cube": 3}.get(node.name) or (exponent if exponent in range(2, 17) else 0))
+        if degree and node.function not in own:
+            if has("mul") and (len(first) == 1 or not has("pow")) and len(first) * degree <= MAX_NODES:
                 return [mul] * (degree - 1) + first * degree
             if has("pow"):
                 return [OPERATORS["pow"], *first, Constant(degree, fixed=True)]
-        if node.name == "mul" and weighted and type(first[0]) is Constant and isinstance(last[0], Variable):
-            return [last[0].with_number(first[0].number * last[0].weight)]
+        if node.name == "mul" and weighted and type(first[0]) is Constant:
+            # A factor goes into the weight of the first variable of the product.
+            lead = next(i for i, inner in enumerate(last) if not inner.arity or inner.name not in ("mul", "div"))
+            if not last[lead].arity and not last[lead].fixed:
+                return [*last[:lead], last[lead].with_number(first[0].number * last[lead].number), *last[lead + 1 :]]
         if node.name == "sub" and not has("sub") and has("add"):
             return [OPERATORS["add"], *first, *branch(OPERATORS["neg"], last)]
         return [node, *(inner for child in children for inner in child)]

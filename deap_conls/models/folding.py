@@ -90,9 +90,8 @@ class _Writer:
 
     def _atom(self, atom: Atom) -> list[Node]:
         kind, key, arguments = atom
-        return [self.nodes[key]] * (kind != BRACKET) + [
-            node for argument in arguments for node in self.sum(argument)
-        ]
+        head = [] if kind == BRACKET else [self.nodes[key]]
+        return head + [node for argument in arguments for node in self.sum(argument)]
 
 
 def _prefer_positive(term: tuple[Monomial, float]) -> tuple[Monomial, float]:
@@ -123,18 +122,18 @@ def rewrite(
     positive: Collection[int],
     expand: bool,
     clear_fractions: bool = False,
-    factorize: bool = True,
+    factorize: bool = True, shift_phases: bool = True,
 ) -> Nodes | None:
     """One form of the tree, or None if a number overflows or the form grows past the limits."""
-    algebra = Algebra(positive, expand, clear_fractions)
+    algebra = Algebra(positive, expand, clear_fractions, shift_phases)
     with suppress(ArithmeticError, ValueError, RecursionError):
         return as_written(_Writer(algebra, factorize).sum(algebra.read(tree)))
     return None
 
 
-def folded_forms(tree: Sequence[Node], positive: Collection[int]) -> list[Nodes]:
+def folded_forms(tree: Sequence[Node], positive: Collection[int], shift_phases: bool = True) -> list[Nodes]:
     """Equivalent forms with their constants merged, shortest first."""
-    forms = [rewrite(tree, positive, expand) for expand in (False, True)]
+    forms = [rewrite(tree, positive, expand, shift_phases=shift_phases) for expand in (False, True)]
     if any(node.arity and node.name in ("div", "pow") for node in tree):
-        forms += [rewrite(tree, positive, expand, clear_fractions=True) for expand in (False, True)]
+        forms += [rewrite(tree, positive, expand, True, shift_phases=shift_phases) for expand in (False, True)]
     return sorted(filter(None, forms), key=reading_effort)

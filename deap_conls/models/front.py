@@ -55,7 +55,7 @@ class Front(Sequence[Model]):
         models = []
         for tree in map(translator, population):
             with suppress(ValueError):  # past a formula's limits
-                models.append(_folded(scaled_model(tree, table, linear_scaling), table))
+                models.append(folded(scaled_model(tree, table, linear_scaling), table))
         return front_of_models(models, table, complexity)
 
     @classmethod
@@ -156,7 +156,7 @@ class Front(Sequence[Model]):
         return self.to_frame().to_html(float_format="{:.4g}".format, classes="tex2jax_ignore mathjax_ignore")
 
 
-def _folded(model: Model, table: Table) -> Model:
+def folded(model: Model, table: Table) -> Model:
     """The model with its weights and scaling terms merged, where that loses nothing."""
     sample = table.take(np.arange(0, len(table.y), len(table.y) // 5000 + 1))
     values = evaluate(model.nodes, sample.X.T, len(sample.y))
@@ -174,7 +174,7 @@ def front_of_trees(trees: Iterable[Tree], conls: CoNLS, complexity: Complexity) 
     models, table = [], conls._data.table
     for tree in trees:
         with suppress(ValueError):  # past a formula's limits
-            models.append(_folded(model_of_tree(tree, conls), table))
+            models.append(folded(model_of_tree(tree, conls), table))
     return front_of_models(models, table, complexity)
 
 

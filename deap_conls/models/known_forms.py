@@ -125,7 +125,10 @@ def _best_fit(
 ) -> tuple[np.ndarray, bool]:
     best, converged = regression.solve(start) if regression.cost(start) < np.inf else (start, False)
     if restarts is None:
-        doubtful = guessed.any() or not converged or regression.spread(best)[1].any()
+        factor, undetermined = regression.spread(best)
+        # A parameter may have run off to where it has no effect, as in exp(-100*x).
+        idle = (np.linalg.norm(factor, axis=1) > 1e6 * np.maximum(np.abs(best), np.abs(start))).any()
+        doubtful = guessed.any() or not converged or undetermined.any() or idle
         restarts = _AUTOMATIC_RESTARTS if doubtful else 0
     check_count("restarts", restarts)
     rng, table = np.random.default_rng(seed), regression.table

@@ -22,7 +22,7 @@ from .refitting import Refitter, fitted_tree, holding
 from .simple_numbers import as_simple, simple_near
 
 _FINALISTS = 4
-_SNAP_DISTANCE = 0.15
+_SNAP_DISTANCE = 0.2
 _WORK_PER_BATCH = 1_000_000
 
 
@@ -49,6 +49,7 @@ class Pruner:
     ) -> None:
         self.table, self.refitter, self.allowed = table, Refitter(table), allowed
         self.floor = rounding_floor(table) + tolerance
+        self.shift_phases = True
         self.rows, self.columns = table.X.shape
         self.positive = set(np.flatnonzero(table.X.min(axis=0) > 0).tolist())
 
@@ -59,7 +60,7 @@ class Pruner:
     def settle(self, tree: Sequence[Node], iterations: int = 30) -> Tidied:
         """The shortest folded form that is allowed and loses nothing, refitted."""
         unfolded = self.judge(tree, self.refitter.fit(tree, 0)[1])
-        for form in folded_forms(tree, self.positive):
+        for form in folded_forms(tree, self.positive, self.shift_phases):
             fitted, nmse = self.refitter.fit(holding(form), iterations)
             if nmse <= unfolded.nmse * 1.001 + self.floor and self.allowed(
                 (result := self.judge(fitted, nmse)).tree
@@ -140,12 +141,15 @@ class Pruner:
 
     def _snaps(self, tree: list[Node]) -> Iterator[Move]:
         free = [i for i, node in enumerate(tree) if type(node) is Constant and not node.fixed]
+        # The less simple a number, the closer a fit must come to it; anything else is numerology.
         changes = [
-            {i: simple.value} for i in free for simple in simple_near(tree[i].number, _SNAP_DISTANCE)[:2]
+            {i: simple.value}
+            for i in free
+            for simple in simple_near(tree[i].number, _SNAP_DISTANCE)
+            if abs(abs(tree[i].number) / simple.value - 1) < max(3e-3, _SNAP_DISTANCE * math.exp(-1.5 * simple.cost))
         ]
-        changes += [{i: simple.value} for i in free for simple in simple_near(tree[i].number, 3e-3)[:1]]
         changes += [{i: 0.0} for i in free]
-        for distance in (1e-6, 1e-2):
+        for distance in (1e-6, 3e-3):
             changes.append(
                 {i: near[0].value for i in free if (near := simple_near(tree[i].number, distance))}
             )

@@ -15,6 +15,7 @@ from ..trees.functions import BUILT_IN
 from ..trees.nodes import Constant, Node, Variable, fold
 from ..trees.text import as_written, is_whole
 from .deadline import finishes_within
+from .description_length import count_parameters
 from .folding import Nodes, folded_forms, reading_effort
 from .pruning import Pruner
 from .refitting import holding
@@ -170,3 +171,16 @@ def simplify(
     )
     pruned, snapped = (tidied.pruned, tidied.snapped) if tidied else (0, ())
     return result, Simplification(len(tree), len(result), before, after, pruned, snapped, timed_out, warning)
+
+
+def factored(tree: Nodes, positive: set[int], timeout: float) -> Sequence[Node]:
+    """sympy's factorization of a small tree whose numbers are simple; otherwise the tree."""
+    results: list[Sequence[Node]] = [tree]
+
+    def factor() -> None:
+        with suppress(Exception):
+            results.append(as_written(_sympy_form(tree, positive, sympy.factor)))
+
+    if 12 < len(tree) <= 70 and count_parameters(tree) <= 1 and timeout > 0:
+        finishes_within(timeout, factor)
+    return results[-1]

@@ -82,14 +82,46 @@ def mutReplaceBranch(individual: Tree, pset: Any, max_length: int = 50, max_dept
     return mutate_somewhere(individual, grammar, propose)
 
 
+def _insert_node(individual: Tree, pset: Any, max_length: int, max_depth: int) -> tuple[Tree]:
+    """Put a function over one subtree, with new leaves as its other arguments."""
+    grammar = grammar_of(pset)
+
+    def propose(site: int) -> tuple[int, list[Node]] | None:
+        end = subtree_end(individual, site)
+        symbols = [s for s in grammar.functions if len(individual) + s.arity <= max_length]
+        if not symbols or max(levels(individual)[site:end]) >= max_depth:
+            return None
+        top = draw(symbols)
+        arguments = [[draw(grammar.leaves).make()] for _ in range(top.arity - 1)]
+        arguments.insert(generator().randrange(top.arity) if generator().random() < 0.4 else 0, individual[site:end])
+        return end, [top.make(), *(node for argument in arguments for node in argument)]
+
+    return mutate_somewhere(individual, grammar, propose)
+
+
+def _delete_node(individual: Tree, pset: Any) -> tuple[Tree]:
+    """Replace one function with one of its arguments."""
+
+    def propose(site: int) -> tuple[int, list[Node]] | None:
+        if not individual[site].arity:
+            return None
+        start = site + 1
+        for _ in range(generator().randrange(individual[site].arity)):
+            start = subtree_end(individual, start)
+        return subtree_end(individual, site), individual[start : subtree_end(individual, start)]
+
+    return mutate_somewhere(individual, grammar_of(pset), propose)
+
+
 _IN_PLACE: dict[str, Callable[..., tuple[Tree]]] = {
     "one_point_shaker": mutOnePointShaker,
     "full_tree_shaker": mutFullTreeShaker,
     "change_symbol": mutChangeSymbol,
     "remove_branch": mutRemoveBranch,
+    "delete_node": _delete_node,
 }
-_GROWING: dict[str, Callable[..., tuple[Tree]]] = {"replace_branch": mutReplaceBranch}
-_THESIS_MUTATIONS = (*_IN_PLACE, "replace_branch")
+_GROWING: dict[str, Callable[..., tuple[Tree]]] = {"replace_branch": mutReplaceBranch, "insert_node": _insert_node}
+_THESIS_MUTATIONS = ("one_point_shaker", "full_tree_shaker", "change_symbol", "remove_branch", "replace_branch")
 
 
 def mutMixed(
@@ -102,7 +134,8 @@ def mutMixed(
     """Apply one mutation, by default any of the thesis's five with equal probability.
 
     `frequencies` weighs them by name: "one_point_shaker", "full_tree_shaker", "change_symbol",
-    "remove_branch" and "replace_branch". Those that it leaves out are not used.
+    "remove_branch" and "replace_branch", and two more: "insert_node" puts a function over a
+    subtree, and "delete_node" takes one away. Those that it leaves out are not used.
     """
     if frequencies is None:
         name = generator().choice(_THESIS_MUTATIONS)

@@ -47,6 +47,7 @@ class Leaves:
     columns: tuple[Column, ...]
     constant_range: tuple[float, float]
     weight_distribution: tuple[float, float] | None
+    scales: tuple[float, ...]
 
     def constant(self) -> Constant:
         return Constant(generator().uniform(*self.constant_range))
@@ -57,7 +58,7 @@ class Leaves:
     def weighted(self, column: Column) -> Variable:
         if self.weight_distribution is None:
             return Variable(column)
-        return Variable(column, generator().gauss(*self.weight_distribution))
+        return Variable(column, generator().gauss(*self.weight_distribution) / self.scales[column.position])
 
 
 class WeightedPrimitiveSet(gp.PrimitiveSet):
@@ -109,6 +110,7 @@ def primitive_set(
     weighted: bool = True,
     constant_range: tuple[float, float] = (-20.0, 20.0),
     weight_distribution: tuple[float, float] = (1.0, 1.0),
+    scales: Iterable[float] | None = None,
     nesting_limits: NestingLimits | None = None,
     argument_limits: ArgumentLimits | None = None,
 ) -> WeightedPrimitiveSet:
@@ -128,6 +130,8 @@ def primitive_set(
     constant_range, weight_distribution
         New constants are uniform on this range; new weights are normal with this mean and
         standard deviation.
+    scales
+        A typical size for each column, such as `X.abs().mean()`. New weights are divided by it.
     nesting_limits
         `{"sin": {"sin": 0, "exp": 1}}`: beneath sin, no sin, and exp at most one deep.
     argument_limits
@@ -157,10 +161,13 @@ def primitive_set(
         raise ValueError("Trees need leaves: 'constant' and 'variable' cannot both be turned off.")
     if not all(map(math.isfinite, (*constant_range, *weight_distribution))):
         raise ValueError("constant_range and weight_distribution must be finite.")
+    sizes = (1.0,) * len(names) if scales is None else tuple(map(float, scales))
+    if len(sizes) != len(names) or not all(1e-300 < size < math.inf for size in sizes):
+        raise ValueError(f"scales needs a positive number for each of the {len(names)} columns.")
     operators = [
         operator_node(function, limits_for(function, nesting, arguments))
         for name, function in chosen.items()
         if frequencies.get(name, 1) > 0
     ]
-    leaves = Leaves(make_columns(names, chosen), constant_range, weight_distribution if weighted else None)
+    leaves = Leaves(make_columns(names, chosen), constant_range, weight_distribution if weighted else None, sizes)
     return WeightedPrimitiveSet(operators, leaves, frequencies)

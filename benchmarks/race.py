@@ -1,0 +1,94 @@
+"""The race against Operon at equal time on one core. Finished runs are kept, so it resumes.
+
+    python benchmarks/race.py --data-dir DIR [--suites feynman tables ...] [--entrants ours operon]
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import race_entrants
+from joblib import Parallel, delayed
+from race_scoring import read_formula, recovers, size
+from race_tasks import TABLES, law_rows, laws, table_rows
+
+LAW_SUITES = ("feynman", "feynman-noisy", "textbook", "textbook-noisy")
+TABLE_SUITES = ("tables", "extrapolation")
+LAW_SECONDS, TABLE_SECONDS, TABLE_SEEDS, NOISE = 10, 20, 3, 0.01
+
+
+def r_squared(y, predictions):
+    return float(1 - np.mean((y - predictions) ** 2) / y.var()) if np.isfinite(predictions).all() else -np.inf
+
+
+def run(entrant, suite, name, seed, options):
+    path = Path(options.results) / entrant / f"{suite}.{name}.{seed}.json"
+    result = json.loads(path.read_text()) if path.exists() else {}
+    law = laws(suite.split("-")[0], options.data_dir)[name] if suite in LAW_SUITES else None
+    if not result:
+        if law:
+            X, y = law_rows(name, law, NOISE * suite.endswith("noisy"), seed)
+        else:
+            X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
+        started = time.monotonic()
+        formula, predict = race_entrants.enter(entrant, X, y, LAW_SECONDS if law else TABLE_SECONDS, seed)
+        result = {"formula": formula, "seconds": time.monotonic() - started}
+        result |= {} if law else {"r2": r_squared(y_test, predict(X_test))}
+    if "size" not in result:
+        expression = read_formula(result["formula"])
+        result |= {"size": size(expression)} | ({"recovered": recovers(expression, law)} if law else {})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".tmp").write_text(json.dumps(result))
+        path.with_suffix(".tmp").replace(path)
+    return result
+
+
+def run_all(entrant, suite, tasks, options):
+    return Parallel(options.jobs, batch_size=1)(delayed(run)(entrant, suite, *task, options) for task in tasks)
+
+
+def report_laws(suite, options):
+    everything = list(laws(suite.split("-")[0], options.data_dir))
+    halves = {"tuning": everything[0::2], "held-out": everything[1::2]}
+    for entrant in options.entrants:
+        for half in options.halves:
+            results = run_all(entrant, suite, [(name, 0) for name in halves[half]], options)
+            missed = [name for name, result in zip(halves[half], results, strict=True) if not result["recovered"]]
+            print(f"{suite}, {entrant}, {half} half: {len(results) - len(missed)} of {len(results)}; missed {' '.join(missed)}", flush=True)
+
+
+def least_squares(name, suite, seed, options):
+    X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
+    slopes = np.linalg.lstsq(X - X.mean(), y - y.mean(), rcond=1e-10)[0]
+    return r_squared(y_test, y.mean() + (X_test - X.mean()).to_numpy() @ slopes)
+
+
+def report_tables(suite, options):
+    print(f"{suite}: median test R² (worst seed), median size\n| Table | Least squares | {' | '.join(options.entrants)} |")
+    for name in [table for i, table in enumerate(TABLES) if ("tuning", "held-out")[i % 2] in options.halves]:
+        linear = [least_squares(name, suite, seed, options) for seed in range(TABLE_SEEDS)]
+        cells = [name, f"{np.median(linear):.3f} ({min(linear):.3f})"]
+        for entrant in options.entrants:
+            results = run_all(entrant, suite, [(name, seed) for seed in range(TABLE_SEEDS)], options)
+            r2 = [result["r2"] for result in results]
+            cells.append(f"{np.median(r2):.3f} ({min(r2):.3f}), {np.median([r['size'] for r in results]):.0f}")
+        print("|", " | ".join(cells), "|", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", required=True)
+    parser.add_argument("--results", default="results/race")
+    parser.add_argument("--suites", nargs="+", default=LAW_SUITES + TABLE_SUITES, choices=LAW_SUITES + TABLE_SUITES)
+    parser.add_argument("--entrants", nargs="+", default=("ours", "operon"), help="also ours-without-PIECE")
+    parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
+    parser.add_argument("--jobs", type=int, default=1)
+    options = parser.parse_args()
+    for suite in options.suites:
+        (report_laws if suite in LAW_SUITES else report_tables)(suite, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""Decides whether a formula recovers a law, with sympy and SciPy alone."""
+
+import numpy as np
+import sympy
+from scipy.optimize import least_squares
+
+
+def read_formula(text):
+    """An entrant's own output, with sympy's automatic merging of numbers."""
+    return sympy.parse_expr(text.replace("^", "**"), {"abs": sympy.Abs, "min": sympy.Min, "max": sympy.Max})
+
+
+def size(expression):
+    return sum(1 for _ in sympy.preorder_traversal(expression))
+
+
+def recovers(expression, law):
+    """At most 1.5 n + 6 nodes, and an NMSE under 1e-14 on wider ranges once its floats are refitted."""
+    if size(expression) > 1.5 * size(law.expression) + 6:
+        return False
+    X, y = law.sample(np.random.default_rng(1), wider=True)
+    start = []
+
+    def with_parameters(e):
+        if e.is_Float and not (float(e) in (2.0, 3.0) and e in exponents):
+            start.append(float(e))
+            return sympy.Symbol(f"p{len(start) - 1}")
+        return e.func(*map(with_parameters, e.args)) if e.args else e
+
+    exponents = {power.exp for power in expression.atoms(sympy.Pow)}
+    form = with_parameters(expression)
+    function = sympy.lambdify([*sympy.symbols(f"p:{len(start)}"), *map(sympy.Symbol, X.columns)], form)
+    start, columns = np.array(start), X.to_numpy().T
+
+    def residuals(factors):
+        with np.errstate(all="ignore"):
+            return np.nan_to_num((function(*(start * factors), *columns) - y) / y.std(), nan=1e6, posinf=1e6, neginf=1e6)
+
+    factors = np.ones(len(start))
+    if len(start):
+        factors = least_squares(residuals, factors, method="lm", x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=1e-15).x
+    return bool(np.mean(np.abs(residuals(factors)) ** 2) < 1e-14)

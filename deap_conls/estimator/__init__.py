@@ -1,0 +1,1 @@
+"""The scikit-learn estimator, composed of the toolbox's pieces."""

@@ -1,0 +1,130 @@
+"""The stages of a fit: deterministic searches for seeds, then evolution on growing samples."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..algorithms.elitist import eaElitist
+from ..algorithms.enumeration import Enumeration
+from ..algorithms.ffx import extract_functions
+from ..algorithms.islands import eaIslands
+from ..algorithms.logbook import Logbook
+from ..algorithms.nsga2 import eaNSGA2
+from ..algorithms.offspring_selection import eaOffspringSelection
+from ..algorithms.pge import enumerate_grammar
+from ..algorithms.power_sums import enumerate_power_sums
+from ..algorithms.restarts import restart_when_stalled
+from ..algorithms.run import Run
+from ..complexity.lookup import find_measures
+from ..fitting.multi_objective import find_conls
+from ..fitting.tables import Table
+from ..models.description_length import rounding_floor
+from ..models.front import folded
+from ..models.model import Model, model_of_tree
+from ..operators.selection import selGenderSpecific
+from ..trees.nodes import Tree
+from .plan import Plan
+
+EVOLUTION: dict[str, Callable[..., tuple[list[Tree], Logbook]]] = {
+    "nsga2": eaNSGA2,
+    "standard": eaElitist,
+    "offspring_selection": eaOffspringSelection,
+}
+DETERMINISTIC = ("ffx", "pge")
+FIRST_SAMPLE, SECOND_SAMPLE = 2000, 10_000
+# The stages before evolution, each with the most that it may take of the budget.
+SEED_SHARES = {"linear": 0.05, "power_sums": 0.22, "pge": 0.28}
+_CROSSOVER, _MUTATION = 0.6, 0.6
+_RESTART = restart_when_stalled(patience=25, min_gain=0.01)
+
+
+def _search(name: str, plan: Plan, run: Enumeration, found: list[Model]) -> None:
+    settings = plan.settings
+    if name == "pge":
+        measure = find_measures(settings.complexity, run.table)[0]
+        enumerate_grammar(run, plan.functions, measure, min(settings.max_length, 50), found)
+    elif name == "power_sums":
+        enumerate_power_sums(run, {function.name for function in plan.functions})
+    else:
+        extract_functions(run, settings.max_length // 2, 1000, linear_only=name == "linear")
+
+
+def enumerate_models(plan: Plan, shares: dict[str, float], given: list[Model], until: float) -> tuple[list[Model], bool]:
+    """The models of the deterministic searches, and whether one fits exactly."""
+    found: list[Model] = []
+    table, spent = plan.sample(FIRST_SAMPLE), 0.0
+    for name, share in shares.items():
+        spent += share
+        limits = plan.limits(share, min(until, plan.time_at(spent)))
+        with Enumeration(table, progress=plan.settings.progress and name != "linear", **limits) as run:
+            _search(name, plan, run, given + found)
+        models = [folded(model, table) for model in run.models()]
+        found += models
+        plan.interrupted |= run.interrupted
+        if plan.interrupted or (run.exact and plan.allows(models[-1].nodes)):
+            return found, run.exact
+    return found, False
+
+
+def _stop_when_exact(table: Table, run: Run) -> bool:
+    """Stops a few generations after an exact fit, which leaves time to shorten it."""
+    log = run.logbook
+    return len(log) > 3 and 10 ** log[-4]["best"] <= 100 * rounding_floor(table)
+
+
+def evolve(plan: Plan, seeds: list[Model], share: float, until: float, client: Any) -> tuple[list[Model], list[Model], Logbook]:
+    """The run's best models, its last population, and its log."""
+    settings, rows = plan.settings, len(plan.table.y)
+    # Most of the search needs only a sample; a larger one then corrects what was fitted to its noise.
+    stages = [(rows, 1.0)] if rows <= 2 * FIRST_SAMPLE else [(FIRST_SAMPLE, 0.7), (SECOND_SAMPLE, 0.3)]
+    models: list[Model] = []
+    population: list[Tree] = []
+    logbook, left = Logbook(), 1.0
+    for number, (size, part) in enumerate(stages):
+        table, now = plan.sample(size), time.monotonic()
+        toolbox, algorithm = plan.toolbox(table), EVOLUTION[settings.algorithm]
+        places = settings.population_size * settings.n_islands
+        population = [*plan.individuals(models or seeds, toolbox), *map(toolbox.clone, population)][:places]
+        for individual in population:
+            del individual.fitness.values
+        population += toolbox.population(n=places - len(population))
+        callbacks = [settings.callbacks] if callable(settings.callbacks) else list(settings.callbacks or ())
+        if not callable(settings.loss):
+            callbacks.append(partial(_stop_when_exact, table))
+        if settings.algorithm == "offspring_selection":
+            toolbox.register("select", selGenderSpecific)
+            # Past this pressure a generation is filled with failures, and soon a restart follows.
+            algorithm = partial(algorithm, max_pressure=float("inf"), success_ratio=0.5)
+        if settings.n_islands > 1 or client is not None:
+            algorithm = partial(eaIslands, algorithm=algorithm, islands=settings.n_islands, client=client)
+        elif number == 0 and not callable(settings.loss):
+            callbacks.append(_RESTART)
+        population, log = algorithm(
+            population,
+            toolbox,
+            _CROSSOVER,
+            _MUTATION,
+            callbacks=callbacks,
+            progress=settings.progress,
+            checkpoint=settings.checkpoint and os.fspath(settings.checkpoint) + (f".{number + 1}" if number else ""),
+            **plan.limits(share * part * min(1, 2 * FIRST_SAMPLE / len(table.y)), now + (until - now) * part / left),
+        )
+        conls = find_conls(toolbox.evaluate)
+        assert conls is not None
+        models = [model_of_tree(tree, conls) for tree in log._archive] + models
+        logbook, left = _joined(logbook, log), left - part
+        plan.interrupted |= log.stop_reason == "interrupted"
+        if log.stop_reason in ("interrupted", "callback"):
+            break
+    return models, [Model(tree, plan.table.names) for tree in population], logbook
+
+
+def _joined(earlier: Logbook, later: Logbook) -> Logbook:
+    generations = len(earlier)
+    for record in later:
+        earlier.record(**record | {"gen": record["gen"] + generations, "evaluations": record["evaluations"] + earlier.evaluations})
+    earlier.header, earlier.stop_reason = later.header, later.stop_reason
+    earlier.evaluations += later.evaluations
+    return earlier
