@@ -1,6 +1,6 @@
 """The race against Operon at equal time on one core. Finished runs are kept, so it resumes.
 
-    python benchmarks/race.py --data-dir DIR [--suites feynman tables ...] [--entrants ours operon]
+python benchmarks/race.py --data-dir DIR [--suites feynman tables ...] [--entrants ours operon]
 """
 
 import argparse
@@ -46,7 +46,9 @@ def run(entrant, suite, name, seed, options):
 
 
 def run_all(entrant, suite, tasks, options):
-    return Parallel(options.jobs, batch_size=1)(delayed(run)(entrant, suite, *task, options) for task in tasks)
+    return Parallel(options.jobs, batch_size=1)(
+        delayed(run)(entrant, suite, *task, options) for task in tasks
+    )
 
 
 def report_laws(suite, options):
@@ -55,8 +57,13 @@ def report_laws(suite, options):
     for entrant in options.entrants:
         for half in options.halves:
             results = run_all(entrant, suite, [(name, 0) for name in halves[half]], options)
-            missed = [name for name, result in zip(halves[half], results, strict=True) if not result["recovered"]]
-            print(f"{suite}, {entrant}, {half} half: {len(results) - len(missed)} of {len(results)}; missed {' '.join(missed)}", flush=True)
+            missed = [
+                name for name, result in zip(halves[half], results, strict=True) if not result["recovered"]
+            ]
+            print(
+                f"{suite}, {entrant}, {half} half: {len(results) - len(missed)} of {len(results)}; missed {' '.join(missed)}",
+                flush=True,
+            )
 
 
 def least_squares(name, suite, seed, options):
@@ -66,14 +73,18 @@ def least_squares(name, suite, seed, options):
 
 
 def report_tables(suite, options):
-    print(f"{suite}: median test R² (worst seed), median size\n| Table | Least squares | {' | '.join(options.entrants)} |")
+    print(
+        f"{suite}: median test R² (worst seed), median size\n| Table | Least squares | {' | '.join(options.entrants)} |"
+    )
     for name in [table for i, table in enumerate(TABLES) if ("tuning", "held-out")[i % 2] in options.halves]:
         linear = [least_squares(name, suite, seed, options) for seed in range(TABLE_SEEDS)]
         cells = [name, f"{np.median(linear):.3f} ({min(linear):.3f})"]
         for entrant in options.entrants:
             results = run_all(entrant, suite, [(name, seed) for seed in range(TABLE_SEEDS)], options)
             r2 = [result["r2"] for result in results]
-            cells.append(f"{np.median(r2):.3f} ({min(r2):.3f}), {np.median([r['size'] for r in results]):.0f}")
+            cells.append(
+                f"{np.median(r2):.3f} ({min(r2):.3f}), {np.median([r['size'] for r in results]):.0f}"
+            )
         print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -81,7 +92,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--results", default="results/race")
-    parser.add_argument("--suites", nargs="+", default=LAW_SUITES + TABLE_SUITES, choices=LAW_SUITES + TABLE_SUITES)
+    parser.add_argument(
+        "--suites", nargs="+", default=LAW_SUITES + TABLE_SUITES, choices=LAW_SUITES + TABLE_SUITES
+    )
     parser.add_argument("--entrants", nargs="+", default=("ours", "operon"), help="also ours-without-PIECE")
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
     parser.add_argument("--jobs", type=int, default=1)

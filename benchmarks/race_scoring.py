@@ -15,14 +15,14 @@ def size(expression):
 
 
 def recovers(expression, law):
-    """At most 1.5 n + 6 nodes, and an NMSE under 1e-14 on wider ranges once its floats are refitted."""
+    """At most 1.5 n + 6 nodes, and an NMSE under 1e-14 on wider ranges once its numbers are refitted."""
     if size(expression) > 1.5 * size(law.expression) + 6:
         return False
     X, y = law.sample(np.random.default_rng(1), wider=True)
     start = []
 
     def with_parameters(e):
-        if e.is_Float and not (float(e) in (2.0, 3.0) and e in exponents):
+        if e.is_Number and e != -1 and not (e in exponents and float(e) % 0.5 == 0):
             start.append(float(e))
             return sympy.Symbol(f"p{len(start) - 1}")
         return e.func(*map(with_parameters, e.args)) if e.args else e
@@ -34,9 +34,13 @@ def recovers(expression, law):
 
     def residuals(factors):
         with np.errstate(all="ignore"):
-            return np.nan_to_num((function(*(start * factors), *columns) - y) / y.std(), nan=1e6, posinf=1e6, neginf=1e6)
+            return np.nan_to_num(
+                (function(*(start * factors), *columns) - y) / y.std(), nan=1e6, posinf=1e6, neginf=1e6
+            )
 
     factors = np.ones(len(start))
     if len(start):
-        factors = least_squares(residuals, factors, method="lm", x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=1e-15).x
+        factors = least_squares(
+            residuals, factors, method="lm", x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=1e-15
+        ).x
     return bool(np.mean(np.abs(residuals(factors)) ** 2) < 1e-14)

@@ -62,7 +62,9 @@ def losses_on_identical_trees(X, y, functions, count=300):
     toolbox = dc.make_toolbox(X, y, functions, solver="compiled")
     population, _ = dc.eaElitist(toolbox.population(n=count), toolbox, 1.0, 0.25, 12)
     # Evolved shapes with new numbers. Operon fits no scaling terms, so both get those as nodes.
-    shapes = [[n if n.arity else n.with_number(random.uniform(0.5, 1.5)) for n in tree] for tree in population]
+    shapes = [
+        [n if n.arity else n.with_number(random.uniform(0.5, 1.5)) for n in tree] for tree in population
+    ]
     models = [dc.Model.from_individual(tree, toolbox.pset, X, y) for tree in shapes]
     trees = [model.to_individual(toolbox) for model in models if model.nmse(X, y) < 1]
     table = np.asfortranarray(np.column_stack([X, y]))
@@ -84,7 +86,9 @@ def losses_on_identical_trees(X, y, functions, count=300):
         return leaf
 
     def operon_loss(tree):
-        fitted, summary = optimizer(rng, operon.Tree([operon_node(node) for node in reversed(tree)]).UpdateNodes())
+        fitted, summary = optimizer(
+            rng, operon.Tree([operon_node(node) for node in reversed(tree)]).UpdateNodes()
+        )
         # Operon itself keeps new numbers only if they halve the error; here it gets every gain.
         if summary.FinalCost < 2 * summary.InitialCost:
             fitted.SetCoefficients(np.array(summary.FinalParameters, np.float32))

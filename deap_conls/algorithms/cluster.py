@@ -33,7 +33,9 @@ def on_cluster(client: Any, toolbox: Any) -> Iterator[Callable[[list[Epoch]], It
 
     def run_all(epochs: list[Epoch]) -> Iterator[Outcome]:
         # As bytes, because Dask would look into a tree as it does into any list.
-        futures[:] = [client.submit(_run_on_worker, plugin, cloudpickle.dumps(epoch), pure=False) for epoch in epochs]
+        futures[:] = [
+            client.submit(_run_on_worker, plugin, cloudpickle.dumps(epoch), pure=False) for epoch in epochs
+        ]
         return (cloudpickle.loads(future.result()) for future in futures)
 
     client.register_plugin(_Toolbox(toolbox), name=plugin)

@@ -23,7 +23,9 @@ from .progress import Progress
 class Enumeration:
     """A context that ends quietly when the budget is spent, the fit is exact, or Ctrl-C is pressed."""
 
-    def __init__(self, table: Table, max_time: float | None, max_evaluations: int | None, progress: bool) -> None:
+    def __init__(
+        self, table: Table, max_time: float | None, max_evaluations: int | None, progress: bool
+    ) -> None:
         self.table, self.floor = table, rounding_floor(table)
         self.budget = Budget(max_time, max_evaluations)
         self.interrupted = False
@@ -84,7 +86,9 @@ class Enumeration:
 
 
 def front_with_mean(models: Iterable[Model], table: Table, complexity: Complexity) -> Front:
-    return front_of_models([mean_model(table), *(folded(model, table) for model in models)], table, complexity)
+    return front_of_models(
+        [mean_model(table), *(folded(model, table) for model in models)], table, complexity
+    )
 
 
 def most_relevant_columns(X: np.ndarray, target: np.ndarray, count: int) -> list[int]:

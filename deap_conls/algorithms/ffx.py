@@ -33,7 +33,10 @@ class _Design:
         self.centres = columns @ roots**2
         columns = (columns - self.centres[:, None]) * roots
         self.norms = np.maximum(np.linalg.norm(columns, axis=1), 1e-300)
-        self.X, self.y = np.nan_to_num(columns / self.norms[:, None]).T, (table.y - self.mean) / self.deviation * roots
+        self.X, self.y = (
+            np.nan_to_num(columns / self.norms[:, None]).T,
+            (table.y - self.mean) / self.deviation * roots,
+        )
         self.gram, self.moments = np.ascontiguousarray(self.X.T @ self.X), self.X.T @ self.y
 
     def supports(self, most: int, run: Enumeration) -> Iterator[np.ndarray]:
@@ -41,14 +44,24 @@ class _Design:
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import enet_path
 
-        coefficients, largest = np.zeros(len(self.bases)), np.abs(self.moments).max() / _L1_RATIO / len(self.y)
+        coefficients, largest = (
+            np.zeros(len(self.bases)),
+            np.abs(self.moments).max() / _L1_RATIO / len(self.y),
+        )
         for penalty in _PENALTIES[1:] * largest if largest else ():
             with warnings.catch_warnings():
                 # Only the support matters, and it settles long before the coefficients do.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 path = enet_path(
-                    self.X, self.y, l1_ratio=_L1_RATIO, alphas=[penalty], precompute=self.gram, Xy=self.moments,
-                    coef_init=coefficients, check_input=False, max_iter=100,
+                    self.X,
+                    self.y,
+                    l1_ratio=_L1_RATIO,
+                    alphas=[penalty],
+                    precompute=self.gram,
+                    Xy=self.moments,
+                    coef_init=coefficients,
+                    check_input=False,
+                    max_iter=100,
                 )
             coefficients = np.ascontiguousarray(path[1][:, 0])
             support = np.flatnonzero(coefficients)
@@ -62,15 +75,24 @@ class _Design:
         inverse = np.linalg.inv(self.gram[np.ix_(support, support)] + 1e-10 * np.eye(len(support)))
         while len(support):
             coefficients = inverse @ self.moments[support]
-            yield support, coefficients, max(0.0, float(self.y @ self.y - coefficients @ self.moments[support]))
+            yield (
+                support,
+                coefficients,
+                max(0.0, float(self.y @ self.y - coefficients @ self.moments[support])),
+            )
             weakest = int(np.argmin(coefficients**2 / np.diag(inverse)))
             kept = np.arange(len(support)) != weakest
-            inverse = (inverse - np.outer(inverse[weakest], inverse[weakest]) / inverse[weakest, weakest])[kept][:, kept]
+            inverse = (inverse - np.outer(inverse[weakest], inverse[weakest]) / inverse[weakest, weakest])[
+                kept
+            ][:, kept]
             support = support[kept]
 
     def tree(self, support: np.ndarray, standardized: np.ndarray) -> list[Node]:
         coefficients = standardized * self.deviation / self.norms[support]
-        terms = [(i >= self.split, [_MUL, Constant(c), *self.bases[i].tree]) for i, c in zip(support, coefficients, strict=True)]
+        terms = [
+            (i >= self.split, [_MUL, Constant(c), *self.bases[i].tree])
+            for i, c in zip(support, coefficients, strict=True)
+        ]
         offset = -float(coefficients @ self.centres[support])
 
         def total(in_divisor: bool, constant: Node) -> list[Node]:
@@ -79,7 +101,13 @@ class _Design:
 
         if support.max() < self.split:
             return total(False, Constant(offset + self.mean))
-        return [_ADD, OPERATORS["div"], *total(False, Constant(offset)), *total(True, Constant(1.0, True)), Constant(self.mean, True)]
+        return [
+            _ADD,
+            OPERATORS["div"],
+            *total(False, Constant(offset)),
+            *total(True, Constant(1.0, True)),
+            Constant(self.mean, True),
+        ]
 
 
 def _extract(design: _Design, max_bases: int, run: Enumeration, refitter: Refitter) -> list[Basis]:
@@ -92,7 +120,9 @@ def _extract(design: _Design, max_bases: int, run: Enumeration, refitter: Refitt
     try:
         for support in design.supports(min(3 * max_bases, max(len(design.y) - 2, 1)), run):
             order |= dict.fromkeys(support.tolist())
-            for subset, coefficients, error in () if np.array_equal(support, previous) else design.subsets(support):
+            for subset, coefficients, error in (
+                () if np.array_equal(support, previous) else design.subsets(support)
+            ):
                 if len(subset) <= max_bases and error < best.get(len(subset), (np.inf,))[0]:
                     best[len(subset)] = (error, subset, coefficients)
             previous = support
@@ -111,7 +141,11 @@ def extract_functions(run: Enumeration, max_bases: int, max_products: int, linea
     rows = min(len(table.y), max(500, _MOST_CELLS // (20 * len(table.names) + max_products)))
     sample = table.take(np.linspace(0, len(table.y) - 1, rows).astype(int))
     singles, refitter = single_bases(sample, linear_only), Refitter(table)
-    for kinds in [(LINEAR,)] if linear_only else [(LINEAR,), (LINEAR, CURVED), (LINEAR, HINGE), (LINEAR, CURVED, HINGE)]:
+    for kinds in (
+        [(LINEAR,)]
+        if linear_only
+        else [(LINEAR,), (LINEAR, CURVED), (LINEAR, HINGE), (LINEAR, CURVED, HINGE)]
+    ):
         bases = [basis for basis in singles if basis.kind in kinds]
         if len(bases) > 2000:
             relevance = [abs(np.corrcoef(basis.values, sample.y)[0, 1]) for basis in bases]
@@ -129,7 +163,9 @@ def extract_functions(run: Enumeration, max_bases: int, max_products: int, linea
 
 
 def ffx_front(run: Enumeration) -> Front:
-    counts = {mean_model(run.table): 0} | {model_on(tree, run.table): size for size, (_, tree) in sorted(run.best.items(), reverse=True)}
+    counts = {mean_model(run.table): 0} | {
+        model_on(tree, run.table): size for size, (_, tree) in sorted(run.best.items(), reverse=True)
+    }
 
     def bases(model: Any) -> float:
         return counts[model]

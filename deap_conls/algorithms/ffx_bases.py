@@ -34,7 +34,11 @@ def _candidates(x: Variable, column: np.ndarray) -> Iterator[tuple[list[Node], i
     if low * high > 0:
         yield [node("div"), one, x], CURVED
     if low < 0 < high:
-        yield from (([node("abs"), x], CURVED), ([node("max"), x, zero], CURVED), ([node("min"), x, zero], CURVED))
+        yield from (
+            ([node("abs"), x], CURVED),
+            ([node("max"), x, zero], CURVED),
+            ([node("min"), x, zero], CURVED),
+        )
     for threshold in dict.fromkeys(np.quantile(column, _THRESHOLDS).tolist()):
         if low < threshold < high:
             knot = Constant(float(f"{threshold:.6g}"), fixed=True)
@@ -46,7 +50,9 @@ def _well_behaved(values: np.ndarray) -> bool:
     """Finite, not constant, and not just a mark on a few rows."""
     squares = (values - values.mean()) ** 2
     total = squares.sum()
-    return bool(1e-20 * (values @ values) < total < np.inf and (len(values) < 20 or squares.max() < 0.5 * total))
+    return bool(
+        1e-20 * (values @ values) < total < np.inf and (len(values) < 20 or squares.max() < 0.5 * total)
+    )
 
 
 def single_bases(table: Table, linear_only: bool = False) -> list[Basis]:

@@ -35,7 +35,12 @@ def times(monomial: Monomial, atom: Atom, exponent: float) -> Monomial:
 def monomial_shape(monomial: Monomial) -> tuple[Any, ...]:
     return tuple(
         sorted(
-            (kind, key, tuple(map(shape, arguments)) if arguments else (), 0.1 if exponent % 0.5 else exponent)
+            (
+                kind,
+                key,
+                tuple(map(shape, arguments)) if arguments else (),
+                0.1 if exponent % 0.5 else exponent,
+            )
             for (kind, key, arguments), exponent in monomial
         )
     )

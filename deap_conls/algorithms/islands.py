@@ -30,7 +30,9 @@ Outcome = tuple[list[Tree], list[Tree], int]
 
 def run_epoch(toolbox: Any, epoch: Epoch) -> Outcome:
     with seeded(epoch.seed):
-        population, log = epoch.algorithm(list(map(toolbox.clone, epoch.population)), toolbox, *epoch.arguments, **epoch.limits)
+        population, log = epoch.algorithm(
+            list(map(toolbox.clone, epoch.population)), toolbox, *epoch.arguments, **epoch.limits
+        )
     if log.stop_reason == "interrupted":
         raise KeyboardInterrupt
     return population, log._archive, log.evaluations
@@ -78,11 +80,24 @@ def eaIslands(
         for _ in run._generations():
             limits: dict[str, Any] = {}
             if budget.max_evaluations < math.inf:
-                limits["max_evaluations"] = max(1, int(budget.max_evaluations - budget.evaluations) // islands)
+                limits["max_evaluations"] = max(
+                    1, int(budget.max_evaluations - budget.evaluations) // islands
+                )
             if budget.max_time < math.inf:
                 at_once = 1 if client is None else max(1, sum(client.nthreads().values()))
-                limits["max_time"] = max(1e-3, budget.max_time - budget.elapsed) / math.ceil(islands / at_once)
-            epochs = [Epoch(algorithm, population[i::islands], generator().getrandbits(64), (cxpb, mutpb, interval), limits) for i in range(islands)]
+                limits["max_time"] = max(1e-3, budget.max_time - budget.elapsed) / math.ceil(
+                    islands / at_once
+                )
+            epochs = [
+                Epoch(
+                    algorithm,
+                    population[i::islands],
+                    generator().getrandbits(64),
+                    (cxpb, mutpb, interval),
+                    limits,
+                )
+                for i in range(islands)
+            ]
             evolved = []
             for members, archive, evaluations in run_all(epochs):
                 evolved.append(best_first(members))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
 from ..engine.batches import CENTRE, LEVEL, SLOPE, SQUARED
+from ..engine.levenberg_marquardt import Steps
 from ..fitting.checks import check_count
 from ..fitting.conls import fit_compiled
 from ..fitting.dataset import Dataset
@@ -34,7 +35,7 @@ FUNCTIONS = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "exp", "log", 
 DEFAULT_EVALUATIONS = 60_000
 _MOST_COLUMNS = 10
 _PER_COMPLEXITY, _MOST_COMPLEXITIES = 60, 200
-_ITERATIONS, _TOLERANCE = 12, 1e-3
+_FIRST_STEPS, _FURTHER_STEPS = Steps(12, 1e-3), Steps(60, 1e-6)
 
 
 class _Entry(NamedTuple):
@@ -85,11 +86,15 @@ class ParetoQueue:
 def _used_columns(form: Sum) -> Iterator[int]:
     for monomial, _ in form:
         for (kind, key, arguments), _ in monomial:
-            yield from [key] if kind == VARIABLE else (v for argument in arguments for v in _used_columns(argument))
+            yield from (
+                [key] if kind == VARIABLE else (v for argument in arguments for v in _used_columns(argument))
+            )
 
 
 class _Search:
-    def __init__(self, run: Enumeration, functions: Sequence[Function], measure: Measure, max_length: int) -> None:
+    def __init__(
+        self, run: Enumeration, functions: Sequence[Function], measure: Measure, max_length: int
+    ) -> None:
         self.run, self.table, self.measure, self.max_length = run, run.table, measure, max_length
         self.data, self.queue = Dataset(run.table, scaled=True), ParetoQueue()
         self.rules = Rules(run.table.X, {function.name: function.arity for function in functions})
@@ -100,7 +105,9 @@ class _Search:
 
     def expand(self, form: Sum) -> None:
         X, y = self.table.X[:300], self.table.y[:300]
-        residuals = np.nan_to_num((y - evaluate(to_tree(form, self.nodes), X.T, len(y))) / self.data.deviation)
+        residuals = np.nan_to_num(
+            (y - evaluate(to_tree(form, self.nodes), X.T, len(y))) / self.data.deviation
+        )
         used = sorted(set(_used_columns(form)))
         others = most_relevant_columns(X, residuals, _MOST_COLUMNS)
         self.rules.focus(sorted({*used[-_MOST_COLUMNS:], *others}), residuals - residuals.mean())
@@ -118,7 +125,9 @@ class _Search:
         size = max(1, min(128, 300_000 // len(self.table.y)))
         best: dict[int, tuple[float, _Entry]] = {}
         for first in range(0, len(candidates), size):
-            chunk = candidates[first : first + int(min(size, self.run.budget.max_evaluations - self.run.budget.evaluations))]
+            chunk = candidates[
+                first : first + int(min(size, self.run.budget.max_evaluations - self.run.budget.evaluations))
+            ]
             for key, complexity, entry in self._fit_chunk(chunk):
                 if key not in best or entry.nmse < best[key][1].nmse:
                     best[key] = (complexity, entry)
@@ -131,11 +140,11 @@ class _Search:
     def _fit_chunk(self, chunk: list[tuple[int, Sum, list[Node]]]) -> Iterator[tuple[int, float, _Entry]]:
         data, everyone = self.data, np.arange(len(chunk))
         batch = data.encode([tree for _, _, tree in chunk])
-        fit_compiled(batch, everyone, data, data.score(batch, everyone), _ITERATIONS, _TOLERANCE)
+        fit_compiled(batch, everyone, data, data.score(batch, everyone), _FIRST_STEPS)
         scores = data.score(batch, everyone)
         # The few that lead are worth the steps to convergence, which tells exact from nearly so.
         leaders = np.argsort(scores[:, SQUARED], kind="stable")[:3]
-        fit_compiled(batch, leaders, data, scores[leaders], 60, 1e-6)
+        fit_compiled(batch, leaders, data, scores[leaders], _FURTHER_STEPS)
         scores[leaders] = data.score(batch, leaders)
         misfits = error_cost(scores[:, SQUARED], min(len(self.table.y), 100), self.run.floor).tolist()
         free = batch.nodes["code"] == CONSTANT
@@ -146,12 +155,26 @@ class _Search:
                 offset = data.mean + data.deviation * score[LEVEL] - scale * score[CENTRE]
                 self.serial += 1
                 numbers = batch.numbers[span][free[span]].tolist()
-                yield key, self.measure(tree), _Entry(score[SQUARED], self.serial, misfits[i] + 3 * len(tree), form, numbers, scale, offset)
+                yield (
+                    key,
+                    self.measure(tree),
+                    _Entry(
+                        score[SQUARED], self.serial, misfits[i] + 3 * len(tree), form, numbers, scale, offset
+                    ),
+                )
 
 
-def enumerate_grammar(run: Enumeration, functions: Sequence[Function], measure: Measure, max_length: int, start: Iterable[Model] = ()) -> None:
+def enumerate_grammar(
+    run: Enumeration,
+    functions: Sequence[Function],
+    measure: Measure,
+    max_length: int,
+    start: Iterable[Model] = (),
+) -> None:
     search = _Search(run, functions, measure, max_length)
-    algebra = Algebra(np.flatnonzero(run.table.X.min(axis=0) > 0).tolist(), expand=False, clear_fractions=False)
+    algebra = Algebra(
+        np.flatnonzero(run.table.X.min(axis=0) > 0).tolist(), expand=False, clear_fractions=False
+    )
     forms = []
     for model in start:
         with suppress(ArithmeticError):

@@ -71,11 +71,16 @@ class Rules:
                 waves = np.exp(-1j * np.outer(_FREQUENCIES / span, self.X[: len(residuals), v])) @ residuals
                 k = int(np.abs(waves).argmax())
                 phase = float(np.angle(waves[k])) + (math.pi / 2 if self.wave == "sin" else 0)
-                starts = [(float(_FREQUENCIES[k]) / span, phase), *([(1.0, 0.0), (1.0, math.pi / 2)] if 0.5 < span < 50 else [])]
+                starts = [
+                    (float(_FREQUENCIES[k]) / span, phase),
+                    *([(1.0, 0.0), (1.0, math.pi / 2)] if 0.5 < span < 50 else []),
+                ]
                 self.calls += [_call(self.wave, _line(v, *start)) for start in starts]
             for name, arity in self.arities.items():
                 if name not in _HANDLED and arity == 1:
-                    self.calls += [_call(name, _line(v, slope, 0.0)) for slope in (1.0, 0.5 / max(size, span))]
+                    self.calls += [
+                        _call(name, _line(v, slope, 0.0)) for slope in (1.0, 0.5 / max(size, span))
+                    ]
                 elif name not in _HANDLED and arity == 2:
                     self.calls += [_call(name, _line(v, 1.0), _line(other, 1.0)) for other in columns]
 
@@ -83,7 +88,9 @@ class Rules:
         present = {monomial_shape(monomial) for monomial, _ in form}
 
         def is_new(monomial: Monomial) -> bool:
-            return bool(any(a[2] or is_fitted(e) for a, e in monomial) or monomial_shape(monomial) not in present)
+            return bool(
+                any(a[2] or is_fitted(e) for a, e in monomial) or monomial_shape(monomial) not in present
+            )
 
         for monomial in filter(is_new, self._new_terms(form, depth)):
             yield (*form, (monomial, 0.0 if any(m for m, _ in form) else 1.0))
@@ -148,7 +155,11 @@ class Rules:
                         yield (_bracket(own + _line(other, slope), exponent),)
                 if self.has("exp") and exponent == 1:
                     size = float(self.size[key])
-                    yield (_bracket((((_call("exp", _line(key, -0.5 / size)),), -2 * size), ((), 2 * size)), 1.0),)
+                    yield (
+                        _bracket(
+                            (((_call("exp", _line(key, -0.5 / size)),), -2 * size), ((), 2 * size)), 1.0
+                        ),
+                    )
             return
         yield ()
         if key != "exp" and not is_fitted(exponent):

@@ -35,7 +35,9 @@ Term = tuple[float, ...]  # an exponent for each atom
 class _Atoms:
     """The columns, scaled to a size of about 1, and their sines, cosines and logarithms."""
 
-    def __init__(self, X: np.ndarray, columns: list[int], functions: Collection[str], calls: Collection[str]) -> None:
+    def __init__(
+        self, X: np.ndarray, columns: list[int], functions: Collection[str], calls: Collection[str]
+    ) -> None:
         self.atoms: list[Atom] = [variable(v) for v in columns]
         self.sizes = [float(np.median(np.abs(X[:, v][X[:, v] != 0]))) for v in columns]
         values = [X[:, v] / size for v, size in zip(columns, self.sizes, strict=True)]
@@ -58,13 +60,20 @@ class _Atoms:
     def _steps(self) -> Iterator[np.ndarray]:
         count, made = len(self.atoms), 1
         yield np.zeros(count)
-        for size, powers in ((1, (1, -1, 2, -2, 3, -3, 4, 0.5, -0.5)), (2, (1, -1)), (3, (1, -1)), (2, (2, -2, 1, -1))):
+        for size, powers in (
+            (1, (1, -1, 2, -2, 3, -3, 4, 0.5, -0.5)),
+            (2, (1, -1)),
+            (3, (1, -1)),
+            (2, (2, -2, 1, -1)),
+        ):
             for atoms in combinations(range(count), size):
                 if self.is_call[list(atoms)].sum() > (size == 1 or powers == (1, -1) and size == 2) * size:
                     continue
                 options = [[p for p in powers if self._allows(a, p)] for a in atoms]
                 for exponents in product(*options):
-                    if made < _MOST_STEPS and (size == 1 or len(powers) == 2 or max(map(abs, exponents)) == 2):
+                    if made < _MOST_STEPS and (
+                        size == 1 or len(powers) == 2 or max(map(abs, exponents)) == 2
+                    ):
                         step, made = np.zeros(count), made + 1
                         step[list(atoms)] = exponents
                         yield step
@@ -83,12 +92,19 @@ class _Atoms:
     def cost(self, terms: np.ndarray) -> np.ndarray:
         """Roughly the nats that each term takes to write."""
         used = terms != 0
-        parts = used * (2.5 + 3 * self.is_call) + 2 * (used & (np.abs(terms) != 1)) + 2 * (terms % 1 != 0) + 3 * (terms % 0.5 != 0)
+        parts = (
+            used * (2.5 + 3 * self.is_call)
+            + 2 * (used & (np.abs(terms) != 1))
+            + 2 * (terms % 1 != 0)
+            + 3 * (terms % 0.5 != 0)
+        )
         return 5 + parts.sum(axis=-1)
 
     def monomial(self, term: Term) -> tuple[Monomial, float]:
         """The term in the columns' own units, and the factor that undoes their scaling."""
-        return tuple((a, float(e)) for a, e in zip(self.atoms, term, strict=True) if e), float(np.prod(np.power(self.sizes, -np.array(term))))
+        return tuple((a, float(e)) for a, e in zip(self.atoms, term, strict=True) if e), float(
+            np.prod(np.power(self.sizes, -np.array(term)))
+        )
 
 
 class _State(NamedTuple):
@@ -102,7 +118,10 @@ class _Transformed:
     def __init__(self, atoms: _Atoms, table: Table, power: float, run: Enumeration) -> None:
         self.atoms, self.power, self.run = atoms, power, run
         self.unit = float(np.copysign(np.abs(table.y).mean(), np.median(table.y)))
-        y, roots = table.y / self.unit, np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights)
+        y, roots = (
+            table.y / self.unit,
+            np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights),
+        )
         self.fixed = np.empty((0, len(y)))
         if power != 1:
             # Where noise may be as large as y, the transform says nothing.
@@ -117,17 +136,23 @@ class _Transformed:
         self.beam, self.lowest, self.stalled = [_State(np.inf, ())], np.inf, 0
         self.descents: dict[tuple[Term, ...], _State] = {}
         X = np.where(atoms.positive[:, None], np.log(np.abs(atoms.values)), atoms.values).T
-        self.logarithmic = Refitter(Table(("",) * X.shape[1], X, self.target, roots**2).take(np.flatnonzero(roots**2)))
+        self.logarithmic = Refitter(
+            Table(("",) * X.shape[1], X, self.target, roots**2).take(np.flatnonzero(roots**2))
+        )
 
     def _design(self, terms: Iterable[Term]) -> np.ndarray:
-        return np.nan_to_num(np.vstack([self.fixed, *map(self.atoms.term, terms)]) * self.roots, posinf=0, neginf=0).T
+        return np.nan_to_num(
+            np.vstack([self.fixed, *map(self.atoms.term, terms)]) * self.roots, posinf=0, neginf=0
+        ).T
 
     def solve(self, terms: tuple[Term, ...]) -> tuple[np.ndarray, _State]:
         design = self._design(terms)
         norms = np.abs(design).max(axis=0, initial=1e-300)
         coefficients = np.linalg.lstsq(design / norms, self.weighted, rcond=1e-13)[0] / norms
         misfit = 0.5 * len(design) * np.log(np.sum((self.weighted - design @ coefficients) ** 2) + self.floor)
-        return coefficients, _State(float(misfit + self.atoms.cost(np.array(terms)).sum() if terms else misfit), terms)
+        return coefficients, _State(
+            float(misfit + self.atoms.cost(np.array(terms)).sum() if terms else misfit), terms
+        )
 
     def additions(self, terms: tuple[Term, ...], bases: Iterable[Term], count: int) -> list[_State]:
         """The best states that have one more term, a step away from one of `bases`."""
@@ -143,7 +168,9 @@ class _Transformed:
             gains = np.nan_to_num(np.where(free > 1e-11 * norms, products[:, 0] ** 2 / free, 0.0))
             top = np.argsort(-gains, kind="stable")[:20]
             candidates = np.array(base) + atoms.steps[top]
-            scores = 0.5 * len(scale) * np.log(np.maximum(total - gains[top], 1e-12 * total) + self.floor) + atoms.cost(candidates)
+            scores = 0.5 * len(scale) * np.log(
+                np.maximum(total - gains[top], 1e-12 * total) + self.floor
+            ) + atoms.cost(candidates)
             for score, candidate in zip(scores.tolist(), candidates.tolist(), strict=True):
                 plain = sum(candidate[len(candidate) - atoms.calls :]) <= _MOST_CALLS
                 if plain and max(map(abs, candidate)) <= _LARGEST_EXPONENT and tuple(candidate) not in terms:
@@ -160,9 +187,18 @@ class _Transformed:
                     break
                 first, *rest = state.terms
                 # Steps cannot take away a factor that may be zero, so bases without one are tried too.
-                stripped = [(*first[:a], first[a] - 1, *first[a + 1 :]) for a in np.flatnonzero(first * ~self.atoms.invertible >= 1)]
-                better = [s for s in self.additions(tuple(rest), [first, *stripped], 1) if s.score < state.score - 1e-6]
-                state, unchanged = (better[0], 0) if better else (_State(state.score, (*rest, first)), unchanged + 1)
+                stripped = [
+                    (*first[:a], first[a] - 1, *first[a + 1 :])
+                    for a in np.flatnonzero(first * ~self.atoms.invertible >= 1)
+                ]
+                better = [
+                    s
+                    for s in self.additions(tuple(rest), [first, *stripped], 1)
+                    if s.score < state.score - 1e-6
+                ]
+                state, unchanged = (
+                    (better[0], 0) if better else (_State(state.score, (*rest, first)), unchanged + 1)
+                )
             self.descents[key] = state
         return self.descents[key]
 
@@ -172,12 +208,21 @@ class _Transformed:
         add, mul, positive = OPERATORS["add"], OPERATORS["mul"], np.flatnonzero(self.atoms.positive).tolist()
         coefficients = self.solve(state.terms)[0].tolist()
         leaf = [Variable(Column(a, "", "")) for a in range(len(self.atoms.atoms))]
-        parts: list[list[Node]] = [[Constant(c) if k == 0 else leaf[positive[k - 1]].with_number(c)] for k, c in enumerate(coefficients[: len(self.fixed)])]
+        parts: list[list[Node]] = [
+            [Constant(c) if k == 0 else leaf[positive[k - 1]].with_number(c)]
+            for k, c in enumerate(coefficients[: len(self.fixed)])
+        ]
         for term, coefficient in zip(state.terms, coefficients[len(self.fixed) :], strict=True):
-            whole = [leaf[a] for a in np.flatnonzero(term * ~self.atoms.positive) for _ in range(int(term[a]))]
+            whole = [
+                leaf[a] for a in np.flatnonzero(term * ~self.atoms.positive) for _ in range(int(term[a]))
+            ]
             logarithm = [add] * (len(positive) - 1) + [leaf[a].with_number(term[a]) for a in positive]
-            parts.append([mul] * (len(whole) + 1) + [Constant(coefficient), *whole, OPERATORS["exp"], *logarithm])
-        tree = self.logarithmic.fit([add] * (len(parts) - 1) + [node for part in parts for node in part], 40)[0]
+            parts.append(
+                [mul] * (len(whole) + 1) + [Constant(coefficient), *whole, OPERATORS["exp"], *logarithm]
+            )
+        tree = self.logarithmic.fit([add] * (len(parts) - 1) + [node for part in parts for node in part], 40)[
+            0
+        ]
         weights = [node.weight for node in tree if isinstance(node, Variable) and not node.fixed]
         exponents = np.array(state.terms)
         exponents[:, positive] = np.reshape(weights[-len(positive) * len(exponents) :], (len(exponents), -1))
@@ -196,9 +241,17 @@ class _Transformed:
                     for rounded in (np.round(exponents), halves)[: 1 + self.atoms.rootable.any()]:
                         states.append(self.descend(self.solve(_as_terms(rounded))[1]))
                     if fitted_exponents:
-                        loose.append(self.solve(_as_terms(np.where(np.abs(exponents - halves) < 0.015, halves, exponents)))[1])
+                        loose.append(
+                            self.solve(
+                                _as_terms(np.where(np.abs(exponents - halves) < 0.015, halves, exponents))
+                            )[1]
+                        )
         for state in sorted(states)[:1]:
-            states += [self.solve(state.terms[:k] + state.terms[k + 1 :])[1] for k in range(len(state.terms)) if len(state.terms) > 1]
+            states += [
+                self.solve(state.terms[:k] + state.terms[k + 1 :])[1]
+                for k in range(len(state.terms))
+                if len(state.terms) > 1
+            ]
         ranked = sorted({tuple(sorted(s.terms)): s for s in states if np.isfinite(s.score)}.values())
         self.beam = ranked[:_BEAM]
         self.stalled = 0 if ranked and ranked[0].score < self.lowest - 1 else self.stalled + 1
@@ -209,7 +262,9 @@ class _Transformed:
         """The state as a formula for y."""
         coefficients = self.solve(terms)[0].tolist()
         monomials = map(self.atoms.monomial, terms)
-        inner = tuple((m, c * factor) for (m, factor), c in zip(monomials, coefficients[len(self.fixed) :], strict=True))
+        inner = tuple(
+            (m, c * factor) for (m, factor), c in zip(monomials, coefficients[len(self.fixed) :], strict=True)
+        )
         if self.power == 1:
             return tuple((m, c * self.unit) for m, c in inner)
         if self.power:
@@ -217,8 +272,15 @@ class _Transformed:
         exponents = np.zeros(len(self.atoms.atoms))
         exponents[self.atoms.positive] = coefficients[1 : len(self.fixed)]
         halves = np.round(2 * exponents) / 2
-        monomial, factor = self.atoms.monomial(tuple(np.where(np.abs(exponents - halves) < 0.03, halves, exponents)))
-        return (((*monomial, *[((CALL, "exp", (inner,)), 1.0)] * bool(inner)), self.unit * factor * float(np.exp(coefficients[0]))),)
+        monomial, factor = self.atoms.monomial(
+            tuple(np.where(np.abs(exponents - halves) < 0.03, halves, exponents))
+        )
+        return (
+            (
+                (*monomial, *[((CALL, "exp", (inner,)), 1.0)] * bool(inner)),
+                self.unit * factor * float(np.exp(coefficients[0])),
+            ),
+        )
 
 
 def _as_terms(exponents: np.ndarray) -> tuple[Term, ...]:
@@ -235,10 +297,15 @@ def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
     # Sines and logarithms imitate powers well enough to mislead, so a search without them comes first.
     plain, rich = (_Atoms(sample.X, columns, functions, calls) for calls in ((), ("sin", "cos", "log")))
     refitter = Refitter(table)
-    nodes: dict[Any, Node] = {**OPERATORS, **{column.position: Variable(column) for column in make_columns(table.names)}}
+    nodes: dict[Any, Node] = {
+        **OPERATORS,
+        **{column.position: Variable(column) for column in make_columns(table.names)},
+    }
     one_sign = np.min(sample.y * np.copysign(1, np.median(sample.y))) > -0.1 * sample.y.std()
     needs = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
-    powers = [p for p, needed in needs.items() if (one_sign or p == 1) and all(name in functions for name in needed)]
+    powers = [
+        p for p, needed in needs.items() if (one_sign or p == 1) and all(name in functions for name in needed)
+    ]
     searches = [_Transformed(plain, sample, power, run) for power in powers]
     followers = {_Transformed(rich, sample, s.power, run): s for s in searches if rich.calls and s.power}
 
@@ -255,7 +322,9 @@ def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
     for _ in range(min(_MOST_TERMS, len(sample.y) // 3)):
         for follower, leader in followers.items():
             if leader.beam and leader.beam[0].terms:
-                follower.beam[1:] = [_State(0, tuple(term + (0.0,) * rich.calls for term in leader.beam[0].terms))]
+                follower.beam[1:] = [
+                    _State(0, tuple(term + (0.0,) * rich.calls for term in leader.beam[0].terms))
+                ]
         for search in (*searches, *followers):
             if run.exact:
                 raise Stop("exact")

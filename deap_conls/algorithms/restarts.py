@@ -16,8 +16,14 @@ class restart_when_stalled(NamedTuple):
     min_gain: float = 0.0
 
     def __call__(self, run: Run) -> None:
-        recent = [run.logbook[i] for i in range(max(0, len(run.logbook) - self.patience - 1), len(run.logbook))]
+        recent = [
+            run.logbook[i] for i in range(max(0, len(run.logbook) - self.patience - 1), len(run.logbook))
+        ]
         best = [record["best"] for record in recent]
-        if len(recent) > self.patience and max(best) - min(best) <= self.min_gain and not any(r.get("restart") for r in recent):
+        if (
+            len(recent) > self.patience
+            and max(best) - min(best) <= self.min_gain
+            and not any(r.get("restart") for r in recent)
+        ):
             run.logbook[-1]["restart"] = run._records[-1]["restart"] = True
             run.population[:] = [run.toolbox.individual() for _ in run.population]

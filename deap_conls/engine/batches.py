@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .levenberg_marquardt import levenberg_marquardt
+from .levenberg_marquardt import Steps, levenberg_marquardt
 from .passes import Scaling, errors
 from .rules import Library
 from .simd import kernel
@@ -51,8 +51,7 @@ def fit_trees(
     blocks: np.ndarray,
     scores: np.ndarray,
     scaled: bool,
-    iterations: int,
-    tolerance: float,
+    steps: Steps,
 ) -> tuple[int, int]:
     """Fit the chosen trees' numbers in place. Returns the counts of value and Jacobian passes."""
     value_passes = jacobian_passes = 0
@@ -62,7 +61,7 @@ def fit_trees(
         scaling = (scores[row, SLOPE], scores[row, CENTRE], scores[row, LEVEL])
         if len(tape.free) and math.isfinite(scores[row, SQUARED]):
             values, jacobians = levenberg_marquardt(
-                tape, blocks, scores[row, SQUARED], scaling, scaled, iterations, tolerance
+                tape, blocks, scores[row, SQUARED], scaling, scaled, steps
             )
             value_passes, jacobian_passes = value_passes + values, jacobian_passes + jacobians
             for position in tape.free:

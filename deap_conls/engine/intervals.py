@@ -17,6 +17,8 @@ from .tape import Tape, build_tape
 
 Interval = tuple[float, float]
 _UNBOUNDED = (math.nan, math.nan)
+# A wave this fast can be tuned to pass through any rows, and is as erratic between them as a pole.
+_LARGEST_ANGLE = 60.0
 
 
 @inlined
@@ -59,6 +61,8 @@ def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -
     if operation == op.ABS:
         return (0.0 if a <= 0 <= b else min(abs(a), abs(b))), max(abs(a), abs(b))
     if operation in (op.SIN, op.COS):
+        if max(-a, b) > _LARGEST_ANGLE:
+            return _UNBOUNDED
         if operation == op.COS:
             a, b = a + math.pi / 2, b + math.pi / 2
         low = -1.0 if _reaches(a, b, -math.pi / 2, 2 * math.pi) else min(math.sin(a), math.sin(b))

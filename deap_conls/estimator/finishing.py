@@ -1,20 +1,25 @@
 """From a search's many candidates to a front of tidy formulas, and the one to return."""
 
 import time
+from typing import Any
 
 import numpy as np
 
+from ..complexity.lookup import find_measures
+from ..fitting.tables import Table
+from ..models.description_length import rounding_floor
 from ..models.folding import Nodes
 from ..models.front import Front, front_of_models, mean_model
 from ..models.model import Model, model_on
 from ..models.pruning import Pruner, Tidied
 from ..models.refitting import is_bounded
 from ..models.simplification import factored
+from .choosing import Chooser
 from .other_losses import best_for_loss
 from .plan import Plan
 
-_ROWS = 10_000
-_TIDIED = 6
+_ROWS, _CHOOSING_ROWS = 10_000, 4000
+_SHORTLIST, _TIDIED = 30, 6
 # A formula with a pole among the training rows is kept only if none without comes close.
 _POLE_ADVANTAGE = 5.0
 # Rows times nodes that the final front may cost, which is about half a second.
@@ -37,7 +42,10 @@ class _Finisher:
 
     def settle(self, candidates: list[Model]) -> list[Tidied]:
         """Folded and refitted, best first while time lasts, without those that break a limit."""
-        pruner, trees = self.pruner, [model.nodes for model in dict.fromkeys([mean_model(self.table), *candidates])]
+        pruner, trees = (
+            self.pruner,
+            [model.nodes for model in dict.fromkeys([mean_model(self.table), *candidates])],
+        )
         mean, *others = map(pruner.judge, trees, pruner.refitter.fit_batch(trees, 0)[1].tolist())
         settled = [mean]
         for candidate in sorted((c for c in others if c.nmse < np.inf), key=lambda c: c.score):
@@ -48,7 +56,11 @@ class _Finisher:
                 settled.append(result)
         safe = [self.is_safe(candidate.tree) for candidate in settled]
         lowest = min(c.nmse for c, is_safe in zip(settled, safe, strict=True) if is_safe)
-        return [c for c, is_safe in zip(settled, safe, strict=True) if is_safe or c.nmse * _POLE_ADVANTAGE < lowest]
+        return [
+            c
+            for c, is_safe in zip(settled, safe, strict=True)
+            if is_safe or c.nmse * _POLE_ADVANTAGE < lowest
+        ]
 
     def tidy(self, candidate: Tidied) -> Tidied:
         self.keep_as_safe_as(candidate.tree)
@@ -56,7 +68,9 @@ class _Finisher:
 
     def factor(self, candidate: Tidied) -> Tidied:
         self.keep_as_safe_as(candidate.tree)
-        result = self.pruner.settle(factored(candidate.tree, self.pruner.positive, min(2.0, self.until + 0.2 - time.monotonic())))
+        result = self.pruner.settle(
+            factored(candidate.tree, self.pruner.positive, min(2.0, self.until + 0.2 - time.monotonic()))
+        )
         return result if result.score < candidate.score and self.pruner.allowed(result.tree) else candidate
 
     def polish(self, tree: Nodes) -> Model:
@@ -66,24 +80,51 @@ class _Finisher:
         return model_on(pruner.polish(tree, iterations=100 if table is self.table else 5), table)
 
 
-def _pick(front: Front, pick: object) -> Model:
-    return pick(front) if callable(pick) else front.pick(str(pick))
+def _front_around(model: Model, others: list[Model], table: Table, complexity: Any) -> Front:
+    """The front, less any rivals that beat the chosen model on the training rows alone."""
+    measures, error = find_measures(complexity, table), table.nmse(model.predict(table.X))
+    # On a large table only so many can be scored on all rows: evenly spaced ones stay.
+    step = int(sum(other.length for other in others) * len(table.y) / _FRONT_WORK) + 1
+    kept = [
+        model_on(other.nodes, table)
+        for other in others[::step]
+        if any(measure(other) > measure(model) for measure in measures)
+        or table.nmse(other.predict(table.X)) > max(error * (1 + 1e-6), rounding_floor(table))
+    ]
+    return front_of_models([model, *kept], table, complexity)
 
 
 def finish(plan: Plan, candidates: list[Model], until: float) -> tuple[Front, Model]:
-    settings, finisher = plan.settings, _Finisher(plan, min(until, time.monotonic() + 0.5) if plan.interrupted else until)
-    settled = sorted(finisher.settle(candidates), key=lambda c: c.score)
-    settled = sorted([*map(finisher.tidy, settled[:_TIDIED]), *settled], key=lambda c: c.score)
-    settled[0] = finisher.factor(settled[0])
-    front = front_of_models([model_on(c.tree, finisher.table) for c in settled], finisher.table, settings.complexity)
-    chosen = _pick(front, settings.pick)
-    if settings.loss != "squared_error" and settings.pick == "description_length":
-        trees = list(dict.fromkeys([chosen.nodes, *(model.nodes for model in front[:10]), *(c.tree for c in settled[:5])]))
-        model = model_on(best_for_loss(trees, finisher.table, settings.loss, finisher.until), plan.table)
-        others = list(front)
+    settings = plan.settings
+    finisher = _Finisher(plan, min(until, time.monotonic() + 0.5) if plan.interrupted else until)
+    table, chooser = finisher.table, Chooser(plan.sample(_CHOOSING_ROWS))
+
+    def front_of(finished: list[Tidied]) -> Front:
+        return front_of_models([model_on(c.tree, table) for c in finished], table, settings.complexity)
+
+    def ranked(finished: list[Tidied]) -> list[Tidied]:
+        by_tree = {c.tree: c for c in sorted(finished, key=lambda c: c.score)}
+        lowest = {len(c.tree): c.tree for c in sorted(finished, key=lambda c: -c.nmse)}
+        return [
+            by_tree[tree]
+            for tree in chooser.ranked(list(dict.fromkeys([*list(by_tree)[:_SHORTLIST], *lowest.values()])))
+        ]
+
+    settled = finisher.settle(candidates)
+    settled += [finisher.tidy(candidate) for candidate in ranked(settled)[:_TIDIED]]
+    settled.append(finisher.factor(ranked(settled)[0]))
+    best, front = ranked(settled), front_of(settled)
+    if settings.pick != "auto":
+        chosen = (settings.pick(front) if callable(settings.pick) else front.pick(settings.pick)).nodes
     else:
-        model, others = finisher.polish(chosen.nodes), [other for other in front if other != chosen]
-    # On a large table only so many can be scored on all rows: evenly spaced ones stay.
-    step = int(sum(other.length for other in others) * len(plan.table.y) / _FRONT_WORK) + 1
-    front = front_of_models([model, *(model_on(other.nodes, plan.table) for other in others[::step])], plan.table, settings.complexity)
-    return front, model if model in front or settings.loss != "squared_error" else _pick(front, settings.pick)
+        chosen = best[0].tree
+    if settings.loss == "squared_error":
+        model = finisher.polish(chosen)
+    else:
+        rivals = (
+            [*(m.nodes for m in front[:10]), *(c.tree for c in best[:5])] if settings.pick == "auto" else []
+        )
+        model = model_on(best_for_loss([chosen, *rivals], table, settings.loss, finisher.until), plan.table)
+    if not np.isfinite(model.predict(plan.table.X)).all():
+        model = mean_model(plan.table)
+    return _front_around(model, list(front), plan.table, settings.complexity), model

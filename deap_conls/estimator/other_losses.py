@@ -23,7 +23,9 @@ def _least_absolute(tree: list[Node], table: Table) -> tuple[list[Node], float]:
     for step in range(_REWEIGHTINGS + 1):
         errors = np.abs(table.y - evaluate(tree, table.X.T, len(table.y))) / deviation
         if step < _REWEIGHTINGS and np.isfinite(errors).all():
-            tree = Refitter(Table(table.names, table.X, table.y, given / np.maximum(errors, 1e-10))).fit(tree, 3)[0]
+            tree = Refitter(Table(table.names, table.X, table.y, given / np.maximum(errors, 1e-10))).fit(
+                tree, 3
+            )[0]
     return tree, math.log(table.mean(errors) + 1e-9)
 
 
@@ -40,7 +42,11 @@ def _least_loss(tree: list[Node], table: Table, loss: Any) -> tuple[list[Node], 
 
     def value(numbers: np.ndarray) -> float:
         predictions = evaluate(with_numbers(numbers), table.X.T, len(table.y))
-        return float(np.nan_to_num(loss(table.y, predictions, **extra), nan=1e300)) if np.isfinite(predictions).all() else 1e300
+        return (
+            float(np.nan_to_num(loss(table.y, predictions, **extra), nan=1e300))
+            if np.isfinite(predictions).all()
+            else 1e300
+        )
 
     best = np.array([tree[i].number for i in free])
     if free:

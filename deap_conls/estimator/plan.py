@@ -20,8 +20,27 @@ from ..trees.primitive_sets import primitive_set
 
 DEFAULT_EVALUATIONS = 200_000
 MAX_DEPTH = 30
-_MUTATIONS = {"one_point_shaker": 1, "change_symbol": 2, "remove_branch": 1, "replace_branch": 0.5, "insert_node": 4, "delete_node": 2}
-_FREQUENCIES = {"mul": 2.0, "div": 1.5, "sub": 0.5, "sin": 0.3, "cos": 0.3, "pow": 0.5, "sqrt": 0.4, "square": 0.6, "log": 0.5, "exp": 0.7}
+DAMPING = "scaled"
+_MUTATIONS = {
+    "one_point_shaker": 1,
+    "change_symbol": 2,
+    "remove_branch": 1,
+    "replace_branch": 0.5,
+    "insert_node": 4,
+    "delete_node": 2,
+}
+_FREQUENCIES = {
+    "mul": 2.0,
+    "div": 1.5,
+    "sub": 0.5,
+    "sin": 0.3,
+    "cos": 0.3,
+    "pow": 0.5,
+    "sqrt": 0.4,
+    "square": 0.6,
+    "log": 0.5,
+    "exp": 0.7,
+}
 _OBJECTIVES = {"squared_error": "log_nmse", "absolute_error": "log_mae"}
 
 
@@ -83,6 +102,7 @@ class Plan:
             solver="compiled",
             iterations=8,
             tolerance=1e-3,
+            damping=DAMPING,
             pole_penalty=3.0,
         )
         if callable(settings.loss) and settings.algorithm == "nsga2":
@@ -96,7 +116,11 @@ class Plan:
         tree = _without_scaling(tree_for(written, self.pset))
         if any(node.name not in self.pset.mapping for node in tree if node.arity):
             return None
-        return None if len(tree) > self.settings.max_length or depth(tree) > MAX_DEPTH or first_breach(tree) else tree
+        return (
+            None
+            if len(tree) > self.settings.max_length or depth(tree) > MAX_DEPTH or first_breach(tree)
+            else tree
+        )
 
     def allows(self, written: Nodes) -> bool:
         """Whether a formula keeps the user's limits, both as a tree and as printed."""

@@ -1,6 +1,5 @@
 """`SymbolicRegressor`."""
 
-import copy
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from ..algorithms.logbook import Logbook
 from ..algorithms.pge import FUNCTIONS
-from ..algorithms.run import Controls
 from ..complexity.lookup import find_measures
 from ..fitting.checks import check_choice, check_count, check_range
 from ..fitting.tables import Table, make_table, split_columns
@@ -51,7 +49,8 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         What selection minimizes: "squared_error", "absolute_error" or `loss(y_true, y_pred)`.
     pick
         How `model_` is chosen from `front_`: "description_length", "aic", "bic", "train_nmse",
-        or a function of the front that returns one of its models.
+        or a function of the front that returns one of its models. "auto" is description length
+        with guards against overfitting and wild extrapolation.
     starting_formulas
         Text or models to start from.
     nesting_limits, argument_limits
@@ -96,7 +95,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         max_length: int = 60,
         complexity: Any = "length",
         loss: Any = "squared_error",
-        pick: Any = "description_length",
+        pick: Any = "auto",
         starting_formulas: Iterable[str | Model] | None = None,
         nesting_limits: Any = None,
         argument_limits: Any = None,
@@ -138,11 +137,19 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         earlier = [*self.front_, *self._population] if self.warm_start and hasattr(self, "front_") else []
         table = _in_standard_order(self._read(X, y, sample_weight))
         functions = self.functions.split(",") if isinstance(self.functions, str) else self.functions
-        plan = Plan(self, table, [find_function(f.strip() if isinstance(f, str) else f) for f in functions], started)
+        plan = Plan(
+            self, table, [find_function(f.strip() if isinstance(f, str) else f) for f in functions], started
+        )
         find_measures(self.complexity, table)
         given = self._starting_models(plan)
-        seed = None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
-        with seeded(seed if not earlier else f"{seed} {self.logbook_.evaluations}"), threadpool_limits(1), np.errstate(all="ignore"):
+        seed = (
+            None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+        )
+        with (
+            seeded(seed if not earlier else f"{seed} {self.logbook_.evaluations}"),
+            threadpool_limits(1),
+            np.errstate(all="ignore"),
+        ):
             self._search(plan, given, [model._on(table) for model in earlier])
         return self
 
@@ -153,9 +160,13 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         population, logbook = [], Logbook()
         logbook.stop_reason = "interrupted" if plan.interrupted else "exact"
         if self.algorithm in stages.EVOLUTION and not (exact or plan.interrupted):
-            evolved, population, logbook = stages.evolve(plan, given + earlier + models, 1 - sum(shares.values()), until, self.client)
+            evolved, population, logbook = stages.evolve(
+                plan, given + earlier + models, 1 - sum(shares.values()), until, self.client
+            )
             models += evolved
-        self.front_, self.model_ = finish(plan, given + earlier[: len(getattr(self, "front_", ()))] + models, plan.time_at(1.0))
+        self.front_, self.model_ = finish(
+            plan, given + earlier[: len(getattr(self, "front_", ()))] + models, plan.time_at(1.0)
+        )
         self.logbook_, self._population = logbook, population
 
     def predict(self, X: Any) -> np.ndarray:
@@ -170,7 +181,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         if not callable(self.loss):
             check_choice("loss", self.loss, ("squared_error", "absolute_error"))
         if not callable(self.pick):
-            check_choice("pick", self.pick, CRITERIA[:-1])
+            check_choice("pick", self.pick, ("auto", *CRITERIA[:-1]))
         if self.max_time is not None:
             check_range("max_time", self.max_time, 0, above_low=True)
         if self.max_evaluations is not None:
@@ -192,11 +203,20 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         return make_table(X, y, sample_weight)
 
     def _starting_models(self, plan: Plan) -> list[Model]:
-        formulas = [self.starting_formulas] if isinstance(self.starting_formulas, str | Model) else self.starting_formulas
-        models = [(f if isinstance(f, Model) else Model.parse(f, plan.table.names))._on(plan.table) for f in formulas or ()]
+        formulas = (
+            [self.starting_formulas]
+            if isinstance(self.starting_formulas, str | Model)
+            else self.starting_formulas
+        )
+        models = [
+            (f if isinstance(f, Model) else Model.parse(f, plan.table.names))._on(plan.table)
+            for f in formulas or ()
+        ]
         for model in models:
             if not plan.allows(model.nodes):
-                raise ValueError(f"The starting formula {model} uses a function that is not in functions, or breaks a limit.")
+                raise ValueError(
+                    f"The starting formula {model} uses a function that is not in functions, or breaks a limit."
+                )
         return models
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -205,7 +225,12 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
     def __sklearn_clone__(self) -> "SymbolicRegressor":
         """A clone shares the client, which cannot be copied."""
         parameters = self.get_params(deep=False)
-        return type(self)(**{name: value if name == "client" else clone(value, safe=False) for name, value in parameters.items()})
+        return type(self)(
+            **{
+                name: value if name == "client" else clone(value, safe=False)
+                for name, value in parameters.items()
+            }
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"client": None}

@@ -51,7 +51,9 @@ def _search(name: str, plan: Plan, run: Enumeration, found: list[Model]) -> None
         extract_functions(run, settings.max_length // 2, 1000, linear_only=name == "linear")
 
 
-def enumerate_models(plan: Plan, shares: dict[str, float], given: list[Model], until: float) -> tuple[list[Model], bool]:
+def enumerate_models(
+    plan: Plan, shares: dict[str, float], given: list[Model], until: float
+) -> tuple[list[Model], bool]:
     """The models of the deterministic searches, and whether one fits exactly."""
     found: list[Model] = []
     table, spent = plan.sample(FIRST_SAMPLE), 0.0
@@ -74,7 +76,9 @@ def _stop_when_exact(table: Table, run: Run) -> bool:
     return len(log) > 3 and 10 ** log[-4]["best"] <= 100 * rounding_floor(table)
 
 
-def evolve(plan: Plan, seeds: list[Model], share: float, until: float, client: Any) -> tuple[list[Model], list[Model], Logbook]:
+def evolve(
+    plan: Plan, seeds: list[Model], share: float, until: float, client: Any
+) -> tuple[list[Model], list[Model], Logbook]:
     """The run's best models, its last population, and its log."""
     settings, rows = plan.settings, len(plan.table.y)
     # Most of the search needs only a sample; a larger one then corrects what was fitted to its noise.
@@ -108,8 +112,11 @@ def evolve(plan: Plan, seeds: list[Model], share: float, until: float, client: A
             _MUTATION,
             callbacks=callbacks,
             progress=settings.progress,
-            checkpoint=settings.checkpoint and os.fspath(settings.checkpoint) + (f".{number + 1}" if number else ""),
-            **plan.limits(share * part * min(1, 2 * FIRST_SAMPLE / len(table.y)), now + (until - now) * part / left),
+            checkpoint=settings.checkpoint
+            and os.fspath(settings.checkpoint) + (f".{number + 1}" if number else ""),
+            **plan.limits(
+                share * part * min(1, 2 * FIRST_SAMPLE / len(table.y)), now + (until - now) * part / left
+            ),
         )
         conls = find_conls(toolbox.evaluate)
         assert conls is not None
@@ -124,7 +131,10 @@ def evolve(plan: Plan, seeds: list[Model], share: float, until: float, client: A
 def _joined(earlier: Logbook, later: Logbook) -> Logbook:
     generations = len(earlier)
     for record in later:
-        earlier.record(**record | {"gen": record["gen"] + generations, "evaluations": record["evaluations"] + earlier.evaluations})
+        earlier.record(
+            **record
+            | {"gen": record["gen"] + generations, "evaluations": record["evaluations"] + earlier.evaluations}
+        )
     earlier.header, earlier.stop_reason = later.header, later.stop_reason
     earlier.evaluations += later.evaluations
     return earlier

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..engine.batches import SQUARED, fit_trees, hash_trees
 from ..engine.intervals import bounded_trees
+from ..engine.levenberg_marquardt import Steps
 from ..engine.rules import library_for
 from ..trees.nodes import Tree
 from ..trees.stock import Translator, with_number
@@ -21,12 +22,10 @@ _BOXES_PER_TREE = 64
 
 
 def fit_compiled(
-    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, iterations: int, tolerance: float
+    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, steps: Steps
 ) -> tuple[int, int]:
     nodes, numbers, starts, library = batch
-    return fit_trees(
-        nodes, numbers, starts, chosen, library, data.blocks, scores, data.scaled, iterations, tolerance
-    )
+    return fit_trees(nodes, numbers, starts, chosen, library, data.blocks, scores, data.scaled, steps)
 
 
 SOLVERS = {"scipy": fit_with_scipy, "compiled": fit_compiled}
@@ -61,9 +60,13 @@ class CoNLS:
         The direction of a callable objective.
     tolerance
         A fit ends when a step gains less than this share of the squared error.
+    damping
+        "uniform", the thesis's, moves numbers with little effect only a little, which keeps
+        subtrees fit for crossover. "scaled" ignores the numbers' units, and gets further in one
+        fit when they differ by many orders of magnitude.
     pole_penalty
-        Multiplies the error of a tree that, by interval arithmetic, may have a pole or leave its
-        domain within the ranges of X. 1 turns the check off, and infinity rejects such trees.
+        Multiplies the error of a tree that, by interval arithmetic, may have a pole, leave its
+        domain or take the sine of an angle above 60 within the ranges of X. 1 turns the check off, and infinity rejects such trees.
     clip
         Judge by HeuristicLab's clipped predictions, to reproduce the thesis. By default a tree
         that is not finite on every row ranks last.
@@ -104,6 +107,7 @@ class CoNLS:
         sample_weight: Any = None,
         greater_is_better: bool = False,
         tolerance: float = 1e-8,
+        damping: str = "uniform",
         pole_penalty: float = 1.0,
         clip: bool = False,
         seed: int = 0,
@@ -113,14 +117,15 @@ class CoNLS:
         check_range("rows", rows, 0, 1, above_low=True)
         check_choice("solver", solver, SOLVERS)
         check_range("tolerance", tolerance, 0, 1)
+        check_choice("damping", damping, ("uniform", "scaled"))
         check_range("pole_penalty", pole_penalty, 1)
         check_count("seed", seed)
         self._translate = Translator(pset)
         table = make_table(X, y, sample_weight, self._translate.names, positional=not self._translate.ours)
         self._data = Dataset(table, bool(linear_scaling))
         self._objective = Objective(objective, greater_is_better, clip, self._data)
-        self._iterations, self._probability, self._rows = int(iterations), probability, rows
-        self._solver, self._tolerance, self._seed = solver, float(tolerance), int(seed) % 2**63
+        self._steps = Steps(int(iterations), float(tolerance), damping == "uniform")
+        self._probability, self._rows, self._solver, self._seed = probability, rows, solver, int(seed) % 2**63
         self._pole_penalty = pole_penalty
         self._box = np.column_stack([table.X.min(axis=0), table.X.max(axis=0)])
         self.counts = Counts()
@@ -141,7 +146,7 @@ class CoNLS:
         everyone = np.arange(len(individuals))
         scores, losses = self._judge(batch, everyone)
         fitness = self._objective.fitness(losses)
-        chosen = everyone[np.isfinite(scores[:, SQUARED])] if self._iterations else everyone[:0]
+        chosen = everyone[np.isfinite(scores[:, SQUARED])] if self._steps.iterations else everyone[:0]
         if self._probability < 1:
             hashes = hash_trees(batch.nodes, batch.starts, self._seed)
             chosen = chosen[(hashes[chosen] >> np.uint64(11)) < self._probability * 2**53]
@@ -175,14 +180,14 @@ class CoNLS:
     def _fit(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> tuple[int, int]:
         solve = SOLVERS[self._solver]
         if self._rows == 1:
-            return solve(batch, chosen, self._data, scores, self._iterations, self._tolerance)
+            return solve(batch, chosen, self._data, scores, self._steps)
         table, passes = self._data.table, np.zeros(2, int)
         hashes = hash_trees(batch.nodes, batch.starts, self._seed + 1 & 2**63 - 1)
         for one in chosen[:, None]:
             draw = np.random.default_rng(hashes[one[0]])
             rows = draw.choice(len(table.y), max(1, int(self._rows * len(table.y))), replace=False)
             sample = Dataset(table.take(rows), self._data.scaled)
-            passes += solve(batch, one, sample, sample.score(batch, one), self._iterations, self._tolerance)
+            passes += solve(batch, one, sample, sample.score(batch, one), self._steps)
         return int(passes[0]), int(passes[1])
 
 

@@ -4,8 +4,9 @@ Levenberg-Marquardt is unchanged when the rows are rotated. MINPACK therefore ge
 Jacobian in triangular form, with the residuals rotated to (|r|, 0, ...). Its work then does not
 grow with the rows, and it never has fewer rows than parameters.
 
-MINPACK sizes its first step by the parameters that it starts from. An extra parameter of 1, on
-residuals of norm 1, lets that step be large when the tree's scale is far from the target's.
+MINPACK's first step is at most 100 times the size of its start. So it fits changes to the numbers,
+from 0, and an extra parameter with no effect sets that size: a typical number of the tree under
+uniform damping, and otherwise the residuals' norm, so that any scale of the target is in reach.
 """
 
 import math
@@ -15,7 +16,7 @@ import numpy as np
 from ..engine.batches import CENTRE, LEVEL, SLOPE, SQUARED
 from ..engine.cholesky import triangular_problem
 from ..engine.gram import gram_matrix
-from ..engine.levenberg_marquardt import EXACT
+from ..engine.levenberg_marquardt import EXACT, Steps
 from ..engine.passes import Scaling, errors
 from ..engine.tape import Tape
 from .dataset import Batch, Dataset
@@ -26,23 +27,23 @@ class _StepsTaken(Exception):
 
 
 class _Fit:
-    def __init__(self, tape: Tape, data: Dataset, error: float, scaling: Scaling, iterations: int) -> None:
-        self.tape, self.data, self.iterations = tape, data, iterations
+    def __init__(self, tape: Tape, data: Dataset, error: float, scaling: Scaling, steps: Steps) -> None:
+        self.tape, self.data, self.steps = tape, data, steps
         self.best, self.error, self.scaling = tape.numbers[tape.free], error, scaling
         self.size = len(tape.free) + 2 * data.scaled + 1
         self.value_passes = self.jacobian_passes = 0
-        self.norm = 1.0
+        self.norm, self.origin = 1.0, self.best
         self.matrix: np.ndarray | None = None
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
-        numbers, error = parameters[: len(self.best)], self.error
+        numbers, error = self.origin + parameters[: len(self.best)], self.error
         if numbers.tobytes() != self.best.tobytes():
             self.tape.numbers[self.tape.free] = numbers
             error, _, scaling = errors(self.tape, self.data.blocks, self.scaling, self.data.scaled)
             self.value_passes += 1
             if error < self.error:
                 self.best, self.error, self.scaling, self.matrix = numbers.copy(), error, scaling, None
-                if self.jacobian_passes == self.iterations or error <= EXACT:
+                if self.jacobian_passes == self.steps.iterations or error <= EXACT:
                     raise _StepsTaken
         rotated = np.zeros(self.size + 1)
         rotated[0] = min(math.sqrt(error) / self.norm, 1e10)
@@ -56,44 +57,52 @@ class _Fit:
                 gram_matrix(self.tape, self.data.blocks, self.scaling, self.data.scaled)
             )
             self.jacobian_passes += 1
+            if self.steps.uniform and self.data.scaled:
+                # Slope and level are solved for exactly, so their units are ours to choose.
+                sizes = np.abs(self.matrix).max(axis=0)
+                self.matrix[:, -3:-1] *= 10 * sizes[:-3].max() / np.maximum(sizes[-3:-1], 1e-150)
         return self.matrix * (-1 / self.norm)
 
-    def run(self, tolerance: float) -> None:
+    def run(self) -> None:
         from scipy.optimize import least_squares
 
         # MINPACK's tolerances refer to its start, so it starts anew after a vast gain.
         before = math.inf
         while EXACT < self.error < before * 1e-12:
             before, self.norm = self.error, math.sqrt(self.error)
-            start = np.zeros(self.size)
-            start[: len(self.best)], start[-1] = self.best, 1.0
+            self.origin, start = self.best, np.zeros(self.size)
+            scales: str | np.ndarray = "jac"
+            start[-1] = 1.0
+            if self.steps.uniform and self.data.scaled:
+                scales = np.ones(self.size)
+                start[-1] = 0.01 * (float(np.median(np.abs(self.best))) or 1.0)
             try:
                 least_squares(
                     self.residuals,
                     start,
                     self.jacobian,
                     method="lm",
-                    x_scale="jac",
-                    ftol=max(tolerance, 1e-15),
+                    x_scale=scales,
+                    ftol=max(self.steps.tolerance, 1e-15),
                     xtol=1e-15,
                     gtol=1e-15,
-                    max_nfev=20 * self.iterations + 20,
+                    max_nfev=20 * self.steps.iterations + 20,
                 )
             except _StepsTaken:
                 return
 
 
 def fit_with_scipy(
-    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, iterations: int, tolerance: float
+    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, steps: Steps
 ) -> tuple[int, int]:
     """Fit the chosen trees' numbers in place. Returns the counts of value and Jacobian passes."""
     value_passes = jacobian_passes = 0
     for index, score in zip(chosen, scores.tolist(), strict=True):
         tape = batch.tape(index)
         if len(tape.free) and math.isfinite(score[SQUARED]):
-            fit = _Fit(tape, data, score[SQUARED], (score[SLOPE], score[CENTRE], score[LEVEL]), iterations)
+            fit = _Fit(tape, data, score[SQUARED], (score[SLOPE], score[CENTRE], score[LEVEL]), steps)
             with np.errstate(all="ignore"):
-                fit.run(tolerance)
+                fit.run()
             batch.numbers[batch.starts[index] + tape.free] = fit.best
             value_passes += fit.value_passes
             jacobian_passes += fit.jacobian_passes

@@ -82,7 +82,9 @@ class Algebra:
     With `shift_phases`, a sine may become a cosine and the reverse.
     """
 
-    def __init__(self, positive: Collection[int], expand: bool, clear_fractions: bool, shift_phases: bool = True) -> None:
+    def __init__(
+        self, positive: Collection[int], expand: bool, clear_fractions: bool, shift_phases: bool = True
+    ) -> None:
         self.positive, self.expand, self.clear_fractions = positive, expand, clear_fractions
         self.shift_phases = shift_phases
         self.nodes: dict[Any, Node] = dict(OPERATORS)

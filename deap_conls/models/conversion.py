@@ -52,9 +52,15 @@ def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) ->
                 return [OPERATORS["pow"], *first, Constant(degree, fixed=True)]
         if node.name == "mul" and weighted and type(first[0]) is Constant:
             # A factor goes into the weight of the first variable of the product.
-            lead = next(i for i, inner in enumerate(last) if not inner.arity or inner.name not in ("mul", "div"))
+            lead = next(
+                i for i, inner in enumerate(last) if not inner.arity or inner.name not in ("mul", "div")
+            )
             if not last[lead].arity and not last[lead].fixed:
-                return [*last[:lead], last[lead].with_number(first[0].number * last[lead].number), *last[lead + 1 :]]
+                return [
+                    *last[:lead],
+                    last[lead].with_number(first[0].number * last[lead].number),
+                    *last[lead + 1 :],
+                ]
         if node.name == "sub" and not has("sub") and has("add"):
             return [OPERATORS["add"], *first, *branch(OPERATORS["neg"], last)]
         return [node, *(inner for child in children for inner in child)]

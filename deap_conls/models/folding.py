@@ -122,7 +122,8 @@ def rewrite(
     positive: Collection[int],
     expand: bool,
     clear_fractions: bool = False,
-    factorize: bool = True, shift_phases: bool = True,
+    factorize: bool = True,
+    shift_phases: bool = True,
 ) -> Nodes | None:
     """One form of the tree, or None if a number overflows or the form grows past the limits."""
     algebra = Algebra(positive, expand, clear_fractions, shift_phases)
@@ -135,5 +136,7 @@ def folded_forms(tree: Sequence[Node], positive: Collection[int], shift_phases: 
     """Equivalent forms with their constants merged, shortest first."""
     forms = [rewrite(tree, positive, expand, shift_phases=shift_phases) for expand in (False, True)]
     if any(node.arity and node.name in ("div", "pow") for node in tree):
-        forms += [rewrite(tree, positive, expand, True, shift_phases=shift_phases) for expand in (False, True)]
+        forms += [
+            rewrite(tree, positive, expand, True, shift_phases=shift_phases) for expand in (False, True)
+        ]
     return sorted(filter(None, forms), key=reading_effort)

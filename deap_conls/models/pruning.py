@@ -15,7 +15,7 @@ import numpy as np
 from ..fitting.tables import Table
 from ..trees.evaluation import leaf_value
 from ..trees.nodes import Constant, Node, subtree_end
-from ..trees.text import as_written
+from ..trees.text import as_written, is_whole
 from .description_length import error_cost, formula_cost, rounding_floor
 from .folding import Nodes, folded_forms, rewrite
 from .refitting import Refitter, fitted_tree, holding
@@ -146,7 +146,8 @@ class Pruner:
             {i: simple.value}
             for i in free
             for simple in simple_near(tree[i].number, _SNAP_DISTANCE)
-            if abs(abs(tree[i].number) / simple.value - 1) < max(3e-3, _SNAP_DISTANCE * math.exp(-1.5 * simple.cost))
+            if abs(abs(tree[i].number) / simple.value - 1)
+            < max(3e-3, _SNAP_DISTANCE * math.exp(-1.5 * simple.cost))
         ]
         changes += [{i: 0.0} for i in free]
         for distance in (1e-6, 3e-3):
@@ -170,6 +171,14 @@ class Pruner:
             ]
             for digits in (4, 6, 7, 8, 10, 12)
         ]
+        if nmse > 100 * self.floor:
+            # A measured number that happens to round to a whole one would pass for exact.
+            shortened = [
+                t
+                for t in shortened
+                if not any(type(n) is Constant and not n.fixed and is_whole(n.number) for n in t)
+            ]
+        shortened.append(fitted)
         errors = self.refitter.fit_batch(shortened, 0)[1]
         fitted = next(
             (

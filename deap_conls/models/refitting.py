@@ -6,6 +6,7 @@ import numpy as np
 
 from ..engine.batches import SQUARED
 from ..engine.intervals import bounded_trees
+from ..engine.levenberg_marquardt import Steps
 from ..fitting.conls import SOLVERS
 from ..fitting.dataset import Batch, Dataset, encode
 from ..fitting.tables import Table
@@ -54,7 +55,9 @@ class Refitter:
         """The fitted batch, and each tree's NMSE."""
         batch, everyone = self.data.encode(trees), np.arange(len(trees))
         if iterations:
-            SOLVERS[solver](batch, everyone, self.data, self.data.score(batch, everyone), iterations, 1e-13)
+            SOLVERS[solver](
+                batch, everyone, self.data, self.data.score(batch, everyone), Steps(iterations, 1e-13)
+            )
         return batch, self.data.score(batch, everyone)[:, SQUARED]
 
     def fit(

@@ -93,7 +93,9 @@ def _insert_node(individual: Tree, pset: Any, max_length: int, max_depth: int) -
             return None
         top = draw(symbols)
         arguments = [[draw(grammar.leaves).make()] for _ in range(top.arity - 1)]
-        arguments.insert(generator().randrange(top.arity) if generator().random() < 0.4 else 0, individual[site:end])
+        arguments.insert(
+            generator().randrange(top.arity) if generator().random() < 0.4 else 0, individual[site:end]
+        )
         return end, [top.make(), *(node for argument in arguments for node in argument)]
 
     return mutate_somewhere(individual, grammar, propose)
@@ -120,8 +122,17 @@ _IN_PLACE: dict[str, Callable[..., tuple[Tree]]] = {
     "remove_branch": mutRemoveBranch,
     "delete_node": _delete_node,
 }
-_GROWING: dict[str, Callable[..., tuple[Tree]]] = {"replace_branch": mutReplaceBranch, "insert_node": _insert_node}
-_THESIS_MUTATIONS = ("one_point_shaker", "full_tree_shaker", "change_symbol", "remove_branch", "replace_branch")
+_GROWING: dict[str, Callable[..., tuple[Tree]]] = {
+    "replace_branch": mutReplaceBranch,
+    "insert_node": _insert_node,
+}
+_THESIS_MUTATIONS = (
+    "one_point_shaker",
+    "full_tree_shaker",
+    "change_symbol",
+    "remove_branch",
+    "replace_branch",
+)
 
 
 def mutMixed(

@@ -169,5 +169,7 @@ def primitive_set(
         for name, function in chosen.items()
         if frequencies.get(name, 1) > 0
     ]
-    leaves = Leaves(make_columns(names, chosen), constant_range, weight_distribution if weighted else None, sizes)
+    leaves = Leaves(
+        make_columns(names, chosen), constant_range, weight_distribution if weighted else None, sizes
+    )
     return WeightedPrimitiveSet(operators, leaves, frequencies)

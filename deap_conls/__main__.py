@@ -1,0 +1,6 @@
+"""`python -m deap_conls`."""
+
+from .cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `deap-conls` command."""

@@ -1,0 +1,34 @@
+"""`deap-conls experiment`."""
+
+from argparse import Namespace
+from contextlib import nullcontext
+from typing import Any
+
+from ..experiments.runner import run_experiment
+from ..experiments.summary import summarize
+
+
+def _connect(address: str | None) -> Any:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
+    return Client(address)
+
+
+def run(options: Namespace) -> int:
+    with _connect(options.scheduler) as client:
+        results = run_experiment(
+            options.table,
+            options.results,
+            options.seeds,
+            options.problems,
+            options.variants,
+            options.data_dir,
+            options.jobs,
+            client,
+        )
+    print(summarize(options.table, results))
+    return 0

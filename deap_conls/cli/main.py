@@ -1,0 +1,149 @@
+"""Arguments and exit codes. A command's code is imported only when it runs, to keep --help quick."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from .. import __version__
+
+BAD_INPUT, INTERRUPTED = 2, 130
+FORMATS = ("text", "sympy", "latex", "numpy", "c", "spreadsheet")
+
+
+def _add_file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a table with a header: CSV, TSV, Excel, ODS or Parquet")
+    group = parser.add_argument_group("reading the file")
+    group.add_argument("--separator", metavar="CHAR", help="between cells (default: detected)")
+    group.add_argument(
+        "--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, . or , (default: detected)"
+    )
+    group.add_argument("--encoding", help="default: UTF-8, UTF-16 with a byte order mark, or Windows-1252")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
+
+
+def _add_fit(commands: Any) -> None:
+    fit = commands.add_parser("fit", help="find a formula for a column of a table", allow_abbrev=False)
+    _add_file_options(fit)
+    rows = fit.add_argument_group("rows and columns")
+    rows.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
+    rows.add_argument(
+        "--columns", nargs="+", metavar="COLUMN", help="the inputs (default: all with measurements)"
+    )
+    rows.add_argument("--exclude", nargs="+", default=(), metavar="COLUMN", help="columns not to use")
+    rows.add_argument("--weights", metavar="COLUMN", help="a column of row weights")
+    rows.add_argument("--drop-missing", action="store_true", help="leave out rows with an empty cell")
+    rows.add_argument(
+        "--holdout",
+        type=float,
+        metavar="SHARE",
+        help="rows kept from the search (default: 0.2, or 0 under 20 rows)",
+    )
+    search = fit.add_argument_group("search")
+    search.add_argument("--max-time", type=float, metavar="SECONDS")
+    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 200000")
+    search.add_argument("--seed", type=int, default=0, dest="random_state", metavar="N", help="default: 0")
+    search.add_argument("--algorithm", choices=("nsga2", "standard", "offspring_selection", "ffx", "pge"))
+    search.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
+    search.add_argument("--max-length", type=int, metavar="N", help="the most nodes in a tree")
+    search.add_argument(
+        "--complexity", metavar="MEASURE", help="length (default), recursive, visitation_length, ..."
+    )
+    search.add_argument("--loss", choices=("squared_error", "absolute_error"))
+    search.add_argument("--pick", choices=("auto", "description_length", "aic", "bic", "train_nmse"))
+    search.add_argument(
+        "--start",
+        action="append",
+        dest="starting_formulas",
+        metavar="FORMULA",
+        help="a formula to start from; may repeat",
+    )
+    search.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="threads; -1 for every core")
+    search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
+    output = fit.add_argument_group("output")
+    output.add_argument("--output", metavar="FILE", help="save the chosen model as JSON")
+    output.add_argument("--front", metavar="FILE", help="save the whole front as JSON")
+    output.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")
+    output.add_argument("--json", action="store_true", help="print the result as JSON")
+    output.add_argument("--quiet", action="store_true", help="no progress bar")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="deap-conls",
+        description="Symbolic regression: a short formula from a table.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_fit(commands)
+
+    predict = commands.add_parser("predict", help="apply a saved model to a table", allow_abbrev=False)
+    predict.add_argument("model", metavar="MODEL", help="a model from fit --output, or a front")
+    _add_file_options(predict)
+    predict.add_argument("--output", metavar="FILE", help="write the predictions here, as CSV")
+    predict.add_argument(
+        "--keep-missing", action="store_true", help="leave the prediction empty where an input is"
+    )
+
+    show = commands.add_parser("show", help="print a saved model or front", allow_abbrev=False)
+    show.add_argument("model", metavar="MODEL")
+    show.add_argument(
+        "--format", choices=FORMATS, help="export the model (default: text, or a front's table)"
+    )
+    for command in (predict, show):
+        command.add_argument("--index", type=int, metavar="N", help="the model in this row of a front")
+
+    experiment = commands.add_parser("experiment", help="rerun a table of the thesis", allow_abbrev=False)
+    experiment.add_argument(
+        "table",
+        metavar="TABLE",
+        help="3.4, 3.5, 3.8-3.11, 3.13-3.16, 4.4, 4.5, 4.8, 4.9, dominance, discretization or nsga2-conls",
+    )
+    experiment.add_argument(
+        "--problems", nargs="+", default=(), metavar="NAME", help="default: all of the table's"
+    )
+    experiment.add_argument(
+        "--variants", nargs="+", default=(), metavar="NAME", help="default: all of the table's"
+    )
+    experiment.add_argument("--seeds", type=int, default=5, metavar="N", help="default: 5")
+    experiment.add_argument(
+        "--data-dir", metavar="FOLDER", help="with tower.csv, chemical.csv and housing.csv"
+    )
+    experiment.add_argument(
+        "--results",
+        default="results/thesis",
+        metavar="FOLDER",
+        help="where runs are stored (default: %(default)s)",
+    )
+    experiment.add_argument(
+        "--jobs", type=int, default=-1, metavar="N", help="processes (default: every core)"
+    )
+    experiment.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler instead")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"deap-conls: {message}", file=sys.stderr)
+            return import_module(f".{options.command}", __package__).run(options)
+    except KeyboardInterrupt:
+        print("deap-conls: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        print(
+            f"deap-conls: error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr
+        )  # type: ignore[attr-defined]
+        return BAD_INPUT
