@@ -1,5 +1,8 @@
 """The entrants of the race. Each returns its formula as text and its predict function."""
 
+from contextlib import nullcontext
+from unittest.mock import patch
+
 import numpy as np
 
 
@@ -31,4 +34,23 @@ def ours(X, y, seconds, seed):
 
 
 def enter(entrant, X, y, seconds, seed):
-    return operon(X, y, seconds, seed) if entrant == "operon" else ours(X, y, seconds, seed)
+    if entrant == "operon":
+        return operon(X, y, seconds, seed)
+    with nullcontext() if entrant == "ours" else without(entrant.removeprefix("ours-without-")):
+        return ours(X, y, seconds, seed)
+
+
+def without(piece):
+    """Turns one piece of the estimator off. A seed search's time goes to evolution."""
+    from deap_conls.estimator import choosing, stages
+
+    if piece in stages.SEED_SHARES:
+        return patch.object(
+            stages, "SEED_SHARES", {k: v for k, v in stages.SEED_SHARES.items() if k != piece}
+        )
+    if piece == "guards":
+        # Leaves the order of description length.
+        return patch.object(choosing.Chooser, "ranked", lambda _, trees: trees)
+    return patch.object(
+        stages, *{"restarts": ("_RESTART", lambda run: None), "short-stage": ("_PRECISE", 0)}[piece]
+    )

@@ -4,6 +4,7 @@ import math
 import time
 
 from ..fitting.checks import check_count, check_range
+from . import interrupts
 
 _SECONDS_PER_BATCH = 0.2
 
@@ -37,6 +38,8 @@ class Budget:
         return max(self.elapsed / self.max_time, self.evaluations / self.max_evaluations)
 
     def check(self) -> None:
+        if self.evaluations and interrupts.pressed():
+            raise KeyboardInterrupt
         if self.evaluations >= self.max_evaluations:
             raise Stop("max_evaluations")
         # However short the time, something is evaluated, so that there is a result.
@@ -51,7 +54,7 @@ class Budget:
     def spend(self, evaluations: int, seconds: float) -> None:
         self.evaluations += evaluations
         # A pool's overhead must not shrink the batches where no clock is being watched.
-        target = _SECONDS_PER_BATCH if self.max_time < math.inf else 10 * _SECONDS_PER_BATCH
+        target = _SECONDS_PER_BATCH if self.max_time < math.inf else 5 * _SECONDS_PER_BATCH
         affordable = int(evaluations * target / max(seconds, 1e-6))
         if evaluations >= self._batch or seconds > target:
             self._batch = max(4, min(8 * self._batch, affordable))

@@ -29,6 +29,18 @@ class State:
     finished: str | None
 
 
+def read_matching(path: str | os.PathLike[str], identity: dict[str, Any]) -> dict[str, Any]:
+    document = read_document(path, FORMAT, VERSION)
+    with damaged(path):
+        differing = [key for key, value in identity.items() if document["run"][key] != value]
+    if differing:
+        raise ValueError(
+            f"The checkpoint {os.fspath(path)!r} is from a run with other {' and '.join(differing)}. "
+            "Resume it with the same, or name a new file."
+        )
+    return document
+
+
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], algorithm: str, toolbox: Any, template: Tree) -> None:
         conls = find_conls(toolbox.evaluate)
@@ -44,7 +56,8 @@ class Checkpoint:
             raise FileNotFoundError(f"The folder for the checkpoint {os.fspath(path)!r} does not exist.")
         objective = conls._objective.objective
         self.identity = {
-            "data": conls._data.table.fingerprint(),
+            # A search on a sample answers for the whole table.
+            "data": getattr(toolbox, "data_fingerprint", None) or conls._data.table.fingerprint(),
             "algorithm": algorithm,
             "objective": [objective if isinstance(objective, str) else "callable", *template.fitness.weights],
             "functions": sorted(self.translator.operators),
@@ -57,14 +70,7 @@ class Checkpoint:
     def load(self) -> State | None:
         if not os.path.exists(self.path):
             return None
-        document = read_document(self.path, FORMAT, VERSION)
-        with damaged(self.path):
-            differing = [key for key, value in self.identity.items() if document["run"][key] != value]
-        if differing:
-            raise ValueError(
-                f"The checkpoint {os.fspath(self.path)!r} is from a run with other {' and '.join(differing)}. "
-                "Resume it with the same, or name a new file."
-            )
+        document = read_matching(self.path, self.identity)
         with damaged(self.path):
             state = State(**{name: document[name] for name in State.__annotations__})
             for name in _TREE_LISTS:

@@ -11,12 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from ..complexity.lookup import Complexity
 from ..fitting.tables import Table
-from ..models.description_length import error_cost, formula_cost, rounding_floor
+from ..models.description_length import count_parameters, description_length, rounding_floor
 from ..models.front import Front, folded, front_of_models, mean_model
 from ..models.model import Model, model_on
 from ..trees.nodes import Node
 from ..trees.text import as_written, format_tree
 from .budget import Budget, Stop
+from .interrupts import watching
 from .progress import Progress
 
 
@@ -37,9 +38,12 @@ class Enumeration:
         self._one_thread = threadpool_limits(1)
         self._quiet = np.errstate(all="ignore")
         self._quiet.__enter__()
+        self._watch = watching(raising=True)
+        self._watch.__enter__()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        self._watch.__exit__()
         self._quiet.__exit__(None, None, None)
         self._one_thread.restore_original_limits()
         self._progress.show(self.budget.share_used if error else 1.0, self._describe, now=True)
@@ -64,11 +68,14 @@ class Enumeration:
 
     @property
     def exact(self) -> bool:
-        return any(nmse <= 100 * self.floor for nmse, _ in self.best.values())
+        spare = len(self.table.y) - 2
+        return any(
+            nmse <= 100 * self.floor and count_parameters(tree) <= spare for nmse, tree in self.best.values()
+        )
 
     def description_length(self, nmse: float, tree: Sequence[Node]) -> float:
         rows, columns = self.table.X.shape
-        return float(error_cost(nmse, rows, self.floor)) + formula_cost(tree, rows, columns)
+        return description_length(tree, nmse, rows, columns, self.floor)
 
     def models(self) -> list[Model]:
         """Those that no simpler one beats, simplest first."""

@@ -62,6 +62,7 @@ class _Design:
                     coef_init=coefficients,
                     check_input=False,
                     max_iter=100,
+                    random_state=0,  # unused, but None would draw from the global state
                 )
             coefficients = np.ascontiguousarray(path[1][:, 0])
             support = np.flatnonzero(coefficients)

@@ -32,10 +32,10 @@ from .forms import shape, to_tree, with_numbers
 from .pge_rules import Rules
 
 FUNCTIONS = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "exp", "log", "sin", "cos")
-DEFAULT_EVALUATIONS = 60_000
-_MOST_COLUMNS = 10
+DEFAULT_EVALUATIONS = 100_000
+_MOST_COLUMNS, _CONVINCING_LENGTH = 10, 32
 _PER_COMPLEXITY, _MOST_COMPLEXITIES = 60, 200
-_FIRST_STEPS, _FURTHER_STEPS = Steps(12, 1e-3), Steps(60, 1e-6)
+_FURTHER_STEPS = Steps(100, 1e-5)
 
 
 class _Entry(NamedTuple):
@@ -140,13 +140,17 @@ class _Search:
     def _fit_chunk(self, chunk: list[tuple[int, Sum, list[Node]]]) -> Iterator[tuple[int, float, _Entry]]:
         data, everyone = self.data, np.arange(len(chunk))
         batch = data.encode([tree for _, _, tree in chunk])
-        fit_compiled(batch, everyone, data, data.score(batch, everyone), _FIRST_STEPS)
+        # On few rows, steps cost little beside the work in Python.
+        rows = len(self.table.y)
+        fit_compiled(
+            batch, everyone, data, data.score(batch, everyone), Steps(12 + 1000 // max(rows, 20), 1e-3)
+        )
         scores = data.score(batch, everyone)
         # The few that lead are worth the steps to convergence, which tells exact from nearly so.
-        leaders = np.argsort(scores[:, SQUARED], kind="stable")[:3]
+        leaders = np.argsort(scores[:, SQUARED], kind="stable")[: 3 + 200 // max(rows, 20)]
         fit_compiled(batch, leaders, data, scores[leaders], _FURTHER_STEPS)
         scores[leaders] = data.score(batch, leaders)
-        misfits = error_cost(scores[:, SQUARED], min(len(self.table.y), 100), self.run.floor).tolist()
+        misfits = error_cost(scores[:, SQUARED], min(rows, 100), self.run.floor).tolist()
         free = batch.nodes["code"] == CONSTANT
         for i, ((key, form, tree), score) in enumerate(zip(chunk, scores.tolist(), strict=True)):
             if score[SQUARED] < 1 and score[SLOPE]:
@@ -155,6 +159,8 @@ class _Search:
                 offset = data.mean + data.deviation * score[LEVEL] - scale * score[CENTRE]
                 self.serial += 1
                 numbers = batch.numbers[span][free[span]].tolist()
+                if len(numbers) > max(2, rows // 2):
+                    continue
                 yield (
                     key,
                     self.measure(tree),
@@ -183,7 +189,13 @@ def enumerate_grammar(
     search.fit(forms)
     search.expand((((), search.data.mean),))
     turn = 0
-    while not run.exact and (entry := search.queue.pop(turn)):
+    while entry := search.queue.pop(turn):
+        if run.exact:
+            # Enough constants can imitate any smooth law exactly, so a long fit is not the end.
+            shortest = min(len(tree) for nmse, tree in run.best.values() if nmse <= 100 * run.floor)
+            if shortest <= _CONVINCING_LENGTH:
+                break
+            search.max_length = min(search.max_length, shortest - 3)
         search.expand(entry.fitted())
         run.spend(1)
         turn += 1
@@ -206,7 +218,7 @@ def searchPGE(
     """Grow formulas step by step, always from the front of error and complexity, fitting each once.
 
     The result is the same every time, unless `max_time` cuts the search short. It ends early when
-    a formula fits exactly.
+    a short formula fits exactly.
 
     Parameters
     ----------
@@ -217,7 +229,7 @@ def searchPGE(
     start
         Models to expand first.
     max_evaluations, max_time
-        With neither, 60,000 fits: about 10 s on 500 rows.
+        With neither, 100,000 fits: about 10 s on 500 rows.
 
     Examples
     --------

@@ -6,7 +6,7 @@ child begins where its parent ended, and otherwise ones on the scale of its colu
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
 
@@ -111,6 +111,10 @@ class Rules:
     def _new_terms(self, form: Sum, depth: int) -> Iterator[Monomial]:
         if depth:
             yield ()
+        elif len(form) == 1 and self.has("log"):
+            # Small steps cannot move a singularity across the rows, so these start on a diagonal.
+            for (a, b), sign in product(combinations(self.columns, 2), (1.0, -1.0)):
+                yield (_call("log", (((_bracket(_line(a, 1.0) + _line(b, sign), 2.0),), 1.0),)),)
         yield from ((factor,) for factor, _ in self.powers)
         if depth < _MAX_NESTING:
             yield from ((factor,) for factor in self.calls if depth == 0 or factor[0][1] == "exp")

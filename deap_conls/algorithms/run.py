@@ -18,6 +18,7 @@ from ..trees.randomness import generator
 from .archive import Archive
 from .budget import Budget, Stop
 from .checkpoints import Checkpoint, State
+from .interrupts import watching
 from .logbook import Logbook
 from .maps import evaluation_map
 from .progress import Progress
@@ -116,9 +117,12 @@ class Run:
         return None if best is None or self._conls is None else model_of_tree(best, self._conls)
 
     def __enter__(self) -> "Run":
+        self._watch = watching(raising=True)
+        self._watch.__enter__()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        self._watch.__exit__()
         if isinstance(error, Stop):
             self.logbook.stop_reason = error.reason
         elif isinstance(error, KeyboardInterrupt):

@@ -22,7 +22,7 @@ from .tape import Tape
 FIRST_DAMPING = 1e-3
 _SMALLEST_DAMPING, _LARGEST_DAMPING = 1e-15, 1e12
 # The slope's column has the tree's units, and must not freeze a tree with large values.
-_MOST_HELD_BACK = 1e5
+_MOST_HELD_BACK = 1e3
 # Below this, the error of a target with variance 1 is only rounding.
 EXACT = 1e-30
 
@@ -31,6 +31,9 @@ class Steps(NamedTuple):
     iterations: int  # the most accepted steps
     tolerance: float  # a step that gains less than this share of the error is the last
     uniform: bool = False  # whether all of the tree's numbers are damped alike
+    # If not 0, slope and level are stepped like any parameter, in units of the target whose
+    # deviation this is. That is how the thesis does it.
+    deviation: float = 0.0
 
 
 @kernel
@@ -52,6 +55,9 @@ def levenberg_marquardt(
     norms, inverse, step, diagonal = np.zeros(size), np.ones(size + 1), np.empty(size), np.empty(size)
     start, shares = np.empty(len(free)), np.empty(size)
     largest = shrink = 1.0
+    stepped = scaled and steps.deviation > 0
+    if stepped:
+        error = errors(tape, blocks, scaling, not stepped)[0]
     damping, trials, jacobians = FIRST_DAMPING, 0, 0
     while jacobians < steps.iterations and error > EXACT:
         gram = gram_matrix(tape, blocks, scaling, scaled)
@@ -62,9 +68,17 @@ def levenberg_marquardt(
                 norms[i] = max(norms[i], math.sqrt(gram[i, i]))
             inverse[i] = 1 / norms[i] if usable else 0.0
         if jacobians == 1:
-            largest = min(norms.max(), _MOST_HELD_BACK * norms[: len(free)].max())
+            largest = max(norms[: len(free)].max(), 1.0)
+            if stepped:
+                largest = max(norms[: len(free)].max(), norms[len(free) :].max() / steps.deviation)
+            elif scaled:
+                largest = min(norms.max(), _MOST_HELD_BACK * largest)
+            else:
+                largest = norms.max()
         for i in range(size):
             shares[i] = (largest * inverse[i]) ** 2 if steps.uniform and inverse[i] else 1.0
+            if stepped and i >= len(free):
+                shares[i] *= steps.deviation**2
             for j in range(i, size + 1):
                 system[i, j] = gram[i, j] * inverse[i] * inverse[j] if inverse[i] and inverse[j] else 0.0
         for k in range(len(free)):
@@ -86,7 +100,10 @@ def levenberg_marquardt(
                     break
                 for k in range(len(free)):
                     numbers[free[k]] = start[k] + step[k] * inverse[k]
-                trial, _, trial_scaling = errors(tape, blocks, scaling, scaled)
+                slope, centre, level = scaling
+                if stepped:
+                    slope, level = slope + step[-2] * inverse[-3], level + step[-1] * inverse[-2]
+                trial, _, trial_scaling = errors(tape, blocks, (slope, centre, level), scaled and not stepped)
                 trials += 1
                 if trial < error:
                     gain, error, scaling = error - trial, trial, trial_scaling

@@ -2,27 +2,37 @@
 
 - The error is the leave-one-out error of the linearized fit, which exposes a formula that spends
   a constant on one row.
-- A formula pays for disagreeing with the other good ones a little outside the training rows.
+- A formula pays for disagreeing with the other good ones a little outside the training rows;
+  with the linear ones, if those are among the good.
+- On few rows, which some formula will always fit by chance, every symbol costs more.
 - Past a readable length, each node must raise R² by a visible amount.
 - A formula that cross-validates clearly worse than least squares is passed over.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ..fitting.regression import Form
 from ..fitting.tables import Table
-from ..models.description_length import error_cost, formula_cost, rounding_floor
+from ..models.description_length import description_length, formula_cost, rounding_floor
 from ..models.folding import Nodes
 from ..models.refitting import holding
 from ..trees.evaluation import evaluate
-from ..trees.nodes import Constant
+from ..trees.nodes import Constant, Node, fold
 
 _READABLE_LENGTH, _R2_PER_EXTRA_NODE = 28, 4e-4
 _BEHIND_LEAST_SQUARES = 0.008
+_FEW_ROWS = 35
 _PROBES, _REACH, _PANEL = 600, 0.35, 15
-_MOST_LINEAR_COLUMNS = 100
+_MOST_LINEAR_COLUMNS, _LINEAR_HEAD_START = 100, 80
+
+
+class _Examined(NamedTuple):
+    left_out: float  # the leave-one-out NMSE
+    generalized: float  # the same with all rows given the mean leverage
+    outside: np.ndarray  # predictions at the probes, in deviations of the target
 
 
 class Chooser:
@@ -30,13 +40,14 @@ class Chooser:
         self.table, self.floor = table, rounding_floor(table)
         self.roots = np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights)
         self.probes = _probes(table.X)
-        self.known: dict[Nodes, tuple[float, np.ndarray]] = {}
-        self.linear_error = math.inf
+        self.known: dict[Nodes, _Examined] = {}
+        self.least_squares = math.inf
         rows, columns = table.X.shape
         if columns <= min(_MOST_LINEAR_COLUMNS, rows // 5):
-            design = np.column_stack([np.ones(rows), table.X - table.X.mean(axis=0)])
-            basis = self._basis(design)
-            self.linear_error = self._left_out(basis @ (basis.T @ (self.roots * table.y)) / self.roots, basis)
+            basis = self._basis(np.column_stack([np.ones(rows), table.X - table.X.mean(axis=0)]))
+            self.least_squares = self._errors(basis @ (basis.T @ (self.roots * table.y)) / self.roots, basis)[
+                1
+            ]
 
     def _basis(self, design: np.ndarray) -> np.ndarray:
         weighted = np.nan_to_num(design * self.roots[:, None], posinf=0, neginf=0)
@@ -45,12 +56,13 @@ class Chooser:
         kept = squares > 1e-13 * squares.max(initial=0)
         return weighted @ (directions[:, kept] / np.sqrt(squares[kept]))
 
-    def _left_out(self, predictions: np.ndarray, basis: np.ndarray) -> float:
-        leverage = np.minimum(np.sum(basis**2, axis=1), 0.9)
-        return self.table.nmse(self.table.y - (self.table.y - predictions) / (1 - leverage))
+    def _errors(self, predictions: np.ndarray, basis: np.ndarray) -> tuple[float, float]:
+        leverage, y = np.minimum(np.sum(basis**2, axis=1), 0.9), self.table.y
+        return self.table.nmse(y - (y - predictions) / (1 - leverage)), self.table.nmse(predictions) / (
+            1 - leverage.mean()
+        ) ** 2
 
-    def _examine(self, tree: Nodes) -> tuple[float, np.ndarray]:
-        """The leave-one-out NMSE, and the predictions at the probes in deviations of the target."""
+    def _examine(self, tree: Nodes) -> _Examined:
         if tree not in self.known:
             X, (mean, deviation) = self.table.X, self.table.target_moments()
             free = [i for i, node in enumerate(holding(tree)) if type(node) is Constant and not node.fixed]
@@ -58,28 +70,49 @@ class Chooser:
                 np.array([tree[i].number for i in free]), X
             )
             outside = (evaluate(tree, self.probes.T, _PROBES) - mean) / deviation
-            error = self._left_out(evaluate(tree, X.T, len(X)), self._basis(jacobian))
-            self.known[tree] = error, np.clip(np.nan_to_num(outside, nan=100.0), -100, 100)
+            errors = self._errors(evaluate(tree, X.T, len(X)), self._basis(jacobian))
+            self.known[tree] = _Examined(*errors, np.clip(np.nan_to_num(outside, nan=100.0), -100, 100))
         return self.known[tree]
 
     def ranked(self, trees: list[Nodes]) -> list[Nodes]:
         rows, columns = self.table.X.shape
-        errors, outside = map(np.array, zip(*map(self._examine, trees), strict=True))
+        errors, generalized, outside = map(np.array, zip(*map(self._examine, trees), strict=True))
+        lowest = errors.min()
         # Where the noise is slight, so are the gains that tell a law from its imitations.
-        price = min(_R2_PER_EXTRA_NODE, 50 * errors.min() ** 2)
-        excess = np.array([max(0, len(tree) - _READABLE_LENGTH) for tree in trees])
-        scores = error_cost(errors + price * excess, rows, self.floor) + [
-            formula_cost(tree, rows, columns) for tree in trees
-        ]
-        panel = np.argsort(scores, kind="stable")[:_PANEL]
-        panel = panel[errors[panel] <= 3 * errors[panel[0]] + self.floor]
-        disagreement = np.mean((outside - np.median(outside[panel], axis=0)) ** 2, axis=1)
-        weight = (3 + rows / 50) * min(1.0, errors.min() / 1e-3)
-        scores += weight * np.log1p(disagreement / (errors.min() + 0.01))
-        behind = errors > self.linear_error + _BEHIND_LEAST_SQUARES + (
-            4 * self.linear_error / rows if self.linear_error < 0.8 else 1
+        price = min(_R2_PER_EXTRA_NODE, 25 * lowest**2)
+        scores = np.array(
+            [
+                description_length(
+                    tree, error + price * max(0, len(tree) - _READABLE_LENGTH), rows, columns, self.floor
+                )
+                for tree, error in zip(trees, errors, strict=True)
+            ]
         )
-        return [trees[i] for i in np.lexsort((scores, behind))]
+        scores += _FEW_ROWS / (rows + 10) * np.array([formula_cost(tree, rows, columns) for tree in trees])
+        order = np.argsort(scores, kind="stable")
+        good = order[errors[order] <= 2 * errors[order[0]] + self.floor]
+        close = good[errors[good] <= errors[order[0]] * (1 + _LINEAR_HEAD_START / rows)]
+        panel = [i for i in close if is_linear(trees[i])][:3] or list(good[:_PANEL])
+        disagreement = np.mean((outside - np.median(outside[panel], axis=0)) ** 2, axis=1)
+        scores += (5 + rows / 100) * min(1.0, lowest / 1e-3) * np.log1p(disagreement / (lowest + 0.01))
+        # Least squares is no yardstick where it explains next to nothing.
+        margin = (
+            _BEHIND_LEAST_SQUARES + 4 * self.least_squares / rows if self.least_squares < 0.8 else math.inf
+        )
+        return [trees[i] for i in np.lexsort((scores, generalized > self.least_squares + margin))]
+
+
+def is_linear(tree: Nodes) -> bool:
+    def degree(node: Node, *degrees: int) -> int:
+        if node.name in ("add", "sub", "neg"):
+            return max(degrees)
+        return (
+            sum(degrees)
+            if node.name == "mul" or (node.name == "div" and not degrees[1])
+            else 2 * sum(degrees)
+        )
+
+    return fold(tree, lambda leaf: int(type(leaf) is not Constant), degree) == 1
 
 
 def _probes(X: np.ndarray) -> np.ndarray:

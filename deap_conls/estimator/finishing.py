@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms.interrupts import pressed
 from ..complexity.lookup import find_measures
 from ..fitting.tables import Table
 from ..models.description_length import rounding_floor
@@ -14,7 +15,7 @@ from ..models.model import Model, model_on
 from ..models.pruning import Pruner, Tidied
 from ..models.refitting import is_bounded
 from ..models.simplification import factored
-from .choosing import Chooser
+from .choosing import Chooser, is_linear
 from .other_losses import best_for_loss
 from .plan import Plan
 
@@ -28,10 +29,16 @@ _FRONT_WORK = 3e8
 
 class _Finisher:
     def __init__(self, plan: Plan, until: float) -> None:
-        self.plan, self.until, self.table = plan, until, plan.sample(_ROWS)
+        self.plan, self._until, self.table = plan, until, plan.sample(_ROWS)
         self.box = np.column_stack([plan.table.X.min(axis=0), plan.table.X.max(axis=0)])
         self.pruner = Pruner(self.table, allowed=plan.allows)
         self.pruner.shift_phases = {"sin", "cos"} <= plan.pset.mapping.keys()
+
+    @property
+    def until(self) -> float:
+        if self.plan.interrupted or pressed():
+            self._until = min(self._until, time.monotonic() + 0.4)
+        return self._until
 
     def is_safe(self, tree: Nodes) -> bool:
         return is_bounded(tree, self.box)
@@ -47,10 +54,11 @@ class _Finisher:
             [model.nodes for model in dict.fromkeys([mean_model(self.table), *candidates])],
         )
         mean, *others = map(pruner.judge, trees, pruner.refitter.fit_batch(trees, 0)[1].tolist())
-        settled = [mean]
+        settled, now = [mean], time.monotonic()
+        cutoff = now + 0.35 * (self.until - now)
         for candidate in sorted((c for c in others if c.nmse < np.inf), key=lambda c: c.score):
             self.keep_as_safe_as(candidate.tree)
-            in_time = time.monotonic() < self.until or len(settled) < 3
+            in_time = time.monotonic() < min(cutoff, self.until) or len(settled) < 3
             result = pruner.settle(candidate.tree, 10) if in_time else candidate
             if self.plan.allows(result.tree):
                 settled.append(result)
@@ -96,7 +104,7 @@ def _front_around(model: Model, others: list[Model], table: Table, complexity: A
 
 def finish(plan: Plan, candidates: list[Model], until: float) -> tuple[Front, Model]:
     settings = plan.settings
-    finisher = _Finisher(plan, min(until, time.monotonic() + 0.5) if plan.interrupted else until)
+    finisher = _Finisher(plan, until)
     table, chooser = finisher.table, Chooser(plan.sample(_CHOOSING_ROWS))
 
     def front_of(finished: list[Tidied]) -> Front:
@@ -107,7 +115,13 @@ def finish(plan: Plan, candidates: list[Model], until: float) -> tuple[Front, Mo
         lowest = {len(c.tree): c.tree for c in sorted(finished, key=lambda c: -c.nmse)}
         return [
             by_tree[tree]
-            for tree in chooser.ranked(list(dict.fromkeys([*list(by_tree)[:_SHORTLIST], *lowest.values()])))
+            for tree in chooser.ranked(
+                list(
+                    dict.fromkeys(
+                        [*list(by_tree)[:_SHORTLIST], *lowest.values(), *filter(is_linear, by_tree)]
+                    )
+                )
+            )
         ]
 
     settled = finisher.settle(candidates)

@@ -1,12 +1,14 @@
 """What one fit is to do: the estimator's checked arguments, and the pieces built from them."""
 
 import math
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..algorithms.checkpoints import read_matching
 from ..algorithms.toolbox import make_toolbox
 from ..fitting.tables import Table
 from ..models.conversion import tree_for
@@ -19,8 +21,7 @@ from ..trees.nodes import Constant, Node, Tree, depth, subtree_end
 from ..trees.primitive_sets import primitive_set
 
 DEFAULT_EVALUATIONS = 200_000
-MAX_DEPTH = 30
-DAMPING = "scaled"
+MAX_DEPTH, POLE_PENALTY = 30, 3.0
 _MUTATIONS = {
     "one_point_shaker": 1,
     "change_symbol": 2,
@@ -51,6 +52,7 @@ class Plan:
     functions: list[Function]
     started: float
     interrupted: bool = False
+    fingerprint: str | None = None
     pset: Any = field(init=False)
 
     def __post_init__(self) -> None:
@@ -58,6 +60,10 @@ class Plan:
         sizes = np.abs(self.table.X[:2000]).mean(axis=0)
         # Columns of ordinary size keep their units, in which an angle or a ratio means something.
         scales = np.where(((sizes > 0.3) & (sizes < 10)) | (sizes < 1e-290), 1.0, sizes)
+        if settings.checkpoint:
+            self.fingerprint = self.table.fingerprint()
+            if os.path.exists(settings.checkpoint):
+                read_matching(settings.checkpoint, {"data": self.fingerprint})
         exponents = {"pow": (None, "constant")} if "pow" in names else {}
         self.pset = primitive_set(
             self.table.names,
@@ -87,13 +93,13 @@ class Plan:
             "max_time": None if until == math.inf else max(1e-3, until - time.monotonic()),
         }
 
-    def toolbox(self, table: Table) -> Any:
+    def toolbox(self, table: Table, max_length: int) -> Any:
         settings = self.settings
         toolbox = make_toolbox(
             table,
             None,
             pset=self.pset,
-            max_length=settings.max_length,
+            max_length=max_length,
             max_depth=MAX_DEPTH,
             complexity=settings.complexity if settings.algorithm == "nsga2" else None,
             decimals=3,
@@ -102,12 +108,13 @@ class Plan:
             solver="compiled",
             iterations=8,
             tolerance=1e-3,
-            damping=DAMPING,
-            pole_penalty=3.0,
+            damping="scaled",
+            pole_penalty=POLE_PENALTY,
         )
         if callable(settings.loss) and settings.algorithm == "nsga2":
             toolbox.evaluate.func.decimals = None  # its scale is unknown
-        toolbox.expr.keywords["max_length"] = min(15, settings.max_length)
+        toolbox.data_fingerprint = self.fingerprint
+        toolbox.expr.keywords["max_length"] = min(15, max_length)
         toolbox.register("mutate", toolbox.mutate, frequencies=_MUTATIONS)
         return toolbox
 

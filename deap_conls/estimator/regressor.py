@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from threadpoolctl import threadpool_limits
 
+from ..algorithms.interrupts import pressed, watching
 from ..algorithms.logbook import Logbook
 from ..algorithms.pge import FUNCTIONS
 from ..complexity.lookup import find_measures
@@ -147,6 +148,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         )
         with (
             seeded(seed if not earlier else f"{seed} {self.logbook_.evaluations}"),
+            watching(raising=False),
             threadpool_limits(1),
             np.errstate(all="ignore"),
         ):
@@ -154,7 +156,10 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def _search(self, plan: Plan, given: list[Model], earlier: list[Model]) -> None:
-        until = plan.time_at(0.92)
+        # The rest is for finishing, which takes longer on more rows.
+        until = plan.time_at(0.91) - min(
+            0.25 * (self.max_time or 0), 1 + 4e-6 * len(plan.table.y), 2e-4 * len(plan.table.y)
+        )
         shares = {self.algorithm: 1.0} if self.algorithm in stages.DETERMINISTIC else stages.SEED_SHARES
         models, exact = stages.enumerate_models(plan, shares, given, until)
         population, logbook = [], Logbook()
@@ -167,6 +172,8 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self.front_, self.model_ = finish(
             plan, given + earlier[: len(getattr(self, "front_", ()))] + models, plan.time_at(1.0)
         )
+        if pressed():
+            logbook.stop_reason = "interrupted"
         self.logbook_, self._population = logbook, population
 
     def predict(self, X: Any) -> np.ndarray:

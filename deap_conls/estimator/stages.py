@@ -36,15 +36,22 @@ DETERMINISTIC = ("ffx", "pge")
 FIRST_SAMPLE, SECOND_SAMPLE = 2000, 10_000
 # The stages before evolution, each with the most that it may take of the budget.
 SEED_SHARES = {"linear": 0.05, "power_sums": 0.22, "pge": 0.28}
+_PRECISE, _SHORT_LENGTH = 5e-4, 22
 _CROSSOVER, _MUTATION = 0.6, 0.6
 _RESTART = restart_when_stalled(patience=25, min_gain=0.01)
+
+
+def _looks_like_a_law(models: list[Model], table: Table) -> bool:
+    """On precise data, long formulas imitate the law so well that they crowd out the search for it."""
+    return any(table.nmse(model.predict(table.X)) < _PRECISE for model in models)
 
 
 def _search(name: str, plan: Plan, run: Enumeration, found: list[Model]) -> None:
     settings = plan.settings
     if name == "pge":
         measure = find_measures(settings.complexity, run.table)[0]
-        enumerate_grammar(run, plan.functions, measure, min(settings.max_length, 50), found)
+        longest = _SHORT_LENGTH + 12 if _looks_like_a_law(found, run.table) else 50
+        enumerate_grammar(run, plan.functions, measure, min(settings.max_length, longest), found)
     elif name == "power_sums":
         enumerate_power_sums(run, {function.name for function in plan.functions})
     else:
@@ -82,15 +89,20 @@ def evolve(
     """The run's best models, its last population, and its log."""
     settings, rows = plan.settings, len(plan.table.y)
     # Most of the search needs only a sample; a larger one then corrects what was fitted to its noise.
-    stages = [(rows, 1.0)] if rows <= 2 * FIRST_SAMPLE else [(FIRST_SAMPLE, 0.7), (SECOND_SAMPLE, 0.3)]
+    sizes = (rows, rows) if rows <= 2 * FIRST_SAMPLE else (FIRST_SAMPLE, SECOND_SAMPLE)
+    short = _SHORT_LENGTH if _looks_like_a_law(seeds, plan.sample(FIRST_SAMPLE)) else settings.max_length
+    stages = [(sizes[0], min(short, settings.max_length), 0.75), (sizes[1], settings.max_length, 0.25)]
+    if stages[0][:2] == stages[1][:2]:
+        stages = [(rows, settings.max_length, 1.0)]
     models: list[Model] = []
     population: list[Tree] = []
     logbook, left = Logbook(), 1.0
-    for number, (size, part) in enumerate(stages):
+    for number, (size, max_length, part) in enumerate(stages):
         table, now = plan.sample(size), time.monotonic()
-        toolbox, algorithm = plan.toolbox(table), EVOLUTION[settings.algorithm]
+        toolbox, algorithm = plan.toolbox(table, max_length), EVOLUTION[settings.algorithm]
         places = settings.population_size * settings.n_islands
-        population = [*plan.individuals(models or seeds, toolbox), *map(toolbox.clone, population)][:places]
+        population = [*plan.individuals(models + seeds, toolbox), *map(toolbox.clone, population)]
+        population = [individual for individual in population if len(individual) <= max_length][:places]
         for individual in population:
             del individual.fitness.values
         population += toolbox.population(n=places - len(population))

@@ -19,7 +19,7 @@ from ..trees.randomness import seeded
 from .settings import Setting
 
 # Offspring selection would otherwise go on for hours, on gains in the last digits.
-_SOLVED = 1 - 1e-10
+_SOLVED = 1 - 1e-7
 
 
 def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
@@ -42,6 +42,7 @@ def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
         setting.functions,
         solver="compiled",
         clip=True,
+        damping="thesis",
         seed=seed,
         **options,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.batches import SQUARED, fit_trees, hash_trees
+from ..engine.batches import SLOPE, SQUARED, fit_trees, hash_trees
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..engine.rules import library_for
@@ -25,6 +25,9 @@ def fit_compiled(
     batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, steps: Steps
 ) -> tuple[int, int]:
     nodes, numbers, starts, library = batch
+    if steps.deviation and data.scaled:
+        scores = scores.copy()
+        scores[:, SLOPE:] = 1 / data.deviation, 0.0, -data.mean / data.deviation  # scale 1, offset 0
     return fit_trees(nodes, numbers, starts, chosen, library, data.blocks, scores, data.scaled, steps)
 
 
@@ -61,9 +64,10 @@ class CoNLS:
     tolerance
         A fit ends when a step gains less than this share of the squared error.
     damping
-        "uniform", the thesis's, moves numbers with little effect only a little, which keeps
+        "uniform" moves numbers with little effect only a little, which keeps
         subtrees fit for crossover. "scaled" ignores the numbers' units, and gets further in one
-        fit when they differ by many orders of magnitude.
+        fit when they differ by many orders of magnitude. "thesis", for the compiled solver, is
+        uniform and also starts the scaling terms at 1 and 0 rather than at their best values.
     pole_penalty
         Multiplies the error of a tree that, by interval arithmetic, may have a pole, leave its
         domain or take the sine of an angle above 60 within the ranges of X. 1 turns the check off, and infinity rejects such trees.
@@ -117,14 +121,19 @@ class CoNLS:
         check_range("rows", rows, 0, 1, above_low=True)
         check_choice("solver", solver, SOLVERS)
         check_range("tolerance", tolerance, 0, 1)
-        check_choice("damping", damping, ("uniform", "scaled"))
+        check_choice("damping", damping, ("uniform", "scaled", "thesis")[: 3 if solver == "compiled" else 2])
         check_range("pole_penalty", pole_penalty, 1)
         check_count("seed", seed)
         self._translate = Translator(pset)
         table = make_table(X, y, sample_weight, self._translate.names, positional=not self._translate.ours)
         self._data = Dataset(table, bool(linear_scaling))
         self._objective = Objective(objective, greater_is_better, clip, self._data)
-        self._steps = Steps(int(iterations), float(tolerance), damping == "uniform")
+        self._steps = Steps(
+            int(iterations),
+            float(tolerance),
+            damping != "scaled",
+            self._data.deviation * (damping == "thesis"),
+        )
         self._probability, self._rows, self._solver, self._seed = probability, rows, solver, int(seed) % 2**63
         self._pole_penalty = pole_penalty
         self._box = np.column_stack([table.X.min(axis=0), table.X.max(axis=0)])

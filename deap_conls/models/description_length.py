@@ -10,8 +10,13 @@ from ..fitting.tables import Table
 from ..trees.nodes import Constant, Node
 from .simple_numbers import as_simple
 
-_ARITHMETIC_COST, _FUNCTION_COST = 0.7, 3.0
-_ARITHMETIC = ("add", "sub", "mul", "div", "neg")
+# The rarer a symbol is in formulas, the longer its code.
+_COSTS = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "neg"), 0.7),
+    **dict.fromkeys(("square", "cube", "pow"), 2.0),
+    **dict.fromkeys(("sqrt", "exp", "log"), 3.0),
+}
+_OTHER_FUNCTION_COST, _PI_COST = 5.0, 1.0
 
 
 def rounding_floor(table: Table) -> float:
@@ -21,16 +26,19 @@ def rounding_floor(table: Table) -> float:
 
 
 def fitted_number_cost(rows: int) -> float:
-    return 0.5 * math.log(rows) + 1.5
+    return 0.5 * math.log(rows) + 0.5
 
 
 def formula_cost(tree: Sequence[Node], rows: int, columns: int) -> float:
     total, fitted = 0.0, fitted_number_cost(rows)
     for node in tree:
         if node.arity:
-            total += _ARITHMETIC_COST if node.name in _ARITHMETIC else _FUNCTION_COST
+            total += _COSTS.get(node.name, _OTHER_FUNCTION_COST)
         elif type(node) is Constant:
             simple = as_simple(node.number)
+            if abs(node.number) == math.pi:
+                total += _PI_COST
+                continue
             total += min(0.5 + simple.cost, fitted - 0.5) if simple else fitted if node.number else 0.5
         else:
             total += math.log(columns + 1)
@@ -44,3 +52,10 @@ def count_parameters(tree: Sequence[Node]) -> int:
 def error_cost(nmse: float | np.ndarray, rows: int, floor: float) -> np.ndarray:
     """The noise level is not known, so each model's own error stands in for it."""
     return 0.5 * rows * np.log(nmse + floor)
+
+
+def description_length(tree: Sequence[Node], nmse: float, rows: int, columns: int, floor: float) -> float:
+    """A fitted number can match one row exactly, so it earns that row no credit."""
+    return float(error_cost(nmse, max(rows - count_parameters(tree), 1e-3), floor)) + formula_cost(
+        tree, rows, columns
+    )

@@ -15,7 +15,7 @@ from ..fitting.tables import Table, make_table
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Tree
 from ..trees.stock import Translator
-from .description_length import count_parameters, error_cost, formula_cost, rounding_floor
+from .description_length import count_parameters, description_length, error_cost, rounding_floor
 from .folding import folded_forms
 from .model import Model, model_of_tree, scaled_model
 from .storage import PathLike, damaged, read_document, write_document
@@ -202,7 +202,8 @@ def front_of_models(models: Sequence[Model], table: Table, complexity: Complexit
                 "train_nmse": nmse,
                 "aic": 2 * misfit + 2 * (parameters + 1),
                 "bic": 2 * misfit + math.log(rows) * (parameters + 1),
-                "description_length": misfit + formula_cost(model.nodes, rows, len(table.names)),
+                "description_length": base
+                + description_length(model.nodes, nmse, rows, len(table.names), floor),
             }
             entries.append(([*(scores[name] for name in measures), max(nmse, floor)], model, scores))
     entries.sort(key=lambda entry: (entry[0], entry[2]["description_length"]))

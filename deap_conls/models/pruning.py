@@ -16,7 +16,7 @@ from ..fitting.tables import Table
 from ..trees.evaluation import leaf_value
 from ..trees.nodes import Constant, Node, subtree_end
 from ..trees.text import as_written, is_whole
-from .description_length import error_cost, formula_cost, rounding_floor
+from .description_length import description_length, error_cost, formula_cost, rounding_floor
 from .folding import Nodes, folded_forms, rewrite
 from .refitting import Refitter, fitted_tree, holding
 from .simple_numbers import as_simple, simple_near
@@ -54,8 +54,9 @@ class Pruner:
         self.positive = set(np.flatnonzero(table.X.min(axis=0) > 0).tolist())
 
     def judge(self, tree: Sequence[Node], nmse: float) -> Tidied:
-        cost = formula_cost(tree, self.rows, self.columns)
-        return Tidied(as_written(tree), nmse, float(error_cost(nmse, self.rows, self.floor)) + cost)
+        return Tidied(
+            as_written(tree), nmse, description_length(tree, nmse, self.rows, self.columns, self.floor)
+        )
 
     def settle(self, tree: Sequence[Node], iterations: int = 30) -> Tidied:
         """The shortest folded form that is allowed and loses nothing, refitted."""

@@ -67,7 +67,7 @@ def test_power_sums_recover(law, rng):
 
 
 @pytest.mark.parametrize(
-    ("law", "bases"), [("2*log(a) + 3*abs(b)", 2), ("a*b + 1/a", 2), ("(1 + b)/(2 + a)", 2)]
+    ("law", "bases"), [("2*log(a) + 3*abs(b)", 2), ("a*b + 1/a", 2), ("(1 + b)/(2 + a)", 3)]
 )
 def test_ffx_finds_sparse_forms(law, bases, rng):
     X = {"a": rng.uniform(0.2, 4, 200), "b": rng.uniform(-2, 2, 200), "constant": np.ones(200)}

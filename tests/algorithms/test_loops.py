@@ -130,14 +130,14 @@ def test_offspring_selection_pressure(options, pressure):
 
 
 def test_strict_dominance_collapses_where_relaxed_does_not():
-    distinct = []
+    fronts = []
     for relaxed in (False, True):
         toolbox = dc.make_toolbox(X, Y, iterations=0, complexity=["length", "variables"], decimals=3)
         toolbox.register("survive", dc.selRelaxedNSGA2, relaxed=relaxed)
         population = dc.eaNSGA2(toolbox.population(n=200), toolbox, 1, 0.25, 25)[0]
         assert all(round(ind.fitness.values[0], 3) == ind.fitness.values[0] for ind in population)
-        distinct.append(len({ind.fitness.values for ind in population}))
-    assert 2 * distinct[0] < distinct[1]
+        fronts.append([ind.fitness.values for ind in population if ind.fitness.rank == 0])
+    assert len(fronts[0]) == 200 > 10 * len(set(fronts[0])) and len(fronts[1]) == len(set(fronts[1]))
 
 
 def test_restarts_keep_the_front():

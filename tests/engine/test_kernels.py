@@ -156,7 +156,7 @@ def test_gram_matrix_is_that_of_the_whole_jacobian(seed, rows):
         ("1/x", False),
         ("1/(x + 1.01)", True),
         ("sqrt(x)", False),
-        ("sqrt(x*x)", True),
+        ("sqrt(x**2)", True),
         ("1/(x*x - x + 1)", True),
         ("tan(x)", False),
         ("asin(x/2)", True),
