@@ -14,8 +14,7 @@ from race_tasks import Law
 import deap_conls as dc
 
 FIVE, FOUR, TWO = (
-    {name: bounds for name in names}
-    for names, bounds in (("abcde", (-5, 5)), ("abcd", (-5, 5)), ("ab", (-3, 3)))
+    dict.fromkeys(names, bounds) for names, bounds in (("abcde", (-5, 5)), ("abcd", (-5, 5)), ("ab", (-3, 3)))
 )
 # Each law with its number of training rows.
 LAWS = {
@@ -51,7 +50,7 @@ def pge():
         )
     rng = np.random.default_rng(0)
     print(
-        f"The whole budget, on 500 rows of noise: {timed(dc.searchPGE, rng.uniform(1, 2, (500, 3)), rng.normal(size=500))[1]:.1f} s"
+        f"Whole budget, 500 rows of noise: {timed(dc.searchPGE, rng.uniform(1, 2, (500, 3)), rng.normal(size=500))[1]:.1f} s"
     )
 
 

@@ -77,7 +77,11 @@ def make_toolbox(
         raise ValueError(f"max_length is {max_length:,}; the limit is {MAX_LENGTH:,}.")
     translator = None if pset is None else Translator(pset)
     table = make_table(
-        X, y, sample_weight, translator and translator.names, bool(translator and not translator.ours)
+        X,
+        y,
+        sample_weight,
+        translator.names if translator else None,
+        bool(translator and not translator.ours),
     )
     limits = {"max_length": max_length, "max_depth": max_depth}
     toolbox = base.Toolbox()

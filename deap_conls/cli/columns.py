@@ -11,8 +11,10 @@ import pandas as pd
 from ..problems.table_files import read_table
 
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row|run|sample|(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
+    r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row|run|sample|"
+    r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
 _DATE = re.compile(r"(?i)(.*[ _.-])?date")
 
 
@@ -92,9 +94,12 @@ def _reason_to_skip(name: str, column: pd.Series) -> str | None:
 
 
 def select(frame: pd.DataFrame, options: Namespace) -> Selection:
-    target = find_column(frame, options.target)
+    target, notes = find_column(frame, options.target), []
+    while len(frame) and any(isinstance(cell, str) and _SUMMARY.fullmatch(cell) for cell in frame.iloc[-1]):
+        notes.append(f"Left out row {frame.index[-1]}: it is a summary of the rows above.")
+        frame = frame.iloc[:-1].infer_objects()
     weights = options.weights and find_column(frame, options.weights)
-    taken, notes = {target, weights, *_find_all(frame, options.exclude)}, []
+    taken = {target, weights, *_find_all(frame, options.exclude)}
     inputs = [
         name
         for name in (_find_all(frame, options.columns) if options.columns else frame)
@@ -118,7 +123,8 @@ def select(frame: pd.DataFrame, options: Namespace) -> Selection:
         line = missing.idxmax()
         if not options.drop_missing:
             raise ValueError(
-                f"Column {table.loc[line].isna().idxmax()!r} has a missing value in row {line} ({missing.sum()} row(s) have one). "
+                f"Column {table.loc[line].isna().idxmax()!r} has a missing value in row {line} "
+                f"({missing.sum()} row(s) have one). "
                 "Pass --drop-missing to leave those rows out, or --exclude the column."
             )
         notes.append(

@@ -142,8 +142,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (ValueError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        print(
-            f"deap-conls: error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr
-        )  # type: ignore[attr-defined]
+        cause = (
+            f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        )
+        print(f"deap-conls: error: {cause}", file=sys.stderr)
         return BAD_INPUT

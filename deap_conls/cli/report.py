@@ -32,7 +32,8 @@ def _image(label: str, draw: Callable[..., Any], size: tuple[float, float] = (4.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about glyphs that the font lacks
         figure.savefig(png, format="png", dpi=150)
-    return f'<img width="{size[0] * 100:.0f}" alt="{escape(label)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f'<img width="{size[0] * 100:.0f}" alt="{escape(label)}" src="{source}">'
 
 
 def render(
@@ -78,7 +79,8 @@ def render(
         "<h2>Python</h2>",
         f"<pre>{escape(model.to_numpy())}</pre>",
     ]
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{escape(target)}</title><style>{_STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"<title>{escape(target)}</title><style>{_STYLE}</style>"
     return (
         f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n'
         + "\n".join(parts)

@@ -8,7 +8,7 @@ from ..trees.stock import Translator
 
 
 def nodes_of(tree: Tree, pset: Any = None) -> Sequence[Node]:
-    nodes = getattr(tree, "nodes", tree)
+    nodes: Sequence[Node] = getattr(tree, "nodes", None) or tree
     return nodes if pset is None else Translator(pset)(nodes)
 
 
@@ -20,7 +20,7 @@ def is_variable(node: Node) -> bool:
 
 def length(tree: Tree) -> int:
     """The number of nodes."""
-    return len(getattr(tree, "nodes", tree))
+    return len(getattr(tree, "nodes", None) or tree)
 
 
 def visitation_length(tree: Tree) -> int:

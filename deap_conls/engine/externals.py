@@ -23,7 +23,7 @@ def add_external(function: Callable[..., Any]) -> int:
 
 @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 def _compute(operation: int, *addresses: int) -> None:
-    target, a, b = (np.frombuffer(_Register.from_address(address)) for address in addresses)
+    target, a, b = (np.frombuffer(memoryview(_Register.from_address(address))) for address in addresses)
     with np.errstate(all="ignore"):
         target[:] = EXTERNALS[operation - EXTERNAL](a, b)
 

@@ -3,8 +3,10 @@
 Each iteration solves (JᵀJ + damping D²) step = Jᵀr, raising the damping until the step lowers the
 error. D holds the largest norm that each column has had, as in MINPACK, so that the units of a
 parameter do not matter. With uniform damping, which is the thesis's, all parameters
-get the largest of the first norms instead. The damping follows the ratio of actual to predicted gain (Nielsen's
-rule). Slope and level are parameters of the step, and a trial is judged at its best scaling,
+get the largest of the first norms instead.
+
+The damping follows the ratio of actual to predicted gain (Nielsen's rule).
+Slope and level are parameters of the step, and a trial is judged at its best scaling,
 which its pass over the rows yields at no extra cost.
 """
 

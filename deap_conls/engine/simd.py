@@ -18,11 +18,10 @@ LANES = 8
 VECTOR_BYTES = 8 * LANES
 Vector = Any
 
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+_njit: Any = numba.njit
+kernel = _njit(cache=True, nogil=True, error_model="numpy")
 # For functions that only other kernels call, and that LLVM should merge into them.
-inlined: Any = numba.njit(
-    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+inlined = _njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _DOUBLES, _INTEGERS = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_INT64, LANES)
@@ -81,7 +80,7 @@ def _overload_operator(python_operator: Any, instruction: str) -> None:
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return getattr(builder, instruction)(a, b)
 
-    apply = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
+    apply: Any = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
     overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if _VECTOR in (a, b) else None)
 
 

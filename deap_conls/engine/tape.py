@@ -49,7 +49,7 @@ def build_tape(nodes: np.ndarray, numbers: np.ndarray, library: Library) -> Tape
         if open_slots == 0:
             raise ValueError("The tree has nodes left over after its last leaf.")
         code, arity = nodes[i].code, np.int64(nodes[i].arity)
-        open_slots += arity - 1
+        open_slots += int(arity) - 1
         frame[i + 1] = frame[i] + (2 if code < 0 else arity + 1 + rules[code, END] - rules[code, START])
     if open_slots:
         raise ValueError("The tree is incomplete: a function lacks an argument.")

@@ -23,6 +23,7 @@ from ..trees.randomness import seeded
 from . import stages
 from .finishing import finish
 from .plan import Plan
+from .warm_up import seconds_spent_compiling
 
 _LARGEST_MERGED_TABLE = 200_000  # cells
 
@@ -137,12 +138,17 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self._check_arguments()
         earlier = [*self.front_, *self._population] if self.warm_start and hasattr(self, "front_") else []
         table = _in_standard_order(self._read(X, y, sample_weight))
-        functions = self.functions.split(",") if isinstance(self.functions, str) else self.functions
+        functions = self.functions.split(",") if isinstance(self.functions, str) else tuple(self.functions)
+        if self.algorithm == "ffx" and functions == FUNCTIONS:
+            functions = (*FUNCTIONS, "abs", "min", "max")
         plan = Plan(
             self, table, [find_function(f.strip() if isinstance(f, str) else f) for f in functions], started
         )
         find_measures(self.complexity, table)
         given = self._starting_models(plan)
+        with watching(raising=False):
+            plan.started += seconds_spent_compiling()
+            plan.interrupted = pressed()
         seed = (
             None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
         )
@@ -162,7 +168,8 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         )
         shares = {self.algorithm: 1.0} if self.algorithm in stages.DETERMINISTIC else stages.SEED_SHARES
         models, exact = stages.enumerate_models(plan, shares, given, until)
-        population, logbook = [], Logbook()
+        population: list[Model] = []
+        logbook = Logbook()
         logbook.stop_reason = "interrupted" if plan.interrupted else "exact"
         if self.algorithm in stages.EVOLUTION and not (exact or plan.interrupted):
             evolved, population, logbook = stages.evolve(
@@ -222,7 +229,8 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         for model in models:
             if not plan.allows(model.nodes):
                 raise ValueError(
-                    f"The starting formula {model} uses a function that is not in functions, or breaks a limit."
+                    f"The starting formula {model} uses a function that is not in functions, "
+                    "or breaks a limit."
                 )
         return models
 
@@ -244,13 +252,13 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
 
 
 def _in_standard_order(table: Table) -> Table:
-    """Shuffled, and if small with repeated rows merged, so that neither order nor repeats change the result."""
+    """Shuffled. A small table is first sorted, with repeats as weights, so that neither matters."""
     if table.X.size <= _LARGEST_MERGED_TABLE:
         rows, groups = np.unique(np.column_stack([table.X, table.y]), axis=0, return_inverse=True)
         weights = np.bincount(groups.ravel(), table.weights).astype(float)
         table = Table(table.names, rows[:, :-1], rows[:, -1], None if np.ptp(weights) == 0 else weights)
     order = np.random.default_rng(0).permutation(len(table.y))
     X = np.empty(table.X.shape, order="F")
-    for column in range(X.shape[1]):
+    for column in range(len(table.names)):
         X[:, column] = table.X[order, column]
     return Table(table.names, X, table.y[order], None if table.weights is None else table.weights[order])

@@ -111,12 +111,12 @@ def evolve(
             callbacks.append(partial(_stop_when_exact, table))
         if settings.algorithm == "offspring_selection":
             toolbox.register("select", selGenderSpecific)
-            # Past this pressure a generation is filled with failures, and soon a restart follows.
-            algorithm = partial(algorithm, max_pressure=float("inf"), success_ratio=0.5)
+            algorithm = partial(algorithm, max_pressure=20)
         if settings.n_islands > 1 or client is not None:
             algorithm = partial(eaIslands, algorithm=algorithm, islands=settings.n_islands, client=client)
-        elif number == 0 and not callable(settings.loss):
-            callbacks.append(_RESTART)
+        else:
+            # A loss of the user's has no known scale, so only a standstill counts as stalling.
+            callbacks.append(restart_when_stalled(25) if callable(settings.loss) else _RESTART)
         population, log = algorithm(
             population,
             toolbox,

@@ -70,7 +70,8 @@ class CoNLS:
         uniform and also starts the scaling terms at 1 and 0 rather than at their best values.
     pole_penalty
         Multiplies the error of a tree that, by interval arithmetic, may have a pole, leave its
-        domain or take the sine of an angle above 60 within the ranges of X. 1 turns the check off, and infinity rejects such trees.
+        domain or take the sine of an angle above 60 within the ranges of X.
+        1 turns the check off, and infinity rejects such trees.
     clip
         Judge by HeuristicLab's clipped predictions, to reproduce the thesis. By default a tree
         that is not finite on every row ranks last.

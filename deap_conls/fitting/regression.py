@@ -110,7 +110,7 @@ class Regression:
         return parameters
 
     def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F, where F Fᵀ is the covariance for residuals of variance 1, and which parameters are undetermined."""
+        """F, where F Fᵀ is the covariance at unit noise, and which parameters are undetermined."""
         scaled, norms = _unit_columns(self.jacobian(parameters))
         _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
         kept = singular > _RANK_TOLERANCE * singular.max(initial=0)

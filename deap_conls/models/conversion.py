@@ -43,7 +43,7 @@ def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) ->
             return branch(mul, [Constant(1 / last[0].number)], first)
         if node.name == "sqrt" and not has("sqrt") and has("pow"):
             return [OPERATORS["pow"], *first, Constant(0.5, fixed=True)]
-        exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else None
+        exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else 0
         degree = int({"square": 2, "cube": 3}.get(node.name) or (exponent if exponent in range(2, 17) else 0))
         if degree and node.function not in own:
             if has("mul") and (len(first) == 1 or not has("pow")) and len(first) * degree <= MAX_NODES:

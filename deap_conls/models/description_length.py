@@ -49,7 +49,7 @@ def count_parameters(tree: Sequence[Node]) -> int:
     return sum(type(node) is Constant and node.number != 0 and not as_simple(node.number) for node in tree)
 
 
-def error_cost(nmse: float | np.ndarray, rows: int, floor: float) -> np.ndarray:
+def error_cost(nmse: float | np.ndarray, rows: float, floor: float) -> np.ndarray:
     """The noise level is not known, so each model's own error stands in for it."""
     return 0.5 * rows * np.log(nmse + floor)
 

@@ -207,6 +207,8 @@ def front_of_models(models: Sequence[Model], table: Table, complexity: Complexit
             }
             entries.append(([*(scores[name] for name in measures), max(nmse, floor)], model, scores))
     entries.sort(key=lambda entry: (entry[0], entry[2]["description_length"]))
-    ranks = pareto_ranks(-np.array([point for point, _, _ in entries], dtype=float), True) if entries else []
+    ranks: Any = (
+        pareto_ranks(-np.array([point for point, _, _ in entries], dtype=float), True) if entries else []
+    )
     kept = [entry for entry, rank in zip(entries, ranks, strict=True) if rank == 0]
     return Front([model for _, model, _ in kept], [scores for _, _, scores in kept])

@@ -8,7 +8,7 @@ that remains after the other numbers have made up for it.
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class Pruner:
         ]
 
     def _prunings(self, tree: list[Node]) -> Iterator[Move]:
-        stack = []
+        stack: list[Any] = []
         for start in reversed(range(len(tree))):
             node, end = tree[start], subtree_end(tree, start)
             arguments = [stack.pop() for _ in range(node.arity)]

@@ -15,7 +15,7 @@ from .simple_numbers import as_simple
 
 
 def structural_numbers(tree: Sequence[Node]) -> set[int]:
-    """Positions of the numbers that belong to the form: pi, whole or fractional exponents, and a hinge's 0."""
+    """Where the numbers are that belong to the form: pi, whole or fractional exponents, a hinge's 0."""
     positions = set()
     for i, node in enumerate(tree):
         if type(node) is Constant and abs(node.number) == np.pi:

@@ -3,7 +3,6 @@
 A column becomes numbers only if all of it is numbers. The index holds each row's line in the file.
 """
 
-import codecs
 import csv
 import io
 import os
@@ -15,12 +14,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 MAX_BYTES, MAX_COLUMNS = 2 << 30, 20_000
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?"}
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_ENCODINGS = ("utf-8", "windows-1252")
 _LOOK_AHEAD = 200
 _GROUPING = " '\u2019\u00a0\u202f"
 
@@ -74,21 +74,16 @@ def read_table(
 def _decode(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
     try:
-        if encoding:
-            text = content.decode(encoding)
-        else:
-            text = content.decode(_MARKS.get(content[:2], "utf-8"), errors="deap_conls.windows")
+        text = (
+            content.decode(encoding)
+            if encoding
+            else UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup
+        )
     except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"Cannot read {path} as text ({error}); name its encoding with --encoding."
-        ) from error
-    if "\0" in text:
+        raise ValueError(f"Cannot read {path} as {encoding}: {error}") from error
+    if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. If it is one, name its encoding with --encoding.")
     return text.removeprefix("\ufeff").rstrip("\x1a")
-
-
-# Bytes that are not UTF-8 are Windows-1252, which is what Excel's plain CSV holds in the West.
-codecs.register_error("deap_conls.windows", lambda e: (e.object[e.start : e.end].decode("cp1252"), e.end))  # type: ignore[attr-defined]
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -209,7 +204,10 @@ def _find_header(rows: dict[int, list[Any]]) -> int:
         raise ValueError(
             f"Line {first_data} holds numbers, and no header stands above it. Add a row of column names."
         )
-    return max(above, key=lambda line: min(len(_filled(rows[line])), width + 1))
+    # Between equals, a title has a number in it or a gap below it more often than a header does.
+    return max(
+        above, key=lambda line: (min(len(_filled(rows[line])), width + 1), -numbers[line], line + 1 in rows)
+    )
 
 
 def _to_frame(raw: dict[int, list[Any]], decimal: str | None, comma_separated: bool = False) -> pd.DataFrame:
@@ -230,7 +228,8 @@ def _to_frame(raw: dict[int, list[Any]], decimal: str | None, comma_separated: b
     for line, row in body.items():
         if len(row) > len(header) and _filled(row)[-1] >= len(header):
             raise ValueError(
-                f"Line {line} has {_filled(row)[-1] + 1} cells but the header, in line {header_line}, has {len(header)}. "
+                f"Line {line} has {_filled(row)[-1] + 1} cells "
+                f"but the header, in line {header_line}, has {len(header)}. "
                 "Check for decimal commas in a comma-separated file, or pass --separator."
             )
     cells = {}

@@ -101,3 +101,12 @@ def test_ctrl_c_still_writes_the_model(tmp_path):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130 and dc.Model.load("m.json").nmse(X, y) < 0.1
+
+
+def test_a_row_of_totals_is_left_out(table, capsys):
+    table = table.astype({"ID": object})
+    table.loc[30] = ["Total", None, *table.iloc[:, 2:].sum()]
+    table.to_csv("t.csv", index=False)
+    assert main(FIT) == 0
+    out, err = capsys.readouterr()
+    assert "y = 3*`<b>$a`/b" in out and "row 32" in err and "'ID'" in err

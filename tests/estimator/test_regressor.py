@@ -121,7 +121,8 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
 import os, deap_conls as dc
 from helpers import noisy_rows
 kill = lambda run: run.generation == 5 and os.kill(os.getpid(), 9)
-dc.SymbolicRegressor(max_evaluations=1500, population_size=40, checkpoint={str(tmp_path / "c")!r}, callbacks=kill).fit(*noisy_rows())
+dc.SymbolicRegressor(max_evaluations=1500, population_size=40,
+                     checkpoint={str(tmp_path / "c")!r}, callbacks=kill).fit(*noisy_rows())
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "tests").returncode == -9
     generations = []

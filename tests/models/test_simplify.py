@@ -73,7 +73,8 @@ def test_equations_4_10_and_4_11_become_4_8(text):
 def test_poly_10_comes_out_as_five_products():
     problem = dc.problems.load("Poly-10")
     found = parse(
-        "0.5*((1.3*x1)*(1.53846*x2 + 0.9*x7*(1.7094*x9)) + (2.1*x6)*(0.95238*x5 + x10*(0.95238*x3 + 1e-7)) + 4*x3*x4/(2 + 1e-8*x8) - 6) + 3.00001"
+        "0.5*((1.3*x1)*(1.53846*x2 + 0.9*x7*(1.7094*x9))"
+        " + (2.1*x6)*(0.95238*x5 + x10*(0.95238*x3 + 1e-7)) + 4*x3*x4/(2 + 1e-8*x8) - 6) + 3.00001"
     )
     assert (
         found.simplify(problem.X_train, problem.y_train).to_sympy()

@@ -1,0 +1,180 @@
+"""Start-up, sorting, kernels, other Python libraries, and growth with the size of the problem.
+
+python benchmarks/scale.py [PART ...]
+"""
+
+import operator
+import random
+import re
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from speed import ARITHMETIC, poly10
+
+import deap_conls as dc
+
+
+def best_time(function, repeats=5):
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def start():
+    code = "import deap_conls as dc; t = dc.make_toolbox([1, 2, 4], [1, 2, 3]); t.evaluate(t.individual())"
+    for label, arguments in (
+        ("import to first evaluation", ["-c", code]),
+        ("--help", ["-m", "deap_conls", "--help"]),
+    ):
+        seconds = best_time(
+            partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True), 3
+        )
+        print(f"{label}: {seconds:.2f} s")
+
+
+def sorting():
+    population = dc.make_toolbox([1, 2], [1, 2], complexity="length", max_length=3).population(n=2000)
+    for individual in population:
+        individual.fitness.values = round(random.random(), 3), random.randrange(100)
+    print(f"NSGA-II on 2,000: {1000 * best_time(lambda: dc.selRelaxedNSGA2(population, 1000)):.1f} ms")
+
+
+def kernels():
+    from numba import njit
+
+    from deap_conls.engine import gram, interpreter, simd
+    from deap_conls.fitting.dataset import Dataset
+    from deap_conls.fitting.tables import make_table
+
+    @njit
+    def peak(steps):
+        one = simd.spread(1.0)
+        a = b = c = d = (one, one * 2.0, one * 3.0, one * 4.0)
+        for _ in range(steps):
+            x = simd.spread(1e-9)
+            a, b = gram._add_products(a, x, a), gram._add_products(b, x * 2.0, b)
+            c, d = gram._add_products(c, x * 3.0, c), gram._add_products(d, x * 4.0, d)
+        return simd.total(sum_four(a) + sum_four(b) + sum_four(c) + sum_four(d))
+
+    @njit(forceinline=True)
+    def sum_four(v):
+        return v[0] + v[1] + v[2] + v[3]
+
+    most = 16 * 16 * 10**7 / best_time(lambda: peak(10**7)) / 1e9
+    random.seed(0)
+    data, pset = Dataset(make_table(*poly10(5120)), True), dc.primitive_set(10)
+    batch = data.encode([dc.genPTC2(pset, min_length=41) for _ in range(100)])
+    tapes = [batch.tape(i) for i in range(100)]
+    # Only the needed products count: the lower triangle, without the padding of the tiles.
+    operations = 5120 * sum(
+        len(t.forward) + len(t.backward) + (len(t.free) + 3) * (len(t.free) + 4) for t in tapes
+    )
+    rate = (
+        operations
+        / best_time(lambda: [gram.gram_matrix(t, data.blocks, (1.0, 0.0, 0.0), True) for t in tapes])
+        / 1e9
+    )
+    print(
+        f"Jacobian pass: {rate:.0f} GFLOP/s, {rate / most:.0%} of the {most:.0f} of a loop of multiply-adds in registers"
+    )
+    for kernel, arguments in (
+        (gram._add_block, "(int64[::1], int64)"),
+        (interpreter.execute, "(int64[:, ::1], int64, int64)"),
+    ):
+        fresh = njit(arguments, error_model="numpy")(kernel.py_func)
+        found = re.findall(
+            r"v(?:fn?madd\d+|add|sub|mul|div)([sp])d\s.*%([xyz])mm", fresh.inspect_asm(fresh.signatures[0])
+        )
+        print(
+            f"{kernel.__name__}: {found.count(('p', 'z'))} of {len(found)} arithmetic instructions are on 512-bit vectors"
+        )
+
+
+def libraries():
+    from deap import algorithms, gp
+    from gplearn.genetic import SymbolicRegressor
+
+    X, y = poly10(1000)
+    pset = gp.PrimitiveSet("MAIN", 10)
+    for function in (operator.add, operator.sub, operator.mul, np.divide):
+        pset.addPrimitive(function, 2)
+    toolbox = dc.make_toolbox(X, y, pset=pset)
+    toolbox.register("map", map)
+    toolbox.register(
+        "evaluate", lambda tree: (np.nan_to_num(np.corrcoef(gp.compile(tree, pset)(*X.T), y)[0, 1] ** 2),)
+    )
+    with np.errstate(all="ignore"):
+        seconds = best_time(
+            lambda: algorithms.eaSimple(toolbox.population(n=500), toolbox, 1, 0.25, 9, verbose=False), 1
+        )
+    print(f"eaSimple with gp.compile: {5000 / seconds:,.0f} models a second")
+    seconds = best_time(
+        lambda: SymbolicRegressor(population_size=500, generations=10, random_state=0).fit(X, y), 1
+    )
+    print(f"gplearn: {5000 / seconds:,.0f} models a second")
+    for iterations in (0, 10):
+        print(
+            f"ours, {iterations} iterations: {1e6 / microseconds(iterations=iterations):,.0f} models a second"
+        )
+
+
+def microseconds(rows=1000, columns=10, population=500, length=50, iterations=10, generations=9):
+    X = np.random.default_rng(0).uniform(-1, 1, (rows, columns))
+    y = X[:, 0] * X[:, 1] + np.sin(3 * X[:, 2]) + X[:, 3] ** 3
+    random.seed(0)
+    toolbox = dc.make_toolbox(
+        X,
+        y,
+        ARITHMETIC,
+        max_length=length,
+        max_depth=length // 10 + 5,
+        solver="compiled",
+        iterations=iterations,
+    )
+    toolbox.evaluate(toolbox.individual())
+    seconds = best_time(
+        lambda: dc.eaElitist(toolbox.population(n=population), toolbox, 1, 0.25, generations), 1
+    )
+    return 1e6 * seconds / (population * (generations + 1))
+
+
+def growth():
+    for change in (
+        {},
+        {"rows": 10_000},
+        {"rows": 100_000, "population": 50},
+        {"columns": 100},
+        {"columns": 1000},
+        {"population": 5000},
+        {"length": 500, "population": 100},
+    ):
+        print(f"{change or 'usual'}: {microseconds(**change, generations=2):,.0f} µs a model")
+
+
+def large():
+    rng = np.random.default_rng(1)
+    X, y = poly10(1_000_000)
+    started = time.perf_counter()
+    model = dc.SymbolicRegressor().fit(X, y + 0.01 * y.std() * rng.normal(size=len(y))).model_
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"1,000,000 rows: {time.perf_counter() - started:.0f} s, {megabytes:.0f} MB: {model:.4}")
+    X = rng.uniform(1, 3, (2000, 1000))
+    model = (
+        dc.SymbolicRegressor(max_time=10)
+        .fit(X, X[:, 17] * X[:, 512] / X[:, 900] + rng.normal(0, 0.01, 2000))
+        .model_
+    )
+    print(f"1,000 columns, 10 s: {model:.4}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (large, start, sorting, kernels, libraries, growth)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
