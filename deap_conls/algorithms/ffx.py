@@ -1,5 +1,6 @@
 """Fast function extraction (thesis 2.3.1, after McConaghy)."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -131,7 +132,10 @@ def _extract(design: _Design, max_bases: int, run: Enumeration, refitter: Refitt
         for size, (_, subset, coefficients) in best.items():
             is_rational = subset.max() >= design.split
             tree, nmse = refitter.fit(design.tree(subset, coefficients), 3)
-            if run.improves(size, nmse) and (not is_rational or is_bounded(tree, box)):
+            # Among models with as many bases, curved ones must earn their longer description.
+            rival = run.description_length(*run.best[size]) if size in run.best else np.inf
+            if run.description_length(nmse, tree) < rival and (not is_rational or is_bounded(tree, box)):
+                run.best.pop(size, None)
                 run.offer(size, nmse, tree)
     return [design.bases[i] for i in order]
 
@@ -171,7 +175,13 @@ def ffx_front(run: Enumeration) -> Front:
     def bases(model: Any) -> float:
         return counts[model]
 
-    return front_of_models(list(counts), run.table, bases)
+    front = front_of_models(list(counts), run.table, bases)
+    # The order of the bases carries no information, so their code is shorter by log(bases!).
+    scores = [
+        row | {"description_length": row["description_length"] - math.lgamma(row["bases"] + 1)}
+        for row in front._scores
+    ]
+    return Front(list(front), scores)
 
 
 def searchFFX(

@@ -141,4 +141,5 @@ def finish(plan: Plan, candidates: list[Model], until: float) -> tuple[Front, Mo
         model = model_on(best_for_loss([chosen, *rivals], table, settings.loss, finisher.until), plan.table)
     if not np.isfinite(model.predict(plan.table.X)).all():
         model = mean_model(plan.table)
-    return _front_around(model, list(front), plan.table, settings.complexity), model
+    others = [model_on(finisher.pruner.shorten(m.nodes), table) for m in front if m.nodes != chosen]
+    return _front_around(model, others, plan.table, settings.complexity), model

@@ -162,34 +162,29 @@ class Pruner:
             saving = self._cost([tree[i] for i in change]) - self._cost([snapped[i] for i in change])
             yield Move(snapped, saving, tuple((tree[i].number, snapped[i].number) for i in change))
 
-    def polish(self, tree: Nodes, solver: str = "scipy", iterations: int = 100) -> Nodes:
-        """The numbers at their optimum, with no more digits than the fit can tell apart."""
-        fitted, nmse = self.refitter.fit(holding(tree), iterations, solver)
-        shortened = [
+    def shorten(self, tree: Sequence[Node]) -> Nodes:
+        """The tree with no more digits than the fit can tell apart."""
+        held = holding(tree)
+        rounded = [
             [
                 Constant(float(f"{n.number:.{digits}g}")) if type(n) is Constant and not n.fixed else n
-                for n in fitted
+                for n in held
             ]
-            for digits in (4, 6, 7, 8, 10, 12)
+            for digits in (4, 6, 7, 8, 10, 12, 17)
         ]
-        if nmse > 100 * self.floor:
+        errors = self.refitter.fit_batch(rounded, 0)[1]
+        for candidate, error in zip(rounded, errors, strict=True):
             # A measured number that happens to round to a whole one would pass for exact.
-            shortened = [
-                t
-                for t in shortened
-                if not any(type(n) is Constant and not n.fixed and is_whole(n.number) for n in t)
-            ]
-        shortened.append(fitted)
-        errors = self.refitter.fit_batch(shortened, 0)[1]
-        fitted = next(
-            (
-                t
-                for t, e in zip(shortened, errors, strict=True)
-                if e <= nmse * (1 + 1e-9) + 1e-3 * rounding_floor(self.table)
-            ),
-            fitted,
-        )
-        polished = as_written(fitted)
+            whole = any(type(n) is Constant and not n.fixed and is_whole(n.number) for n in candidate)
+            if error <= errors[-1] * (1 + 1e-9) + 1e-3 * rounding_floor(self.table) and not (
+                whole and error > 100 * self.floor
+            ):
+                return as_written(candidate)
+        return as_written(tree)
+
+    def polish(self, tree: Nodes, iterations: int = 100) -> Nodes:
+        """The numbers at their optimum, by SciPy, and shortened."""
+        polished = self.shorten(self.refitter.fit(holding(tree), iterations, "scipy")[0])
         if any(
             type(n) is Constant and as_simple(n.number) and n != old
             for n, old in zip(polished, tree, strict=False)

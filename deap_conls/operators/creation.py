@@ -11,15 +11,25 @@ from .grammar import Grammar, Symbol, draw, grammar_of
 
 
 def genPTC2(
-    pset: Any, max_length: int = 50, max_depth: int = 10, type_: Any = None, *, min_length: int = 1
+    primitives: Any = None,
+    /,
+    max_length: int = 50,
+    max_depth: int = 10,
+    type_: Any = None,
+    *,
+    pset: Any = None,
+    min_length: int = 1,
 ) -> list[Node]:
     """A random tree, whose length is uniform over those that the limits and functions allow.
 
-    `max_depth` counts levels: a lone leaf has depth 1. `type_` is for DEAP's `mutUniform`.
+    `max_depth` counts levels: a lone leaf has depth 1. The primitive set may come first, or as
+    `pset`, or both, because DEAP's `mutUniform` passes `pset` and `type_` to a registered `expr`.
     """
     check_count("max_length", max_length, 1)
     check_count("max_depth", max_depth, 1)
-    grammar = grammar_of(pset)
+    if pset is None and primitives is None:
+        raise TypeError("genPTC2 needs a primitive set.")
+    grammar = grammar_of(primitives if pset is None else pset)
     return grow(grammar, random_length(grammar, min_length, max_length, max_depth), max_depth)
 
 

@@ -36,7 +36,7 @@ def stock_toolbox(pset):
     toolbox.register("evaluate", dc.CoNLS(pset, X, Y, solver="compiled", iterations=3))
     toolbox.register("select", tools.selTournament, tournsize=3)
     toolbox.register("mate", gp.cxOnePoint)
-    toolbox.register("mutate", gp.mutUniform, expr=partial(dc.genPTC2, max_length=5), pset=pset)
+    toolbox.register("mutate", gp.mutUniform, expr=partial(dc.genPTC2, pset, max_length=5), pset=pset)
     return toolbox
 
 
