@@ -1,6 +1,5 @@
 """Fast function extraction (thesis 2.3.1, after McConaghy)."""
 
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -175,13 +174,7 @@ def ffx_front(run: Enumeration) -> Front:
     def bases(model: Any) -> float:
         return counts[model]
 
-    front = front_of_models(list(counts), run.table, bases)
-    # The order of the bases carries no information, so their code is shorter by log(bases!).
-    scores = [
-        row | {"description_length": row["description_length"] - math.lgamma(row["bases"] + 1)}
-        for row in front._scores
-    ]
-    return Front(list(front), scores)
+    return front_of_models(list(counts), run.table, bases)
 
 
 def searchFFX(
@@ -198,7 +191,8 @@ def searchFFX(
     """Sparse sums, and ratios of sums, of fixed basis functions, chosen by the elastic net.
 
     The result is the same every time, unless `max_time` cuts the search short. Its table has the
-    number of `bases` as complexity. An evaluation is one point on an elastic-net path.
+    number of `bases` as complexity, and `pick` goes by BIC.
+    An evaluation is one point on an elastic-net path.
 
     Parameters
     ----------

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..trees.functions import ComplexityRule
-from ..trees.nodes import Tree, Variable, subtree_end
+from ..trees.nodes import Constant, Tree, Variable, subtree_end
 from ..trees.stock import number_of
 from .structure import is_variable, nodes_of
 
@@ -26,6 +26,7 @@ _RULES: dict[str, ComplexityRule] = {
     "aq": lambda a, b: (a + 1) * (b**2 + 2),
     "pow": lambda a, b: a ** (2 * b),
 }
+_POWER_RULE = _RULES["pow"]
 
 
 def recursive(tree: Tree, rules: Mapping[str, ComplexityRule] | None = None, pset: Any = None) -> float:
@@ -46,13 +47,13 @@ def recursive(tree: Tree, rules: Mapping[str, ComplexityRule] | None = None, pse
         position -= 1
         arity = node.arity
         if not arity:
-            stack.append(2.0 if type(node) is Variable or is_variable(node) else 1.0)
+            kind = type(node)
+            stack.append(1.0 if kind is Constant else 2.0 if kind is Variable or is_variable(node) else 1.0)
             continue
         rule = known.get(node.name) or _own_rule(node)
-        arguments = stack[: -arity - 1 : -1]
-        del stack[-arity:]
+        arguments = [stack.pop(), stack.pop()] if arity == 2 else [stack.pop() for _ in range(arity)]
         try:
-            if rule is _RULES["pow"] and (degree := _degree(nodes[subtree_end(nodes, position + 1)])):
+            if rule is _POWER_RULE and (degree := _degree(nodes[subtree_end(nodes, position + 1)])):
                 value = arguments[0] ** round(degree)
             else:
                 value = rule(*arguments)

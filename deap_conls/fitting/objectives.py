@@ -51,9 +51,10 @@ class Objective:
         self.worst = -1.0 if objective == "r2" and data.scaled else -WORST if self.maximized else WORST
         weights = data.table.weights
         least_share = 1 / len(data.table.y) if weights is None else weights.min() / weights.sum()
-        # Least-squares predictions vary no more than the target, which bounds each of them.
+        # The squares of least-squares predictions and residuals add up to the target's variance. A
+        # prediction at the limit, with its residual of 9 ranges or more, may not fit into that.
         reach = (clipping_limits(data)[1] - data.mean) / data.deviation
-        self.finite_trees_need_clipping = not data.scaled or least_share * reach**2 < 1
+        self.finite_trees_need_clipping = not data.scaled or least_share * 1.81 * reach**2 < 1
 
     def losses(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
         losses = scores[:, ABSOLUTE if self.absolute else SQUARED].copy()

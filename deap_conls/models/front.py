@@ -79,10 +79,15 @@ class Front(Sequence[Model]):
             self._models, [row | {"validation_nmse": e} for row, e in zip(self._scores, errors, strict=True)]
         )
 
-    def pick(self, by: str = "description_length") -> Model:
-        """The model with the least of a column of the table; the simpler one on a tie."""
+    def pick(self, by: str | None = None) -> Model:
+        """The model with the least of a column of the table; the simpler one on a tie.
+
+        The default is "description_length". For FFX it is "bic": its bases come from a fixed
+        list, so a model's cost is its coefficients and not its text.
+        """
         if not self:
             raise ValueError("The front is empty: no model was finite on the training rows.")
+        by = by or ("bic" if "bases" in self._scores[0] else "description_length")
         if by == "validation_nmse" and by not in self._scores[0]:
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
         check_choice("criterion", by, self._scores[0])

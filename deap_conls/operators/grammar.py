@@ -25,7 +25,7 @@ class Symbol(NamedTuple):
 
 def _any_of(options: Sequence[Any]) -> Node:
     option = generator().choice(options) if len(options) > 1 else options[0]
-    return option() if isinstance(option, gp.MetaEphemeral) else option
+    return option() if type(option) is gp.MetaEphemeral else option
 
 
 def draw(symbols: Sequence[Symbol]) -> Symbol:
