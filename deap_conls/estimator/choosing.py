@@ -22,8 +22,8 @@ from ..models.refitting import holding
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node, fold
 
-_READABLE_LENGTH, _R2_PER_EXTRA_NODE = 28, 4e-4
-_BEHIND_LEAST_SQUARES = 0.008
+_READABLE_LENGTH, _R2_PER_EXTRA_NODE = 28, 1.5e-4
+_BEHIND_LEAST_SQUARES, _FREEDOM_PER_NODE = 0.003, 0.5
 _FEW_ROWS = 35
 _PROBES, _REACH, _PANEL = 600, 0.35, 15
 _MOST_LINEAR_COLUMNS, _LINEAR_HEAD_START = 100, 80
@@ -94,12 +94,20 @@ class Chooser:
         close = good[errors[good] <= errors[order[0]] * (1 + _LINEAR_HEAD_START / rows)]
         panel = [i for i in close if is_linear(trees[i])][:3] or list(good[:_PANEL])
         disagreement = np.mean((outside - np.median(outside[panel], axis=0)) ** 2, axis=1)
-        scores += (5 + rows / 100) * min(1.0, lowest / 1e-3) * np.log1p(disagreement / (lowest + 0.01))
-        # Least squares is no yardstick where it explains next to nothing.
-        margin = (
-            _BEHIND_LEAST_SQUARES + 4 * self.least_squares / rows if self.least_squares < 0.8 else math.inf
+        scores += (
+            (5 + min(rows, 500) / 100) * min(1.0, lowest / 1e-3) * np.log1p(disagreement / (lowest + 0.01))
         )
-        return [trees[i] for i in np.lexsort((scores, generalized > self.least_squares + margin))]
+        return [trees[i] for i in np.lexsort((scores, self._shortfall(trees, generalized)))]
+
+    def _shortfall(self, trees: list[Nodes], generalized: np.ndarray) -> np.ndarray:
+        """How far each tree is behind least squares, beyond a small margin."""
+        if self.least_squares > 0.8:  # it explains next to nothing, and is no yardstick
+            return np.zeros(len(trees))
+        rows = len(self.table.y)
+        # A shape that was picked from many thousands has used up the rows as constants do.
+        searched = np.array([0 if is_linear(tree) else _FREEDOM_PER_NODE * len(tree) for tree in trees])
+        expected = generalized / np.maximum(1 - searched / rows, 0.1) ** 2
+        return np.maximum(0, expected - self.least_squares * (1 + 1 / rows) - _BEHIND_LEAST_SQUARES)
 
 
 def is_linear(tree: Nodes) -> bool:
