@@ -25,8 +25,7 @@ from ..trees.encoding import CONSTANT
 from ..trees.evaluation import evaluate
 from ..trees.functions import Function, find_function
 from ..trees.nodes import OPERATORS, Node, Variable, operator_node
-from ..trees.primitive_sets import make_columns
-from .budget import Stop
+from ..trees.primitive_sets import ARITHMETIC, make_columns
 from .enumeration import Enumeration, front_with_mean, most_relevant_columns
 from .forms import shape, to_tree, with_numbers
 from .pge_rules import Rules
@@ -176,7 +175,9 @@ def enumerate_grammar(
     measure: Measure,
     max_length: int,
     start: Iterable[Model] = (),
+    share: float = math.inf,
 ) -> None:
+    """Ends at a short exact fit, or when this `share` of the run's budget is used."""
     search = _Search(run, functions, measure, max_length)
     algebra = Algebra(
         np.flatnonzero(run.table.X.min(axis=0) > 0).tolist(), expand=False, clear_fractions=False
@@ -199,7 +200,8 @@ def enumerate_grammar(
         search.expand(entry.fitted())
         run.spend(1)
         turn += 1
-    raise Stop("exact" if run.exact else "exhausted")
+        if run.budget.share_used > share:
+            break
 
 
 def searchPGE(
@@ -242,8 +244,14 @@ def searchPGE(
     if max_evaluations is None and max_time is None:
         max_evaluations = DEFAULT_EVALUATIONS
     chosen, measure = [find_function(f) for f in functions], find_measures(complexity, table)[0]
+    starts = [model._on(table) for model in start]
     with Enumeration(table, max_time, max_evaluations, progress) as run:
-        enumerate_grammar(run, chosen, measure, max_length, [model._on(table) for model in start])
+        # Waves and exponentials imitate a polynomial well enough to hide it, so arithmetic goes first.
+        arithmetic = [function for function in chosen if function.name in ARITHMETIC]
+        if len(arithmetic) < len(chosen) and not starts:
+            enumerate_grammar(run, arithmetic, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
+        if not run.exact:
+            enumerate_grammar(run, chosen, measure, max_length, starts)
     return front_with_mean(with_tidied_best(run), table, complexity)
 
 

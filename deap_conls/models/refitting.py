@@ -65,7 +65,7 @@ class Refitter:
     ) -> tuple[list[Node], float]:
         batch, errors = self.fit_batch([tree], iterations, solver)
         if not np.isfinite(batch.numbers).all():
-            return self.fit(tree, 0)
+            return self.fit(tree, 0) if iterations else (list(tree), np.inf)
         return fitted_tree(tree, batch, 0), float(errors[0])
 
 

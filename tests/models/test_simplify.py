@@ -9,8 +9,11 @@ from helpers import random_tree, seeds
 from hypothesis import given, settings
 
 import deap_conls as dc
+from deap_conls.fitting.tables import make_table
 from deap_conls.models.folding import folded_forms
+from deap_conls.models.refitting import Refitter
 from deap_conls.trees.evaluation import evaluate
+from deap_conls.trees.nodes import Constant
 
 parse = dc.Model.parse
 EQUATION_4_8 = "x2 + x3*x4 + x4*x5 + sin(x1)"
@@ -98,3 +101,7 @@ def test_snapping_keeps_what_is_not_simple_and_reports_its_cost(rng):
         model.length
         < parse("1.3*sin(6.2*x + 0.01) + 0.3*z + 0.02").simplify(X, y, prune=False, snap=False).length
     )
+
+
+def test_a_tree_with_an_infinite_number_has_an_infinite_error(x):
+    assert Refitter(make_table(x, x)).fit([Constant(np.inf)], 5)[1] == np.inf
