@@ -25,7 +25,7 @@ from ..trees.encoding import CONSTANT
 from ..trees.evaluation import evaluate
 from ..trees.functions import Function, find_function
 from ..trees.nodes import OPERATORS, Node, Variable, operator_node
-from ..trees.primitive_sets import ARITHMETIC, make_columns
+from ..trees.primitive_sets import make_columns
 from .enumeration import Enumeration, front_with_mean, most_relevant_columns
 from .forms import shape, to_tree, with_numbers
 from .pge_rules import Rules
@@ -246,10 +246,10 @@ def searchPGE(
     chosen, measure = [find_function(f) for f in functions], find_measures(complexity, table)[0]
     starts = [model._on(table) for model in start]
     with Enumeration(table, max_time, max_evaluations, progress) as run:
-        # Waves and exponentials imitate a polynomial well enough to hide it, so arithmetic goes first.
-        arithmetic = [function for function in chosen if function.name in ARITHMETIC]
-        if len(arithmetic) < len(chosen) and not starts:
-            enumerate_grammar(run, arithmetic, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
+        # Waves and exponentials imitate a polynomial well enough to hide it, so polynomials go first.
+        polynomial = [function for function in chosen if function.name in ("add", "sub", "mul")]
+        if len(polynomial) < len(chosen) and not starts:
+            enumerate_grammar(run, polynomial, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
         if not run.exact:
             enumerate_grammar(run, chosen, measure, max_length, starts)
     return front_with_mean(with_tidied_best(run), table, complexity)
