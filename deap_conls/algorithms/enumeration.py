@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..models.model import Model, model_on
 from ..trees.nodes import Node
 from ..trees.text import as_written, format_tree
 from .budget import Budget, Stop
+from .garbage import rare_collections
 from .interrupts import watching
 from .progress import Progress
 
@@ -34,18 +35,16 @@ class Enumeration:
         self._progress = Progress(progress, self.budget.bounded)
 
     def __enter__(self) -> "Enumeration":
+        self._contexts = ExitStack()
         # BLAS adds in another order on more threads, and the result must not depend on the cores.
-        self._one_thread = threadpool_limits(1)
-        self._quiet = np.errstate(all="ignore")
-        self._quiet.__enter__()
-        self._watch = watching(raising=True)
-        self._watch.__enter__()
+        self._contexts.enter_context(threadpool_limits(1))
+        self._contexts.enter_context(np.errstate(all="ignore"))
+        self._contexts.enter_context(rare_collections())
+        self._contexts.enter_context(watching(raising=True))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        self._watch.__exit__()
-        self._quiet.__exit__(None, None, None)
-        self._one_thread.restore_original_limits()
+        self._contexts.close()
         self._progress.show(self.budget.share_used if error else 1.0, self._describe, now=True)
         self._progress.close()
         self.interrupted = isinstance(error, KeyboardInterrupt)

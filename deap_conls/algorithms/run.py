@@ -4,6 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import Any, TypedDict
@@ -18,6 +19,7 @@ from ..trees.randomness import generator
 from .archive import Archive
 from .budget import Budget, Stop
 from .checkpoints import Checkpoint, State
+from .garbage import rare_collections
 from .interrupts import watching
 from .logbook import Logbook
 from .maps import evaluation_map
@@ -117,12 +119,13 @@ class Run:
         return None if best is None or self._conls is None else model_of_tree(best, self._conls)
 
     def __enter__(self) -> "Run":
-        self._watch = watching(raising=True)
-        self._watch.__enter__()
+        self._contexts = ExitStack()
+        self._contexts.enter_context(rare_collections())
+        self._contexts.enter_context(watching(raising=True))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        self._watch.__exit__()
+        self._contexts.close()
         if isinstance(error, Stop):
             self.logbook.stop_reason = error.reason
         elif isinstance(error, KeyboardInterrupt):

@@ -1,3 +1,4 @@
+import gc
 import random
 import shutil
 import signal
@@ -151,3 +152,15 @@ def test_a_fitness_with_the_wrong_direction_is_refused():
     toolbox.register("evaluate", dc.CoNLS(toolbox.pset, X, Y, objective="mse"))
     with pytest.raises(ValueError, match=r"need \(-1.0,\)"):
         dc.eaElitist(toolbox.population(n=4), toolbox, 1, 0, 1)
+
+
+def test_a_run_puts_the_collectors_threshold_back_even_after_an_error():
+    before, during = gc.get_threshold(), []
+
+    def fail(_):
+        during.append(gc.get_threshold())
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        run(dc.eaElitist, 1, callbacks=fail)
+    assert during[0] > before == gc.get_threshold()
