@@ -85,7 +85,7 @@ def kernels():
         f"Jacobian pass: {rate:.0f} GFLOP/s, {rate / most:.0%} of the {most:.0f} of a loop of multiply-adds in registers"
     )
     for kernel, arguments in (
-        (gram._add_block, "(int64[::1], int64)"),
+        (gram._add_block, "(int64[::1], int64, int64)"),
         (interpreter.execute, "(int64[:, ::1], int64, int64)"),
     ):
         fresh = njit(arguments, error_model="numpy")(kernel.py_func)

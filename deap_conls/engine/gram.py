@@ -53,25 +53,63 @@ def _add_products(sums: Four, a: Vector, b: Four) -> Four:
     )
 
 
+@inlined
+def _add_tile(columns: np.ndarray, i: int, j: int, sums: int, height: int) -> None:
+    """Callers pass a constant `height`, so that the rows below it compile to nothing."""
+    a0, a1, a2, a3 = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
+    b0, b1, b2, b3 = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
+    row0, row1 = _load_four(sums), _load_four(sums + _ROW_BYTES)
+    row2, row3 = _load_four(sums + 2 * _ROW_BYTES), _load_four(sums + 3 * _ROW_BYTES)
+    for k in range(0, BLOCK_BYTES, VECTOR_BYTES):
+        b = load(b0 + k), load(b1 + k), load(b2 + k), load(b3 + k)
+        row0 = _add_products(row0, load(a0 + k), b)
+        row1 = _add_products(row1, load(a1 + k), b)
+        row2 = _add_products(row2, load(a2 + k), b)
+        row3 = _add_products(row3, load(a3 + k), b)
+    _store_four(sums, row0)
+    if height > 1:
+        _store_four(sums + _ROW_BYTES, row1)
+    if height > 2:
+        _store_four(sums + 2 * _ROW_BYTES, row2)
+    if height > 3:
+        _store_four(sums + 3 * _ROW_BYTES, row3)
+
+
+@inlined
+def _add_diagonal_tile(columns: np.ndarray, i: int, sums: int) -> None:
+    """Only the lower triangle is stored, so only its ten products are compiled."""
+    a0, a1, a2, a3 = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
+    row0, row1 = _load_four(sums), _load_four(sums + _ROW_BYTES)
+    row2, row3 = _load_four(sums + 2 * _ROW_BYTES), _load_four(sums + 3 * _ROW_BYTES)
+    for k in range(0, BLOCK_BYTES, VECTOR_BYTES):
+        a = load(a0 + k), load(a1 + k), load(a2 + k), load(a3 + k)
+        row0, row1 = _add_products(row0, a[0], a), _add_products(row1, a[1], a)
+        row2, row3 = _add_products(row2, a[2], a), _add_products(row3, a[3], a)
+    store(sums, row0[0])
+    store(sums + _ROW_BYTES, row1[0])
+    store(sums + _ROW_BYTES + VECTOR_BYTES, row1[1])
+    store(sums + 2 * _ROW_BYTES, row2[0])
+    store(sums + 2 * _ROW_BYTES + VECTOR_BYTES, row2[1])
+    store(sums + 2 * _ROW_BYTES + 2 * VECTOR_BYTES, row2[2])
+    _store_four(sums + 3 * _ROW_BYTES, row3)
+
+
 @kernel
-def _add_block(columns: np.ndarray, sums: int) -> None:
-    for i in range(0, len(columns), _TILE):
-        a0, a1, a2, a3 = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
-        for j in range(0, i + 1, _TILE):
-            b0, b1, b2, b3 = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
-            row0, row1 = _load_four(sums), _load_four(sums + _ROW_BYTES)
-            row2, row3 = _load_four(sums + 2 * _ROW_BYTES), _load_four(sums + 3 * _ROW_BYTES)
-            for k in range(0, BLOCK_BYTES, VECTOR_BYTES):
-                b = load(b0 + k), load(b1 + k), load(b2 + k), load(b3 + k)
-                row0 = _add_products(row0, load(a0 + k), b)
-                row1 = _add_products(row1, load(a1 + k), b)
-                row2 = _add_products(row2, load(a2 + k), b)
-                row3 = _add_products(row3, load(a3 + k), b)
-            _store_four(sums, row0)
-            _store_four(sums + _ROW_BYTES, row1)
-            _store_four(sums + 2 * _ROW_BYTES, row2)
-            _store_four(sums + 3 * _ROW_BYTES, row3)
+def _add_block(columns: np.ndarray, size: int, sums: int) -> None:
+    """`columns` is padded from `size` to whole tiles."""
+    for i in range(0, size, _TILE):
+        for j in range(0, i, _TILE):
+            if size - i > 3:
+                _add_tile(columns, i, j, sums, 4)
+            elif size - i == 3:
+                _add_tile(columns, i, j, sums, 3)
+            elif size - i == 2:
+                _add_tile(columns, i, j, sums, 2)
+            else:
+                _add_tile(columns, i, j, sums, 1)
             sums += _TILE * _ROW_BYTES
+        _add_diagonal_tile(columns, i, sums)
+        sums += _TILE * _ROW_BYTES
 
 
 @kernel
@@ -114,7 +152,7 @@ def gram_matrix(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) 
             for k in range(n_free if mend else 0):
                 for at in range(columns[k], columns[k] + BLOCK_BYTES, VECTOR_BYTES):
                     store(at, if_less(absolute(load(at)), math.inf, load(at), 0.0))
-            _add_block(columns, address_of(sums))
+            _add_block(columns, size, address_of(sums))
         trace = 0.0
         for i in range(size):
             for j in range(i + 1):
