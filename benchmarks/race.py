@@ -12,7 +12,7 @@ import numpy as np
 import race_entrants
 from joblib import Parallel, delayed
 from race_scoring import read_formula, recovers, size
-from race_tasks import TABLES, law_rows, laws, table_rows
+from race_tasks import DISCOVERIES, TABLES, law_rows, laws, table_rows, whole_table
 
 LAW_SUITES = ("feynman", "feynman-noisy", "textbook", "textbook-noisy")
 TABLE_SUITES = ("tables", "extrapolation")
@@ -88,19 +88,31 @@ def report_tables(suite, options):
         print("|", " | ".join(cells), "|", flush=True)
 
 
+def report_discoveries(_, options):
+    for entrant in options.entrants:
+        for name in DISCOVERIES:
+            formula, _ = race_entrants.enter(entrant, *whole_table(name, options.data_dir), LAW_SECONDS, 0)
+            print(f"{name}, {entrant}: {read_formula(formula).n(5)}", flush=True)
+
+
+REPORTS = {
+    **dict.fromkeys(LAW_SUITES, report_laws),
+    **dict.fromkeys(TABLE_SUITES, report_tables),
+    "discoveries": report_discoveries,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--results", default="results/race")
-    parser.add_argument(
-        "--suites", nargs="+", default=LAW_SUITES + TABLE_SUITES, choices=LAW_SUITES + TABLE_SUITES
-    )
+    parser.add_argument("--suites", nargs="+", default=list(REPORTS), choices=list(REPORTS))
     parser.add_argument("--entrants", nargs="+", default=("ours", "operon"), help="also ours-without-PIECE")
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for suite in options.suites:
-        (report_laws if suite in LAW_SUITES else report_tables)(suite, options)
+        REPORTS[suite](suite, options)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ TRAINING_ROWS = 500
 FIXED_SPLITS = {"tower": 3136, "chemical": 711, "housing": 337}
 RANDOM_SPLITS = ("yacht", "energy_heating", "1028_SWD", "1089_USCrime", "192_vineyard", "210_cloud")
 TABLES = (*FIXED_SPLITS, *RANDOM_SPLITS)
+DISCOVERIES = ("kepler", "hubble", "leavitt")
 
 
 @dataclass
@@ -58,11 +59,15 @@ def law_rows(name, law, noise, seed):
     return X, y + noise * y.std() * rng.normal(size=len(y))
 
 
-def table_rows(name, data_dir, extrapolate, seed):
-    """Training and test rows. To extrapolate, the top fifth of one input is held out."""
+def whole_table(name, data_dir):
     frame = pd.read_csv(Path(data_dir) / f"{name}.csv").astype(float)
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
-    X = X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1)
+    return X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1), y
+
+
+def table_rows(name, data_dir, extrapolate, seed):
+    """Training and test rows. To extrapolate, the top fifth of one input is held out."""
+    X, y = whole_table(name, data_dir)
     if extrapolate:
         varied = X.loc[:, X.nunique() >= min(10, X.nunique().max())]
         ranked = varied.corrwith(pd.Series(y)).abs().sort_values(ascending=False).index
