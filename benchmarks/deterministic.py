@@ -6,6 +6,7 @@ python benchmarks/deterministic.py ffx --data-dir DIR
 
 import argparse
 import time
+import warnings
 
 import numpy as np
 from race_scoring import read_formula, recovers
@@ -56,6 +57,10 @@ def pge():
 
 def ffx(data_dir):
     import ffx as package
+    from sklearn.exceptions import ConvergenceWarning
+
+    # The package would print a thousand of these.
+    warnings.simplefilter("ignore", ConvergenceWarning)
 
     for name in ("Housing", "Chemical", "Tower"):
         problem = dc.problems.load(name, data_dir=data_dir)
