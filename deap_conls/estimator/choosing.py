@@ -4,6 +4,7 @@
   a constant on one row.
 - A formula pays for disagreeing with the other good ones a little outside the training rows;
   with the linear ones, if those are among the good.
+- A long formula pays for shooting far past the target's range there, even if all the others do.
 - On few rows, which some formula will always fit by chance, every symbol costs more.
 - Past a readable length, each node must raise R² by a visible amount.
 - A formula that cross-validates clearly worse than least squares is passed over.
@@ -26,6 +27,7 @@ _READABLE_LENGTH, _R2_PER_EXTRA_NODE = 28, 1.5e-4
 _BEHIND_LEAST_SQUARES, _FREEDOM_PER_NODE = 0.003, 0.5
 _FEW_ROWS = 35
 _PROBES, _REACH, _PANEL = 600, 0.35, 15
+_OVERSHOOT_PRICE, _CREDIBLE_LENGTH = 1e-3, 12
 _MOST_LINEAR_COLUMNS, _LINEAR_HEAD_START = 100, 80
 
 
@@ -80,12 +82,15 @@ class Chooser:
         lowest = errors.min()
         # Where the noise is slight, so are the gains that tell a law from its imitations.
         price = min(_R2_PER_EXTRA_NODE, 25 * lowest**2)
+        caution, lengths = min(1.0, lowest / 1e-3), np.array([len(tree) for tree in trees])
+        charged = errors + price * np.maximum(0, lengths - _READABLE_LENGTH)
+        # A short formula that rises steeply may well be the law.
+        doubt = np.clip(lengths / _CREDIBLE_LENGTH - 1, 0, 1)
+        charged += caution * doubt * _OVERSHOOT_PRICE * self._overshoot(outside)
         scores = np.array(
             [
-                description_length(
-                    tree, error + price * max(0, len(tree) - _READABLE_LENGTH), rows, columns, self.floor
-                )
-                for tree, error in zip(trees, errors, strict=True)
+                description_length(tree, error, rows, columns, self.floor)
+                for tree, error in zip(trees, charged, strict=True)
             ]
         )
         scores += _FEW_ROWS / (rows + 10) * np.array([formula_cost(tree, rows, columns) for tree in trees])
@@ -94,10 +99,14 @@ class Chooser:
         close = good[errors[good] <= errors[order[0]] * (1 + _LINEAR_HEAD_START / rows)]
         panel = [i for i in close if is_linear(trees[i])][:3] or list(good[:_PANEL])
         disagreement = np.mean((outside - np.median(outside[panel], axis=0)) ** 2, axis=1)
-        scores += (
-            (5 + min(rows, 500) / 100) * min(1.0, lowest / 1e-3) * np.log1p(disagreement / (lowest + 0.01))
-        )
+        scores += (5 + min(rows, 500) / 100) * caution * np.log1p(disagreement / (lowest + 0.01))
         return [trees[i] for i in np.lexsort((scores, self._shortfall(trees, generalized)))]
+
+    def _overshoot(self, outside: np.ndarray) -> np.ndarray:
+        """The RMS distance of each tree's probes from the target's range, widened by itself each way."""
+        mean, deviation = self.table.target_moments()
+        low, high = (self.table.y.min() - mean) / deviation, (self.table.y.max() - mean) / deviation
+        return np.sqrt(np.mean((outside - np.clip(outside, 2 * low - high, 2 * high - low)) ** 2, axis=1))
 
     def _shortfall(self, trees: list[Nodes], generalized: np.ndarray) -> np.ndarray:
         """How far each tree is behind least squares, beyond a small margin."""

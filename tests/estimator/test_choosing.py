@@ -1,0 +1,26 @@
+import numpy as np
+
+import deap_conls as dc
+from deap_conls.estimator.choosing import Chooser
+from deap_conls.fitting.tables import make_table
+
+
+def chosen(formulas, x, y):
+    by_tree = {dc.Model.parse(text, ["x"]).nodes: text for text in formulas}
+    return by_tree[Chooser(make_table({"x": x}, y)).ranked(list(by_tree))[0]]
+
+
+def test_a_small_gain_does_not_buy_an_explosion_past_the_rows(rng):
+    x = rng.uniform(0, 1, 1000)
+    calm = "1.37*sin(7.3*x) + 0.83*x*x + 0.21"
+    # The explosive ones agree with each other, and follow the last rows a little better.
+    explosive = [f"{calm} + 0.31*exp({rate}*(x - 1))" for rate in (40.3, 41.3, 42.3)]
+    y = dc.Model.parse(explosive[1], ["x"]).predict(x[:, None]) + rng.normal(0, 0.1, len(x))
+    assert chosen([*explosive, calm], x, y) == calm
+
+
+def test_a_short_steep_law_beats_a_calmer_imitation(rng):
+    x = rng.uniform(1, 2, 500)
+    law, y = "exp(7.3*x)", np.exp(7.3 * x)
+    imitation = dc.fit_formula("a*x**b", {"x": x}, y, start={"a": 100, "b": 14}).model
+    assert chosen([str(imitation), law], x, y + rng.normal(0, 0.05 * y.std(), len(x))) == law
