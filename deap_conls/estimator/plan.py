@@ -20,7 +20,7 @@ from ..trees.limits import first_breach
 from ..trees.nodes import Constant, Node, Tree, depth, subtree_end
 from ..trees.primitive_sets import primitive_set
 
-DEFAULT_EVALUATIONS = 200_000
+DEFAULT_EVALUATIONS = 150_000
 MAX_DEPTH, POLE_PENALTY = 30, 3.0
 _MUTATIONS = {
     "one_point_shaker": 1,
