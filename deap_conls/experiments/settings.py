@@ -119,7 +119,7 @@ EXPERIMENTS = {
         {"exact": _SECTION_4_2, "rounded": replace(_SECTION_4_2, decimals=3)},
         ("first_front", "test_nmse"),
     ),
-    # 50 generations with CO-NLS take about as long as the thesis's 500 without.
+    # A tenth of the generations, since each tree gets ten iterations.
     "nsga2-conls": Experiment(
         (*_NOISE_FREE, *_NOISY),
         {"plain": _NSGA2, "conls": replace(_NSGA2, iterations=10, generations=50)},
