@@ -8,6 +8,7 @@
 - On few rows, which some formula will always fit by chance, every symbol costs more.
 - Past a readable length, each node must raise R² by a visible amount.
 - A formula that cross-validates clearly worse than least squares is passed over.
+- So is one whose lead over a linear formula rests on a few rows.
 """
 
 import math
@@ -25,6 +26,7 @@ from ..trees.nodes import Constant, Node, fold
 
 _READABLE_LENGTH, _R2_PER_EXTRA_NODE = 28, 1.5e-4
 _BEHIND_LEAST_SQUARES, _FREEDOM_PER_NODE = 0.003, 0.5
+_STANDARD_ERRORS, _DECISIVE_RATIO = 1.5, 4
 _FEW_ROWS = 35
 _PROBES, _REACH, _PANEL = 600, 0.35, 15
 _OVERSHOOT_PRICE, _CREDIBLE_LENGTH = 1e-3, 12
@@ -100,7 +102,22 @@ class Chooser:
         panel = [i for i in close if is_linear(trees[i])][:3] or list(good[:_PANEL])
         disagreement = np.mean((outside - np.median(outside[panel], axis=0)) ** 2, axis=1)
         scores += (5 + min(rows, 500) / 100) * caution * np.log1p(disagreement / (lowest + 0.01))
-        return [trees[i] for i in np.lexsort((scores, self._shortfall(trees, generalized)))]
+        shortfall = self._shortfall(trees, generalized)
+        ranking = list(np.lexsort((scores, shortfall)))
+        first = ranking[0]
+        linear = next((i for i in ranking if shortfall[i] <= shortfall[first] and is_linear(trees[i])), first)
+        if errors[linear] < _DECISIVE_RATIO * errors[first] and self._lead_is_slight(
+            trees[first], trees[linear]
+        ):
+            ranking.sort(key=lambda i: i != linear)
+        return [trees[i] for i in ranking]
+
+    def _lead_is_slight(self, tree: Nodes, rival: Nodes) -> bool:
+        """A paired test on the rows' squared errors."""
+        X, y, deviation = self.table.X, self.table.y, self.table.target_moments()[1]
+        own, other = ((self.roots * (evaluate(t, X.T, len(y)) - y) / deviation) ** 2 for t in (tree, rival))
+        gains = other - own
+        return bool(gains.mean() < _STANDARD_ERRORS * gains.std() / math.sqrt(len(y)))
 
     def _overshoot(self, outside: np.ndarray) -> np.ndarray:
         """The RMS distance of each tree's probes from the target's range, widened by itself each way."""
@@ -112,9 +129,11 @@ class Chooser:
         """How far each tree is behind least squares, beyond a small margin."""
         if self.least_squares > 0.8:  # it explains next to nothing, and is no yardstick
             return np.zeros(len(trees))
-        rows = len(self.table.y)
-        # A shape that was picked from many thousands has used up the rows as constants do.
-        searched = np.array([0 if is_linear(tree) else _FREEDOM_PER_NODE * len(tree) for tree in trees])
+        rows, columns = self.table.X.shape
+        # A shape that was picked from many thousands has used up the rows as constants do, and
+        # more so with many columns to pick from.
+        freedom = _FREEDOM_PER_NODE * max(1.0, math.log(columns + 1) / 2)
+        searched = np.array([0 if is_linear(tree) else freedom * len(tree) for tree in trees])
         expected = generalized / np.maximum(1 - searched / rows, 0.1) ** 2
         return np.maximum(0, expected - self.least_squares * (1 + 1 / rows) - _BEHIND_LEAST_SQUARES)
 

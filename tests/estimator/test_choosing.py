@@ -24,3 +24,16 @@ def test_a_short_steep_law_beats_a_calmer_imitation(rng):
     law, y = "exp(7.3*x)", np.exp(7.3 * x)
     imitation = dc.fit_formula("a*x**b", {"x": x}, y, start={"a": 100, "b": 14}).model
     assert chosen([str(imitation), law], x, y + rng.normal(0, 0.05 * y.std(), len(x))) == law
+
+
+def test_one_outlier_does_not_buy_a_bump(rng):
+    x = np.linspace(0, 1, 201)
+    y = 2.3 * x + rng.normal(0, 0.1, len(x))
+    y[100] += 1.7
+    assert chosen(["2.3*x + 1.7*exp(-(431*(x - 0.5))**2)", "2.3*x"], x, y) == "2.3*x"
+
+
+def test_a_bump_that_many_rows_show_is_kept(rng):
+    x, bumpy = np.linspace(0, 1, 201), "2.3*x + 0.4*exp(-(7*(x - 0.5))**2)"
+    y = 2.3 * x + 0.4 * np.exp(-((7 * (x - 0.5)) ** 2)) + rng.normal(0, 0.1, len(x))
+    assert chosen([bumpy, "2.3*x"], x, y) == bumpy
