@@ -30,6 +30,7 @@ _STANDARD_ERRORS, _DECISIVE_RATIO = 1.5, 4
 _FEW_ROWS = 35
 _PROBES, _REACH, _PANEL = 600, 0.35, 15
 _OVERSHOOT_PRICE, _CREDIBLE_LENGTH = 1e-3, 12
+_LAW_NMSE, _OVERFIT_ROWS = 0.02, 50
 _MOST_LINEAR_COLUMNS, _LINEAR_HEAD_START = 100, 80
 
 
@@ -86,8 +87,7 @@ class Chooser:
         price = min(_R2_PER_EXTRA_NODE, 25 * lowest**2)
         caution, lengths = min(1.0, lowest / 1e-3), np.array([len(tree) for tree in trees])
         charged = errors + price * np.maximum(0, lengths - _READABLE_LENGTH)
-        # A short formula that rises steeply may well be the law.
-        doubt = np.clip(lengths / _CREDIBLE_LENGTH - 1, 0, 1)
+        doubt = _doubt(lengths, errors, rows)
         charged += caution * doubt * _OVERSHOOT_PRICE * self._overshoot(outside)
         scores = np.array(
             [
@@ -136,6 +136,18 @@ class Chooser:
         searched = np.array([0 if is_linear(tree) else freedom * len(tree) for tree in trees])
         expected = generalized / np.maximum(1 - searched / rows, 0.1) ** 2
         return np.maximum(0, expected - self.least_squares * (1 + 1 / rows) - _BEHIND_LEAST_SQUARES)
+
+
+def _doubt(lengths: np.ndarray, errors: np.ndarray, rows: int) -> np.ndarray:
+    """From 0 to 1: how far a steep rise, or an end of the domain, counts against each formula.
+
+    Laws have both, as sqrt(1 - v²/c²) does. So short formulas are trusted, and so are readable
+    ones that fit precise data about as well as any, and clearly better than all much shorter ones.
+    """
+    at_noise_floor = errors <= min(_LAW_NMSE, errors.min() * (1 + _OVERFIT_ROWS / rows))
+    rivalled = ((lengths <= 0.75 * lengths[:, None]) & (errors < 1.2 * errors[:, None])).any(axis=1)
+    trusted = at_noise_floor & ~rivalled & (lengths <= _READABLE_LENGTH)
+    return np.where(trusted, 0, np.clip(lengths / _CREDIBLE_LENGTH - 1, 0, 1))
 
 
 def is_linear(tree: Nodes) -> bool:

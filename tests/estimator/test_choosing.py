@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import deap_conls as dc
 from deap_conls.estimator.choosing import Chooser
@@ -24,6 +25,14 @@ def test_a_short_steep_law_beats_a_calmer_imitation(rng):
     law, y = "exp(7.3*x)", np.exp(7.3 * x)
     imitation = dc.fit_formula("a*x**b", {"x": x}, y, start={"a": 100, "b": 14}).model
     assert chosen([str(imitation), law], x, y + rng.normal(0, 0.05 * y.std(), len(x))) == law
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.04])
+def test_a_law_whose_domain_ends_just_past_the_rows_beats_a_longer_imitation(rng, noise):
+    x = rng.uniform(0.1, 0.9, 500)
+    law, y = "1.3*x/sqrt(1 - x**2) + 0.7*x", 1.3 * x / np.sqrt(1 - x**2) + 0.7 * x
+    imitation = dc.fit_formula("a*x + b*x**2 + c*x**3 + d*x**4 + e*x**7", {"x": x}, y).model
+    assert chosen([str(imitation), law], x, y + rng.normal(0, noise * y.std(), len(x))) == law
 
 
 def test_one_outlier_does_not_buy_a_bump(rng):
