@@ -160,7 +160,7 @@ def is_linear(tree: Nodes) -> bool:
             else 2 * sum(degrees)
         )
 
-    return fold(tree, lambda leaf: int(type(leaf) is not Constant), degree) == 1
+    return fold(tree, lambda leaf: int(type(leaf) is not Constant), degree) <= 1
 
 
 def _probes(X: np.ndarray) -> np.ndarray:

@@ -46,3 +46,10 @@ def test_a_bump_that_many_rows_show_is_kept(rng):
     x, bumpy = np.linspace(0, 1, 201), "2.3*x + 0.4*exp(-(7*(x - 0.5))**2)"
     y = 2.3 * x + 0.4 * np.exp(-((7 * (x - 0.5)) ** 2)) + rng.normal(0, 0.1, len(x))
     assert chosen([bumpy, "2.3*x"], x, y) == bumpy
+
+
+@pytest.mark.parametrize("rows", [20, 200, 2000])
+def test_a_chance_slope_does_not_displace_the_constant(rng, rows):
+    x, y = rng.normal(size=rows), rng.normal(5.3, 1, rows)
+    slope, offset = np.polyfit(x, y, 1)
+    assert chosen([f"{slope}*x + {offset}", str(y.mean())], x, y) == str(y.mean())
