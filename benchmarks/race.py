@@ -17,10 +17,22 @@ from race_tasks import DISCOVERIES, TABLES, law_rows, laws, table_rows, whole_ta
 LAW_SUITES = ("feynman", "feynman-noisy", "textbook", "textbook-noisy")
 TABLE_SUITES = ("tables", "extrapolation")
 LAW_SECONDS, TABLE_SECONDS, TABLE_SEEDS, NOISE = 10, 20, 3, 0.01
+LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 
 
 def r_squared(y, predictions):
     return float(1 - np.mean((y - predictions) ** 2) / y.var()) if np.isfinite(predictions).all() else -np.inf
+
+
+def enter_on_a_whole_core(*arguments):
+    """A shared host can take the core away for minutes; such a run is repeated, whatever it found."""
+    for _ in range(ATTEMPTS):
+        started, used = time.monotonic(), time.process_time()
+        formula, predict = race_entrants.enter(*arguments)
+        seconds = time.monotonic() - started
+        if time.process_time() - used >= LEAST_CORE_SHARE * seconds - 0.2:
+            return formula, predict, seconds
+    raise RuntimeError("the machine is too busy for a race at equal time; run again to resume")
 
 
 def run(entrant, suite, name, seed, options):
@@ -32,9 +44,9 @@ def run(entrant, suite, name, seed, options):
             X, y = law_rows(name, law, NOISE * suite.endswith("noisy"), seed)
         else:
             X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
-        started = time.monotonic()
-        formula, predict = race_entrants.enter(entrant, X, y, LAW_SECONDS if law else TABLE_SECONDS, seed)
-        result = {"formula": formula, "seconds": time.monotonic() - started}
+        budget = LAW_SECONDS if law else TABLE_SECONDS
+        formula, predict, seconds = enter_on_a_whole_core(entrant, X, y, budget, seed)
+        result = {"formula": formula, "seconds": seconds}
         result |= {} if law else {"r2": r_squared(y_test, predict(X_test))}
     if "size" not in result:
         expression = read_formula(result["formula"])
