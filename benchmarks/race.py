@@ -18,6 +18,8 @@ LAW_SUITES = ("feynman", "feynman-noisy", "textbook", "textbook-noisy")
 TABLE_SUITES = ("tables", "extrapolation")
 LAW_SECONDS, TABLE_SECONDS, TABLE_SEEDS, NOISE = 10, 20, 3, 0.01
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
+# An exact fit ends so early that one short pause would exceed the share.
+GRACE_SECONDS = 0.2
 
 
 def r_squared(y, predictions):
@@ -30,7 +32,7 @@ def enter_on_a_whole_core(*arguments):
         started, used = time.monotonic(), time.process_time()
         formula, predict = race_entrants.enter(*arguments)
         seconds = time.monotonic() - started
-        if time.process_time() - used >= LEAST_CORE_SHARE * seconds - 0.2:
+        if time.process_time() - used >= LEAST_CORE_SHARE * seconds - GRACE_SECONDS:
             return formula, predict, seconds
     raise RuntimeError("the machine is too busy for a race at equal time; run again to resume")
 
@@ -103,7 +105,7 @@ def report_tables(suite, options):
 def report_discoveries(_, options):
     for entrant in options.entrants:
         for name in DISCOVERIES:
-            formula, _ = race_entrants.enter(entrant, *whole_table(name, options.data_dir), LAW_SECONDS, 0)
+            formula, *_ = enter_on_a_whole_core(entrant, *whole_table(name, options.data_dir), LAW_SECONDS, 0)
             print(f"{name}, {entrant}: {read_formula(formula).n(5)}", flush=True)
 
 
