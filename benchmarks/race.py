@@ -9,14 +9,19 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import race_entrants
 from joblib import Parallel, delayed
 from race_scoring import read_formula, recovers, size
-from race_tasks import DISCOVERIES, TABLES, law_rows, laws, table_rows, whole_table
+from race_tasks import DISCOVERIES, TABLES, law_rows, laws, measured_tables, table_rows, whole_table
 
-LAW_SUITES = ("feynman", "feynman-noisy", "textbook", "textbook-noisy")
+LAW_SUITES = (
+    *("feynman", "feynman-noisy"),
+    *("textbook", "textbook-noisy", "textbook-outliers"),
+    *("srsd", "srsd-noisy", "srsd-relative"),
+)
 TABLE_SUITES = ("tables", "extrapolation")
-LAW_SECONDS, TABLE_SECONDS, TABLE_SEEDS, NOISE = 10, 20, 3, 0.01
+SECONDS, THESIS_TABLE_SECONDS, TABLE_SEEDS = 10, 20, 3
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
@@ -38,15 +43,15 @@ def enter_on_a_whole_core(*arguments):
 
 
 def run(entrant, suite, name, seed, options):
-    path = Path(options.results) / entrant / f"{suite}.{name}.{seed}.json"
+    path = Path(options.results) / entrant / f"{suite}.{Path(name).name}.{seed}.json"
     result = json.loads(path.read_text()) if path.exists() else {}
     law = laws(suite.split("-")[0], options.data_dir)[name] if suite in LAW_SUITES else None
     if not result:
         if law:
-            X, y = law_rows(name, law, NOISE * suite.endswith("noisy"), seed)
+            X, y = law_rows(name, law, suite.partition("-")[2], seed)
         else:
             X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
-        budget = LAW_SECONDS if law else TABLE_SECONDS
+        budget = THESIS_TABLE_SECONDS if suite in TABLE_SUITES else SECONDS
         formula, predict, seconds = enter_on_a_whole_core(entrant, X, y, budget, seed)
         result = {"formula": formula, "seconds": seconds}
         result |= {} if law else {"r2": r_squared(y_test, predict(X_test))}
@@ -102,16 +107,29 @@ def report_tables(suite, options):
         print("|", " | ".join(cells), "|", flush=True)
 
 
+def report_measured(suite, options):
+    names = measured_tables(suite, options.data_dir)
+    tasks = [(name, seed) for name in names for seed in range(TABLE_SEEDS)]
+    scores = pd.DataFrame(index=[Path(name).name for name in names])
+    for entrant in options.entrants:
+        results = run_all(entrant, suite, tasks, options)
+        scores[entrant] = np.reshape([max(0, r["r2"]) for r in results], (-1, TABLE_SEEDS)).mean(axis=1)
+        print(f"{suite}, {entrant}: median size {np.median([r['size'] for r in results]):.0f}")
+    scores.loc["mean"] = scores.mean()
+    print(scores.round(3), flush=True)
+
+
 def report_discoveries(_, options):
     for entrant in options.entrants:
         for name in DISCOVERIES:
-            formula, *_ = enter_on_a_whole_core(entrant, *whole_table(name, options.data_dir), LAW_SECONDS, 0)
+            formula, *_ = enter_on_a_whole_core(entrant, *whole_table(name, options.data_dir), SECONDS, 0)
             print(f"{name}, {entrant}: {read_formula(formula).n(5)}", flush=True)
 
 
 REPORTS = {
     **dict.fromkeys(LAW_SUITES, report_laws),
     **dict.fromkeys(TABLE_SUITES, report_tables),
+    "numeric": report_measured,
     "discoveries": report_discoveries,
 }
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import sympy
+from race_tasks import STRAYS
 from scipy.optimize import least_squares
 
 
@@ -15,10 +16,16 @@ def size(expression):
 
 
 def recovers(expression, law):
-    """At most 1.5 n + 6 nodes, and an NMSE under 1e-14 on wider ranges once its numbers are refitted."""
+    """At most 1.5 n + 6 nodes, and exact on fresh rows once its numbers are refitted.
+
+    Exact is an NMSE under 1e-14 on wider ranges or, for laws that span many decades, a relative
+    error under 1e-9 on 99% of the rows.
+    """
     if size(expression) > 1.5 * size(law.expression) + 6:
         return False
-    X, y = law.sample(np.random.default_rng(1), wider=True)
+    relative = law.judged_by_relative_error
+    X, y = law.sample(np.random.default_rng(1), wider=not relative, strays=STRAYS)
+    unit = np.abs(y) if relative else y.std()
     start = []
 
     def with_parameters(e):
@@ -35,7 +42,7 @@ def recovers(expression, law):
     def residuals(factors):
         with np.errstate(all="ignore"):
             return np.nan_to_num(
-                (function(*(start * factors), *columns) - y) / y.std(), nan=1e6, posinf=1e6, neginf=1e6
+                (function(*(start * factors), *columns) - y) / unit, nan=1e6, posinf=1e6, neginf=1e6
             )
 
     factors = np.ones(len(start))
@@ -43,4 +50,5 @@ def recovers(expression, law):
         factors = least_squares(
             residuals, factors, method="lm", x_scale="jac", xtol=1e-15, ftol=1e-15, gtol=1e-15
         ).x
-    return bool(np.mean(np.abs(residuals(factors)) ** 2) < 1e-14)
+    errors = np.abs(residuals(factors))
+    return bool(np.mean(errors < 1e-9) >= 0.99 if relative else np.mean(errors**2) < 1e-14)

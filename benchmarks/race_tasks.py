@@ -14,49 +14,85 @@ FIXED_SPLITS = {"tower": 3136, "chemical": 711, "housing": 337}
 RANDOM_SPLITS = ("yacht", "energy_heating", "1028_SWD", "1089_USCrime", "192_vineyard", "210_cloud")
 TABLES = (*FIXED_SPLITS, *RANDOM_SPLITS)
 DISCOVERIES = ("kepler", "hubble", "leavitt")
+NOISE, OUTLIER_SHARE, STRAYS = 0.01, 0.03, 2
+
+
+@dataclass
+class Variable:
+    name: str
+    low: float
+    high: float
+    scale: str = "linear"
+    sign: str = "pos"
+    integer: bool = False
+    unit: str = "1"
+
+    def draw(self, rng, wider=False):
+        low, high = self.low, self.high
+        if wider:
+            margin = (high - low) / 8
+            # A positive quantity stays positive.
+            low, high = (low - margin if low <= 0 or low > margin else low / 1.25), high + margin
+        if self.scale == "log":
+            values = np.exp(rng.uniform(np.log(low), np.log(high), TRAINING_ROWS))
+        else:
+            values = rng.uniform(low, high, TRAINING_ROWS)
+        values = np.floor(values) if self.integer else values
+        return values * rng.choice([-1, 1], TRAINING_ROWS) if self.sign == "both" else values
 
 
 @dataclass
 class Law:
     formula: str
-    ranges: dict
+    variables: list
+    judged_by_relative_error: bool = False
 
     @property
     def expression(self):
-        names = {name: sympy.Symbol(name) for name in self.ranges}
-        return sympy.parse_expr(self.formula, names)
+        return sympy.parse_expr(self.formula, {v.name: sympy.Symbol(v.name) for v in self.variables})
 
-    def sample(self, rng, wider=False):
-        columns = {}
-        for name, (low, high) in self.ranges.items():
-            if wider:
-                margin = (high - low) / 8
-                # A positive quantity stays positive.
-                low, high = (low - margin if low <= 0 or low > margin else low / 1.25), high + margin
-            columns[name] = rng.uniform(low, high, TRAINING_ROWS)
+    def sample(self, rng, wider=False, strays=0):
+        """Stray columns are drawn like the first inputs, and have no effect."""
+        columns = [variable.draw(rng, wider) for variable in self.variables]
         with np.errstate(all="ignore"):
-            y = sympy.lambdify([sympy.Symbol(n) for n in columns], self.expression)(*columns.values())
-        X = pd.DataFrame({f"x{i}": column for i, column in enumerate(columns.values())})
-        return X[np.isfinite(y)], y[np.isfinite(y)]
+            y = sympy.lambdify([sympy.Symbol(v.name) for v in self.variables], self.expression)(*columns)
+        columns += [self.variables[i % len(self.variables)].draw(rng, wider) for i in range(strays)]
+        X = pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)})
+        kept = (np.abs(y) > 1e-100) & (np.abs(y) < 1e100) if self.judged_by_relative_error else np.isfinite(y)
+        return X[kept], y[kept]
 
 
-def laws(suite, data_dir):
-    if suite == "feynman":
-        entries = json.loads((Path(data_dir) / "feynman.json").read_text())
+def laws(collection, data_dir):
+    if collection == "textbook":
+        entries = json.loads(Path(__file__).with_name("textbook_laws.json").read_text())
         return {
-            name.removeprefix("feynman_"): Law(
-                entry["formula"], {v["name"]: (v["low"], v["high"]) for v in entry["variables"]}
-            )
-            for name, entry in entries.items()
+            name: Law(formula, [Variable(variable, *span) for variable, span in ranges.items()])
+            for name, (formula, ranges) in entries.items()
         }
-    entries = json.loads(Path(__file__).with_name("textbook_laws.json").read_text())
-    return {name: Law(*entry) for name, entry in entries.items()}
+    entries = json.loads((Path(data_dir) / f"{collection}.json").read_text())
+    return {
+        name.removeprefix(f"{collection}_"): Law(
+            entry["formula"], [Variable(**v) for v in entry["variables"]], collection != "feynman"
+        )
+        for name, entry in entries.items()
+    }
 
 
 def law_rows(name, law, noise, seed):
+    """`noise` is "" for none, "noisy", "relative" (which comes with stray columns) or "outliers"."""
     rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
-    X, y = law.sample(rng)
-    return X, y + noise * y.std() * rng.normal(size=len(y))
+    X, y = law.sample(rng, strays=STRAYS * (noise == "relative"))
+    deviation = y.std()
+    if noise:
+        y = y + NOISE * (np.abs(y) if noise == "relative" else deviation) * rng.normal(size=len(y))
+    if noise == "outliers":
+        rows = rng.choice(len(y), round(OUTLIER_SHARE * len(y)), replace=False)
+        y[rows] += deviation * rng.uniform(1, 5, len(rows)) * rng.choice([-1, 1], len(rows))
+    return X, y
+
+
+def measured_tables(folder, data_dir):
+    return [f"tables/{folder}/{p.stem}" for p in sorted((Path(data_dir) / "tables" / folder).glob("*.csv"))]
 
 
 def whole_table(name, data_dir):
