@@ -1,0 +1,35 @@
+"""A program written against a release keeps working."""
+
+import json
+
+import pytest
+from helpers import SAMPLES
+from surface import surface
+
+RELEASES = sorted(SAMPLES.glob("surface-*.json"))
+
+
+@pytest.fixture(scope="module")
+def today():
+    return surface()
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_every_released_call_still_binds(release, today):
+    for name, released in json.loads(release.read_text())["names"].items():
+        assert name in today["names"]
+        now = today["names"][name]
+        if released is None:
+            continue
+        positional = [argument[:2] for argument in released if argument[1] == "POSITIONAL_OR_KEYWORD"]
+        assert [argument[:2] for argument in now[: len(positional)]] == positional, name
+        assert {argument[0] for argument in released} <= {argument[0] for argument in now}, name
+        assert {a[0] for a in now if a[2]} <= {a[0] for a in released if a[2]}, name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_every_released_flag_and_choice_is_still_taken(release, today):
+    for name, released in json.loads(release.read_text())["flags"].items():
+        now = today["flags"][name]
+        assert now["nargs"] == released["nargs"] and now["required"] <= released["required"], name
+        assert set(released["choices"] or ()) <= set(now["choices"] or ()), name
