@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNELS := $(wildcard deap_conls/engine/*.py) deap_conls/trees/encoding.py
+KERNELS := $(wildcard deap_conls/engine/*.py deap_conls/engine/*/*.py) deap_conls/trees/encoding.py
 
 .PHONY: demo test lint
 

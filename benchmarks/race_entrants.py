@@ -42,7 +42,7 @@ def enter(entrant, X, y, seconds, seed):
 
 def without(piece):
     """Turns one piece of the estimator off. A seed search's time goes to evolution."""
-    from deap_conls.estimator import choosing, stages
+    from deap_conls.estimators import choosing, stages
 
     if piece in stages.SEED_SHARES:
         return patch.object(

@@ -49,9 +49,10 @@ def sorting():
 def kernels():
     from numba import njit
 
-    from deap_conls.engine import gram, interpreter, simd
+    from deap_conls.data.tables import make_table
+    from deap_conls.engine import gram
+    from deap_conls.engine.machine import interpreter, simd
     from deap_conls.fitting.dataset import Dataset
-    from deap_conls.fitting.tables import make_table
 
     @njit
     def peak(steps):

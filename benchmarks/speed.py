@@ -13,7 +13,7 @@ import pyoperon as operon
 from pyoperon.sklearn import SymbolicRegressor
 
 import deap_conls as dc
-from deap_conls.problems.generators import GENERATORS
+from deap_conls.thesis.generators import GENERATORS
 
 ARITHMETIC = ("add", "sub", "mul", "div")
 ALL_FUNCTIONS = (*ARITHMETIC, "sin", "cos", "exp", "log", "sqrt", "square")

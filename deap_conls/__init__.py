@@ -18,22 +18,22 @@ _MODULES = {
     "operators.shaking": ("mutOnePointShaker", "mutFullTreeShaker"),
     "operators.mutation": ("mutChangeSymbol", "mutRemoveBranch", "mutReplaceBranch", "mutMixed"),
     "operators.selection": ("selGenderSpecific", "selRelaxedNSGA2", "selCrowdedTournament"),
-    "models.model": ("Model",),
-    "models.front": ("Front",),
-    "models.known_forms": ("fit_formula",),
-    "algorithms.toolbox": ("make_toolbox",),
-    "algorithms.maps": ("thread_map", "keep_constants"),
-    "algorithms.elitist": ("eaElitist",),
-    "algorithms.offspring_selection": ("eaOffspringSelection",),
-    "algorithms.nsga2": ("eaNSGA2",),
-    "algorithms.islands": ("eaIslands",),
-    "algorithms.restarts": ("restart_when_stalled",),
-    "algorithms.ffx": ("searchFFX",),
-    "algorithms.pge": ("searchPGE",),
-    "algorithms.power_sums": ("searchPowerSums",),
-    "estimator.regressor": ("SymbolicRegressor",),
+    "results.model": ("Model",),
+    "results.front": ("Front",),
+    "results.known_forms": ("fit_formula",),
+    "evolution.toolbox": ("make_toolbox",),
+    "evolution.maps": ("thread_map", "keep_constants"),
+    "evolution.elitist": ("eaElitist",),
+    "evolution.offspring_selection": ("eaOffspringSelection",),
+    "evolution.nsga2": ("eaNSGA2",),
+    "evolution.islands": ("eaIslands",),
+    "evolution.restarts": ("restart_when_stalled",),
+    "search.deterministic.ffx": ("searchFFX",),
+    "search.deterministic.pge": ("searchPGE",),
+    "search.deterministic.power_sums": ("searchPowerSums",),
+    "estimators.regressor": ("SymbolicRegressor",),
 }
-_SUBMODULES = {"complexity": "complexity", "problems": "problems", "plots": "models.plots"}
+_SUBMODULES = {"complexity": "complexity", "problems": "problems", "plots": "results.plots"}
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [*_HOME, "complexity", "problems"]
 

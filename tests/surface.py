@@ -39,5 +39,7 @@ def flags():
 
 
 def surface():
-    names = {name: arguments_of(value) if callable(value) else None for name, value in public_objects().items()}
+    names = {
+        name: arguments_of(value) if callable(value) else None for name, value in public_objects().items()
+    }
     return {"names": names, "flags": flags()}

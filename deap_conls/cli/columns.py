@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..problems.table_files import read_table
+from ..data.table_files import read_table
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row|run|sample|"

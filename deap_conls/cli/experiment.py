@@ -4,8 +4,8 @@ from argparse import Namespace
 from contextlib import nullcontext
 from typing import Any
 
-from ..experiments.runner import run_experiment
-from ..experiments.summary import summarize
+from ..thesis.runner import run_experiment
+from ..thesis.summary import summarize
 
 
 def _connect(address: str | None) -> Any:

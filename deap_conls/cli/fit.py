@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..estimator.regressor import SymbolicRegressor
-from ..fitting.checks import check_range
-from ..models.storage import write_atomically
+from ..estimators.regressor import SymbolicRegressor
+from ..runtime.checks import check_range
+from ..runtime.storage import write_atomically
 from ..trees.text import quote
 from .columns import Selection, read, select
 from .main import INTERRUPTED

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 import numpy as np
 
-from ..models.front import Front
-from ..models.storage import write_atomically
+from ..results.front import Front
+from ..runtime.storage import write_atomically
 from .columns import find_column, numbers, read
 from .paths import check_outputs
 from .show import load

@@ -10,9 +10,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..models import plots
-from ..models.front import Front
-from ..models.model import Model
+from ..results import plots
+from ..results.front import Front
+from ..results.model import Model
 from .columns import Selection
 
 _STYLE = """

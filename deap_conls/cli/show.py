@@ -4,9 +4,9 @@ from argparse import Namespace
 
 import sympy
 
-from ..models.front import Front
-from ..models.model import Model
-from ..models.storage import read_any_document
+from ..results.front import Front
+from ..results.model import Model
+from ..runtime.storage import read_any_document
 
 
 def load(options: Namespace) -> Model | Front:

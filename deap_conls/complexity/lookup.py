@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial, update_wrapper
 from typing import Any
 
-from ..fitting.checks import check_choice
+from ..data.tables import Table
 from ..fitting.multi_objective import Measure
-from ..fitting.tables import Table
+from ..runtime.checks import check_choice
 from .response import functional, order_of_nonlinearity
 from .semantic import recursive
 from .structure import length, variables, visitation_length

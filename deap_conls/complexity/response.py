@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ..fitting.tables import by_position, pick_columns, split_columns
+from ..data.tables import by_position, pick_columns, split_columns
 from ..trees.evaluation import evaluate, leaf_value
 from ..trees.nodes import Node, Tree, Variable, fold
 from .semantic import LARGEST

@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from .levenberg_marquardt import Steps, levenberg_marquardt
+from .machine.rules import Library
+from .machine.simd import kernel
+from .machine.tape import build_tape
 from .passes import Scaling, errors
-from .rules import Library
-from .simd import kernel
-from .tape import build_tape
 
 # The columns of a table of scores.
 SQUARED, ABSOLUTE, SLOPE, CENTRE, LEVEL = range(5)

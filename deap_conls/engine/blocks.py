@@ -6,8 +6,8 @@ target. The last block is padded with copies of the last row, at weight 0.
 
 import numpy as np
 
-from .instructions import BLOCK, BLOCK_BYTES
-from .simd import address_of, inlined
+from .machine.instructions import BLOCK, BLOCK_BYTES
+from .machine.simd import address_of, inlined
 
 
 def pack_blocks(X: np.ndarray, target: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

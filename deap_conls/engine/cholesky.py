@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .instructions import aligned_empty
-from .simd import LANES, address_of, inlined, kernel, load, multiply_add, store
+from .machine.instructions import aligned_empty
+from .machine.simd import LANES, address_of, inlined, kernel, load, multiply_add, store
 
 
 @inlined

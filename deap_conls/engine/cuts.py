@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..trees.encoding import ARITY_OFFSET, LIMITED_OFFSET, RECORD_BYTES
-from .simd import inlined, kernel
+from .machine.simd import inlined, kernel
 
 _LENGTH, _DEPTH, _LEVEL = range(3)
 

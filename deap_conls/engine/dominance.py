@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .simd import kernel
+from .machine.simd import kernel
 
 
 @kernel

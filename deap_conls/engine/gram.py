@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from .blocks import block_addresses
-from .instructions import BLOCK_BYTES, aligned_empty
-from .interpreter import execute, fill
-from .passes import Scaling
-from .simd import (
+from .machine.instructions import BLOCK_BYTES, aligned_empty
+from .machine.interpreter import execute, fill
+from .machine.simd import (
     LANES,
     VECTOR_BYTES,
     Vector,
@@ -22,7 +21,8 @@ from .simd import (
     store,
     total,
 )
-from .tape import CENTRED, RESIDUAL, SEED, ZERO, Tape, register
+from .machine.tape import CENTRED, RESIDUAL, SEED, ZERO, Tape, register
+from .passes import Scaling
 
 # Products are taken 4 x 4 columns at a time: 16 sums stay in registers, at 8 loads a step.
 _TILE = 4

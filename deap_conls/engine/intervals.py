@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-from . import instructions as op
-from .instructions import BLOCK, BLOCK_BYTES
-from .interpreter import execute
-from .rules import Library
-from .simd import address_of, inlined, kernel, load_scalar, store_scalar
-from .tape import Tape, build_tape
+from .machine import instructions as op
+from .machine.instructions import BLOCK, BLOCK_BYTES
+from .machine.interpreter import execute
+from .machine.rules import Library
+from .machine.simd import address_of, inlined, kernel, load_scalar, store_scalar
+from .machine.tape import Tape, build_tape
 
 Interval = tuple[float, float]
 _UNBOUNDED = (math.nan, math.nan)

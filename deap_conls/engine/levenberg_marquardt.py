@@ -17,9 +17,9 @@ import numpy as np
 
 from .cholesky import factorize, padded_matrix
 from .gram import gram_matrix
+from .machine.simd import kernel
+from .machine.tape import Tape
 from .passes import Scaling, errors
-from .simd import kernel
-from .tape import Tape
 
 FIRST_DAMPING = 1e-3
 _SMALLEST_DAMPING, _LARGEST_DAMPING = 1e-15, 1e12

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from .blocks import block_addresses
-from .instructions import BLOCK, BLOCK_BYTES
-from .interpreter import execute, fill
-from .simd import (
+from .machine.instructions import BLOCK, BLOCK_BYTES
+from .machine.interpreter import execute, fill
+from .machine.simd import (
     VECTOR_BYTES,
     absolute,
     address_of,
@@ -24,7 +24,7 @@ from .simd import (
     store,
     total,
 )
-from .tape import SEED, Tape, register
+from .machine.tape import SEED, Tape, register
 
 Scaling = tuple[float, float, float]
 

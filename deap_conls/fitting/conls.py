@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from ..data.tables import make_table
 from ..engine.batches import SLOPE, SQUARED, fit_trees, hash_trees
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
-from ..engine.rules import library_for
+from ..engine.machine.rules import library_for
+from ..runtime.checks import check_choice, check_count, check_range
 from ..trees.nodes import Tree
 from ..trees.stock import Translator, with_number
-from .checks import check_choice, check_count, check_range
 from .counts import Counts
 from .dataset import Batch, Dataset
 from .objectives import Loss, Objective
 from .scipy_solver import fit_with_scipy
-from .tables import make_table
 
 _BOXES_PER_TREE = 64
 

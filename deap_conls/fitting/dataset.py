@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.tables import Table
 from ..engine import passes
 from ..engine.batches import score_trees
 from ..engine.blocks import pack_blocks
-from ..engine.rules import Library, library_for
-from ..engine.tape import Tape, build_tape
+from ..engine.machine.rules import Library, library_for
+from ..engine.machine.tape import Tape, build_tape
 from ..trees.encoding import PLAIN_VARIABLE, RECORD
 from ..trees.nodes import Node
-from .tables import Table
 
 
 class Batch(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from ..runtime.checks import check_count
 from ..trees.nodes import Tree
-from .checks import check_count
 from .conls import CoNLS
 from .objectives import WORST
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..data.tables import Table
 from ..engine.batches import ABSOLUTE, CENTRE, LEVEL, SLOPE, SQUARED
-from .checks import check_choice
+from ..runtime.checks import check_choice
 from .dataset import Batch, Dataset, best_scaling
-from .tables import Table
 
 # The fitness of a tree that is not finite. NaN would win in DEAP's archives, and infinity would
 # spoil crowding distances.

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.tables import Table
 from ..engine import passes
 from ..engine.blocks import pack_blocks
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node
 from .dataset import encode
-from .tables import Table
 
 # Directions with a smaller singular value, relative to the largest, are not determined by the data.
 _RANK_TOLERANCE = 1e-11

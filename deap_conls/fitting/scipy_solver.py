@@ -17,8 +17,8 @@ from ..engine.batches import CENTRE, LEVEL, SLOPE, SQUARED
 from ..engine.cholesky import triangular_problem
 from ..engine.gram import gram_matrix
 from ..engine.levenberg_marquardt import EXACT, Steps
+from ..engine.machine.tape import Tape
 from ..engine.passes import Scaling, errors
-from ..engine.tape import Tape
 from .dataset import Batch, Dataset
 
 

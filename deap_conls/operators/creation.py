@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..fitting.checks import check_count
+from ..runtime.checks import check_count
 from ..trees.limits import first_breach
 from ..trees.nodes import Constant, Node, subtree_end
 from ..trees.randomness import generator

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..fitting.checks import check_choice
+from ..runtime.checks import check_choice
 from ..trees.limits import first_breach
 from ..trees.nodes import Node, Tree, levels, subtree_end
 from ..trees.randomness import generator

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import deap_conls as dc
+from deap_conls.data.tables import Table
 from deap_conls.engine import passes
 from deap_conls.engine.gram import gram_matrix
 from deap_conls.fitting.dataset import Dataset
-from deap_conls.fitting.tables import Table
-from deap_conls.models.refitting import is_bounded
+from deap_conls.fitting.refitting import is_bounded
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.functions import BUILT_IN
 from deap_conls.trees.nodes import Variable, fold

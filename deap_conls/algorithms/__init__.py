@@ -1,1 +1,0 @@
-"""The search loops, and what they share: budgets, logs, progress and checkpoints."""

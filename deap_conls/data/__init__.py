@@ -1,0 +1,1 @@
+"""Tables: from the caller's objects, and from files."""

@@ -1,0 +1,1 @@
+"""The vector machine: its instructions, the tapes that it runs, and its interpreter."""

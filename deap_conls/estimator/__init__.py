@@ -1,1 +1,0 @@
-"""The scikit-learn estimator, composed of the toolbox's pieces."""

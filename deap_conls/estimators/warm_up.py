@@ -1,0 +1,28 @@
+"""Loads the kernels before a fit's clock matters."""
+
+import time
+from functools import cache
+
+from ..evolution.nsga2 import eaNSGA2
+from ..evolution.toolbox import make_toolbox
+from ..trees.randomness import seeded
+
+_LONGEST_LOAD = 3.0
+
+
+@cache
+def _run_every_kernel() -> None:
+    x, y = [1.0, 2.0, 4.0, 5.0], [3.0, 1.0, 2.0, 7.0]
+    for solver in ("compiled", "scipy"):
+        toolbox = make_toolbox(x, y, max_length=7, complexity="length", solver=solver, pole_penalty=2)
+        with seeded(0):
+            log = eaNSGA2(toolbox.population(n=4), toolbox, 1, 0, 1)[1]
+    log.front[-1].refit(x, y)
+
+
+def seconds_spent_compiling() -> float:
+    """Numba compiles once after installation, which should not use up the first fit's time."""
+    started = time.monotonic()
+    _run_every_kernel()
+    seconds = time.monotonic() - started
+    return seconds if seconds > _LONGEST_LOAD else 0.0

@@ -1,0 +1,1 @@
+"""The DEAP-style loops, and what they share."""

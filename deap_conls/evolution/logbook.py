@@ -1,0 +1,56 @@
+"""The logbook that our algorithms return."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from deap import tools
+
+from ..results.front import Front
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Logbook(tools.Logbook):
+    """DEAP's logbook, with the run's result.
+
+    Attributes
+    ----------
+    front
+        The `Front` over every individual that the run evaluated.
+    stop_reason
+        "ngen", "max_time", "max_evaluations", "max_pressure", "callback" or "interrupted".
+    evaluations
+        How many individuals were evaluated, those of an unfinished generation included.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stop_reason = "ngen"
+        self.evaluations = 0
+        self._archive: list[Any] = []
+        self._front: Front | Callable[[], Front] | None = None
+
+    @property
+    def front(self) -> Front:
+        if self._front is None:
+            raise ValueError(
+                "The front needs a CoNLS or MultiObjective as toolbox.evaluate. With another "
+                "evaluator, use Front.from_population(population, pset, X, y)."
+            )
+        if not isinstance(self._front, Front):
+            self._front = self._front()
+        return self._front
+
+    def frequencies(self, kind: str = "symbol") -> "pd.DataFrame":
+        """The "symbol" or "variable" frequencies in each generation of a run with `frequencies=True`."""
+        import pandas as pd
+
+        if not self or f"{kind}_frequencies" not in self[0]:
+            raise ValueError(f"There are no {kind} frequencies: run the algorithm with frequencies=True.")
+        shares = [dict(record[f"{kind}_frequencies"]) for record in self]
+        return pd.DataFrame(shares, index=pd.Index(self.select("gen"), name="gen")).fillna(0.0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The front's recipe holds the training rows, which have no place in a stored log.
+        return self.__dict__ | {"_front": None if self._front is None else self.front, "_archive": []}

@@ -1,0 +1,112 @@
+"""Maps for a toolbox, through which fitted constants reach the individuals."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from ..engine.machine.externals import EXTERNALS
+from ..fitting.counts import Tally, collecting, deliver
+from ..fitting.multi_objective import find_conls, unwrap
+from ..runtime.checks import check_count
+from ..trees.nodes import Tree
+from ..trees.stock import holds_number, number_of, with_number
+
+# A kernel cannot be interrupted, so one call gets at most this many trees times rows.
+_WORK_PER_CALL = 1_000_000
+_TREES_PER_CALL = 256
+
+
+class thread_map:
+    """A `toolbox.map` that evaluates on several threads, with the same result as on one.
+
+    `n_jobs` counts as in joblib: -1 is every core. No thread outlives a call.
+
+    >>> thread_map(2)(abs, [-1, -2])
+    [1, 2]
+    """
+
+    def __init__(self, n_jobs: int = -1) -> None:
+        if isinstance(n_jobs, int) and n_jobs < 0:
+            from joblib import cpu_count
+
+            n_jobs = max(1, cpu_count() + 1 + n_jobs)
+        check_count("n_jobs", n_jobs, 1)
+        self.n_jobs = n_jobs
+
+    def __call__(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+        conls = find_conls(function)
+        if conls is None:
+            return self._run(function, *iterables)
+        largest = max(1, min(_TREES_PER_CALL, _WORK_PER_CALL // len(conls._data.table.y)))
+        chunks = self._run(unwrap(function).evaluate_batch, self._chunks(list(iterables[0]), largest))
+        return [fitness for chunk in chunks for fitness in chunk]
+
+    def _chunks(self, items: list[Tree], largest: int) -> Iterator[list[Tree]]:
+        start = 0
+        while start < len(items):
+            # Chunks shrink toward the end, so that the threads finish together.
+            share = max(4, (len(items) - start) // (2 * self.n_jobs)) if self.n_jobs > 1 else largest
+            yield items[start : start + min(share, largest)]
+            start += min(share, largest)
+
+    def _run(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+        # On the main thread, Ctrl-C would be lost inside a kernel's call back to NumPy.
+        if self.n_jobs == 1 and not EXTERNALS:
+            return list(map(function, *iterables))
+        pool = ThreadPoolExecutor(self.n_jobs, "deap_conls")
+        try:
+            return list(pool.map(function, *iterables))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _evaluate_and_report(evaluate: Callable[[Tree], Any], individual: Tree) -> tuple[Any, Any, list[Tally]]:
+    before = list(individual)
+    with collecting() as tallies:
+        fitness = evaluate(individual)
+    changed = [i for i, same in enumerate(map(operator.is_, before, individual)) if not same]
+    # Numbers travel where they can: a node of DEAP's would come back with a class of its own.
+    if len(before) == len(individual) and all(
+        _same_but_for_number(before[i], individual[i]) for i in changed
+    ):
+        return fitness, {i: number_of(individual[i]) for i in changed}, tallies
+    return fitness, list(individual), tallies
+
+
+def _same_but_for_number(old: Any, new: Any) -> bool:
+    same_column = getattr(old, "column", None) == getattr(new, "column", None)
+    return type(old) is type(new) and holds_number(old) and holds_number(new) and same_column
+
+
+class keep_constants:
+    """Wrap a map that works on copies, such as a process pool's, so that fitted constants return.
+
+    DEAP's own algorithms need this; ours apply it themselves::
+
+        toolbox.register("map", dc.keep_constants(pool.map))
+    """
+
+    def __init__(self, map_function: Callable[..., Iterable[Any]]) -> None:
+        self._map = map_function
+
+    def __call__(self, evaluate: Callable[[Tree], Any], individuals: Iterable[Tree]) -> list[Any]:
+        trees, fitnesses = list(individuals), []
+        reports = self._map(partial(_evaluate_and_report, evaluate), trees)
+        for tree, (fitness, changes, tallies) in zip(trees, reports, strict=True):
+            if isinstance(changes, dict):
+                for position, number in changes.items():
+                    tree[position] = with_number(tree[position], number)
+            else:
+                tree[0 : len(tree)] = changes
+            deliver(tallies)
+            fitnesses.append(fitness)
+        return fitnesses
+
+
+def evaluation_map(toolbox: Any) -> Callable[..., list[Any]]:
+    registered = unwrap(toolbox.map)
+    if registered is map:
+        return thread_map(1) if find_conls(toolbox.evaluate) else lambda *arguments: list(map(*arguments))
+    return registered if isinstance(registered, thread_map | keep_constants) else keep_constants(toolbox.map)

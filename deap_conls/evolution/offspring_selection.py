@@ -1,0 +1,84 @@
+"""Offspring selection (thesis 3.4.4): a child must beat its parents to enter the population."""
+
+import math
+from typing import Any, Unpack
+
+from ..runtime.checks import check_count, check_range
+from ..trees.nodes import Tree
+from .logbook import Logbook
+from .run import Controls, Run
+from .variation import best_first, breed, check_probabilities
+
+_BATCH = 100
+
+
+def eaOffspringSelection(
+    population: list[Tree],
+    toolbox: Any,
+    cxpb: float,
+    mutpb: float,
+    ngen: int | None = None,
+    *,
+    success_ratio: float = 1.0,
+    comparison_factor: float = 1.0,
+    max_pressure: float = 100.0,
+    elites: int = 1,
+    **controls: Unpack[Controls],
+) -> tuple[list[Tree], Logbook]:
+    """Breed until enough children succeed; stop when that takes `max_pressure` populations of them.
+
+    Parameters
+    ----------
+    success_ratio
+        The share of each generation that must be successful children. The other places go to
+        lucky losers: the first children that failed.
+    comparison_factor
+        A child succeeds if it is strictly better than this point between its worse parent (0)
+        and its better parent (1).
+    max_pressure
+        The selection pressure, logged as "pressure", is the number of children examined in a
+        generation over the population's size.
+    elites
+        This many of the best parents replace the worst children.
+
+    The other arguments are those of `eaElitist`.
+    """
+    check_probabilities(cxpb, mutpb)
+    check_range("success_ratio", success_ratio, 0, 1)
+    check_range("comparison_factor", comparison_factor, 0, 1)
+    check_range("max_pressure", max_pressure, 1)
+    check_count("elites", elites)
+
+    def succeeds(child: Tree, mother: Tree, father: Tree) -> bool:
+        worse, better = sorted((mother.fitness.wvalues[0], father.fitness.wvalues[0]))
+        bar = better if worse == better else comparison_factor * better + (1 - comparison_factor) * worse
+        return child.fitness.wvalues[0] > bar
+
+    with Run("eaOffspringSelection", population, toolbox, ngen, **controls) as run:
+        run._notes["pressure"] = 0.0
+        for _ in run._generations():
+            size, examined = len(population), 0
+            lucky_places = math.floor((1 - success_ratio) * size + 1e-9)
+            winners: list[Tree] = []
+            losers: list[Tree] = []
+            missing = size
+            while missing and examined < max_pressure * size:
+                run._budget.check()
+                parents = toolbox.select(population, 2 * min(_BATCH, size))
+                children = breed(parents, toolbox, cxpb, mutpb, per_pair=1)
+                run._evaluate(children)
+                for child, mother, father in zip(children, parents[0::2], parents[1::2], strict=True):
+                    examined += 1
+                    if succeeds(child, mother, father):
+                        winners.append(child)
+                    elif len(losers) < size:
+                        losers.append(child)
+                    missing = size - len(winners) - min(len(losers), lucky_places)
+                    if not missing or examined >= max_pressure * size:
+                        break
+            kept = best_first(population)[:elites]
+            population[:] = kept + best_first((winners + losers)[:size])[: size - len(kept)]
+            run._notes["pressure"] = examined / size
+            if examined >= max_pressure * size:
+                run._finished = "max_pressure"
+    return population, run.logbook

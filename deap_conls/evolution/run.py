@@ -1,0 +1,281 @@
+"""What every loop shares: evaluation within a budget, the log, progress, Ctrl-C and checkpoints."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from types import TracebackType
+from typing import Any, TypedDict
+
+from ..complexity import symbol_frequencies, variable_frequencies
+from ..fitting.multi_objective import find_conls, unwrap
+from ..results.front import Front, front_of_trees
+from ..results.model import Model, model_of_tree
+from ..runtime.budget import Budget, Stop
+from ..runtime.checks import check_count
+from ..runtime.garbage import rare_collections
+from ..runtime.interrupts import watching
+from ..runtime.progress import Progress
+from ..trees.nodes import Tree
+from ..trees.randomness import generator
+from .archive import Archive
+from .checkpoints import Checkpoint, State
+from .logbook import Logbook
+from .maps import evaluation_map
+
+Callback = Callable[["Run"], Any]
+
+
+class Controls(TypedDict, total=False):
+    """The keywords that all algorithms take; docs/toolbox.md describes them."""
+
+    stats: Any
+    halloffame: Any
+    verbose: bool
+    max_time: float | None
+    max_evaluations: int | None
+    progress: bool
+    callbacks: Callback | Sequence[Callback] | None
+    frequencies: bool
+    checkpoint: str | os.PathLike[str] | None
+    checkpoint_interval: float
+
+
+class Run:
+    """A run in progress. Callbacks get it after each generation, and stop it by returning True.
+
+    Attributes
+    ----------
+    generation, evaluations, elapsed, logbook, toolbox
+        Where the run stands.
+    population
+        A callback may put new individuals into this list; they are evaluated before they breed.
+    best, best_model
+        The most accurate individual so far, and its scaled `Model`.
+    """
+
+    def __init__(
+        self,
+        algorithm: str,
+        population: list[Tree],
+        toolbox: Any,
+        ngen: int | None = None,
+        *,
+        stats: Any = None,
+        halloffame: Any = None,
+        verbose: bool = False,
+        max_time: float | None = None,
+        max_evaluations: int | None = None,
+        progress: bool = False,
+        callbacks: Callback | Sequence[Callback] | None = None,
+        frequencies: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint_interval: float = 5.0,
+    ) -> None:
+        if not population:
+            raise ValueError("The population is empty.")
+        if ngen is not None:
+            check_count("ngen", ngen)
+        self.population, self.toolbox, self.logbook = population, toolbox, Logbook()
+        self._ngen, self._stats, self._halloffame, self._verbose = ngen, stats, halloffame, verbose
+        self._budget, self._archive = Budget(max_time, max_evaluations), Archive()
+        self._callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
+        self._frequencies = frequencies
+        self._conls, self._map = find_conls(toolbox.evaluate), evaluation_map(toolbox)
+        _check_weights(unwrap(toolbox.evaluate), population[0])
+        self._records: list[dict[str, Any]] = []
+        self._notes: dict[str, Any] = {}
+        self._finished: str | None = None
+        self._checkpoint = (
+            None if checkpoint is None else Checkpoint(checkpoint, algorithm, toolbox, population[0])
+        )
+        self._interval, self._saved_at = checkpoint_interval, -float("inf")
+        self._unsaved: State | None = None
+        if self._checkpoint and (state := self._checkpoint.load()):
+            self._restore(state)
+        self._progress = Progress(progress, self._budget.bounded or ngen is not None)
+
+    @property
+    def generation(self) -> int:
+        return len(self._records) - 1
+
+    @property
+    def evaluations(self) -> int:
+        return self._budget.evaluations
+
+    @property
+    def elapsed(self) -> float:
+        return self._budget.elapsed
+
+    @property
+    def best(self) -> Tree | None:
+        return next(iter(self._archive.members()), None)
+
+    @property
+    def best_model(self) -> Model | None:
+        best = self.best
+        return None if best is None or self._conls is None else model_of_tree(best, self._conls)
+
+    def __enter__(self) -> "Run":
+        self._contexts = ExitStack()
+        self._contexts.enter_context(rare_collections())
+        self._contexts.enter_context(watching(raising=True))
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        self._contexts.close()
+        if isinstance(error, Stop):
+            self.logbook.stop_reason = error.reason
+        elif isinstance(error, KeyboardInterrupt):
+            self.logbook.stop_reason = "interrupted"
+            warnings.warn("The search was interrupted; the best models so far are kept.", stacklevel=3)
+        try:
+            self._show_progress(now=True)
+            self._save()
+        finally:
+            self._progress.close()
+        self.logbook.evaluations, self.logbook._archive = self.evaluations, self._archive.members()
+        if self._conls is not None:
+            self.logbook._front = partial(_front, self.logbook._archive, self.toolbox.evaluate)
+        return isinstance(error, Stop | KeyboardInterrupt)
+
+    def _generations(self) -> Iterator[int]:
+        """Evaluates the first population, then yields once for each generation to be made."""
+        if not self._records:
+            if self._conls is not None:
+                self._conls.counts.take_improvements()
+            self._offer([ind for ind in self.population if ind.fitness.valid])
+            self._evaluate(self.population)
+            self._end_generation()
+        while not self._finished and (self._ngen is None or self.generation < self._ngen):
+            self._budget.check()
+            self._evaluate(self.population)
+            yield self.generation + 1
+            self._end_generation()
+        raise Stop(self._finished or "ngen")
+
+    def _evaluate(self, individuals: Sequence[Tree]) -> None:
+        """Give a fitness to those that have none, or raise Stop when the budget is spent."""
+        waiting = list({id(ind): ind for ind in individuals if not ind.fitness.wvalues}.values())
+        while waiting:
+            size = self._budget.next_batch()
+            batch, waiting = waiting[:size], waiting[size:]
+            started = time.monotonic()
+            for individual, values in zip(batch, self._map(self.toolbox.evaluate, batch), strict=True):
+                individual.fitness.values = values
+            self._budget.spend(len(batch), time.monotonic() - started)
+            self._offer(batch)
+            self._show_progress()
+
+    def _offer(self, individuals: Sequence[Tree]) -> None:
+        self._archive.update(individuals)
+        if self._halloffame is not None and individuals:
+            self._halloffame.update(
+                [ind for ind in individuals if ind.fitness.wvalues[0] == ind.fitness.wvalues[0]]
+            )
+
+    def _end_generation(self) -> None:
+        population = self.population
+        record = {
+            "gen": len(self._records),
+            "nevals": self.evaluations - (self._records[-1]["evaluations"] if self._records else 0),
+            "evaluations": self.evaluations,
+            "best": max(population, key=lambda ind: ind.fitness.wvalues).fitness.values[0],
+            "min_length": min(map(len, population)),
+            "mean_length": sum(map(len, population)) / len(population),
+            "max_length": max(map(len, population)),
+            **self._notes,
+        }
+        if self._conls is not None and (gains := self._conls.counts.take_improvements()):
+            median = (gains[len(gains) // 2] + gains[(len(gains) - 1) // 2]) / 2
+            record |= {
+                "mean_improvement": sum(gains) / len(gains),
+                "median_improvement": median,
+                "max_improvement": gains[-1],
+            }
+        if self._frequencies:
+            # Pairs, because a logbook would make a chapter of a dict and mix its keys with ours.
+            record["symbol_frequencies"] = [list(pair) for pair in symbol_frequencies(population).items()]
+            record["variable_frequencies"] = [list(pair) for pair in variable_frequencies(population).items()]
+        if self._stats is not None:
+            record |= self._stats.compile(population)
+        self._log(record)
+        if self._verbose:
+            print(self.logbook.stream)
+        stop = any([callback(self) for callback in self._callbacks])  # noqa: C419 (every callback runs)
+        if self._checkpoint:
+            self._unsaved = self._state()
+            if time.monotonic() - self._saved_at >= self._interval:
+                self._save()
+        if stop:
+            raise Stop("callback")
+
+    def _log(self, record: dict[str, Any]) -> None:
+        self._records.append(record)
+        self.logbook.record(**record)
+        own = ["best", "mean_length"] if self._stats is None else self._stats.fields
+        self.logbook.header = ["gen", "nevals", *self._notes, *own]
+
+    def _show_progress(self, now: bool = False) -> None:
+        share = max(self._budget.share_used, self.generation / self._ngen if self._ngen else 0)
+        self._progress.show(share, self._describe, now)
+
+    def _describe(self) -> str:
+        text = f"gen {max(self.generation, 0)}"
+        if (best := self.best) is not None:
+            text += f", best {best.fitness.values[0]:.4g}"
+            if self._conls is not None:
+                text += f": {model_of_tree(best, self._conls):.3}"
+        return text
+
+    def _state(self) -> State:
+        crowding = [
+            (ind.fitness.rank, ind.fitness.crowding_dist) if hasattr(ind.fitness, "rank") else None
+            for ind in self.population
+        ]
+        return State(
+            # Newcomers from a callback are still to be fitted in place.
+            [ind if ind.fitness.valid else self.toolbox.clone(ind) for ind in self.population],
+            crowding,
+            self._archive.members(),
+            list(self._halloffame or ()),
+            list(self._records),
+            generator().getstate(),
+            self.evaluations,
+            self.elapsed,
+            self._finished,
+        )
+
+    def _save(self) -> None:
+        state, self._unsaved = self._unsaved, None
+        if self._checkpoint and state:
+            self._checkpoint.save(state)
+            self._saved_at = time.monotonic()
+
+    def _restore(self, state: State) -> None:
+        self.population[:] = state.population
+        self._archive.update(state.archive)
+        if self._halloffame is not None and state.hall_of_fame:
+            self._halloffame.clear()
+            self._halloffame.update(state.hall_of_fame[::-1])
+        for record in state.records:
+            self._log(record)
+        generator().setstate(state.random_state)
+        self._budget.evaluations, self._finished = state.evaluations, state.finished
+        self._budget.started -= state.elapsed
+
+
+def _front(trees: list[Tree], evaluate: Any) -> Front:
+    conls = find_conls(evaluate)
+    assert conls is not None
+    return front_of_trees(trees, conls, getattr(unwrap(evaluate), "measures", ()) or "length")
+
+
+def _check_weights(evaluator: Any, individual: Tree) -> None:
+    if find_conls(evaluator) is None:
+        return
+    given, suited = individual.fitness.weights, evaluator.weights
+    if len(given) != len(suited) or (given[0] * suited[0] < 0):
+        raise ValueError(f"The fitness has weights {given}, but this evaluator's objectives need {suited}.")

@@ -1,0 +1,104 @@
+"""A toolbox with everything registered."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from deap import base, tools
+
+from ..complexity.lookup import Complexity, find_measures
+from ..data.tables import make_table
+from ..fitting.conls import CoNLS
+from ..fitting.multi_objective import MultiObjective
+from ..operators.creation import genPTC2
+from ..operators.crossover import cxSubtree
+from ..operators.mutation import mutMixed
+from ..operators.selection import selCrowdedTournament, select_by_tournament, selRelaxedNSGA2
+from ..runtime.checks import check_count
+from ..trees.functions import Function
+from ..trees.individuals import Individual, clone
+from ..trees.nodes import Node
+from ..trees.primitive_sets import ARITHMETIC, primitive_set
+from ..trees.stock import Translator
+from .maps import thread_map
+
+MAX_LENGTH = 5000
+
+
+def _new_individual(expr: Callable[[], list[Node]], weights: tuple[float, ...]) -> Individual:
+    return Individual(expr(), weights)
+
+
+def make_toolbox(
+    X: Any,
+    y: Any,
+    functions: Iterable[str | Function] = ARITHMETIC,
+    *,
+    max_length: int = 50,
+    max_depth: int = 10,
+    complexity: Complexity | None = None,
+    decimals: int | None = None,
+    n_jobs: int = 1,
+    pset: Any = None,
+    sample_weight: Any = None,
+    **conls_options: Any,
+) -> Any:
+    """A DEAP toolbox with the thesis's settings, for you to override piece by piece.
+
+    It has `pset`, `expr`, `individual`, `population`, `evaluate`, `select`, `mate`, `mutate`,
+    `clone` and `map`. With `complexity` it suits `eaNSGA2`, and has `survive` as well.
+
+    Parameters
+    ----------
+    functions
+        As for `primitive_set`. Ignored if you pass your own `pset`.
+    complexity
+        A second objective, or a list of further ones: a function of a tree, or the name of one
+        in `deap_conls.complexity`.
+    decimals
+        With `complexity`, the places to which accuracy is rounded.
+    n_jobs
+        Threads for evaluation.
+    **conls_options
+        For `CoNLS`: `iterations`, `solver`, `objective` and so on.
+
+    Examples
+    --------
+    >>> import random
+    >>> import deap_conls as dc
+    >>> random.seed(0)
+    >>> toolbox = make_toolbox({"x": [1, 2, 3, 4, 5]}, [3, 5, 7, 9, 11], solver="compiled")
+    >>> population, log = dc.eaElitist(toolbox.population(n=50), toolbox, 1.0, 0.25, 3)
+    >>> print(f"{log.front.pick():.6}")
+    2*x + 1
+    """
+    check_count("max_length", max_length, 1)
+    check_count("max_depth", max_depth, 1)
+    if max_length > MAX_LENGTH:
+        raise ValueError(f"max_length is {max_length:,}; the limit is {MAX_LENGTH:,}.")
+    translator = None if pset is None else Translator(pset)
+    table = make_table(
+        X,
+        y,
+        sample_weight,
+        translator.names if translator else None,
+        bool(translator and not translator.ours),
+    )
+    limits = {"max_length": max_length, "max_depth": max_depth}
+    toolbox = base.Toolbox()
+    toolbox.pset = pset = primitive_set(table.names, functions) if pset is None else pset
+    evaluator: Any = CoNLS(pset, table, None, **conls_options)
+    if complexity is None:
+        toolbox.register("select", select_by_tournament, tournsize=4)
+    else:
+        evaluator = MultiObjective(evaluator, *find_measures(complexity, table), decimals=decimals)
+        toolbox.register("select", selCrowdedTournament, tournsize=5)
+        toolbox.register("survive", selRelaxedNSGA2)
+    toolbox.register("evaluate", evaluator)
+    toolbox.register("expr", genPTC2, pset, **limits)
+    toolbox.register("individual", _new_individual, toolbox.expr, evaluator.weights)
+    toolbox.register("population", tools.initRepeat, list, toolbox.individual)
+    toolbox.register("mate", cxSubtree, **limits)
+    toolbox.register("mutate", mutMixed, pset=pset, **limits)
+    toolbox.register("clone", clone)
+    toolbox.register("map", thread_map(n_jobs))
+    return toolbox

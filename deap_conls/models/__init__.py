@@ -1,1 +1,0 @@
-"""Results: simplify, explain, fit, export, store and plot."""

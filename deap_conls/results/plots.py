@@ -1,0 +1,155 @@
+"""Plots of models, fronts and runs. Each draws on the `Axes` given, or on a new one, and returns it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+
+from ..runtime.checks import check_choice
+from ..fitting.objectives import NMSE_FLOOR
+from ..data.tables import numeric_column
+from ..trees.nodes import Variable, levels, subtree_end
+from ..trees.text import format_tree
+from .front import Front
+from .model import Model
+
+__all__ = ["front", "history", "partial_dependence", "predicted", "residuals", "tree"]
+
+_SIGNS = {"add": "+", "sub": "\u2212", "neg": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
+_SERIES = {
+    "quality": ("best objective", ["best"]),
+    "lengths": ("tree length", ["max_length", "mean_length", "min_length"]),
+    "pressure": ("selection pressure", ["pressure"]),
+    "improvement": ("gain from CO-NLS", ["max_improvement", "mean_improvement", "median_improvement"]),
+}
+
+
+def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
+    if ax is None:
+        from matplotlib.pyplot import subplots
+
+        ax = subplots(layout="constrained")[1]
+    ax.set_xlabel(xlabel, parse_math=False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    return ax
+
+
+def front(front: Front, ax: Axes | None = None, *, chosen: Model | None = None) -> Axes:
+    """Training error, and validation error where the front has it, against length."""
+    ax, table = _axes(ax, "length", "NMSE"), front.to_frame()
+    for column, label, marker in (("train_nmse", "training", "o"), ("validation_nmse", "validation", "s")):
+        if column in table:
+            ordered = table.sort_values("length")
+            ax.plot(
+                ordered["length"],
+                ordered[column].clip(lower=NMSE_FLOOR),
+                marker=marker,
+                markersize=4,
+                drawstyle="steps-post",
+                label=label,
+            )
+    if chosen is not None:
+        ax.axvline(chosen.length, color="grey", linestyle=":", label="chosen")
+    ax.set_yscale("log")
+    ax.legend()
+    return ax
+
+
+def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    step = len(x) // 5000 + 1
+    ax.scatter(x[::step], y[::step], s=12, alpha=0.6, linewidths=0)
+
+
+def predicted(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+    """Predicted against observed values."""
+    ax, observed = _axes(ax, "observed", "predicted"), numeric_column(y, "y")
+    ax.plot([observed.min(), observed.max()], [observed.min(), observed.max()], color="grey", linewidth=1)
+    _scatter(ax, observed, model.predict(X))
+    return ax
+
+
+def residuals(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+    """Observed less predicted, against predicted."""
+    ax, predictions = _axes(ax, "predicted", "residual"), model.predict(X)
+    ax.axhline(0, color="grey", linewidth=1)
+    _scatter(ax, predictions, numeric_column(y, "y") - predictions)
+    return ax
+
+
+def partial_dependence(model: Model, X: Any, variable: str, ax: Axes | None = None) -> Axes:
+    """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
+    check_choice("variable", variable, model.variables)
+    inputs, rows = model._inputs(X)
+    sample = {name: column[:: rows // 500 + 1] for name, column in inputs.items()}
+    grid = np.linspace(inputs[variable].min(), inputs[variable].max(), 100)
+    curves = np.array(
+        [model.predict(sample | {variable: np.full(len(sample[variable]), value)}) for value in grid]
+    )
+    ax = _axes(ax, variable, "prediction")
+    with np.errstate(all="ignore"):
+        low, high = np.percentile(curves, [10, 90], axis=1)
+        ax.fill_between(grid, low, high, alpha=0.2, linewidth=0)
+        ax.plot(grid, curves.mean(axis=1))
+    return ax
+
+
+def tree(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+    """The formula's tree, with each node coloured by its impact."""
+    ax, nodes = _axes(ax, "", ""), model.nodes
+    impacts = np.nan_to_num(model.node_impacts(X, y)["impact"].to_numpy(), nan=1, posinf=1).clip(0, 1)
+    down, across = levels(nodes), np.cumsum([not node.arity for node in nodes]).astype(float)
+    size = float(np.clip(130 / across[-1], 5, 11))
+    colours = ScalarMappable(Normalize(0, 1), colormaps["YlGn"])
+    for i in reversed(range(len(nodes))):
+        node, children = nodes[i], [i + 1] if nodes[i].arity else []
+        while len(children) < node.arity:
+            children.append(subtree_end(nodes, children[-1]))
+        if children:
+            across[i] = across[children].mean()
+        for child in children:
+            ax.plot(across[[i, child]], [-down[i], -down[child]], color="grey", linewidth=0.8, zorder=1)
+        label = (
+            _SIGNS.get(node.name, node.name)
+            if node.arity
+            else node.column.name
+            if isinstance(node, Variable)
+            else format_tree([node], 3)
+        )
+        box = {"boxstyle": "round", "facecolor": colours.to_rgba(impacts[i]), "edgecolor": "grey"}
+        ax.text(
+            across[i],
+            -down[i],
+            label,
+            ha="center",
+            va="center",
+            size=size,
+            bbox=box,
+            color="white" if impacts[i] > 0.6 else "black",
+            parse_math=False,
+        )
+    ax.set(xlim=(0.3, across.max() + 0.7), ylim=(-max(down) - 0.5, -0.5))
+    ax.set_axis_off()
+    ax.figure.colorbar(colours, ax=ax, label="impact (loss in R\u00b2)", shrink=0.7)
+    return ax
+
+
+def history(logbook: Any, what: str = "quality", ax: Axes | None = None) -> Axes:
+    """A run's "quality", "lengths", "pressure", "improvement", "symbols" or "variables" by generation."""
+    check_choice("history", what, (*_SERIES, "symbols", "variables"))
+    if what in _SERIES:
+        label, fields = _SERIES[what]
+        if not any(fields[0] in record for record in logbook):
+            raise ValueError(f"This run did not log its {label}.")
+        ax = _axes(ax, "generation", label)
+        names, lines = fields, [ax.plot(logbook.select("gen"), logbook.select(field))[0] for field in fields]
+    else:
+        shares = logbook.frequencies(what[:-1])
+        ax = _axes(ax, "generation", f"share of {what}")
+        names, lines = list(shares), ax.plot(shares.index, shares.to_numpy())
+    if len(lines) > 1:
+        for text in ax.legend(lines, names, ncols=1 + len(lines) // 6, fontsize="small").get_texts():
+            text.set_parse_math(False)
+    return ax

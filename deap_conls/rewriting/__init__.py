@@ -1,0 +1,1 @@
+"""Changes of a formula's form: fold, prune, snap, simplify, differentiate."""

@@ -1,0 +1,86 @@
+"""A written tree as a tree of a primitive set, from which a search can go on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from deap import gp
+
+from ..fitting.refitting import holding
+from ..trees.nodes import OPERATORS, Constant, Node, Variable, fold
+from ..trees.stock import Translator, with_number
+from ..trees.text import MAX_NODES
+
+
+def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) -> list[Node]:
+    """`columns` names a stock set's arguments, by position, where their own names do not match."""
+    translator = Translator(pset)
+    weighted = translator.ours and pset.leaves.weight_distribution is not None
+    own = {operator.function: name for name, operator in translator.operators.items()}
+    by_name = {column.name: column for column in translator.columns}
+    if not translator.ours and len(columns) == len(by_name):
+        by_name = dict(zip(columns, translator.columns, strict=True)) | by_name
+
+    def has(name: str) -> bool:
+        return OPERATORS[name].function in own
+
+    def leaf(node: Node) -> list[Node]:
+        if not isinstance(node, Variable):
+            return [node]
+        if node.column.name not in by_name:
+            raise ValueError(f"The primitive set has no column {node.column.name!r}.")
+        return [Variable(by_name[node.column.name], 1.0 if weighted else None)]
+
+    def branch(node: Node, *children: list[Node]) -> list[Node]:
+        first, last, mul = children[0], children[-1], OPERATORS["mul"]
+        if node.name == "neg" and not has("neg"):
+            return branch(mul, [Constant(-1.0)], first)
+        if all(len(child) == 1 and type(child[0]) is Constant for child in children):
+            value = float(node.function(*(child[0].number for child in children)))
+            if math.isfinite(value):
+                return [Constant(value, all(child[0].fixed for child in children))]
+        if node.name == "div" and not has("div") and type(last[0]) is Constant and last[0].number:
+            return branch(mul, [Constant(1 / last[0].number)], first)
+        if node.name == "sqrt" and not has("sqrt") and has("pow"):
+            return [OPERATORS["pow"], *first, Constant(0.5, fixed=True)]
+        exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else 0
+        degree = int({"square": 2, "cube": 3}.get(node.name) or (exponent if exponent in range(2, 17) else 0))
+        if degree and node.function not in own:
+            if has("mul") and (len(first) == 1 or not has("pow")) and len(first) * degree <= MAX_NODES:
+                return [mul] * (degree - 1) + first * degree
+            if has("pow"):
+                return [OPERATORS["pow"], *first, Constant(degree, fixed=True)]
+        if node.name == "mul" and weighted and type(first[0]) is Constant:
+            # A factor goes into the weight of the first variable of the product.
+            lead = next(
+                i for i, inner in enumerate(last) if not inner.arity or inner.name not in ("mul", "div")
+            )
+            if not last[lead].arity and not last[lead].fixed:
+                return [
+                    *last[:lead],
+                    last[lead].with_number(first[0].number * last[lead].number),
+                    *last[lead + 1 :],
+                ]
+        if node.name == "sub" and not has("sub") and has("add"):
+            return [OPERATORS["add"], *first, *branch(OPERATORS["neg"], last)]
+        return [node, *(inner for child in children for inner in child)]
+
+    tree = fold(holding(written, lambda _: False), leaf, branch)
+    if translator.ours:
+        return [
+            pset.mapping[own[node.function]] if node.arity and node.function in own else node for node in tree
+        ]
+    return [_stock_node(node, pset, own) for node in tree]
+
+
+def _stock_node(node: Node, pset: Any, own: dict[Any, str]) -> Node:
+    if isinstance(node, Variable):
+        return pset.mapping[pset.arguments[node.column.position]]
+    if node.arity:
+        if node.function not in own:
+            raise ValueError(f"The primitive set has no function that computes {node.name}.")
+        return pset.mapping[own[node.function]]
+    for terminal in pset.terminals[pset.ret]:
+        if isinstance(terminal, gp.MetaEphemeral):
+            return with_number(object.__new__(terminal), node.number)
+    return gp.Terminal(node.number, False, pset.ret)

@@ -1,0 +1,1 @@
+"""Budgets, interrupts, progress, checks of arguments, and stored documents."""

@@ -1,0 +1,1 @@
+"""Stages, the pool that they fill, and its finishing into a front."""

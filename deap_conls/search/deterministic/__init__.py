@@ -1,0 +1,1 @@
+"""The searches that draw no random numbers: FFX, PGE and power sums."""

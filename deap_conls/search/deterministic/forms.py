@@ -1,0 +1,83 @@
+"""Sums of products (see `models.algebra`) as the structures that a search enumerates.
+
+Every coefficient is fitted, as is every exponent that is not a multiple of 1/2.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...rewriting.algebra import BRACKET, VARIABLE, Atom, Monomial, Sum
+from ...trees.nodes import OPERATORS, Constant, Node
+
+_ADD, _MUL, _DIV, _POW = (OPERATORS[name] for name in ("add", "mul", "div", "pow"))
+_SHORT_POWERS = {0.5: OPERATORS["sqrt"], 2.0: OPERATORS["square"], 3.0: OPERATORS["cube"]}
+
+
+def variable(position: int) -> Atom:
+    return VARIABLE, position, ()
+
+
+def is_fitted(exponent: float) -> bool:
+    return exponent % 0.5 != 0
+
+
+def _in_divisor(factor: tuple[Atom, float]) -> bool:
+    return factor[1] < 0 and not is_fitted(factor[1])
+
+
+def times(monomial: Monomial, atom: Atom, exponent: float) -> Monomial:
+    for i, (other, power) in enumerate(monomial):
+        if other == atom:
+            return (*monomial[:i], *[(atom, power + exponent)] * (power + exponent != 0), *monomial[i + 1 :])
+    return (*monomial, (atom, exponent))
+
+
+def monomial_shape(monomial: Monomial) -> tuple[Any, ...]:
+    return tuple(
+        sorted(
+            (
+                kind,
+                key,
+                tuple(map(shape, arguments)) if arguments else (),
+                0.1 if exponent % 0.5 else exponent,
+            )
+            for (kind, key, arguments), exponent in monomial
+        )
+    )
+
+
+def shape(form: Sum) -> tuple[Any, ...]:
+    """The canonical form: the same for all orders of terms and factors, and for all fitted numbers."""
+    return tuple(sorted(monomial_shape(monomial) for monomial, _ in form))
+
+
+def to_tree(form: Sum, nodes: Mapping[Any, Node]) -> list[Node]:
+    """`nodes` has the variables by position and the functions by name."""
+    tree: list[Node] = [_ADD] * (len(form) - 1)
+    for monomial, coefficient in form:
+        factors = sorted(monomial, key=_in_divisor) if len(monomial) > 1 else monomial
+        tree += [_DIV if _in_divisor(factor) else _MUL for factor in reversed(factors)]
+        tree.append(Constant(coefficient))
+        for (kind, key, arguments), exponent in factors:
+            size = abs(exponent)
+            if size != 1:
+                tree.append(_SHORT_POWERS.get(size, _POW))
+            if kind != BRACKET:
+                tree.append(nodes[key])
+            for argument in arguments:
+                tree += to_tree(argument, nodes)
+            if size != 1 and size not in _SHORT_POWERS:
+                tree.append(Constant(exponent) if is_fitted(exponent) else Constant(size, fixed=True))
+    return tree
+
+
+def with_numbers(form: Sum, numbers: Iterator[float]) -> Sum:
+    """The form with the free numbers of its tree, which come in prefix order."""
+    terms = []
+    for monomial, _ in form:
+        coefficient, factors = next(numbers), []
+        for (kind, key, arguments), exponent in sorted(monomial, key=_in_divisor):
+            atom = (kind, key, tuple([with_numbers(argument, numbers) for argument in arguments]))
+            factors.append((atom, next(numbers) if is_fitted(exponent) else exponent))
+        terms.append((tuple(factors), coefficient))
+    return tuple(terms)

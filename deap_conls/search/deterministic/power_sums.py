@@ -1,0 +1,360 @@
+"""Searches for y, 1/y, y², 1/y² or log y as a short sum of products of powers of the columns.
+
+Such a sum is linear in its coefficients, so a thousand changes to one term can be scored by two
+matrix products. Terms are added greedily and swapped until none improves. The exponents are then
+let loose in CO-NLS and rounded again, which moves all terms at once. Rows are weighted so that a
+residual of the transformed target stands for the same residual of y.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...complexity.lookup import Complexity
+from ...data.tables import Table, make_table
+from ...fitting.refitting import Refitter
+from ...results.front import Front
+from ...rewriting.algebra import BRACKET, CALL, Atom, Monomial, Sum
+from ...runtime.budget import Stop
+from ...trees.functions import Function, find_function
+from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
+from ...trees.primitive_sets import make_columns
+from ..enumeration import Enumeration, front_with_mean, most_relevant_columns
+from .forms import to_tree, variable
+from .pge import FUNCTIONS, with_tidied_best
+
+_MOST_COLUMNS, _MOST_ROWS, _MOST_TERMS, _MOST_STEPS, _LONGEST_TREE = 10, 500, 7, 1500, 70
+_LARGEST_EXPONENT, _MOST_CALLS, _BEAM = 16, 2, 2
+# In evaluations, by their time beside a CO-NLS fit's.
+_COST_OF_SCAN, _COST_OF_FIT = 3, 15
+Term = tuple[float, ...]  # an exponent for each atom
+
+
+class _Atoms:
+    """The columns, scaled to a size of about 1, and their sines, cosines and logarithms."""
+
+    def __init__(
+        self, X: np.ndarray, columns: list[int], functions: Collection[str], calls: Collection[str]
+    ) -> None:
+        self.atoms: list[Atom] = [variable(v) for v in columns]
+        self.sizes = [float(np.median(np.abs(X[:, v][X[:, v] != 0]))) for v in columns]
+        values = [X[:, v] / size for v, size in zip(columns, self.sizes, strict=True)]
+        for v, name in product(columns, calls):
+            suits = X[:, v].min() > 0 if name == "log" else 0.5 < np.ptp(X[:, v]) < 50
+            if name in functions and suits and len(np.unique(X[:, v])) > 3:
+                self.atoms.append((CALL, name, (((((variable(v), 1.0),), 1.0),),)))
+                values.append(OPERATORS[name].function(X[:, v]))
+                self.sizes.append(1.0)
+        self.values = np.array(values)
+        self.is_call = np.arange(len(values)) >= len(columns)
+        self.calls = len(values) - len(columns)
+        self.positive = (self.values.min(axis=1) > 0) & ~self.is_call
+        self.invertible = self.positive & ("div" in functions)
+        self.rootable = self.positive & ("sqrt" in functions and "pow" in functions)
+        self.steps = np.array(list(self._steps()))
+        self.step_values = np.array([self.term(step) for step in self.steps])
+        self.step_squares = self.step_values**2
+
+    def _steps(self) -> Iterator[np.ndarray]:
+        count, made = len(self.atoms), 1
+        yield np.zeros(count)
+        for size, powers in (
+            (1, (1, -1, 2, -2, 3, -3, 4, 0.5, -0.5)),
+            (2, (1, -1)),
+            (3, (1, -1)),
+            (2, (2, -2, 1, -1)),
+        ):
+            for atoms in combinations(range(count), size):
+                if self.is_call[list(atoms)].sum() > (size == 1 or powers == (1, -1) and size == 2) * size:
+                    continue
+                options = [[p for p in powers if self._allows(a, p)] for a in atoms]
+                for exponents in product(*options):
+                    if made < _MOST_STEPS and (
+                        size == 1 or len(powers) == 2 or max(map(abs, exponents)) == 2
+                    ):
+                        step, made = np.zeros(count), made + 1
+                        step[list(atoms)] = exponents
+                        yield step
+
+    def _allows(self, atom: int, power: float) -> bool:
+        if self.is_call[atom]:
+            return power in (1, 2)
+        return bool((power > 0 or self.invertible[atom]) and (power % 1 == 0 or self.rootable[atom]))
+
+    def term(self, exponents: Any) -> np.ndarray:
+        result = np.ones(self.values.shape[1])
+        for atom in np.flatnonzero(exponents):
+            result = result * self.values[atom] ** exponents[atom]
+        return result
+
+    def cost(self, terms: np.ndarray) -> np.ndarray:
+        """Roughly the nats that each term takes to write."""
+        used = terms != 0
+        parts = (
+            used * (2.5 + 3 * self.is_call)
+            + 2 * (used & (np.abs(terms) != 1))
+            + 2 * (terms % 1 != 0)
+            + 3 * (terms % 0.5 != 0)
+        )
+        return 5 + parts.sum(axis=-1)
+
+    def monomial(self, term: Term) -> tuple[Monomial, float]:
+        """The term in the columns' own units, and the factor that undoes their scaling."""
+        return tuple((a, float(e)) for a, e in zip(self.atoms, term, strict=True) if e), float(
+            np.prod(np.power(self.sizes, -np.array(term)))
+        )
+
+
+class _State(NamedTuple):
+    score: float
+    terms: tuple[Term, ...]
+
+
+class _Transformed:
+    """The search for one transform: y to the `power`, where 0 stands for the logarithm."""
+
+    def __init__(self, atoms: _Atoms, table: Table, power: float, run: Enumeration) -> None:
+        self.atoms, self.power, self.run = atoms, power, run
+        self.unit = float(np.copysign(np.abs(table.y).mean(), np.median(table.y)))
+        y, roots = (
+            table.y / self.unit,
+            np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights),
+        )
+        self.fixed = np.empty((0, len(y)))
+        if power != 1:
+            # Where noise may be as large as y, the transform says nothing.
+            roots = roots * (y > 0) / (1 + (0.03 * y.std() / np.maximum(y, 1e-30)) ** 4)
+            y = np.maximum(y, 1e-30)
+            roots = roots * (y ** (1 - power) if power < 1 else 1 / np.maximum(y, 0.3 * np.median(y)))
+        if power == 0:
+            self.fixed = np.vstack([np.ones(len(y)), np.log(atoms.values[atoms.positive])])
+        self.roots, self.target = roots, y**power if power else np.log(y)
+        self.weighted = self.target * roots
+        self.floor = 1e-26 * float(self.weighted @ self.weighted) + 1e-300
+        self.beam, self.lowest, self.stalled = [_State(np.inf, ())], np.inf, 0
+        self.descents: dict[tuple[Term, ...], _State] = {}
+        X = np.where(atoms.positive[:, None], np.log(np.abs(atoms.values)), atoms.values).T
+        self.logarithmic = Refitter(
+            Table(("",) * X.shape[1], X, self.target, roots**2).take(np.flatnonzero(roots**2))
+        )
+
+    def _design(self, terms: Iterable[Term]) -> np.ndarray:
+        return np.nan_to_num(
+            np.vstack([self.fixed, *map(self.atoms.term, terms)]) * self.roots, posinf=0, neginf=0
+        ).T
+
+    def solve(self, terms: tuple[Term, ...]) -> tuple[np.ndarray, _State]:
+        design = self._design(terms)
+        norms = np.abs(design).max(axis=0, initial=1e-300)
+        coefficients = np.linalg.lstsq(design / norms, self.weighted, rcond=1e-13)[0] / norms
+        misfit = 0.5 * len(design) * np.log(np.sum((self.weighted - design @ coefficients) ** 2) + self.floor)
+        return coefficients, _State(
+            float(misfit + self.atoms.cost(np.array(terms)).sum() if terms else misfit), terms
+        )
+
+    def additions(self, terms: tuple[Term, ...], bases: Iterable[Term], count: int) -> list[_State]:
+        """The best states that have one more term, a step away from one of `bases`."""
+        atoms, basis = self.atoms, np.linalg.qr(self._design(terms))[0]
+        residuals = self.weighted - basis @ (basis.T @ self.weighted)
+        total, found = residuals @ residuals, {}
+        for base in dict.fromkeys(bases):
+            self.run.spend(_COST_OF_SCAN)
+            scale = atoms.term(base) * self.roots
+            products = atoms.step_values @ (np.column_stack([residuals, basis]) * scale[:, None])
+            norms = atoms.step_squares @ (scale * scale)
+            free = norms - np.sum(products[:, 1:] ** 2, axis=1)
+            gains = np.nan_to_num(np.where(free > 1e-11 * norms, products[:, 0] ** 2 / free, 0.0))
+            top = np.argsort(-gains, kind="stable")[:20]
+            candidates = np.array(base) + atoms.steps[top]
+            scores = 0.5 * len(scale) * np.log(
+                np.maximum(total - gains[top], 1e-12 * total) + self.floor
+            ) + atoms.cost(candidates)
+            for score, candidate in zip(scores.tolist(), candidates.tolist(), strict=True):
+                plain = sum(candidate[len(candidate) - atoms.calls :]) <= _MOST_CALLS
+                if plain and max(map(abs, candidate)) <= _LARGEST_EXPONENT and tuple(candidate) not in terms:
+                    found[tuple(candidate)] = score
+        return [self.solve((*terms, term))[1] for term in sorted(found, key=found.__getitem__)[:count]]
+
+    def descend(self, state: _State) -> _State:
+        """Swap terms for their neighbours until none gains."""
+        key = tuple(sorted(state.terms))
+        if key not in self.descents:
+            unchanged = 0
+            for _ in range(6 * len(key) + 6):
+                if unchanged >= len(state.terms):
+                    break
+                first, *rest = state.terms
+                # Steps cannot take away a factor that may be zero, so bases without one are tried too.
+                stripped = [
+                    (*first[:a], first[a] - 1, *first[a + 1 :])
+                    for a in np.flatnonzero(first * ~self.atoms.invertible >= 1)
+                ]
+                better = [
+                    s
+                    for s in self.additions(tuple(rest), [first, *stripped], 1)
+                    if s.score < state.score - 1e-6
+                ]
+                state, unchanged = (
+                    (better[0], 0) if better else (_State(state.score, (*rest, first)), unchanged + 1)
+                )
+            self.descents[key] = state
+        return self.descents[key]
+
+    def relax(self, state: _State) -> np.ndarray:
+        """The terms' exponents after a fit in which those of positive columns are free."""
+        self.run.spend(_COST_OF_FIT)
+        add, mul, positive = OPERATORS["add"], OPERATORS["mul"], np.flatnonzero(self.atoms.positive).tolist()
+        coefficients = self.solve(state.terms)[0].tolist()
+        leaf = [Variable(Column(a, "", "")) for a in range(len(self.atoms.atoms))]
+        parts: list[list[Node]] = [
+            [Constant(c) if k == 0 else leaf[positive[k - 1]].with_number(c)]
+            for k, c in enumerate(coefficients[: len(self.fixed)])
+        ]
+        for term, coefficient in zip(state.terms, coefficients[len(self.fixed) :], strict=True):
+            whole = [
+                leaf[a] for a in np.flatnonzero(term * ~self.atoms.positive) for _ in range(int(term[a]))
+            ]
+            logarithm = [add] * (len(positive) - 1) + [leaf[a].with_number(term[a]) for a in positive]
+            parts.append(
+                [mul] * (len(whole) + 1) + [Constant(coefficient), *whole, OPERATORS["exp"], *logarithm]
+            )
+        tree = self.logarithmic.fit([add] * (len(parts) - 1) + [node for part in parts for node in part], 40)[
+            0
+        ]
+        weights = [node.weight for node in tree if isinstance(node, Variable) and not node.fixed]
+        exponents = np.array(state.terms)
+        exponents[:, positive] = np.reshape(weights[-len(positive) * len(exponents) :], (len(exponents), -1))
+        return np.clip(exponents, -_LARGEST_EXPONENT if self.atoms.invertible.any() else 0, _LARGEST_EXPONENT)
+
+    def grow(self, fitted_exponents: bool) -> list[_State]:
+        """Add a term to each state of the beam. Returns the states worth turning into formulas."""
+        constant = (0.0,) * len(self.atoms.atoms)
+        states, loose = [], []
+        for parent in self.beam:
+            for child in self.additions(parent.terms, [constant, *parent.terms], 2):
+                states.append(self.descend(child))
+                if self.atoms.positive.any():
+                    exponents = self.relax(states[-1])
+                    halves = np.round(2 * exponents) / 2
+                    for rounded in (np.round(exponents), halves)[: 1 + self.atoms.rootable.any()]:
+                        states.append(self.descend(self.solve(_as_terms(rounded))[1]))
+                    if fitted_exponents:
+                        loose.append(
+                            self.solve(
+                                _as_terms(np.where(np.abs(exponents - halves) < 0.015, halves, exponents))
+                            )[1]
+                        )
+        for state in sorted(states)[:1]:
+            states += [
+                self.solve(state.terms[:k] + state.terms[k + 1 :])[1]
+                for k in range(len(state.terms))
+                if len(state.terms) > 1
+            ]
+        ranked = sorted({tuple(sorted(s.terms)): s for s in states if np.isfinite(s.score)}.values())
+        self.beam = ranked[:_BEAM]
+        self.stalled = 0 if ranked and ranked[0].score < self.lowest - 1 else self.stalled + 1
+        self.lowest = min(self.lowest, ranked[0].score) if ranked else self.lowest
+        return self.beam + sorted(loose)[:1]
+
+    def formula(self, terms: tuple[Term, ...]) -> Sum:
+        """The state as a formula for y."""
+        coefficients = self.solve(terms)[0].tolist()
+        monomials = map(self.atoms.monomial, terms)
+        inner = tuple(
+            (m, c * factor) for (m, factor), c in zip(monomials, coefficients[len(self.fixed) :], strict=True)
+        )
+        if self.power == 1:
+            return tuple((m, c * self.unit) for m, c in inner)
+        if self.power:
+            return (((((BRACKET, 0, (inner,)), 1 / self.power),), self.unit),)
+        exponents = np.zeros(len(self.atoms.atoms))
+        exponents[self.atoms.positive] = coefficients[1 : len(self.fixed)]
+        halves = np.round(2 * exponents) / 2
+        monomial, factor = self.atoms.monomial(
+            tuple(np.where(np.abs(exponents - halves) < 0.03, halves, exponents))
+        )
+        return (
+            (
+                (*monomial, *[((CALL, "exp", (inner,)), 1.0)] * bool(inner)),
+                self.unit * factor * float(np.exp(coefficients[0])),
+            ),
+        )
+
+
+def _as_terms(exponents: np.ndarray) -> tuple[Term, ...]:
+    return tuple(dict.fromkeys(map(tuple, (exponents + 0.0).tolist())))
+
+
+def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
+    table = run.table
+    sample = table.take(np.linspace(0, len(table.y) - 1, min(len(table.y), _MOST_ROWS)).astype(int))
+    columns = most_relevant_columns(table.X, table.y, _MOST_COLUMNS)
+    columns = [v for v in columns if sample.X[:, v].any()]
+    if not columns or np.ptp(sample.y) == 0 or "mul" not in functions:
+        return
+    # Sines and logarithms imitate powers well enough to mislead, so a search without them comes first.
+    plain, rich = (_Atoms(sample.X, columns, functions, calls) for calls in ((), ("sin", "cos", "log")))
+    refitter = Refitter(table)
+    nodes: dict[Any, Node] = {
+        **OPERATORS,
+        **{column.position: Variable(column) for column in make_columns(table.names)},
+    }
+    one_sign = np.min(sample.y * np.copysign(1, np.median(sample.y))) > -0.1 * sample.y.std()
+    needs = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
+    powers = [
+        p for p, needed in needs.items() if (one_sign or p == 1) and all(name in functions for name in needed)
+    ]
+    searches = [_Transformed(plain, sample, power, run) for power in powers]
+    followers = {_Transformed(rich, sample, s.power, run): s for s in searches if rich.calls and s.power}
+
+    def offer(search: _Transformed, terms: tuple[Term, ...]) -> None:
+        tree = to_tree(search.formula(terms), nodes)
+        if len(tree) <= _LONGEST_TREE:
+            tree, nmse = refitter.fit(tree, 20)
+            run.offer(len(tree), nmse, tree)
+            run.spend(2)
+
+    for search in searches:
+        if search.power == 0:
+            offer(search, ())
+    for _ in range(min(_MOST_TERMS, len(sample.y) // 3)):
+        for follower, leader in followers.items():
+            if leader.beam and leader.beam[0].terms:
+                follower.beam[1:] = [
+                    _State(0, tuple(term + (0.0,) * rich.calls for term in leader.beam[0].terms))
+                ]
+        for search in (*searches, *followers):
+            if run.exact:
+                raise Stop("exact")
+            for state in search.grow("pow" in functions) if search.stalled < 2 else ():
+                offer(search, state.terms)
+
+
+def searchPowerSums(
+    X: Any,
+    y: Any,
+    functions: Iterable[str | Function] = FUNCTIONS,
+    *,
+    complexity: Complexity = "length",
+    sample_weight: Any = None,
+    max_evaluations: int | None = None,
+    max_time: float | None = None,
+    progress: bool = False,
+) -> Front:
+    """Find y, 1/y, y², 1/y² or log y as a sum of up to seven products of powers, and solve for y.
+
+    It is deterministic, takes a second or two, and looks at the ten most relevant columns. Its
+    models make good seeds for other searches. The arguments are those of `searchPGE`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> m, v, c = rng.uniform(1, 2, 50), rng.uniform(1, 2, 50), rng.uniform(3, 9, 50)
+    >>> front = searchPowerSums({"m": m, "v": v, "c": c}, m / np.sqrt(1 - v**2 / c**2))
+    >>> front.pick().nmse({"m": [3], "v": [4], "c": [5]}, [5]) < 1e-20
+    True
+    """
+    table, names = make_table(X, y, sample_weight), {find_function(f).name for f in functions}
+    with Enumeration(table, max_time, max_evaluations, progress) as run:
+        enumerate_power_sums(run, names)
+    return front_with_mean(with_tidied_best(run), table, complexity)

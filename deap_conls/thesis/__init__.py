@@ -1,0 +1,1 @@
+"""The thesis's problems and tables."""

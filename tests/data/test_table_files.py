@@ -1,0 +1,64 @@
+import pandas as pd
+import pytest
+
+from deap_conls.data.table_files import read_table
+
+CLEAN = pd.DataFrame({"T °C": [1.5, -2.25, 1234.5], "y": [10.0, 0.125, 3e-7]})
+PLAIN = "T °C,y\n1.5,10\n-2.25,0.125\n1234.5,3e-7\n"
+EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_table(tmp_path / "t.csv", **options).reset_index(drop=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        EUROPEAN,
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        PLAIN.encode("utf-8-sig"),
+        EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace(",", "  ,  "),
+        PLAIN.replace("\n", "\n\n,\n"),
+        PLAIN.replace("\n", ",,\n"),
+        "Run 7, second batch; 2024\n\n" + EUROPEAN,
+        "Measurements,\n,\n" + PLAIN,
+        "sep=;\n" + EUROPEAN.replace("1234", "1.234"),
+        PLAIN.replace("1234.5", '"1,234.5"').replace("-2", "\u22122"),
+    ],
+)
+def test_files_as_people_save_them(content, tmp_path):
+    pd.testing.assert_frame_equal(read(tmp_path, content), CLEAN)
+
+
+def test_spreadsheets_and_parquet(tmp_path):
+    CLEAN.to_excel(tmp_path / "t.XLSX", startrow=2, startcol=1, index=False, engine="openpyxl")
+    CLEAN.to_parquet(tmp_path / "t.parquet")
+    for name in ("t.XLSX", "t.parquet"):
+        pd.testing.assert_frame_equal(read_table(tmp_path / name).reset_index(drop=True), CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("1,2\n3,4\n", "no header"),
+        ("a,a\n1,2\n", "2 columns named 'a'"),
+        ("a,b\n1,2\n3,4\n5,6\n1,5,2\n", "Line 5 has 3 cells"),
+        ("a;b\n1,234;2\n5,678;3\n", "line 2.*--decimal"),
+        (b"PK\x03\x04\x00\x00", "not a text table"),
+    ],
+)
+def test_ambiguous_or_broken_files(content, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_text_dates_and_codes_stay_text(tmp_path):
+    frame = read(tmp_path, "day;code;a\n01.02.2024;007;1,234\n02.02.2024;010;\n", decimal=",")
+    assert frame.iloc[0].tolist() == ["01.02.2024", "007", 1.234] and frame["a"].isna()[1]
