@@ -5,6 +5,14 @@ from unittest.mock import patch
 
 import numpy as np
 
+# What each rule's ablation replaces, and with what.
+RULES = {
+    "restarts": ("deap_conls.search.evolution.restart_when_stalled", lambda *_, **__: lambda run: None),
+    "short-stage": ("deap_conls.search.stages._PRECISE", 0),
+    "noise-choice": ("deap_conls.estimators.regressor.automatic_rivals", lambda table: []),
+    "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
+}
+
 
 def operon(X, y, seconds, seed):
     from pyoperon.sklearn import SymbolicRegressor
@@ -21,7 +29,11 @@ def operon(X, y, seconds, seed):
         max_evaluations=10**12,
         max_time=seconds,
         random_state=seed,
-    ).fit(np.array(X), np.array(y))
+    )
+    try:
+        regressor.fit(np.array(X), np.array(y))
+    except ValueError:  # values beyond the range of its 32-bit floats
+        return "0", lambda rows: np.zeros(len(rows))
     text = regressor.get_model_string(regressor.model_, 40, list(X.columns))
     return text, lambda rows: regressor.predict(np.array(rows))
 
@@ -41,16 +53,18 @@ def enter(entrant, X, y, seconds, seed):
 
 
 def without(piece):
-    """Turns one piece of the estimator off. A seed search's time goes to evolution."""
-    from deap_conls.estimators import choosing, stages
+    """Turns off one stage of the default search, by its name, or one rule. The other stages get its time."""
+    from deap_conls.estimators import regressor
 
-    if piece in stages.SEED_SHARES:
-        return patch.object(
-            stages, "SEED_SHARES", {k: v for k, v in stages.SEED_SHARES.items() if k != piece}
-        )
-    if piece == "guards":
-        # Leaves the order of description length.
-        return patch.object(choosing.Chooser, "ranked", lambda _, trees: trees)
-    return patch.object(
-        stages, *{"restarts": ("_RESTART", lambda run: None), "short-stage": ("_PRECISE", 0)}[piece]
-    )
+    if piece in RULES:
+        return patch(*RULES[piece])
+    everything = regressor.default_stages
+
+    def others(*arguments):
+        stages = everything(*arguments)
+        kept = [(s, share) for s, share in stages if getattr(s, "__name__", type(s).__name__) != piece]
+        if len(kept) == len(stages):
+            raise ValueError(f"The default search has no piece called {piece}.")
+        return [(stage, share / sum(share for _, share in kept)) for stage, share in kept]
+
+    return patch.object(regressor, "default_stages", others)

@@ -79,7 +79,9 @@ def kernels():
     )
     rate = (
         operations
-        / best_time(lambda: [gram.gram_matrix(t, data.blocks, (1.0, 0.0, 0.0), True) for t in tapes])
+        / best_time(
+            lambda: [gram.gram_matrix(t, data.blocks, data.workspace(), (1.0, 0.0, 0.0), True) for t in tapes]
+        )
         / 1e9
     )
     print(

@@ -27,6 +27,7 @@ _MODULES = {
     "evolution.offspring_selection": ("eaOffspringSelection",),
     "evolution.nsga2": ("eaNSGA2",),
     "evolution.islands": ("eaIslands",),
+    "evolution.run": ("Run",),
     "evolution.restarts": ("restart_when_stalled",),
     "search.deterministic.ffx": ("searchFFX",),
     "search.deterministic.pge": ("searchPGE",),

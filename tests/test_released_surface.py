@@ -21,7 +21,7 @@ def test_every_released_call_still_binds(release, today):
         now = today["names"][name]
         if released is None:
             continue
-        positional = [argument[:2] for argument in released if argument[1] == "POSITIONAL_OR_KEYWORD"]
+        positional = [argument[:2] for argument in released if argument[1].startswith("POSITIONAL")]
         assert [argument[:2] for argument in now[: len(positional)]] == positional, name
         assert {argument[0] for argument in released} <= {argument[0] for argument in now}, name
         assert {a[0] for a in now if a[2]} <= {a[0] for a in released if a[2]}, name

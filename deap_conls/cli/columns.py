@@ -22,6 +22,7 @@ class Selection(NamedTuple):
     X: pd.DataFrame
     y: pd.Series
     weights: pd.Series | None
+    sigma: pd.Series | None
     notes: list[str]
 
 
@@ -98,8 +99,8 @@ def select(frame: pd.DataFrame, options: Namespace) -> Selection:
     while len(frame) and any(isinstance(cell, str) and _SUMMARY.fullmatch(cell) for cell in frame.iloc[-1]):
         notes.append(f"Left out row {frame.index[-1]}: it is a summary of the rows above.")
         frame = frame.iloc[:-1].infer_objects()
-    weights = options.weights and find_column(frame, options.weights)
-    taken = {target, weights, *_find_all(frame, options.exclude)}
+    weights, sigma = (name and find_column(frame, name) for name in (options.weights, options.sigma))
+    taken = {target, weights, sigma, *_find_all(frame, options.exclude)}
     inputs = [
         name
         for name in (_find_all(frame, options.columns) if options.columns else frame)
@@ -115,7 +116,7 @@ def select(frame: pd.DataFrame, options: Namespace) -> Selection:
     table = pd.DataFrame(
         {
             name: numbers(frame, name, advice * (name in inputs))
-            for name in [*inputs, target, *[weights] * bool(weights)]
+            for name in [*inputs, target, *filter(None, (weights, sigma))]
         }
     )
     missing = table.isna().any(axis=1)
@@ -133,4 +134,4 @@ def select(frame: pd.DataFrame, options: Namespace) -> Selection:
         table = table[~missing]
     if len(table) < 2:
         raise ValueError(f"The table has {len(table)} usable row(s); a fit needs at least 2.")
-    return Selection(table[inputs], table[target], table[weights] if weights else None, notes)
+    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma), notes)

@@ -1,14 +1,17 @@
 """`deap-conls experiment`."""
 
 from argparse import Namespace
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from ..thesis.runner import run_experiment
 from ..thesis.summary import summarize
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def _connect(address: str | None) -> Any:
+
+def _connect(address: str | None) -> "AbstractContextManager[Client | None]":
     if address is None:
         return nullcontext()
     try:

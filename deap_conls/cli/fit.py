@@ -4,14 +4,16 @@ import json
 import math
 import sys
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from ..data.tables import make_table
 from ..estimators.regressor import SymbolicRegressor
+from ..fitting.likelihoods import find_likelihood
 from ..runtime.checks import check_range
-from ..runtime.storage import write_atomically
+from ..runtime.storage import Json, write_atomically
 from ..trees.text import quote
 from .columns import Selection, read, select
 from .main import INTERRUPTED
@@ -34,16 +36,19 @@ def _split(data: Selection, options: Namespace) -> tuple[Selection, Selection | 
     ] = True
 
     def part(chosen: np.ndarray) -> Selection:
-        return Selection(
-            data.X[chosen], data.y[chosen], None if data.weights is None else data.weights[chosen], data.notes
-        )
+        weights, sigma = (None if column is None else column[chosen] for column in (data.weights, data.sigma))
+        return Selection(data.X[chosen], data.y[chosen], weights, sigma, data.notes)
 
     return part(~held), part(held) if held.any() else None
 
 
 def run(options: Namespace) -> int:
     check_outputs([options.output, options.front, options.report, options.checkpoint], [options.file])
-    train, held_out = _split(select(read(options), options), options)
+    data = select(read(options), options)
+    # A bad count or sigma is an error in a held-out row too.
+    table = make_table(data.X, data.y, data.weights, sigma=data.sigma)
+    find_likelihood("squared_error" if options.loss in (None, "auto") else options.loss, table)
+    train, held_out = _split(data, options)
     for note in train.notes:
         print(note, file=sys.stderr)
     regressor = SymbolicRegressor(progress=not options.quiet)
@@ -54,16 +59,17 @@ def run(options: Namespace) -> int:
             if (value := getattr(options, name, None)) is not None
         }
     )
-    regressor.fit(train.X, train.y, train.weights)
+    regressor.fit(train.X, train.y, train.weights, train.sigma)
     model, front = (
         regressor.model_,
         regressor.front_.validate(*held_out[:3]) if held_out else regressor.front_,
     )
-    result: dict[str, Any] = {
+    result: Json = {
         "format": FORMAT,
         "version": VERSION,
         "target": train.y.name,
         "formula": str(model),
+        "noise": asdict(regressor.noise_) | {"description": str(regressor.noise_)},
         "train_rows": len(train.y),
         "train_nmse": model.nmse(*train[:3]),
         "holdout_rows": len(held_out.y) if held_out else 0,
@@ -107,8 +113,8 @@ def run(options: Namespace) -> int:
     return INTERRUPTED if result["interrupted"] else 0
 
 
-def summary(result: dict[str, Any]) -> list[str]:
-    lines = []
+def summary(result: Json) -> list[str]:
+    lines = [f"noise: {result['noise']['description']}"]
     for label, part in (("training", "train"), ("held-out", "holdout")):
         nmse, rows = result[f"{part}_nmse"], result[f"{part}_rows"]
         lines.append(

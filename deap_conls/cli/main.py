@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 from .. import __version__
 
@@ -26,7 +25,7 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
 
 
-def _add_fit(commands: Any) -> None:
+def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     fit = commands.add_parser("fit", help="find a formula for a column of a table", allow_abbrev=False)
     _add_file_options(fit)
     rows = fit.add_argument_group("rows and columns")
@@ -36,6 +35,7 @@ def _add_fit(commands: Any) -> None:
     )
     rows.add_argument("--exclude", nargs="+", default=(), metavar="COLUMN", help="columns not to use")
     rows.add_argument("--weights", metavar="COLUMN", help="a column of row weights")
+    rows.add_argument("--sigma", metavar="COLUMN", help="a column of each row's known standard deviation")
     rows.add_argument("--drop-missing", action="store_true", help="leave out rows with an empty cell")
     rows.add_argument(
         "--holdout",
@@ -45,7 +45,7 @@ def _add_fit(commands: Any) -> None:
     )
     search = fit.add_argument_group("search")
     search.add_argument("--max-time", type=float, metavar="SECONDS")
-    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 200000")
+    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 150000")
     search.add_argument("--seed", type=int, default=0, dest="random_state", metavar="N", help="default: 0")
     search.add_argument("--algorithm", choices=("nsga2", "standard", "offspring_selection", "ffx", "pge"))
     search.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
@@ -53,8 +53,13 @@ def _add_fit(commands: Any) -> None:
     search.add_argument(
         "--complexity", metavar="MEASURE", help="length (default), recursive, visitation_length, ..."
     )
-    search.add_argument("--loss", choices=("squared_error", "absolute_error"))
-    search.add_argument("--pick", choices=("auto", "description_length", "aic", "bic", "train_nmse"))
+    search.add_argument(
+        "--loss",
+        choices=("auto", "squared_error", "absolute_error", "relative_error", "robust", "poisson"),
+        metavar="NOISE",
+        help="%(choices)s (default: auto, which finds out whether it is constant, relative or heavy-tailed)",
+    )
+    search.add_argument("--pick", choices=("auto", "description_length", "aic", "bic", "train_nmse", "loss"))
     search.add_argument(
         "--start",
         action="append",

@@ -1,7 +1,8 @@
 """Checks the paths that a command is to write."""
 
-import os
 from pathlib import Path
+
+from ..runtime.storage import check_writable
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
@@ -11,6 +12,5 @@ def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
         path = Path(output).resolve()
         if path in taken:
             raise ValueError(f"Writing {output} would overwrite an input or another output.")
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise ValueError(f"Cannot write {output}: it is a folder, or its folder is missing or read-only.")
-        taken.append(path)
+        check_writable(output)
+        taken += [path] * (path.is_file() or not path.exists())

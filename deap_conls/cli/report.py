@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from html import escape
-from typing import Any
 
 from matplotlib.figure import Figure
 
+from ..evolution.logbook import Logbook
 from ..results import plots
 from ..results.front import Front
 from ..results.model import Model
@@ -26,7 +26,7 @@ td:last-child { font-family: monospace; white-space: normal; overflow-wrap: anyw
 _MOST_ROWS, _LARGEST_DRAWN_TREE = 5000, 60
 
 
-def _image(label: str, draw: Callable[..., Any], size: tuple[float, float] = (4.8, 3.4)) -> str:
+def _image(label: str, draw: Callable[..., object], size: tuple[float, float] = (4.8, 3.4)) -> str:
     figure, png = Figure(size, layout="constrained"), io.BytesIO()
     draw(ax=figure.subplots())
     with warnings.catch_warnings():
@@ -44,7 +44,7 @@ def render(
     front: Front,
     train: Selection,
     held_out: Selection | None,
-    logbook: Any,
+    logbook: Logbook,
 ) -> str:
     shown = held_out or train
     step = len(shown.y) // _MOST_ROWS + 1
@@ -55,7 +55,10 @@ def render(
         "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in summary + train.notes) + "</ul>",
         f"<h2>Fit on the {'held-out' if held_out else 'training'} rows</h2>",
         _image("Predicted against observed", partial(plots.predicted, model, X, y)),
-        _image("Residuals", partial(plots.residuals, model, X, y)),
+        _image(
+            "Residuals",
+            partial(plots.residuals, model, X, y, sigma=None if shown.sigma is None else shown.sigma[::step]),
+        ),
         "<h2>What matters</h2>",
         *(
             _image(name, partial(plots.partial_dependence, model, X, name))

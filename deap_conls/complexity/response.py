@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ..data.tables import by_position, pick_columns, split_columns
+from ..data.tables import TableLike, by_position, pick_columns, split_columns
 from ..trees.evaluation import evaluate, leaf_value
-from ..trees.nodes import Node, Tree, Variable, fold
+from ..trees.nodes import Node, PrimitiveSet, Tree, Variable, fold
 from .semantic import LARGEST
 from .structure import nodes_of
 
@@ -17,7 +17,7 @@ _POINTS = chebyshev.chebpts1(2 * MAX_DEGREE)
 _TO_COEFFICIENTS = chebyshev.chebvander(_POINTS, len(_POINTS) - 1).T * (2 / len(_POINTS))
 
 
-def _columns(nodes: Sequence[Node], X: Any) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
+def _columns(nodes: Sequence[Node], X: TableLike) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
     """All columns of X, and those of the tree's variables by position."""
     raw, named = split_columns(X)
     used = {node.column.position: node.column.name for node in nodes if isinstance(node, Variable)}
@@ -41,7 +41,9 @@ def _chebyshev_degree(function: Any, values: np.ndarray, precision: float) -> in
     return min(int(np.sum(tails[1:] > precision * np.abs(samples).max())), MAX_DEGREE)
 
 
-def order_of_nonlinearity(tree: Tree, X: Any, precision: float = 1e-6, pset: Any = None) -> float:
+def order_of_nonlinearity(
+    tree: Tree, X: TableLike, precision: float = 1e-6, pset: "PrimitiveSet | None" = None
+) -> float:
     """The degree of a polynomial that would stand in for the tree on X (Vladislavleva et al.).
 
     Constants have 0 and variables 1. Sums take the largest order and products the sum. Any other
@@ -74,7 +76,7 @@ def order_of_nonlinearity(tree: Tree, X: Any, precision: float = 1e-6, pset: Any
         )[1]
 
 
-def functional(tree: Tree, X: Any, pset: Any = None) -> float:
+def functional(tree: Tree, X: TableLike, pset: "PrimitiveSet | None" = None) -> float:
     """How often the response changes direction along a column of X, averaged over the columns.
 
     Rows with equal values in the column count as one, with their mean response.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..trees.functions import ComplexityRule
-from ..trees.nodes import Constant, Tree, Variable, subtree_end
+from ..trees.nodes import Constant, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.stock import number_of
 from .structure import is_variable, nodes_of
 
@@ -29,7 +29,9 @@ _RULES: dict[str, ComplexityRule] = {
 _POWER_RULE = _RULES["pow"]
 
 
-def recursive(tree: Tree, rules: Mapping[str, ComplexityRule] | None = None, pset: Any = None) -> float:
+def recursive(
+    tree: Tree, rules: Mapping[str, ComplexityRule] | None = None, pset: "PrimitiveSet | None" = None
+) -> float:
     """A constant counts 1, a variable 2, and each function combines its arguments' values.
 
     `rules` replaces the rule of any function by name, as in `{"sin": lambda c: c + 1}`. A tree of

@@ -1,13 +1,12 @@
 """Measures that look only at a tree's shape."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ..trees.nodes import Leaf, Node, Tree, Variable, levels
+from ..trees.nodes import Leaf, Node, PrimitiveSet, Tree, Variable, levels
 from ..trees.stock import Translator
 
 
-def nodes_of(tree: Tree, pset: Any = None) -> Sequence[Node]:
+def nodes_of(tree: Tree, pset: "PrimitiveSet | None" = None) -> Sequence[Node]:
     nodes: Sequence[Node] = getattr(tree, "nodes", None) or tree
     return nodes if pset is None else Translator(pset)(nodes)
 
@@ -28,6 +27,6 @@ def visitation_length(tree: Tree) -> int:
     return sum(levels(nodes_of(tree)))
 
 
-def variables(tree: Tree, pset: Any = None) -> int:
+def variables(tree: Tree, pset: "PrimitiveSet | None" = None) -> int:
     """The number of variable nodes, repeats included."""
     return sum(map(is_variable, nodes_of(tree, pset)))

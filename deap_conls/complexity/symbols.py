@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
-from ..trees.nodes import Tree, Variable, subtree_end
+from ..trees.nodes import PrimitiveSet, Tree, Variable, subtree_end
 from .structure import is_variable, nodes_of
 
 GROUPS = {
@@ -14,7 +13,7 @@ GROUPS = {
 }
 
 
-def symbol_analysis(tree: Tree, pset: Any = None) -> dict[str, int]:
+def symbol_analysis(tree: Tree, pset: "PrimitiveSet | None" = None) -> dict[str, int]:
     """For each group of functions, the summed lengths of the subtrees that they head (Table 4.5)."""
     nodes = nodes_of(tree, pset)
     return {

@@ -1,15 +1,37 @@
 """Checks users' data, and turns it into float64 arrays."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..trees.primitive_sets import column_names
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LARGEST_INPUT = 1e75
+_LARGEST_TARGET = 1e150
+
+# Rows as users have them: an array, a DataFrame, a Series, a pyarrow table, or columns by name.
+TableLike: TypeAlias = "ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Table"
+
+
+def column_names(columns: int | Iterable[object]) -> tuple[str, ...]:
+    if isinstance(columns, str):
+        raise TypeError(f"Give the column names as a list, such as [{columns!r}].")
+    if isinstance(columns, int):
+        return tuple(f"x{i}" for i in range(columns))
+    names = tuple(map(str, columns))
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"There are {count} columns named {name!r}; names must differ.")
+    return names
 
 
 def numeric_column(values: Any, label: str, finite: bool = True) -> np.ndarray:
@@ -39,6 +61,8 @@ def split_columns(X: Any) -> tuple[dict[str, Any], bool]:
     """The raw columns by name, and whether the names are the user's own rather than x0, x1, ..."""
     if isinstance(X, Mapping):
         return dict(zip(column_names(X), X.values(), strict=True)), True
+    if hasattr(X, "column_names"):  # pyarrow, whose `columns` are the data
+        return dict(zip(column_names(X.column_names), X.columns, strict=True)), True
     if hasattr(X, "columns"):
         named = list(X.columns) != list(range(len(X.columns)))
         names = column_names(X.columns if named else len(X.columns))
@@ -82,11 +106,27 @@ class Table:
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None = None
+    sigma: np.ndarray | None = None  # each row's known deviation
+    labels: np.ndarray | None = None  # what the user calls each row, if not its position
+    repeats: float = 1.0  # how many measurements a row stands for, on average
+
+    @property
+    def count(self) -> float:
+        """The number of measurements."""
+        return self.repeats * len(self.y)
+
+    @cached_property
+    def box(self) -> np.ndarray:
+        """The lowest and highest value of each column."""
+        return np.column_stack([self.X.min(axis=0), self.X.max(axis=0)])
+
+    def label(self, row: int | np.integer) -> object:
+        return int(row) if self.labels is None else self.labels[row : row + 1].tolist()[0]
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(
-            self.names, self.X[rows], self.y[rows], None if self.weights is None else self.weights[rows]
-        )
+        weights, sigma = (None if column is None else column[rows] for column in (self.weights, self.sigma))
+        labels = rows if self.labels is None else self.labels[rows]
+        return replace(self, X=self.X[rows], y=self.y[rows], weights=weights, sigma=sigma, labels=labels)
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
@@ -97,7 +137,7 @@ class Table:
         if self.y.min() == self.y.max():
             return float(self.y[0]), size or 1.0
         mean = self.mean(self.y)
-        return mean, size * self.mean(((self.y - mean) / size) ** 2) ** 0.5
+        return mean, size * self.mean(((self.y - mean) / size) ** 2) ** 0.5 or size
 
     def nmse(self, predictions: np.ndarray) -> float:
         """Mean squared error over the target's variance; infinite if a prediction is not finite."""
@@ -107,13 +147,18 @@ class Table:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(ascii(self.names).encode())
-        for column in (*self.X.T, self.y, *([] if self.weights is None else [self.weights])):
+        for column in (*self.X.T, self.y, *(c for c in (self.weights, self.sigma) if c is not None)):
             digest.update(column.astype("<f8").tobytes())
         return digest.hexdigest()
 
 
 def make_table(
-    X: Any, y: Any, weights: Any = None, names: Sequence[str] | None = None, positional: bool = False
+    X: TableLike,
+    y: ArrayLike | None,
+    weights: ArrayLike | None = None,
+    names: Sequence[str] | None = None,
+    positional: bool = False,
+    sigma: ArrayLike | None = None,
 ) -> Table:
     """Columns are matched to `names` by name if X has names, and otherwise by position.
 
@@ -122,7 +167,7 @@ def make_table(
     if isinstance(X, Table):
         if names is None or tuple(names) == X.names or positional:
             return X
-        X, y, weights = dict(zip(X.names, X.X.T, strict=True)), X.y, X.weights
+        return make_table(dict(zip(X.names, X.X.T, strict=True)), X.y, X.weights, names, sigma=X.sigma)
     raw, named = split_columns(X)
     if not raw:
         raise ValueError("The data is empty: X has no columns.")
@@ -135,20 +180,54 @@ def make_table(
         names = tuple(raw)
     if y is None:
         raise ValueError("The target y is missing.")
-    label = "The target" + (f" {y.name!r}" if getattr(y, "name", None) is not None else " y")
+    label = "The target" + (" y" if (name := getattr(y, "name", None)) is None else f" {name!r}")
     columns, target = pick_columns(raw, names), numeric_column(y, label)
     if columns and len(columns[0]) != len(target):
         raise ValueError(f"X has {len(columns[0])} rows but y has {len(target)}; the lengths must match.")
     if len(target) == 0:
         raise ValueError("The data is empty: it has no rows.")
     inputs = np.array(columns).reshape(len(columns), len(target)).T
+    labels = next((np.asarray(part.index) for part in (X, *raw.values(), y) if hasattr(part, "iloc")), None)  # type: ignore[union-attr]
+    table = Table(tuple(names), inputs, target.copy(), labels=labels)
+    if sigma is not None:
+        table = replace(table, sigma=checked_sigma(sigma, table))
     if weights is None:
-        return Table(tuple(names), inputs, target.copy())
-    weights = numeric_column(weights, "sample_weight")
-    if len(weights) != len(target):
-        raise ValueError(f"sample_weight has {len(weights)} rows but y has {len(target)}.")
+        return table
+    weights = _for_each_row(weights, "sample_weight", table)
     if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
+        raise ValueError(f"sample_weight is negative in row {table.label(int(weights.argmin()))}.")
     if weights.max() == 0:
         raise ValueError("sample_weight is zero in every row.")
-    return Table(tuple(names), inputs, target, weights).take(np.flatnonzero(weights))
+    return replace(table, weights=weights).take(np.flatnonzero(weights))
+
+
+def _for_each_row(values: ArrayLike, name: str, table: Table) -> np.ndarray:
+    column = numeric_column(values, name)
+    if len(column) != len(table.y):
+        raise ValueError(f"{name} has {len(column)} rows but y has {len(table.y)}.")
+    return column
+
+
+def checked_sigma(sigma: ArrayLike, table: Table) -> np.ndarray:
+    """One number stands for every row."""
+    column = _for_each_row(np.full(len(table.y), sigma) if np.ndim(sigma) == 0 else sigma, "sigma", table)
+    row = int(column.argmin())
+    if column[row] <= 0:
+        raise ValueError(
+            f"sigma is {column[row]:g} in row {table.label(row)}, but a standard deviation must be positive."
+        )
+    return column
+
+
+def check_sizes(table: Table) -> None:
+    """A search squares products of columns, which must stay within the range of a float."""
+    sizes = [
+        (f"Column {name!r}", size, _LARGEST_INPUT)
+        for name, size in zip(table.names, np.abs(table.box).max(axis=1), strict=True)
+    ]
+    for label, size, limit in (*sizes, ("The target", np.abs(table.y).max(), _LARGEST_TARGET)):
+        if size and not 1 / limit <= size <= limit:
+            raise ValueError(
+                f"{label} has values up to {size:.3g}, but its largest must lie between {1 / limit:g} and "
+                f"{limit:g}. Express it in other units."
+            )

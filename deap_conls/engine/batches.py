@@ -8,13 +8,14 @@ import math
 import numpy as np
 
 from .levenberg_marquardt import Steps, levenberg_marquardt
+from .machine.compilation import kernel
 from .machine.rules import Library
-from .machine.simd import kernel
 from .machine.tape import build_tape
-from .passes import Scaling, errors
+from .noise import ABSOLUTE, ROOTS, Observations, Scaling
+from .passes import errors, gradient_moments, misfit_of, workspace
 
 # The columns of a table of scores.
-SQUARED, ABSOLUTE, SLOPE, CENTRE, LEVEL = range(5)
+MISFIT, MEAN_ABSOLUTE, SLOPE, CENTRE, LEVEL = range(5)
 
 
 @kernel
@@ -25,18 +26,19 @@ def score_trees(
     chosen: np.ndarray,
     library: Library,
     blocks: np.ndarray,
+    observed: Observations,
     first_scaling: Scaling,
     scaled: bool,
     absolute: bool,
 ) -> np.ndarray:
     """A row of scores for each chosen tree. The absolute error takes a pass of its own."""
-    scores = np.empty((len(chosen), 5))
+    scores, work = np.empty((len(chosen), 5)), workspace(observed)
     for row, t in enumerate(chosen):
         tape = build_tape(nodes[starts[t] : starts[t + 1]], numbers[starts[t] : starts[t + 1]], library)
-        squared, mean_absolute, scaling = errors(tape, blocks, first_scaling, scaled)
-        if absolute and scaled and math.isfinite(squared):
-            mean_absolute = errors(tape, blocks, scaling, not scaled)[1]
-        scores[row, SQUARED], scores[row, ABSOLUTE] = squared, mean_absolute
+        misfit, scaling = misfit_of(tape, blocks, observed, work, first_scaling, scaled)
+        wanted = absolute and math.isfinite(misfit)
+        scores[row, MISFIT] = misfit
+        scores[row, MEAN_ABSOLUTE] = errors(tape, blocks, scaling, not wanted)[1] if wanted else math.inf
         scores[row, SLOPE], scores[row, CENTRE], scores[row, LEVEL] = scaling
     return scores
 
@@ -49,6 +51,7 @@ def fit_trees(
     chosen: np.ndarray,
     library: Library,
     blocks: np.ndarray,
+    observed: Observations,
     scores: np.ndarray,
     scaled: bool,
     steps: Steps,
@@ -59,14 +62,45 @@ def fit_trees(
         own = numbers[starts[t] : starts[t + 1]]
         tape = build_tape(nodes[starts[t] : starts[t + 1]], own, library)
         scaling = (scores[row, SLOPE], scores[row, CENTRE], scores[row, LEVEL])
-        if len(tape.free) and math.isfinite(scores[row, SQUARED]):
+        if len(tape.free) and math.isfinite(scores[row, MISFIT]):
             values, jacobians = levenberg_marquardt(
-                tape, blocks, scores[row, SQUARED], scaling, scaled, steps
+                tape, blocks, observed, scores[row, MISFIT], scaling, scaled, steps
             )
             value_passes, jacobian_passes = value_passes + values, jacobian_passes + jacobians
             for position in tape.free:
                 own[position] = tape.numbers[position]
     return value_passes, jacobian_passes
+
+
+@kernel
+def sensitivities(
+    nodes: np.ndarray,
+    numbers: np.ndarray,
+    library: Library,
+    blocks: np.ndarray,
+    observed: Observations,
+    scaling: Scaling,
+    scaled: bool,
+) -> tuple[float, np.ndarray]:
+    """One tree's misfit, and for each node what doubling its number would add to that, to second order.
+
+    The first row is for the number alone, and the second for the number with an offset that follows it.
+    """
+    tape, work = build_tape(nodes, numbers, library), workspace(observed)
+    misfit, scaling = misfit_of(tape, blocks, observed, work, scaling, scaled)
+    effects = np.zeros((2, len(nodes)))
+    if observed.kind == ABSOLUTE:
+        # The solver's weights are endless where the formula passes through a row; the information is not.
+        for row in range(work.shape[1]):
+            work[ROOTS, row] = observed.roots[row] * observed.precisions[row] / math.sqrt(observed.null)
+    if math.isfinite(misfit):
+        moments = gradient_moments(tape, blocks, work, scaling[0])
+        for k, position in enumerate(tape.free):
+            effects[0, position], effects[1, position] = (
+                moments[0, k],
+                max(moments[0, k] - moments[1, k] ** 2, 0.0),
+            )
+    return misfit, effects
 
 
 @kernel

@@ -6,8 +6,9 @@ target. The last block is padded with copies of the last row, at weight 0.
 
 import numpy as np
 
+from .machine.compilation import inlined
 from .machine.instructions import BLOCK, BLOCK_BYTES
-from .machine.simd import address_of, inlined
+from .machine.simd import address_of
 
 
 def pack_blocks(X: np.ndarray, target: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -33,3 +34,8 @@ def block_addresses(blocks: np.ndarray, index: int) -> tuple[int, int, int]:
     start = address_of(blocks) + index * blocks.strides[0]
     end = start + blocks.strides[0]
     return start, end - 2 * BLOCK_BYTES, end - BLOCK_BYTES
+
+
+def padded(column: np.ndarray, filler: float | None = None) -> np.ndarray:
+    """The column in whole blocks, filled up with its last entry unless another is given."""
+    return np.append(column, np.full(-len(column) % BLOCK, column[-1] if filler is None else filler))

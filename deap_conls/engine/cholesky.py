@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from .machine.compilation import inlined, kernel
 from .machine.instructions import aligned_empty
-from .machine.simd import LANES, address_of, inlined, kernel, load, multiply_add, store
+from .machine.simd import LANES, address_of, load, multiply_add, store
 
 
 @inlined

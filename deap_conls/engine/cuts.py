@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..trees.encoding import ARITY_OFFSET, LIMITED_OFFSET, RECORD_BYTES
-from .machine.simd import inlined, kernel
+from .machine.compilation import inlined, kernel
 
 _LENGTH, _DEPTH, _LEVEL = range(3)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .machine.simd import kernel
+from .machine.compilation import kernel
 
 
 @kernel

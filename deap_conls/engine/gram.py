@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .blocks import block_addresses
+from .machine.compilation import inlined, kernel
 from .machine.instructions import BLOCK_BYTES, aligned_empty
 from .machine.interpreter import execute, fill
 from .machine.simd import (
@@ -14,15 +15,14 @@ from .machine.simd import (
     absolute,
     address_of,
     if_less,
-    inlined,
-    kernel,
     load,
     multiply_add,
     store,
     total,
 )
 from .machine.tape import CENTRED, RESIDUAL, SEED, ZERO, Tape, register
-from .passes import Scaling
+from .noise import RESIDUALS, ROOTS, Scaling
+from .passes import copy_block
 
 # Products are taken 4 x 4 columns at a time: 16 sums stay in registers, at 8 loads a step.
 _TILE = 4
@@ -113,9 +113,12 @@ def _add_block(columns: np.ndarray, size: int, sums: int) -> None:
 
 
 @kernel
-def gram_matrix(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) -> np.ndarray:
+def gram_matrix(
+    tape: Tape, blocks: np.ndarray, work: np.ndarray, scaling: Scaling, scaled: bool
+) -> np.ndarray:
     """[J r]ᵀ[J r]. J has a column for each free number and, if `scaled`, for slope and level.
 
+    The rows' weights and residuals are the workspace's, or if that is empty those of squared error.
     Where the model is finite and its derivative is not, as for sqrt(w*x) at x = 0, that
     derivative counts as 0.
     """
@@ -139,6 +142,8 @@ def gram_matrix(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) 
         sums[:] = 0.0
         for index in range(len(blocks)):
             inputs, roots, target = block_addresses(blocks, index)
+            if work.size:
+                roots = address_of(work[ROOTS]) + index * BLOCK_BYTES
             execute(forward, inputs, callback)
             for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
                 root = load(roots + i)
@@ -146,6 +151,8 @@ def gram_matrix(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) 
                 store(seed + i, root * slope)
                 store(centred + i, f)
                 store(residual + i, multiply_add(f, -slope, (load(target + i) - level) * root))
+            if work.size:
+                copy_block(residual, address_of(work[RESIDUALS]) + index * BLOCK_BYTES)
             execute(backward, inputs, callback)
             if scaled:
                 columns[n_free + 1] = roots

@@ -9,16 +9,15 @@ import math
 import numpy as np
 
 from .machine import instructions as op
+from .machine.compilation import inlined, kernel
 from .machine.instructions import BLOCK, BLOCK_BYTES
 from .machine.interpreter import execute
 from .machine.rules import Library
-from .machine.simd import address_of, inlined, kernel, load_scalar, store_scalar
+from .machine.simd import address_of, load_scalar, store_scalar
 from .machine.tape import Tape, build_tape
 
 Interval = tuple[float, float]
 _UNBOUNDED = (math.nan, math.nan)
-# A wave this fast can be tuned to pass through any rows, and is as erratic between them as a pole.
-_LARGEST_ANGLE = 60.0
 
 
 @inlined
@@ -61,8 +60,6 @@ def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -
     if operation == op.ABS:
         return (0.0 if a <= 0 <= b else min(abs(a), abs(b))), max(abs(a), abs(b))
     if operation in (op.SIN, op.COS):
-        if max(-a, b) > _LARGEST_ANGLE:
-            return _UNBOUNDED
         if operation == op.COS:
             a, b = a + math.pi / 2, b + math.pi / 2
         low = -1.0 if _reaches(a, b, -math.pi / 2, 2 * math.pi) else min(math.sin(a), math.sin(b))

@@ -7,7 +7,7 @@ get the largest of the first norms instead.
 
 The damping follows the ratio of actual to predicted gain (Nielsen's rule).
 Slope and level are parameters of the step, and a trial is judged at its best scaling,
-which its pass over the rows yields at no extra cost.
+which under squared error its pass over the rows yields at no extra cost.
 """
 
 import math
@@ -17,9 +17,10 @@ import numpy as np
 
 from .cholesky import factorize, padded_matrix
 from .gram import gram_matrix
-from .machine.simd import kernel
+from .machine.compilation import kernel
 from .machine.tape import Tape
-from .passes import Scaling, errors
+from .noise import SQUARED, Observations, Scaling
+from .passes import misfit_of, workspace
 
 FIRST_DAMPING = 1e-3
 _SMALLEST_DAMPING, _LARGEST_DAMPING = 1e-15, 1e12
@@ -42,6 +43,7 @@ class Steps(NamedTuple):
 def levenberg_marquardt(
     tape: Tape,
     blocks: np.ndarray,
+    observed: Observations,
     error: float,
     scaling: Scaling,
     scaled: bool,
@@ -58,11 +60,13 @@ def levenberg_marquardt(
     start, shares = np.empty(len(free)), np.empty(size)
     largest = shrink = 1.0
     stepped = scaled and steps.deviation > 0
-    if stepped:
-        error = errors(tape, blocks, scaling, not stepped)[0]
+    work, reweighted = workspace(observed), observed.kind != SQUARED
+    if stepped or reweighted:
+        # A literal False would make Numba compile the callee a second time.
+        error = misfit_of(tape, blocks, observed, work, scaling, stepped and not scaled)[0]
     damping, trials, jacobians = FIRST_DAMPING, 0, 0
-    while jacobians < steps.iterations and error > EXACT:
-        gram = gram_matrix(tape, blocks, scaling, scaled)
+    while jacobians < steps.iterations and EXACT < error < math.inf:
+        gram = gram_matrix(tape, blocks, work, scaling, scaled)
         jacobians += 1
         for i in range(size):
             usable = 1e-290 < gram[i, i] < math.inf
@@ -103,9 +107,11 @@ def levenberg_marquardt(
                 for k in range(len(free)):
                     numbers[free[k]] = start[k] + step[k] * inverse[k]
                 slope, centre, level = scaling
-                if stepped:
+                if stepped or (scaled and reweighted):
                     slope, level = slope + step[-2] * inverse[-3], level + step[-1] * inverse[-2]
-                trial, _, trial_scaling = errors(tape, blocks, (slope, centre, level), scaled and not stepped)
+                trial, trial_scaling = misfit_of(
+                    tape, blocks, observed, work, (slope, centre, level), scaled and not stepped
+                )
                 trials += 1
                 if trial < error:
                     gain, error, scaling = error - trial, trial, trial_scaling

@@ -1,22 +1,18 @@
-"""Passes over all rows that need only a tree's value, and the full Jacobian for final fits.
-
-A scaling is (slope, centre, level): the model is slope * (tree - centre) + level, in the units of
-the packed target. Centring keeps the sums free of cancellation.
-"""
+"""Passes over all rows that need only a tree's value, and the full Jacobian for final fits."""
 
 import math
 
 import numpy as np
 
 from .blocks import block_addresses
+from .machine.compilation import inlined, kernel
 from .machine.instructions import BLOCK, BLOCK_BYTES
 from .machine.interpreter import execute, fill
 from .machine.simd import (
     VECTOR_BYTES,
     absolute,
     address_of,
-    inlined,
-    kernel,
+    if_less,
     load,
     load_scalar,
     multiply_add,
@@ -25,11 +21,7 @@ from .machine.simd import (
     total,
 )
 from .machine.tape import SEED, Tape, register
-
-Scaling = tuple[float, float, float]
-
-# A tree that varies by less than this share of its size shows only rounding errors.
-SMALLEST_VARIATION = 1e-12
+from .noise import ROOTS, SMALLEST_VARIATION, SQUARED, VALUES, Observations, Scaling, rescale, weigh
 
 
 @inlined
@@ -39,14 +31,12 @@ def copy_block(target: int, source: int) -> None:
 
 
 @kernel
-def predict(tape: Tape, blocks: np.ndarray) -> np.ndarray:
-    """The tree's value on every row, padding included."""
-    values = np.empty(len(blocks) * BLOCK)
+def predict(tape: Tape, blocks: np.ndarray, values: np.ndarray) -> None:
+    """Write the tree's value on every row, padding included."""
     fill(tape.fills)
     for index in range(len(blocks)):
         execute(tape.forward, block_addresses(blocks, index)[0], tape.library.callback)
         copy_block(address_of(values) + index * BLOCK_BYTES, tape.result)
-    return values
 
 
 @kernel
@@ -65,11 +55,41 @@ def jacobian(tape: Tape, blocks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def errors(tape: Tape, blocks: np.ndarray, scaling: Scaling, rescale: bool) -> tuple[float, float, Scaling]:
+def gradient_moments(tape: Tape, blocks: np.ndarray, work: np.ndarray, slope: float) -> np.ndarray:
+    """For each free number times its weighted derivative: the squared norm, and the part along a constant."""
+    moments, weight = np.zeros((2, len(tape.free))), 0.0
+    fill(tape.fills)
+    for index in range(len(blocks)):
+        inputs, roots, _ = block_addresses(blocks, index)
+        if work.size:
+            roots = address_of(work[ROOTS]) + index * BLOCK_BYTES
+        for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
+            store(register(tape, SEED) + i, load(roots + i) * slope)
+            weight += total(load(roots + i) * load(roots + i))
+        execute(tape.forward, inputs, tape.library.callback)
+        execute(tape.backward, inputs, tape.library.callback)
+        for k in range(len(tape.free)):
+            squares = products = spread(0.0)
+            for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
+                effect = load(tape.gradients[k] + i) * tape.numbers[tape.free[k]]
+                effect = if_less(absolute(effect), math.inf, effect, 0.0)
+                squares, products = (
+                    multiply_add(effect, effect, squares),
+                    multiply_add(effect, load(roots + i), products),
+                )
+            moments[0, k] += total(squares)
+            moments[1, k] += total(products)
+    for k in range(len(tape.free)):
+        moments[1, k] /= math.sqrt(weight)
+    return moments
+
+
+@kernel
+def errors(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) -> tuple[float, float, Scaling]:
     """Mean squared error, mean absolute error and scaling; infinite errors if the tree is not finite.
 
-    With `rescale`, the squared error and the scaling are those of the best scaling, for which
-    the given one is only a first guess. A NaN centre stands for no guess.
+    If `scaled`, the squared error and the scaling are those of the best scaling, for which
+    the given one is only a first guess.
     """
     slope, centre, level = scaling
     forward, result, callback = tape.forward, tape.result, tape.library.callback
@@ -91,7 +111,7 @@ def errors(tape: Tape, blocks: np.ndarray, scaling: Scaling, rescale: bool) -> t
             if not math.isfinite(total(sum_ff + sum_rr)):
                 return math.inf, math.inf, scaling
         squared = total(sum_rr)
-        if not rescale:
+        if not scaled:
             return squared, total(sum_abs), scaling
         mean_r, mean_f = total(sum_r), total(sum_f)
         variance, covariance = total(sum_ff) - mean_f * mean_f, total(sum_fr) - mean_f * mean_r
@@ -110,3 +130,21 @@ def errors(tape: Tape, blocks: np.ndarray, scaling: Scaling, rescale: bool) -> t
         if best >= 1e-6 * squared:
             break
     return max(best, 0.0), math.inf, (slope, centre, level)
+
+
+@inlined
+def workspace(observed: Observations) -> np.ndarray:
+    """Squared error is added up block by block, and needs none."""
+    return np.empty((3, 0 if observed.kind == SQUARED else len(observed.roots)))
+
+
+@kernel
+def misfit_of(
+    tape: Tape, blocks: np.ndarray, observed: Observations, work: np.ndarray, scaling: Scaling, scaled: bool
+) -> tuple[float, Scaling]:
+    """The tree's misfit at this scaling or, if `scaled`, at its best one. Fills the workspace."""
+    if observed.kind == SQUARED:
+        misfit, _, scaling = errors(tape, blocks, scaling, scaled)
+        return misfit, scaling
+    predict(tape, blocks, work[VALUES])
+    return rescale(work, scaling, observed) if scaled else (weigh(work, scaling, observed), scaling)

@@ -1,96 +1,112 @@
-"""Checkpoints: the state of a run between two generations, as versioned JSON."""
+"""The state of a run between two generations, to and from a checkpoint."""
 
-import os
+import random
 from dataclasses import dataclass
 from typing import Any
 
-from deap import gp
+from deap import base, gp
 
-from ..fitting.multi_objective import find_conls
-from ..runtime.storage import damaged, read_document, write_document
+from ..fitting.conls import CoNLS
+from ..fitting.multi_objective import find_conls, unwrap
+from ..runtime.checkpoint_file import CheckpointFile, Section
+from ..runtime.checks import check_count, check_range
+from ..runtime.storage import Json, PathLike, damaged
 from ..trees.functions import find_function
 from ..trees.individuals import clone
-from ..trees.nodes import Constant, Node, Operator, Tree, Variable, operator_node, subtree_end
+from ..trees.nodes import Constant, Node, Operator, PrimitiveSet, Tree, Variable, operator_node, subtree_end
 from ..trees.stock import holds_number, with_number
-
-FORMAT, VERSION = "checkpoint", 1
 
 
 @dataclass
 class State:
     population: list[Tree]
-    crowding: list[Any]  # each individual's (rank, distance), which later selections overwrite
+    crowding: list[tuple[int, float] | None]  # rank and distance, which later selections overwrite
     archive: list[Tree]
     hall_of_fame: list[Tree]
-    records: list[dict[str, Any]]
-    random_state: Any
+    records: list[Json]
+    random_state: tuple[int, tuple[int, ...], float | None]
     evaluations: int
     elapsed: float
     finished: str | None
 
 
-def read_matching(path: str | os.PathLike[str], identity: dict[str, Any]) -> dict[str, Any]:
-    document = read_document(path, FORMAT, VERSION)
-    with damaged(path):
-        differing = [key for key, value in identity.items() if document["run"][key] != value]
-    if differing:
-        raise ValueError(
-            f"The checkpoint {os.fspath(path)!r} is from a run with other {' and '.join(differing)}. "
-            "Resume it with the same, or name a new file."
-        )
-    return document
+def name_of(setting: object) -> object:
+    """A function as a checkpoint knows it."""
+    return getattr(setting, "__name__", type(setting).__name__) if callable(setting) else setting
+
+
+def _identity(algorithm: str, toolbox: base.Toolbox, conls: CoNLS, population: list[Tree]) -> Json:
+    objective, operators = conls._objective.objective, conls._translate.operators
+    size_limits = getattr(getattr(toolbox, "mate", None), "keywords", {})
+    return {
+        "data": conls._data.table.fingerprint(),
+        "algorithm": algorithm,
+        "objective": [
+            objective if isinstance(objective, str) else "callable",
+            *population[0].fitness.weights,
+        ],
+        "functions": sorted(operators),
+        "loss": name_of(conls._data.own_loss.function)
+        if conls._data.own_loss
+        else conls._data.likelihood.name,
+        "population size": len(population),
+        "max_length": size_limits.get("max_length"),
+        "max_depth": size_limits.get("max_depth"),
+        "complexity": list(map(name_of, getattr(unwrap(toolbox.evaluate), "measures", ()))),
+        "limits": {name: operators[name].limits for name in sorted(operators) if operators[name].limits},
+    }
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str], algorithm: str, toolbox: Any, template: Tree) -> None:
+    def __init__(
+        self, place: PathLike | Section, algorithm: str, toolbox: base.Toolbox, population: list[Tree]
+    ) -> None:
         conls = find_conls(toolbox.evaluate)
         if conls is None:
             raise ValueError(
                 "Checkpoints need a CoNLS or MultiObjective as toolbox.evaluate, to know the data."
             )
-        self.path, self.template, self.translator = path, template, conls._translate
+        self.template, self.translator = population[0], conls._translate
         self.pset = getattr(toolbox, "pset", None)
         if self.pset is None and not self.translator.ours:
             raise ValueError("To checkpoint trees of your own primitive set, set toolbox.pset = pset.")
-        if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-            raise FileNotFoundError(f"The folder for the checkpoint {os.fspath(path)!r} does not exist.")
-        objective = conls._objective.objective
-        self.identity = {
-            # A search on a sample answers for the whole table.
-            "data": getattr(toolbox, "data_fingerprint", None) or conls._data.table.fingerprint(),
-            "algorithm": algorithm,
-            "objective": [objective if isinstance(objective, str) else "callable", *template.fitness.weights],
-            "functions": sorted(self.translator.operators),
-        }
+        if not isinstance(place, Section):
+            place = Section(CheckpointFile(place, _identity(algorithm, toolbox, conls, population)), 0, {})
+        self.section = place
 
     def save(self, state: State) -> None:
         lists = {name: [self._write(tree) for tree in getattr(state, name)] for name in _TREE_LISTS}
-        write_document(self.path, FORMAT, VERSION, {"run": self.identity, **vars(state), **lists})
+        self.section.save(vars(state) | lists)
 
     def load(self) -> State | None:
-        if not os.path.exists(self.path):
+        if not (content := self.section.load()):
             return None
-        document = read_matching(self.path, self.identity)
-        with damaged(self.path):
-            state = State(**{name: document[name] for name in State.__annotations__})
+        with damaged(self.section.file.path):
+            state = State(**{name: content[name] for name in State.__annotations__})
             for name in _TREE_LISTS:
-                setattr(state, name, [self._read(entry) for entry in document[name]])
+                setattr(state, name, [self._read(entry) for entry in content[name]])
             for individual, crowding in zip(state.population, state.crowding, strict=True):
                 if crowding:
-                    individual.fitness.rank, individual.fitness.crowding_dist = crowding
+                    individual.fitness.rank, individual.fitness.crowding_dist = (
+                        int(crowding[0]),
+                        float(crowding[1]),
+                    )
             version, words, spare = state.random_state
             state.random_state = (version, tuple(words), spare)
+            _check(state)
         return state
 
-    def _write(self, tree: Tree) -> dict[str, Any]:
+    def _write(self, tree: Tree) -> Json:
         return {"nodes": [_write_node(node) for node in tree], "fitness": tree.fitness.wvalues}
 
-    def _read(self, entry: dict[str, Any]) -> Tree:
+    def _read(self, entry: Json) -> Tree:
         tree = clone(self.template)
         list.__setitem__(tree, slice(None), [self._read_node(*token) for token in entry["nodes"]])
         if subtree_end(tree, 0) != len(tree):
             raise ValueError("a tree has nodes left over")
         tree.fitness.wvalues = tuple(map(float, entry["fitness"]))
+        if len(tree.fitness.wvalues) not in (0, len(tree.fitness.weights)):
+            raise ValueError("a fitness has the wrong number of values")
         return tree
 
     def _read_node(self, kind: str, *fields: Any) -> Node:
@@ -100,7 +116,7 @@ class Checkpoint:
             return Variable(self.translator.columns[fields[0]], fields[1])
         if kind == "c":
             return Constant(*fields)
-        pset: Any = self.pset
+        pset: PrimitiveSet = self.pset
         if kind == "n":
             return gp.Terminal(fields[0], False, pset.ret)
         node = pset.mapping[fields[0]]
@@ -110,7 +126,19 @@ class Checkpoint:
 _TREE_LISTS = ("population", "archive", "hall_of_fame")
 
 
-def _write_node(node: Node) -> tuple[Any, ...]:
+def _check(state: State) -> None:
+    """Version 1 has no checksum, so what a run would stumble over later is looked at now."""
+    random.Random().setstate(state.random_state)
+    check_count("evaluations", state.evaluations)
+    check_range("elapsed", state.elapsed, 0)
+    check_count("the size of the population", len(state.population), 1)
+    for record in state.records:
+        check_count("a generation", record["gen"])
+        check_count("a generation's evaluations", record["evaluations"])
+        float(record["best"] + 0)
+
+
+def _write_node(node: Node) -> tuple[object, ...]:
     if isinstance(node, Operator):
         return "f", node.name
     if isinstance(node, Variable):

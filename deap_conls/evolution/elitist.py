@@ -1,6 +1,8 @@
 """The thesis's standard genetic programming (Algorithm 1)."""
 
-from typing import Any, Unpack
+from typing import Unpack
+
+from deap import base
 
 from ..runtime.checks import check_count
 from ..trees.nodes import Tree
@@ -11,7 +13,7 @@ from .variation import best_first, check_probabilities, make_children
 
 def eaElitist(
     population: list[Tree],
-    toolbox: Any,
+    toolbox: base.Toolbox,
     cxpb: float,
     mutpb: float,
     ngen: int | None = None,
@@ -27,12 +29,12 @@ def eaElitist(
     """
     check_probabilities(cxpb, mutpb)
     check_count("elites", elites)
-    with Run("eaElitist", population, toolbox, ngen, **controls) as run:
-        for _ in run._generations():
+    with Run(population, toolbox, ngen, name="eaElitist", **controls) as run:
+        for _ in run.generations():
             kept = best_first(population)[:elites]
             children = make_children(
                 population, len(population) - len(kept), toolbox.select, toolbox, cxpb, mutpb
             )
-            run._evaluate(children)
+            run.evaluate(children)
             population[:] = kept + children
     return population, run.logbook

@@ -1,60 +1,37 @@
 """Islands with migration, in this process or on a Dask cluster."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Unpack
+
+from deap import base
 
 from ..runtime.checks import check_count
 from ..trees.nodes import Tree
-from ..trees.randomness import generator, seeded
+from ..trees.randomness import generator
+from .epochs import Algorithm, Epoch, EpochRunner, run_epoch
 from .logbook import Logbook
 from .nsga2 import eaNSGA2
 from .run import Controls, Run
 from .variation import best_first
 
-
-class Epoch(NamedTuple):
-    """One island's work between two migrations. The same epoch always has the same outcome."""
-
-    algorithm: Callable[..., tuple[list[Tree], Logbook]]
-    population: list[Tree]
-    seed: int
-    arguments: tuple[float, float, int]
-    limits: dict[str, Any]
-
-
-Outcome = tuple[list[Tree], list[Tree], int]
-
-
-def run_epoch(toolbox: Any, epoch: Epoch) -> Outcome:
-    with seeded(epoch.seed):
-        population, log = epoch.algorithm(
-            list(map(toolbox.clone, epoch.population)), toolbox, *epoch.arguments, **epoch.limits
-        )
-    if log.stop_reason == "interrupted":
-        raise KeyboardInterrupt
-    return population, log._archive, log.evaluations
-
-
-@contextmanager
-def _in_turn(toolbox: Any) -> Iterator[Callable[[list[Epoch]], Iterator[Outcome]]]:
-    yield partial(map, partial(run_epoch, toolbox))
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 def eaIslands(
     population: list[Tree],
-    toolbox: Any,
+    toolbox: base.Toolbox,
     cxpb: float,
     mutpb: float,
     ngen: int | None = None,
     *,
-    algorithm: Callable[..., tuple[list[Tree], Logbook]] = eaNSGA2,
+    algorithm: Algorithm = eaNSGA2,
     islands: int = 4,
     interval: int = 5,
     migrants: int = 5,
-    client: Any = None,
+    client: "Client | None" = None,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
     """Split the population into a ring of islands, each evolved by one of our algorithms.
@@ -69,40 +46,32 @@ def eaIslands(
     check_count("migrants", migrants)
     if len(population) < 2 * islands:
         raise ValueError(f"{len(population)} individuals are too few for {islands} islands.")
-    if client is None:
-        executor = _in_turn(toolbox)
-    else:
+    executor: AbstractContextManager[EpochRunner] = nullcontext(partial(map, partial(run_epoch, toolbox)))
+    if client is not None:
         from .cluster import on_cluster
 
         executor = on_cluster(client, toolbox)
-    with Run(f"eaIslands of {islands}", population, toolbox, ngen, **controls) as run, executor as run_all:
-        budget = run._budget
-        for _ in run._generations():
-            limits: dict[str, Any] = {}
-            if budget.max_evaluations < math.inf:
-                limits["max_evaluations"] = max(
-                    1, int(budget.max_evaluations - budget.evaluations) // islands
-                )
-            if budget.max_time < math.inf:
+    with (
+        Run(population, toolbox, ngen, name=f"eaIslands of {islands}", **controls) as run,
+        executor as run_all,
+    ):
+        for _ in run.generations():
+            seconds, evaluations = run.remaining()
+            limits: dict[str, float] = {}
+            if evaluations < math.inf:
+                limits["max_evaluations"] = max(1, int(evaluations) // islands)
+            if seconds < math.inf:
                 at_once = 1 if client is None else max(1, sum(client.nthreads().values()))
-                limits["max_time"] = max(1e-3, budget.max_time - budget.elapsed) / math.ceil(
-                    islands / at_once
-                )
+                limits["max_time"] = max(1e-3, seconds) / math.ceil(islands / at_once)
+            settings = (cxpb, mutpb, interval), limits, controls.get("halloffame")
             epochs = [
-                Epoch(
-                    algorithm,
-                    population[i::islands],
-                    generator().getrandbits(64),
-                    (cxpb, mutpb, interval),
-                    limits,
-                )
+                Epoch(algorithm, population[i::islands], generator().getrandbits(64), *settings)
                 for i in range(islands)
             ]
             evolved = []
-            for members, archive, evaluations in run_all(epochs):
-                evolved.append(best_first(members))
-                budget.evaluations += evaluations
-                run._offer(archive)
+            for outcome in run_all(epochs):
+                evolved.append(best_first(outcome.population))
+                run.adopt(outcome.notable, outcome.evaluations)
             for i, members in enumerate(evolved):
                 arrivals = [toolbox.clone(ind) for ind in evolved[i - 1][: min(migrants, len(members) // 2)]]
                 population[i::islands] = members[: len(members) - len(arrivals)] + arrivals

@@ -1,11 +1,12 @@
 """The logbook that our algorithms return."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from deap import tools
 
 from ..results.front import Front
+from ..trees.nodes import Tree
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +20,8 @@ class Logbook(tools.Logbook):
     front
         The `Front` over every individual that the run evaluated.
     stop_reason
-        "ngen", "max_time", "max_evaluations", "max_pressure", "callback" or "interrupted".
+        "ngen", "max_time", "max_evaluations", "max_pressure", "callback" or "interrupted". An
+        estimator's may also be "exact", or "exhausted" when a deterministic search has tried all it can.
     evaluations
         How many individuals were evaluated, those of an unfinished generation included.
     """
@@ -28,7 +30,7 @@ class Logbook(tools.Logbook):
         super().__init__()
         self.stop_reason = "ngen"
         self.evaluations = 0
-        self._archive: list[Any] = []
+        self._archive: list[Tree] = []
         self._front: Front | Callable[[], Front] | None = None
 
     @property
@@ -51,6 +53,16 @@ class Logbook(tools.Logbook):
         shares = [dict(record[f"{kind}_frequencies"]) for record in self]
         return pd.DataFrame(shares, index=pd.Index(self.select("gen"), name="gen")).fillna(0.0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def pop(self, index: int = 0) -> dict[str, object]:
+        # DEAP's calls super(self.__class__, self), which in a subclass is itself.
+        if index < self.buffindex:
+            self.buffindex -= 1
+        return list.pop(self, index)
+
+    def __txt__(self, startindex: int) -> list[str]:
+        # DEAP's takes the columns from the first record.
+        return super().__txt__(startindex) if self else []
+
+    def __getstate__(self) -> dict[str, object]:
         # The front's recipe holds the training rows, which have no place in a stored log.
         return self.__dict__ | {"_front": None if self._front is None else self.front, "_archive": []}

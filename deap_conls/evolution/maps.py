@@ -4,9 +4,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, cast
+
+from deap import base
 
 from ..engine.machine.externals import EXTERNALS
+from ..fitting.conls import CoNLS
 from ..fitting.counts import Tally, collecting, deliver
 from ..fitting.multi_objective import find_conls, unwrap
 from ..runtime.checks import check_count
@@ -35,12 +38,13 @@ class thread_map:
         check_count("n_jobs", n_jobs, 1)
         self.n_jobs = n_jobs
 
-    def __call__(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+    def __call__(self, function: Callable[..., Any], *iterables: Iterable[object]) -> list[Any]:
         conls = find_conls(function)
         if conls is None:
             return self._run(function, *iterables)
         largest = max(1, min(_TREES_PER_CALL, _WORK_PER_CALL // len(conls._data.table.y)))
-        chunks = self._run(unwrap(function).evaluate_batch, self._chunks(list(iterables[0]), largest))
+        evaluator = cast(CoNLS, unwrap(function))  # or a MultiObjective, which batches alike
+        chunks = self._run(evaluator.evaluate_batch, self._chunks(list(iterables[0]), largest))
         return [fitness for chunk in chunks for fitness in chunk]
 
     def _chunks(self, items: list[Tree], largest: int) -> Iterator[list[Tree]]:
@@ -51,7 +55,7 @@ class thread_map:
             yield items[start : start + min(share, largest)]
             start += min(share, largest)
 
-    def _run(self, function: Callable[..., Any], *iterables: Iterable[Any]) -> list[Any]:
+    def _run(self, function: Callable[..., Any], *iterables: Iterable[object]) -> list[Any]:
         # On the main thread, Ctrl-C would be lost inside a kernel's call back to NumPy.
         if self.n_jobs == 1 and not EXTERNALS:
             return list(map(function, *iterables))
@@ -105,7 +109,7 @@ class keep_constants:
         return fitnesses
 
 
-def evaluation_map(toolbox: Any) -> Callable[..., list[Any]]:
+def evaluation_map(toolbox: base.Toolbox) -> Callable[..., list[Any]]:
     registered = unwrap(toolbox.map)
     if registered is map:
         return thread_map(1) if find_conls(toolbox.evaluate) else lambda *arguments: list(map(*arguments))

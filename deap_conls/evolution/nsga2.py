@@ -1,8 +1,8 @@
 """NSGA-II with the thesis's relaxed dominance (4.2.1)."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
-from deap import tools
+from deap import base, tools
 
 from ..operators.selection import selCrowdedTournament, selRelaxedNSGA2
 from ..trees.nodes import Tree
@@ -13,7 +13,7 @@ from .variation import check_probabilities, make_children
 
 def eaNSGA2(
     population: list[Tree],
-    toolbox: Any,
+    toolbox: base.Toolbox,
     cxpb: float,
     mutpb: float,
     ngen: int | None = None,
@@ -31,11 +31,11 @@ def eaNSGA2(
     survive = getattr(toolbox, "survive", selRelaxedNSGA2)
     if getattr(select, "func", select) in (selRelaxedNSGA2, tools.selNSGA2):
         select, survive = selCrowdedTournament, select
-    with Run("eaNSGA2", population, toolbox, ngen, **controls) as run:
-        for _ in run._generations():
+    with Run(population, toolbox, ngen, name="eaNSGA2", **controls) as run:
+        for _ in run.generations():
             if not all(hasattr(ind.fitness, "rank") for ind in population):
                 population[:] = survive(population, len(population))
             children = make_children(population, len(population), select, toolbox, cxpb, mutpb)
-            run._evaluate(children)
+            run.evaluate(children)
             population[:] = survive(population + children, len(population))
     return population, run.logbook

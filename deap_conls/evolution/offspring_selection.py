@@ -1,7 +1,9 @@
 """Offspring selection (thesis 3.4.4): a child must beat its parents to enter the population."""
 
 import math
-from typing import Any, Unpack
+from typing import Unpack
+
+from deap import base
 
 from ..runtime.checks import check_count, check_range
 from ..trees.nodes import Tree
@@ -14,7 +16,7 @@ _BATCH = 100
 
 def eaOffspringSelection(
     population: list[Tree],
-    toolbox: Any,
+    toolbox: base.Toolbox,
     cxpb: float,
     mutpb: float,
     ngen: int | None = None,
@@ -54,19 +56,18 @@ def eaOffspringSelection(
         bar = better if worse == better else comparison_factor * better + (1 - comparison_factor) * worse
         return child.fitness.wvalues[0] > bar
 
-    with Run("eaOffspringSelection", population, toolbox, ngen, **controls) as run:
-        run._notes["pressure"] = 0.0
-        for _ in run._generations():
+    with Run(population, toolbox, ngen, name="eaOffspringSelection", **controls) as run:
+        run.notes["pressure"] = 0.0
+        for _ in run.generations():
             size, examined = len(population), 0
             lucky_places = math.floor((1 - success_ratio) * size + 1e-9)
             winners: list[Tree] = []
             losers: list[Tree] = []
             missing = size
             while missing and examined < max_pressure * size:
-                run._budget.check()
                 parents = toolbox.select(population, 2 * min(_BATCH, size))
                 children = breed(parents, toolbox, cxpb, mutpb, per_pair=1)
-                run._evaluate(children)
+                run.evaluate(children)
                 for child, mother, father in zip(children, parents[0::2], parents[1::2], strict=True):
                     examined += 1
                     if succeeds(child, mother, father):
@@ -78,7 +79,7 @@ def eaOffspringSelection(
                         break
             kept = best_first(population)[:elites]
             population[:] = kept + best_first((winners + losers)[:size])[: size - len(kept)]
-            run._notes["pressure"] = examined / size
+            run.notes["pressure"] = examined / size
             if examined >= max_pressure * size:
-                run._finished = "max_pressure"
+                run.finished = "max_pressure"
     return population, run.logbook

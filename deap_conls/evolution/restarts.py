@@ -20,7 +20,7 @@ class restart_when_stalled(NamedTuple):
         recent = run._records[-self.patience - 1 :]
         best = [record["best"] for record in recent]
         settled = len(recent) > self.patience and not any(record.get("restart") for record in recent)
-        if run._finished or (settled and max(best) - min(best) <= self.min_gain):
+        if run.finished or (settled and max(best) - min(best) <= self.min_gain):
             run.logbook[-1]["restart"] = run._records[-1]["restart"] = True
             run.population[:] = [run.toolbox.individual() for _ in run.population]
-            run._finished = None
+            run.finished = None

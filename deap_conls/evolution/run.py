@@ -1,23 +1,27 @@
 """What every loop shares: evaluation within a budget, the log, progress, Ctrl-C and checkpoints."""
 
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
-from typing import Any, TypedDict
+from typing import TypedDict
+
+from deap import base, tools
 
 from ..complexity import symbol_frequencies, variable_frequencies
-from ..fitting.multi_objective import find_conls, unwrap
-from ..results.front import Front, front_of_trees
-from ..results.model import Model, model_of_tree
+from ..fitting.conls import CoNLS
+from ..fitting.multi_objective import Measure, find_conls, unwrap
+from ..results.front import Front, front_of_formulas
+from ..results.model import Model, model_of
 from ..runtime.budget import Budget, Stop
+from ..runtime.checkpoint_file import Section
 from ..runtime.checks import check_count
 from ..runtime.garbage import rare_collections
 from ..runtime.interrupts import watching
 from ..runtime.progress import Progress
+from ..runtime.storage import Json, PathLike
 from ..trees.nodes import Tree
 from ..trees.randomness import generator
 from .archive import Archive
@@ -25,26 +29,37 @@ from .checkpoints import Checkpoint, State
 from .logbook import Logbook
 from .maps import evaluation_map
 
-Callback = Callable[["Run"], Any]
+Callback = Callable[["Run"], object]
 
 
 class Controls(TypedDict, total=False):
     """The keywords that all algorithms take; docs/toolbox.md describes them."""
 
-    stats: Any
-    halloffame: Any
+    stats: tools.Statistics | None
+    halloffame: tools.HallOfFame | None
     verbose: bool
     max_time: float | None
     max_evaluations: int | None
     progress: bool
     callbacks: Callback | Sequence[Callback] | None
     frequencies: bool
-    checkpoint: str | os.PathLike[str] | None
+    checkpoint: PathLike | Section | None
     checkpoint_interval: float
 
 
 class Run:
-    """A run in progress. Callbacks get it after each generation, and stop it by returning True.
+    """What surrounds an evolution loop: budgets, the front, the log, progress, Ctrl-C and checkpoints.
+
+    Use it as a context, which ends quietly when the run is over, and change `population` in place::
+
+        with Run(population, toolbox, max_time=10) as run:
+            for _ in run.generations():
+                children = algorithms.varAnd(toolbox.select(population, len(population)), toolbox, 0.9, 0.2)
+                run.evaluate(children)
+                population[:] = children
+
+    It takes the keywords of our algorithms. `name` tells one loop's checkpoints from another's.
+    Callbacks get the run after each generation, and stop it by returning True.
 
     Attributes
     ----------
@@ -54,24 +69,28 @@ class Run:
         A callback may put new individuals into this list; they are evaluated before they breed.
     best, best_model
         The most accurate individual so far, and its scaled `Model`.
+    notes
+        Values to log with each generation, by name.
+    finished
+        Set this to a reason to end the run after the present generation.
     """
 
     def __init__(
         self,
-        algorithm: str,
         population: list[Tree],
-        toolbox: Any,
+        toolbox: base.Toolbox,
         ngen: int | None = None,
         *,
-        stats: Any = None,
-        halloffame: Any = None,
+        name: str = "custom",
+        stats: tools.Statistics | None = None,
+        halloffame: tools.HallOfFame | None = None,
         verbose: bool = False,
         max_time: float | None = None,
         max_evaluations: int | None = None,
         progress: bool = False,
         callbacks: Callback | Sequence[Callback] | None = None,
         frequencies: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: PathLike | Section | None = None,
         checkpoint_interval: float = 5.0,
     ) -> None:
         if not population:
@@ -85,12 +104,10 @@ class Run:
         self._frequencies = frequencies
         self._conls, self._map = find_conls(toolbox.evaluate), evaluation_map(toolbox)
         _check_weights(unwrap(toolbox.evaluate), population[0])
-        self._records: list[dict[str, Any]] = []
-        self._notes: dict[str, Any] = {}
-        self._finished: str | None = None
-        self._checkpoint = (
-            None if checkpoint is None else Checkpoint(checkpoint, algorithm, toolbox, population[0])
-        )
+        self._records: list[Json] = []
+        self.notes: Json = {}
+        self.finished: str | None = None
+        self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, name, toolbox, population)
         self._interval, self._saved_at = checkpoint_interval, -float("inf")
         self._unsaved: State | None = None
         if self._checkpoint and (state := self._checkpoint.load()):
@@ -116,7 +133,11 @@ class Run:
     @property
     def best_model(self) -> Model | None:
         best = self.best
-        return None if best is None or self._conls is None else model_of_tree(best, self._conls)
+        return (
+            None
+            if best is None or self._conls is None
+            else model_of(self._conls._formula(best), self._conls._task)
+        )
 
     def __enter__(self) -> "Run":
         self._contexts = ExitStack()
@@ -124,7 +145,9 @@ class Run:
         self._contexts.enter_context(watching(raising=True))
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
         self._contexts.close()
         if isinstance(error, Stop):
             self.logbook.stop_reason = error.reason
@@ -138,26 +161,27 @@ class Run:
             self._progress.close()
         self.logbook.evaluations, self.logbook._archive = self.evaluations, self._archive.members()
         if self._conls is not None:
-            self.logbook._front = partial(_front, self.logbook._archive, self.toolbox.evaluate)
+            measures = getattr(unwrap(self.toolbox.evaluate), "measures", ())
+            self.logbook._front = partial(_front, self.logbook._archive, self._conls, measures)
         return isinstance(error, Stop | KeyboardInterrupt)
 
-    def _generations(self) -> Iterator[int]:
+    def generations(self) -> Iterator[int]:
         """Evaluates the first population, then yields once for each generation to be made."""
         if not self._records:
             if self._conls is not None:
                 self._conls.counts.take_improvements()
             self._offer([ind for ind in self.population if ind.fitness.valid])
-            self._evaluate(self.population)
+            self.evaluate(self.population)
             self._end_generation()
-        while not self._finished and (self._ngen is None or self.generation < self._ngen):
-            self._budget.check()
-            self._evaluate(self.population)
+        while not self.finished and (self._ngen is None or self.generation < self._ngen):
+            self.evaluate(self.population)
             yield self.generation + 1
             self._end_generation()
-        raise Stop(self._finished or "ngen")
+        raise Stop(self.finished or "ngen")
 
-    def _evaluate(self, individuals: Sequence[Tree]) -> None:
-        """Give a fitness to those that have none, or raise Stop when the budget is spent."""
+    def evaluate(self, individuals: Sequence[Tree]) -> None:
+        """Give a fitness to those that have none, or end the run if the budget is spent."""
+        self._budget.check()
         waiting = list({id(ind): ind for ind in individuals if not ind.fitness.wvalues}.values())
         while waiting:
             size = self._budget.next_batch()
@@ -168,6 +192,15 @@ class Run:
             self._budget.spend(len(batch), time.monotonic() - started)
             self._offer(batch)
             self._show_progress()
+
+    def remaining(self) -> tuple[float, float]:
+        """The seconds and the evaluations that are left; infinite where there is no limit."""
+        return self._budget.max_time - self.elapsed, self._budget.max_evaluations - self.evaluations
+
+    def adopt(self, individuals: Sequence[Tree], evaluations: int) -> None:
+        """Take note of individuals that were evaluated elsewhere, and of the evaluations spent there."""
+        self._budget.evaluations += evaluations
+        self._offer(individuals)
 
     def _offer(self, individuals: Sequence[Tree]) -> None:
         self._archive.update(individuals)
@@ -186,7 +219,7 @@ class Run:
             "min_length": min(map(len, population)),
             "mean_length": sum(map(len, population)) / len(population),
             "max_length": max(map(len, population)),
-            **self._notes,
+            **self.notes,
         }
         if self._conls is not None and (gains := self._conls.counts.take_improvements()):
             median = (gains[len(gains) // 2] + gains[(len(gains) - 1) // 2]) / 2
@@ -212,11 +245,11 @@ class Run:
         if stop:
             raise Stop("callback")
 
-    def _log(self, record: dict[str, Any]) -> None:
+    def _log(self, record: Json) -> None:
         self._records.append(record)
         self.logbook.record(**record)
         own = ["best", "mean_length"] if self._stats is None else self._stats.fields
-        self.logbook.header = ["gen", "nevals", *self._notes, *own]
+        self.logbook.header = ["gen", "nevals", *self.notes, *own]
 
     def _show_progress(self, now: bool = False) -> None:
         share = max(self._budget.share_used, self.generation / self._ngen if self._ngen else 0)
@@ -226,8 +259,8 @@ class Run:
         text = f"gen {max(self.generation, 0)}"
         if (best := self.best) is not None:
             text += f", best {best.fitness.values[0]:.4g}"
-            if self._conls is not None:
-                text += f": {model_of_tree(best, self._conls):.3}"
+            if model := self.best_model:
+                text += f": {model:.3}"
         return text
 
     def _state(self) -> State:
@@ -245,7 +278,7 @@ class Run:
             generator().getstate(),
             self.evaluations,
             self.elapsed,
-            self._finished,
+            self.finished,
         )
 
     def _save(self) -> None:
@@ -263,19 +296,19 @@ class Run:
         for record in state.records:
             self._log(record)
         generator().setstate(state.random_state)
-        self._budget.evaluations, self._finished = state.evaluations, state.finished
+        self._budget.evaluations, self.finished = state.evaluations, state.finished
         self._budget.started -= state.elapsed
 
 
-def _front(trees: list[Tree], evaluate: Any) -> Front:
-    conls = find_conls(evaluate)
-    assert conls is not None
-    return front_of_trees(trees, conls, getattr(unwrap(evaluate), "measures", ()) or "length")
+def _front(trees: list[Tree], conls: CoNLS, measures: Sequence[Measure]) -> Front:
+    return front_of_formulas(map(conls._formula, trees), conls._task, measures or "length")
 
 
-def _check_weights(evaluator: Any, individual: Tree) -> None:
+def _check_weights(evaluator: Callable[..., object], individual: Tree) -> None:
     if find_conls(evaluator) is None:
         return
-    given, suited = individual.fitness.weights, evaluator.weights
+    given, suited = individual.fitness.weights, list(getattr(evaluator, "weights", ()))
     if len(given) != len(suited) or (given[0] * suited[0] < 0):
-        raise ValueError(f"The fitness has weights {given}, but this evaluator's objectives need {suited}.")
+        raise ValueError(
+            f"The fitness has weights {given}, but this evaluator's objectives need {tuple(suited)}."
+        )

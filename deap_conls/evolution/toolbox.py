@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from deap import base, tools
+from numpy.typing import ArrayLike
 
 from ..complexity.lookup import Complexity, find_measures
-from ..data.tables import make_table
+from ..data.tables import TableLike, make_table
 from ..fitting.conls import CoNLS
 from ..fitting.multi_objective import MultiObjective
 from ..operators.creation import genPTC2
@@ -16,7 +17,7 @@ from ..operators.selection import selCrowdedTournament, select_by_tournament, se
 from ..runtime.checks import check_count
 from ..trees.functions import Function
 from ..trees.individuals import Individual, clone
-from ..trees.nodes import Node
+from ..trees.nodes import Node, PrimitiveSet
 from ..trees.primitive_sets import ARITHMETIC, primitive_set
 from ..trees.stock import Translator
 from .maps import thread_map
@@ -29,8 +30,8 @@ def _new_individual(expr: Callable[[], list[Node]], weights: tuple[float, ...]) 
 
 
 def make_toolbox(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike | None,
     functions: Iterable[str | Function] = ARITHMETIC,
     *,
     max_length: int = 50,
@@ -38,10 +39,11 @@ def make_toolbox(
     complexity: Complexity | None = None,
     decimals: int | None = None,
     n_jobs: int = 1,
-    pset: Any = None,
-    sample_weight: Any = None,
+    pset: "PrimitiveSet | None" = None,
+    sample_weight: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     **conls_options: Any,
-) -> Any:
+) -> base.Toolbox:
     """A DEAP toolbox with the thesis's settings, for you to override piece by piece.
 
     It has `pset`, `expr`, `individual`, `population`, `evaluate`, `select`, `mate`, `mutate`,
@@ -59,7 +61,7 @@ def make_toolbox(
     n_jobs
         Threads for evaluation.
     **conls_options
-        For `CoNLS`: `iterations`, `solver`, `objective` and so on.
+        For `CoNLS`: `loss`, `iterations`, `solver`, `objective` and so on.
 
     Examples
     --------
@@ -82,15 +84,17 @@ def make_toolbox(
         sample_weight,
         translator.names if translator else None,
         bool(translator and not translator.ours),
+        sigma,
     )
     limits = {"max_length": max_length, "max_depth": max_depth}
     toolbox = base.Toolbox()
     toolbox.pset = pset = primitive_set(table.names, functions) if pset is None else pset
-    evaluator: Any = CoNLS(pset, table, None, **conls_options)
+    conls = CoNLS(pset, table, None, **conls_options)
+    evaluator: CoNLS | MultiObjective = conls
     if complexity is None:
         toolbox.register("select", select_by_tournament, tournsize=4)
     else:
-        evaluator = MultiObjective(evaluator, *find_measures(complexity, table), decimals=decimals)
+        evaluator = MultiObjective(conls, *find_measures(complexity, table), decimals=decimals)
         toolbox.register("select", selCrowdedTournament, tournsize=5)
         toolbox.register("survive", selRelaxedNSGA2)
     toolbox.register("evaluate", evaluator)

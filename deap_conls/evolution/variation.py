@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from deap import base
+
 from ..runtime.checks import check_range
 from ..trees.nodes import Tree
 from ..trees.randomness import generator
@@ -13,7 +15,9 @@ def check_probabilities(cxpb: float, mutpb: float) -> None:
     check_range("mutpb", mutpb, 0, 1)
 
 
-def breed(parents: Sequence[Tree], toolbox: Any, cxpb: float, mutpb: float, per_pair: int = 2) -> list[Tree]:
+def breed(
+    parents: Sequence[Tree], toolbox: base.Toolbox, cxpb: float, mutpb: float, per_pair: int = 2
+) -> list[Tree]:
     """The first `per_pair` children of each pair. A child that is only a copy keeps its fitness."""
     random, clone, children = generator().random, toolbox.clone, []
     for first, second in zip(parents[0::2], parents[1::2], strict=False):
@@ -32,7 +36,7 @@ def breed(parents: Sequence[Tree], toolbox: Any, cxpb: float, mutpb: float, per_
 
 
 def make_children(
-    population: Sequence[Tree], count: int, select: Any, toolbox: Any, cxpb: float, mutpb: float
+    population: Sequence[Tree], count: int, select: Any, toolbox: base.Toolbox, cxpb: float, mutpb: float
 ) -> list[Tree]:
     return breed(select(population, count + count % 2), toolbox, cxpb, mutpb)[:count]
 

@@ -1,37 +1,27 @@
 """Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..data.tables import make_table
-from ..engine.batches import SLOPE, SQUARED, fit_trees, hash_trees
+from ..data.tables import TableLike, make_table
+from ..engine.batches import MISFIT, hash_trees
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..engine.machine.rules import library_for
 from ..runtime.checks import check_choice, check_count, check_range
-from ..trees.nodes import Tree
+from ..trees.nodes import Node, PrimitiveSet, Tree
 from ..trees.stock import Translator, with_number
 from .counts import Counts
 from .dataset import Batch, Dataset
-from .objectives import Loss, Objective
-from .scipy_solver import fit_with_scipy
+from .likelihoods import Loss
+from .objectives import Objective, ObjectiveFunction
+from .solvers import SOLVERS, fit_numbers
+from .task import Task
 
 _BOXES_PER_TREE = 64
-
-
-def fit_compiled(
-    batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, steps: Steps
-) -> tuple[int, int]:
-    nodes, numbers, starts, library = batch
-    if steps.deviation and data.scaled:
-        scores = scores.copy()
-        scores[:, SLOPE:] = 1 / data.deviation, 0.0, -data.mean / data.deviation  # scale 1, offset 0
-    return fit_trees(nodes, numbers, starts, chosen, library, data.blocks, scores, data.scaled, steps)
-
-
-SOLVERS = {"scipy": fit_with_scipy, "compiled": fit_compiled}
 
 
 class CoNLS:
@@ -52,9 +42,17 @@ class CoNLS:
     linear_scaling
         Whether a tree is judged as `scale * tree + offset`. These two take part in the fit, and
         are not written into the tree.
+    loss
+        What the constants are fitted to minimize: "squared_error" (the default), "absolute_error",
+        "relative_error", "robust", "poisson", or `loss(y_true, y_pred)`, which is far slower.
+    sigma
+        Each row's known standard deviation.
     objective
-        "r2" (maximized); "mse", "nmse", "rmse", "mae", "log_nmse" or "log_mae" (minimized); or
-        `objective(y_true, y_pred)`, which also gets `sample_weight=` if there are weights.
+        The fitness. "r2" is maximized; "mse", "nmse", "rmse", "mae", "log_nmse" and "log_mae" are
+        minimized; `objective(y_true, y_pred)` also gets `sample_weight=` if there are weights.
+        Two follow the loss, through the misfit, which is the NMSE under squared error: "explained"
+        is 1 less the misfit and is maximized, and "log_misfit" is minimized. The default is "r2",
+        or "explained" with a `loss` or `sigma`.
     solver
         "scipy" or "compiled".
     sample_weight
@@ -69,8 +67,8 @@ class CoNLS:
         fit when they differ by many orders of magnitude. "thesis", for the compiled solver, is
         uniform and also starts the scaling terms at 1 and 0 rather than at their best values.
     pole_penalty
-        Multiplies the error of a tree that, by interval arithmetic, may have a pole, leave its
-        domain or take the sine of an angle above 60 within the ranges of X.
+        Multiplies the error of a tree that, by interval arithmetic, may have a pole or leave its
+        domain within the ranges of X.
         1 turns the check off, and infinity rejects such trees.
     clip
         Judge by HeuristicLab's clipped predictions, to reproduce the thesis. By default a tree
@@ -99,17 +97,19 @@ class CoNLS:
 
     def __init__(
         self,
-        pset: Any,
-        X: Any,
-        y: Any,
+        pset: PrimitiveSet,
+        X: TableLike,
+        y: ArrayLike | None,
         *,
         iterations: int = 10,
         probability: float = 1.0,
         rows: float = 1.0,
         linear_scaling: bool = True,
-        objective: str | Loss = "r2",
+        objective: str | ObjectiveFunction | None = None,
         solver: str = "scipy",
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss | None = None,
+        sigma: ArrayLike | None = None,
         greater_is_better: bool = False,
         tolerance: float = 1e-8,
         damping: str = "uniform",
@@ -126,18 +126,22 @@ class CoNLS:
         check_range("pole_penalty", pole_penalty, 1)
         check_count("seed", seed)
         self._translate = Translator(pset)
-        table = make_table(X, y, sample_weight, self._translate.names, positional=not self._translate.ours)
-        self._data = Dataset(table, bool(linear_scaling))
+        table = make_table(X, y, sample_weight, self._translate.names, not self._translate.ours, sigma)
+        self._data = Dataset(table, bool(linear_scaling), "squared_error" if loss is None else loss)
+        has_loss = loss not in (None, "squared_error") or table.sigma is not None
+        if objective is None:
+            objective = "explained" if has_loss else "r2"
         self._objective = Objective(objective, greater_is_better, clip, self._data)
+        # A fit under a loss of its own is kept even if the objective, which measures something else, falls.
+        self._keeps_every_fit = has_loss and not self._objective.follows_loss
         self._steps = Steps(
             int(iterations),
             float(tolerance),
             damping != "scaled",
-            self._data.deviation * (damping == "thesis"),
+            self._data.unit * (damping == "thesis"),
         )
         self._probability, self._rows, self._solver, self._seed = probability, rows, solver, int(seed) % 2**63
         self._pole_penalty = pole_penalty
-        self._box = np.column_stack([table.X.min(axis=0), table.X.max(axis=0)])
         self.counts = Counts()
         self.weights: tuple[float, ...] = (1.0 if self._objective.maximized else -1.0,)
         library_for(operator.function.code for operator in self._translate.operators.values())
@@ -156,7 +160,7 @@ class CoNLS:
         everyone = np.arange(len(individuals))
         scores, losses = self._judge(batch, everyone)
         fitness = self._objective.fitness(losses)
-        chosen = everyone[np.isfinite(scores[:, SQUARED])] if self._steps.iterations else everyone[:0]
+        chosen = everyone[np.isfinite(scores[:, MISFIT])] if self._steps.iterations else everyone[:0]
         if self._probability < 1:
             hashes = hash_trees(batch.nodes, batch.starts, self._seed)
             chosen = chosen[(hashes[chosen] >> np.uint64(11)) < self._probability * 2**53]
@@ -167,20 +171,32 @@ class CoNLS:
             value_passes, jacobian_passes = self._fit(fitted, chosen, scores[chosen])
             new_losses = self._judge(fitted, chosen)[1]
             finite = np.logical_and.reduceat(np.isfinite(fitted.numbers), batch.starts[:-1])
-            no_worse = (new_losses <= losses[chosen]) & finite[chosen]
+            acceptable = new_losses < np.inf if self._keeps_every_fit else new_losses <= losses[chosen]
+            no_worse = acceptable & finite[chosen]
             kept, new_fitness = chosen[no_worse], self._objective.fitness(new_losses[no_worse])
-            gains[no_worse] = np.where(losses[kept] < np.inf, np.abs(new_fitness - fitness[kept]), 0.0)
+            gains[no_worse] = np.where(
+                losses[kept] < np.inf, self.weights[0] * (new_fitness - fitness[kept]), 0.0
+            )
             fitness[kept] = new_fitness
             _write_back(individuals, batch, fitted.numbers, kept, rebuild)
         value_passes += len(individuals) + len(chosen)
         self.counts.record(len(individuals), value_passes, jacobian_passes, gains.tolist())
         return list(zip(fitness.tolist(), strict=True))
 
+    @cached_property
+    def _task(self) -> Task:
+        return Task(self._data.table, self._data.loss)
+
+    def _formula(self, individual: Tree) -> list[Node]:
+        """The tree as it is judged, with its scaling terms."""
+        tree = self._translate(individual)
+        return self._task.with_scaling(tree) if self._data.scaled else tree
+
     def _judge(self, batch: Batch, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = self._data.score(batch, chosen, self._objective.absolute)
+        scores = self._data.score(batch, chosen, self._objective.absolute and not self._objective.is_own_mae)
         losses = self._objective.losses(batch, chosen, scores)
         if self._pole_penalty > 1:
-            unbounded = ~bounded_trees(*batch, self._box, _BOXES_PER_TREE)[chosen]
+            unbounded = ~bounded_trees(*batch, self._data.table.box, _BOXES_PER_TREE)[chosen]
             loss, penalty = losses[unbounded], self._pole_penalty
             losses[unbounded] = (
                 np.where(loss > 0, loss * penalty, loss / penalty) if penalty < np.inf else np.inf
@@ -188,21 +204,24 @@ class CoNLS:
         return scores, losses
 
     def _fit(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> tuple[int, int]:
-        solve = SOLVERS[self._solver]
         if self._rows == 1:
-            return solve(batch, chosen, self._data, scores, self._steps)
+            return fit_numbers(batch, chosen, self._data, scores, self._steps, self._solver)
         table, passes = self._data.table, np.zeros(2, int)
         hashes = hash_trees(batch.nodes, batch.starts, self._seed + 1 & 2**63 - 1)
         for one in chosen[:, None]:
             draw = np.random.default_rng(hashes[one[0]])
             rows = draw.choice(len(table.y), max(1, int(self._rows * len(table.y))), replace=False)
-            sample = Dataset(table.take(rows), self._data.scaled)
-            passes += solve(batch, one, sample, sample.score(batch, one), self._steps)
+            sample = Dataset(table.take(rows), self._data.scaled, self._data.loss)
+            passes += fit_numbers(batch, one, sample, sample.score(batch, one), self._steps, self._solver)
         return int(passes[0]), int(passes[1])
 
 
 def _write_back(
-    individuals: Sequence[Tree], batch: Batch, numbers: np.ndarray, kept: np.ndarray, rebuild: Any
+    individuals: Sequence[Tree],
+    batch: Batch,
+    numbers: np.ndarray,
+    kept: np.ndarray,
+    rebuild: Callable[[Node, float], Node] | None,
 ) -> None:
     is_kept = np.zeros(len(individuals), bool)
     is_kept[kept] = True

@@ -1,4 +1,14 @@
-"""The length, in nats, of a two-part code for a model and its errors (Rissanen's principle)."""
+"""The one criterion: the length, in nats, of a code for a formula and for the targets given it.
+
+The code has three parts (Rissanen's principle of minimum description length).
+
+- The symbols. The rarer a symbol is in formulas, the longer its code.
+- The fitted numbers, each with the digits that the data supports. A number with Fisher information
+  I is best rounded to steps of sqrt(12 / I) (Wallace and Freeman), so it costs the logarithm of its
+  size in such steps. Numbers that cancel, fast waves and formulas that pass through every row all
+  need many digits, and pay for them.
+- The targets, which cost their negative log-likelihood.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,56 +16,62 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data.tables import Table
-from ..trees.nodes import Constant, Node
-from .objectives import NMSE_FLOOR
-from .simple_numbers import as_simple
+from ..trees.nodes import Constant, Node, Variable
+from ..trees.simple_numbers import as_simple
 
-# The rarer a symbol is in formulas, the longer its code.
-_COSTS = {
+_SYMBOL_COSTS = {
     **dict.fromkeys(("add", "sub", "mul", "div", "neg"), 0.7),
     **dict.fromkeys(("square", "cube", "pow"), 2.0),
     **dict.fromkeys(("sqrt", "exp", "log"), 3.0),
 }
-_OTHER_FUNCTION_COST, _PI_COST = 5.0, 1.0
+_OTHER_FUNCTION_COST = 5.0
+_PI_COST = 1.0
+_SIMPLE_NUMBER_COST = 0.5
+# Half a nat is what rounding to the best step loses, and the rest names the sign and the magnitude.
+_FITTED_NUMBER_COST = 2.0
+# For a formula that may have a pole, or no value, between the rows. One bit a row means that it is
+# no candidate unless it halves the noise, in which case the rows themselves show the pole.
+POLE_COST_PER_ROW = math.log(2)
+
+# Relative to the target's deviation: thousands of last places, which long formulas do lose.
+_ARITHMETIC_ROUNDING = 1e-12
+# Relative to the size of the target, and of an input: some last places of the numbers as given.
+_TARGET_ROUNDING = 1e-14
+_INPUT_ROUNDING = 1e-15
 
 
-def rounding_floor(table: Table) -> float:
-    """The NMSE below which fits differ only in their rounding errors."""
-    mean, deviation = table.target_moments()
-    return NMSE_FLOOR + (1e-14 * mean / deviation) ** 2
+class RoundingFloor:
+    """The misfit below which fits differ only in their rounding errors.
+
+    A column far from zero, such as a time stamp, has few digits left for its variation, and so has
+    any formula that uses it.
+    """
+
+    def __init__(self, table: Table, tolerance: float) -> None:
+        mean, deviation = table.target_moments()
+        self.least = max(tolerance, _ARITHMETIC_ROUNDING**2 + (_TARGET_ROUNDING * mean / deviation) ** 2)
+        low, high = table.box.T
+        # Rows that fill a range have a deviation of about a quarter of it.
+        deviations = np.where(high > low, (high - low) / 4, np.inf)
+        self._by_column = ((_INPUT_ROUNDING * np.maximum(-low, high) / deviations) ** 2).tolist()
+
+    def __call__(self, tree: Sequence[Node]) -> float:
+        used = (self._by_column[node.column.position] for node in tree if type(node) is Variable)
+        return max(self.least, max(used, default=0.0))
 
 
-def fitted_number_cost(rows: int) -> float:
-    return 0.5 * math.log(rows) + 0.5
-
-
-def formula_cost(tree: Sequence[Node], rows: int, columns: int) -> float:
-    total, fitted = 0.0, fitted_number_cost(rows)
-    for node in tree:
+def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:
+    """`significances` has, for each node with a fitted number, the square of its size in standard errors."""
+    total = 0.0
+    for node, significance in zip(tree, significances, strict=True):
         if node.arity:
-            total += _COSTS.get(node.name, _OTHER_FUNCTION_COST)
-        elif type(node) is Constant:
-            simple = as_simple(node.number)
-            if abs(node.number) == math.pi:
-                total += _PI_COST
-                continue
-            total += min(0.5 + simple.cost, fitted - 0.5) if simple else fitted if node.number else 0.5
-        else:
+            total += _SYMBOL_COSTS.get(node.name, _OTHER_FUNCTION_COST)
+        elif type(node) is not Constant:
             total += math.log(columns + 1)
+        elif abs(node.number) == math.pi:
+            total += _PI_COST
+        elif (simple := as_simple(node.number)) or node.number == 0:
+            total += _SIMPLE_NUMBER_COST + (simple.cost if simple else 0.0)
+        else:
+            total += _FITTED_NUMBER_COST + 0.5 * math.log1p(significance / 12)
     return total
-
-
-def count_parameters(tree: Sequence[Node]) -> int:
-    return sum(type(node) is Constant and node.number != 0 and not as_simple(node.number) for node in tree)
-
-
-def error_cost(nmse: float | np.ndarray, rows: float, floor: float) -> np.ndarray:
-    """The noise level is not known, so each model's own error stands in for it."""
-    return 0.5 * rows * np.log(nmse + floor)
-
-
-def description_length(tree: Sequence[Node], nmse: float, rows: int, columns: int, floor: float) -> float:
-    """A fitted number can match one row exactly, so it earns that row no credit."""
-    return float(error_cost(nmse, max(rows - count_parameters(tree), 1e-3), floor)) + formula_cost(
-        tree, rows, columns
-    )

@@ -1,19 +1,24 @@
-"""Trees and training rows in the form that the kernels take."""
+"""Trees, training rows and their likelihood in the form that the kernels take."""
 
 import math
 from collections.abc import Sequence
+from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..data.tables import Table
-from ..engine import passes
-from ..engine.batches import score_trees
-from ..engine.blocks import pack_blocks
+from ..engine import noise, passes
+from ..engine.batches import CENTRE, LEVEL, MISFIT, SLOPE, score_trees
+from ..engine.blocks import pack_blocks, padded
 from ..engine.machine.rules import Library, library_for
 from ..engine.machine.tape import Tape, build_tape
 from ..trees.encoding import PLAIN_VARIABLE, RECORD
 from ..trees.nodes import Node
+from .likelihoods import Likelihood, Loss, find_likelihood, precisions_of, shares_of
+
+_NO_GUESS = (0.0, math.nan, 0.0)
 
 
 class Batch(NamedTuple):
@@ -37,38 +42,128 @@ def encode(trees: Sequence[Sequence[Node]], columns: int) -> Batch:
 
 
 class Dataset:
-    """A table in blocks. Its target is standardized, so that its units matter to no tolerance."""
+    """A table in blocks. Its target is standardized, so that its units matter to no tolerance.
 
-    def __init__(self, table: Table, scaled: bool) -> None:
+    If it is `scaled`, a tree is judged as `scale * tree + offset`, with the best scale and offset.
+    """
+
+    def __init__(self, table: Table, scaled: bool, loss: Loss = "squared_error") -> None:
         self.table, self.scaled = table, scaled
-        self.mean, self.deviation = table.target_moments()
-        self.blocks = pack_blocks(table.X, (table.y - self.mean) / self.deviation, table.weights)
-        self.first_scaling = (0.0, math.nan, 0.0) if scaled else (1 / self.deviation, self.mean, 0.0)
+        self.likelihood, self.own_loss = find_likelihood(loss, table)
+        self.origin, self.unit = self.likelihood.units(table)
+        self.observed = self._observe()
+        weights = table.weights if table.sigma is None else Likelihood().row_weights(table, None)
+        self.blocks = pack_blocks(table.X, (table.y - self.origin) / self.unit, weights)
 
-    def __reduce__(self) -> tuple[type, tuple[Table, bool]]:
-        return Dataset, (self.table, self.scaled)
+    def _observe(self) -> noise.Observations:
+        table, likelihood = self.table, self.likelihood
+        targets, floor = likelihood.pack(table.y, self.origin, self.unit)
+        columns = padded(targets), padded(shares_of(table) ** 0.5, 0.0), padded(precisions_of(table))
+        level = {noise.RELATIVE: floor * math.sinh(min(table.mean(targets), 700)), noise.POISSON: 1.0}
+        observed = noise.Observations(likelihood.kind, floor, *columns, level.get(likelihood.kind, 0.0), 1.0)
+        if likelihood.kind == noise.SQUARED:
+            return observed
+        null, (_, _, best) = noise.rescale(np.zeros((3, len(observed.roots))), _NO_GUESS, observed)
+        return observed._replace(level=best, null=null if np.ptp(table.y) and null > 0 else 1.0)
+
+    def __reduce__(self) -> tuple[type, tuple[Table, bool, Loss]]:
+        return Dataset, (self.table, self.scaled, self.loss)
+
+    def __copy__(self) -> "Dataset":
+        twin = object.__new__(Dataset)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    @property
+    def loss(self) -> Loss:
+        return self.own_loss or self.likelihood
+
+    @property
+    def first_scaling(self) -> noise.Scaling:
+        return _NO_GUESS if self.scaled else (1 / self.unit, self.origin, 0.0)
+
+    def with_scaling(self) -> "Dataset":
+        twin = copy(self)
+        twin.scaled = True
+        return twin
 
     def encode(self, trees: Sequence[Sequence[Node]]) -> Batch:
         return encode(trees, len(self.table.names))
 
+    def workspace(self) -> np.ndarray:
+        return np.empty((3, 0 if self.observed.kind == noise.SQUARED else len(self.observed.roots)))
+
     def score(self, batch: Batch, chosen: np.ndarray, absolute: bool = False) -> np.ndarray:
+        """A row of the likelihood's scores for each chosen tree."""
         nodes, numbers, starts, library = batch
-        return score_trees(
-            nodes, numbers, starts, chosen, library, self.blocks, self.first_scaling, self.scaled, absolute
-        )
+        data = self.blocks, self.observed, self.first_scaling, self.scaled
+        return score_trees(nodes, numbers, starts, chosen, library, *data, absolute)
 
     def values(self, tape: Tape) -> np.ndarray:
-        return passes.predict(tape, self.blocks)[: len(self.table.y)]
+        values = np.empty(len(self.observed.roots))
+        passes.predict(tape, self.blocks, values)
+        return values[: len(self.table.y)]
 
+    def scaling_terms(self, score: Sequence[float] | np.ndarray) -> tuple[float, float]:
+        """The scale and the offset in a row of scores, in the target's own units."""
+        scale = float(score[SLOPE]) * self.unit
+        offset = self.origin + self.unit * float(score[LEVEL]) - scale * float(score[CENTRE])
+        return (scale, offset) if math.isfinite(score[MISFIT] + offset) else (0.0, self.best_constant)
 
-def best_scaling(values: np.ndarray, table: Table) -> tuple[float, float]:
-    """The least-squares scale and offset that take finite `values` to the target."""
-    mean = table.target_moments()[0]
-    size = float(np.abs(values).max()) or 1.0
-    centre = table.mean(values / size)
-    centred = values / size - centre
-    variance = table.mean(centred**2)
-    if variance <= max((passes.SMALLEST_VARIATION * centre) ** 2, 1e-290):
-        return 0.0, mean
-    slope = table.mean(centred * (table.y - mean)) / variance
-    return (slope / size, mean - slope * centre) if math.isfinite(slope / size) else (0.0, mean)
+    @property
+    def best_constant(self) -> float:
+        if not np.ptp(self.table.y):
+            return float(self.table.y[0])
+        return self.origin + self.unit * self.observed.level
+
+    def weigh(self, predictions: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The likelihood's misfit, each row's residual, and how fast that falls as its prediction rises."""
+        work, rows = np.empty((3, len(self.observed.roots))), len(predictions)
+        work[noise.VALUES] = padded(predictions)
+        misfit = noise.weigh(work, (1 / self.unit, self.origin, 0.0), self.observed)
+        return misfit, work[noise.RESIDUALS, :rows], work[noise.ROOTS, :rows] / self.unit
+
+    @cached_property
+    def _own_scale(self) -> tuple[float, float, float]:
+        assert self.own_loss is not None
+        perfect, degree = self.own_loss.measure(self.table)
+        mean = np.full(len(self.table.y), self.table.target_moments()[0])
+        return perfect, self.own_loss(self.table, mean) - perfect or 1.0, degree
+
+    def misfit(self, predictions: np.ndarray) -> float:
+        """1 for a constant, 0 for a perfect fit, and infinite for predictions that cannot be."""
+        if self.own_loss is None:
+            return self.weigh(predictions)[0]
+        if not np.isfinite(predictions).all():
+            return math.inf
+        perfect, null, degree = self._own_scale
+        with np.errstate(all="ignore"):
+            excess = np.maximum((self.own_loss(self.table, predictions) - perfect) / null, 0.0)
+            return float(excess ** (2 / degree))
+
+    def reported_loss(self, predictions: np.ndarray) -> float:
+        """The user's function, or the mean squared error, the mean deviance and their like."""
+        if self.own_loss is not None:
+            return self.own_loss(self.table, predictions)
+        with np.errstate(all="ignore"):
+            return self.likelihood.loss(self.misfit(predictions) * self.observed.null, self.unit)
+
+    @cached_property
+    def known_misfit(self) -> float:
+        """The misfit that the true formula would have, or 0 if the size of the noise is unknown."""
+        return self.likelihood.known_error(self.table, self.unit) / self.observed.null
+
+    @cached_property
+    def _nats_of_constant(self) -> float:
+        stretch = self.likelihood.stretch(self.table, self.unit)
+        return self.likelihood.entropy + stretch + 0.5 * math.log(self.observed.null)
+
+    def nats(self, misfit: float) -> float:
+        """The negative log-likelihood of all rows.
+
+        A known size of the noise is a lower bound. Scatter beyond it is taken as more noise, not as
+        so much structure that every further term would pay.
+        """
+        known = self.known_misfit
+        twice = math.log(misfit) if misfit > known else math.log(known) + misfit / known - 1
+        return self.table.count * (self._nats_of_constant + 0.5 * twice)

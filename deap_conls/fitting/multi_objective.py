@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 from ..runtime.checks import check_count
 from ..trees.nodes import Tree
 from .conls import CoNLS
 from .objectives import WORST
 
+T = TypeVar("T")
 Measure = Callable[[Tree], float]
 
 
@@ -49,14 +50,14 @@ class MultiObjective:
         return fitnesses
 
 
-def unwrap(registered: Any) -> Any:
+def unwrap(registered: Callable[..., T]) -> Callable[..., T]:
     """What a toolbox's attribute was registered with, if no arguments were bound to it."""
     while isinstance(registered, partial) and not registered.args and not registered.keywords:
         registered = registered.func
     return registered
 
 
-def find_conls(evaluate: Any) -> CoNLS | None:
+def find_conls(evaluate: Callable[..., object]) -> CoNLS | None:
     evaluator = unwrap(evaluate)
     evaluator = evaluator.accuracy if isinstance(evaluator, MultiObjective) else evaluator
     return evaluator if isinstance(evaluator, CoNLS) else None

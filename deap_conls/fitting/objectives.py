@@ -1,13 +1,16 @@
 """Turns the kernels' scores into the user's objective."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ..data.tables import Table
-from ..engine.batches import ABSOLUTE, CENTRE, LEVEL, SLOPE, SQUARED
+from ..engine import noise
+from ..engine.batches import MEAN_ABSOLUTE, MISFIT
 from ..runtime.checks import check_choice
-from .dataset import Batch, Dataset, best_scaling
+from .dataset import Batch, Dataset
+from .solvers import best_scaling
 
 # The fitness of a tree that is not finite. NaN would win in DEAP's archives, and infinity would
 # spoil crowding distances.
@@ -15,55 +18,68 @@ WORST = 1e300
 # Fits better than this differ only in their rounding errors.
 NMSE_FLOOR = 1e-26
 
-Loss = Callable[[np.ndarray, np.ndarray], float]
-NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae")
+ObjectiveFunction = Callable[..., float]
+NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae", "explained", "log_misfit")
+_FOLLOWING_THE_LOSS = ("explained", "log_misfit")
 
 
-def clipping_limits(data: Dataset) -> tuple[float, float]:
-    reach = 10 * float(np.ptp(data.table.y))
-    return data.mean - reach, data.mean + reach
-
-
-def clip(predictions: np.ndarray, data: Dataset) -> np.ndarray:
+def clip(predictions: np.ndarray, table: Table) -> np.ndarray:
     """HeuristicLab's rule: NaN becomes the target's mean, and the rest stays within 10 ranges of it."""
-    return np.clip(np.where(np.isnan(predictions), data.mean, predictions), *clipping_limits(data))
+    mean, reach = table.mean(table.y), 10 * float(np.ptp(table.y))
+    return np.clip(np.where(np.isnan(predictions), mean, predictions), mean - reach, mean + reach)
 
 
-def scaling_on_finite_rows(values: np.ndarray, data: Dataset) -> tuple[float, float]:
+def _least_squares_line(values: np.ndarray, table: Table) -> np.ndarray:
+    """`values` scaled to the target on the rows where they are finite."""
     finite = np.flatnonzero(np.isfinite(values))
-    if not data.scaled or len(finite) == 0:
-        return 1.0, 0.0
-    table = data.table
-    rows = Table((), table.X[:, :0], table.y, table.weights).take(finite)
-    return best_scaling(values[finite], rows)
+    if len(finite) == 0:
+        return values
+    rows = replace(table, X=table.X[:, :0]).take(finite)
+    size = float(np.abs(values[finite]).max()) or 1.0
+    mean, centre = rows.mean(rows.y), rows.mean(values[finite] / size)
+    centred = values / size - centre
+    variance = rows.mean(centred[finite] ** 2)
+    varies = variance > max((noise.SMALLEST_VARIATION * centre) ** 2, 1e-290)
+    return mean + centred * (rows.mean(centred[finite] * (rows.y - mean)) / variance if varies else 0.0)
 
 
 class Objective:
     """Inside, every objective is a loss: smaller is better, and infinity means not finite."""
 
-    def __init__(self, objective: str | Loss, greater_is_better: bool, clipped: bool, data: Dataset) -> None:
+    def __init__(
+        self, objective: str | ObjectiveFunction, greater_is_better: bool, clipped: bool, data: Dataset
+    ) -> None:
         if not callable(objective):
             check_choice("objective", objective, NAMES)
         self.objective, self.clipped, self.data = objective, clipped, data
-        self.maximized = greater_is_better if callable(objective) else objective == "r2"
+        self.maximized = greater_is_better if callable(objective) else objective in ("r2", "explained")
         self.absolute = objective in ("mae", "log_mae")
-        # A squared correlation is never negative, so -1 ranks last and keeps averages readable.
-        self.worst = -1.0 if objective == "r2" and data.scaled else -WORST if self.maximized else WORST
+        self.deviation = data.table.target_moments()[1]
+        # With scaling no tree explains less than nothing, so -1 ranks last and keeps averages readable.
+        self.bounded = objective in ("r2", "explained") and data.scaled
+        self.worst = -1.0 if self.bounded else -WORST if self.maximized else WORST
+        self.follows_loss = objective in _FOLLOWING_THE_LOSS
+        least_squares = data.observed.kind == noise.SQUARED and data.table.sigma is None
+        self.is_own_mae = self.absolute and data.observed.kind == noise.ABSOLUTE and data.table.sigma is None
+        scored = least_squares or self.follows_loss or self.is_own_mae
+        self.in_scores = scored and not (data.own_loss or callable(objective))
         weights = data.table.weights
         least_share = 1 / len(data.table.y) if weights is None else weights.min() / weights.sum()
         # The squares of least-squares predictions and residuals add up to the target's variance. A
         # prediction at the limit, with its residual of 9 ranges or more, may not fit into that.
-        reach = (clipping_limits(data)[1] - data.mean) / data.deviation
+        reach = 10 * float(np.ptp(data.table.y)) / self.deviation
         self.finite_trees_need_clipping = not data.scaled or least_share * 1.81 * reach**2 < 1
 
     def losses(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        losses = scores[:, ABSOLUTE if self.absolute else SQUARED].copy()
-        finite = np.isfinite(scores[:, SQUARED])
-        if self.clipped and (self.finite_trees_need_clipping or callable(self.objective)):
+        losses = scores[:, MEAN_ABSOLUTE if self.absolute else MISFIT].copy()
+        if self.is_own_mae:
+            losses = np.sqrt(scores[:, MISFIT] * self.data.observed.null)
+        finite = np.isfinite(scores[:, MISFIT])
+        if self.clipped and (self.finite_trees_need_clipping or not self.in_scores):
             by_row = np.ones(len(chosen), bool)
         elif self.clipped:
             by_row = ~finite
-        elif callable(self.objective):
+        elif not self.in_scores:
             by_row = finite
         else:
             return losses
@@ -74,30 +90,31 @@ class Objective:
 
     def _from_predictions(self, values: np.ndarray, score: np.ndarray) -> float:
         data, table = self.data, self.data.table
-        if data.scaled and np.isfinite(score[SQUARED]):
-            values = data.mean + data.deviation * (score[SLOPE] * (values - score[CENTRE]) + score[LEVEL])
-        elif data.scaled:
-            scale, offset = scaling_on_finite_rows(values, data)
+        if data.scaled and np.isfinite(score[MISFIT]):
+            scale, offset = best_scaling(values, data, score)
             values = scale * values + offset
+        elif data.scaled:
+            values = _least_squares_line(values, table)
         if self.clipped:
-            values = clip(values, data)
+            values = clip(values, table)
         if callable(self.objective):
             extra = {} if table.weights is None else {"sample_weight": table.weights}
             return float(self.objective(table.y, values, **extra)) * (-1 if self.maximized else 1)
-        if self.objective == "r2" and data.scaled:
-            scale, offset = best_scaling(values, table)
-            values = scale * values + offset
-        residuals = (table.y - values) / data.deviation
+        if self.follows_loss:
+            return data.misfit(values)
+        if self.bounded:
+            values = _least_squares_line(values, table)
+        residuals = (table.y - values) / self.deviation
         return table.mean(np.abs(residuals) if self.absolute else residuals**2)
 
     def fitness(self, losses: np.ndarray) -> np.ndarray:
         """The objective's values, with the worst finite one for trees that are not finite."""
-        deviation, name = self.data.deviation, self.objective
+        deviation, name = self.deviation, self.objective
         with np.errstate(all="ignore"):
             if callable(name):
                 values = -losses if self.maximized else losses
-            elif name == "r2":
-                values = 1 - (np.minimum(losses, 1) if self.data.scaled else losses)
+            elif self.maximized:
+                values = 1 - (np.minimum(losses, 1) if self.bounded else losses)
             elif name == "mse":
                 values = losses * deviation * deviation
             elif name == "rmse":

@@ -1,6 +1,7 @@
 """Nonlinear regression to full precision, with the whole Jacobian, and its uncertainties."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from ..engine import passes
 from ..engine.blocks import pack_blocks
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node
-from .dataset import encode
+from .dataset import Dataset, encode
+from .likelihoods import Loss
+from .solvers import search_directly
 
 # Directions with a smaller singular value, relative to the largest, are not determined by the data.
 _RANK_TOLERANCE = 1e-11
@@ -43,31 +46,32 @@ class Form(NamedTuple):
 
 
 class Regression:
-    def __init__(self, form: Form, table: Table) -> None:
+    def __init__(self, form: Form, table: Table, loss: Loss = "squared_error") -> None:
         self.form, self.table = form, table
-        self.roots = np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights)
-        self.unit = table.target_moments()[1] * float(np.sqrt(np.mean(self.roots**2)))
+        self.data = Dataset(replace(table, names=(), X=table.X[:, :0]), False, loss)
         self._blocks = pack_blocks(table.X, table.y, None)
 
+    def predict(self, parameters: np.ndarray) -> np.ndarray:
+        return evaluate(self.form.with_values(parameters), self.table.X.T, len(self.table.y))
+
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
-        """Weighted, in units of `unit`, and huge where the model is not finite."""
-        table = self.table
-        values = (
-            (evaluate(self.form.with_values(parameters), table.X.T, len(table.y)) - table.y)
-            * self.roots
-            / self.unit
-        )
-        return np.clip(np.where(np.isfinite(values), values, _HUGE_RESIDUAL), -_HUGE_RESIDUAL, _HUGE_RESIDUAL)
+        """Their squares add up to the likelihood's misfit. They are huge if that is not finite."""
+        misfit, residuals, _ = self.data.weigh(self.predict(parameters))
+        return -residuals if misfit < _HUGE_RESIDUAL else np.full(len(residuals), _HUGE_RESIDUAL)
+
+    def gradients(self, parameters: np.ndarray) -> np.ndarray:
+        return self.form.jacobian(parameters, self.table.X, self._blocks)
 
     def jacobian(self, parameters: np.ndarray) -> np.ndarray:
-        return self.form.jacobian(parameters, self.table.X, self._blocks) * (self.roots / self.unit)[:, None]
+        return (
+            self.gradients(parameters) * np.nan_to_num(self.data.weigh(self.predict(parameters))[2])[:, None]
+        )
 
     def cost(self, parameters: np.ndarray) -> float:
-        residuals = self.residuals(parameters)
-        return float(residuals @ residuals) if np.abs(residuals).max() < _HUGE_RESIDUAL else np.inf
+        return self.data.misfit(self.predict(parameters))
 
     def solve(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The least-squares parameters nearest downhill, and whether the solver converged."""
+        """The best parameters nearest downhill, and whether the solver converged."""
         parameters, converged = start, len(start) == 0
         # MINPACK gives up on a target far from the start's scale, which a full step reaches at once.
         for _ in range(3 if len(start) else 0):
@@ -76,6 +80,8 @@ class Regression:
             parameters = self._gauss_newton(parameters)
             if not self.cost(parameters) < 1e-3 * before:
                 break
+        for _ in range(3 if self.data.own_loss else 0):
+            parameters = search_directly(self.cost, min(parameters, start, key=self.cost), 200)
         return parameters, converged
 
     def _minpack(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -109,9 +115,20 @@ class Regression:
             parameters, last = trial, float(np.linalg.norm(step))
         return parameters
 
+    def precisions(self, parameters: np.ndarray) -> np.ndarray:
+        """For each row, the noise's scale over the size of the noise in that row."""
+        sizes = self.data.likelihood.shape(self.predict(parameters))
+        return self.roots / sizes
+
+    @property
+    def roots(self) -> np.ndarray:
+        """What each row's residual is multiplied by for its weight and its sigma."""
+        roots = np.ones(len(self.table.y)) if self.table.weights is None else np.sqrt(self.table.weights)
+        return roots if self.table.sigma is None else roots / self.table.sigma
+
     def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F, where F Fᵀ is the covariance at unit noise, and which parameters are undetermined."""
-        scaled, norms = _unit_columns(self.jacobian(parameters))
+        """F, where F Fᵀ is the covariance at a noise of scale 1, and which parameters are undetermined."""
+        scaled, norms = _unit_columns(self.gradients(parameters) * self.precisions(parameters)[:, None])
         _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
         kept = singular > _RANK_TOLERANCE * singular.max(initial=0)
         undetermined = np.sum(directions[kept] ** 2, axis=0) < 1 - 1e-9

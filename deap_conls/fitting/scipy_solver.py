@@ -13,12 +13,13 @@ import math
 
 import numpy as np
 
-from ..engine.batches import CENTRE, LEVEL, SLOPE, SQUARED
+from ..engine.batches import CENTRE, LEVEL, MISFIT, SLOPE
 from ..engine.cholesky import triangular_problem
 from ..engine.gram import gram_matrix
 from ..engine.levenberg_marquardt import EXACT, Steps
 from ..engine.machine.tape import Tape
-from ..engine.passes import Scaling, errors
+from ..engine.noise import Scaling
+from ..engine.passes import misfit_of
 from .dataset import Batch, Dataset
 
 
@@ -34,12 +35,16 @@ class _Fit:
         self.value_passes = self.jacobian_passes = 0
         self.norm, self.origin = 1.0, self.best
         self.matrix: np.ndarray | None = None
+        self.work = data.workspace()
+
+    def misfit(self, scaled: bool) -> tuple[float, Scaling]:
+        return misfit_of(self.tape, self.data.blocks, self.data.observed, self.work, self.scaling, scaled)
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
         numbers, error = self.origin + parameters[: len(self.best)], self.error
         if numbers.tobytes() != self.best.tobytes():
             self.tape.numbers[self.tape.free] = numbers
-            error, _, scaling = errors(self.tape, self.data.blocks, self.scaling, self.data.scaled)
+            error, scaling = self.misfit(self.data.scaled)
             self.value_passes += 1
             if error < self.error:
                 self.best, self.error, self.scaling, self.matrix = numbers.copy(), error, scaling, None
@@ -53,9 +58,13 @@ class _Fit:
         # MINPACK asks for it only where it has accepted a step, which is the best point so far.
         if self.matrix is None:
             self.tape.numbers[self.tape.free] = self.best
-            self.matrix = triangular_problem(
-                gram_matrix(self.tape, self.data.blocks, self.scaling, self.data.scaled)
-            )
+            if self.work.size:
+                self.misfit(scaled=False)
+            gram = gram_matrix(self.tape, self.data.blocks, self.work, self.scaling, self.data.scaled)
+            if self.work.size:
+                # A robust scale that rests on its floor leaves part of the misfit out of the residuals.
+                gram[-1, -1] = max(gram[-1, -1], self.error)
+            self.matrix = triangular_problem(gram)
             self.jacobian_passes += 1
             if self.steps.uniform and self.data.scaled:
                 # Slope and level are solved for exactly, so their units are ours to choose.
@@ -99,8 +108,8 @@ def fit_with_scipy(
     value_passes = jacobian_passes = 0
     for index, score in zip(chosen, scores.tolist(), strict=True):
         tape = batch.tape(index)
-        if len(tape.free) and math.isfinite(score[SQUARED]):
-            fit = _Fit(tape, data, score[SQUARED], (score[SLOPE], score[CENTRE], score[LEVEL]), steps)
+        if len(tape.free) and math.isfinite(score[MISFIT]):
+            fit = _Fit(tape, data, score[MISFIT], (score[SLOPE], score[CENTRE], score[LEVEL]), steps)
             with np.errstate(all="ignore"):
                 fit.run()
             batch.numbers[batch.starts[index] + tape.free] = fit.best

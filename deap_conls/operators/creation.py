@@ -5,19 +5,19 @@ from typing import Any
 
 from ..runtime.checks import check_count
 from ..trees.limits import first_breach
-from ..trees.nodes import Constant, Node, subtree_end
+from ..trees.nodes import Constant, Node, PrimitiveSet, subtree_end
 from ..trees.randomness import generator
 from .grammar import Grammar, Symbol, draw, grammar_of
 
 
 def genPTC2(
-    primitives: Any = None,
+    primitives: "PrimitiveSet | None" = None,
     /,
     max_length: int = 50,
     max_depth: int = 10,
     type_: Any = None,
     *,
-    pset: Any = None,
+    pset: "PrimitiveSet | None" = None,
     min_length: int = 1,
 ) -> list[Node]:
     """A random tree, whose length is uniform over those that the limits and functions allow.

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from deap import gp
 
-from ..trees.nodes import Node, Variable
+from ..trees.nodes import Node, PrimitiveSet, Variable
 from ..trees.primitive_sets import WeightedPrimitiveSet
 from ..trees.randomness import generator
 from ..trees.stock import holds_number
@@ -38,7 +38,7 @@ def draw(symbols: Sequence[Symbol]) -> Symbol:
 
 
 class Grammar:
-    def __init__(self, pset: Any) -> None:
+    def __init__(self, pset: PrimitiveSet) -> None:
         ours = isinstance(pset, WeightedPrimitiveSet)
         frequencies = pset.frequencies if ours else {}
         self.size = (pset.prims_count, pset.terms_count)
@@ -78,7 +78,7 @@ class Grammar:
 _grammars: WeakKeyDictionary[Any, Grammar] = WeakKeyDictionary()
 
 
-def grammar_of(pset: Any) -> Grammar:
+def grammar_of(pset: PrimitiveSet) -> Grammar:
     grammar = _grammars.get(pset)
     if grammar is None or grammar.size != (pset.prims_count, pset.terms_count):
         grammar = _grammars[pset] = Grammar(pset)

@@ -1,11 +1,10 @@
 """Mutations that change a tree's structure, and their mixture with the shakers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from ..runtime.checks import check_choice
 from ..trees.limits import first_breach
-from ..trees.nodes import Node, Tree, levels, subtree_end
+from ..trees.nodes import Node, PrimitiveSet, Tree, levels, subtree_end
 from ..trees.randomness import generator
 from .creation import grow, random_length
 from .crossover import TRIES
@@ -41,7 +40,7 @@ def mutate_somewhere(individual: Tree, grammar: Grammar, propose: Proposal) -> t
     return (individual,)
 
 
-def mutChangeSymbol(individual: Tree, pset: Any) -> tuple[Tree]:
+def mutChangeSymbol(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
     """Give one node another symbol of the same arity. Constants and variables change places."""
     grammar = grammar_of(pset)
 
@@ -53,7 +52,7 @@ def mutChangeSymbol(individual: Tree, pset: Any) -> tuple[Tree]:
     return mutate_somewhere(individual, grammar, propose)
 
 
-def mutRemoveBranch(individual: Tree, pset: Any) -> tuple[Tree]:
+def mutRemoveBranch(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
     """Replace one subtree with a new leaf."""
     grammar = grammar_of(pset)
     return mutate_somewhere(
@@ -61,7 +60,9 @@ def mutRemoveBranch(individual: Tree, pset: Any) -> tuple[Tree]:
     )
 
 
-def mutReplaceBranch(individual: Tree, pset: Any, max_length: int = 50, max_depth: int = 10) -> tuple[Tree]:
+def mutReplaceBranch(
+    individual: Tree, pset: PrimitiveSet, max_length: int = 50, max_depth: int = 10
+) -> tuple[Tree]:
     """Replace one subtree with a new one from PTC2, which has another symbol on top."""
     grammar = grammar_of(pset)
 
@@ -82,7 +83,7 @@ def mutReplaceBranch(individual: Tree, pset: Any, max_length: int = 50, max_dept
     return mutate_somewhere(individual, grammar, propose)
 
 
-def _insert_node(individual: Tree, pset: Any, max_length: int, max_depth: int) -> tuple[Tree]:
+def _insert_node(individual: Tree, pset: PrimitiveSet, max_length: int, max_depth: int) -> tuple[Tree]:
     """Put a function over one subtree, with new leaves as its other arguments."""
     grammar = grammar_of(pset)
 
@@ -101,7 +102,7 @@ def _insert_node(individual: Tree, pset: Any, max_length: int, max_depth: int) -
     return mutate_somewhere(individual, grammar, propose)
 
 
-def _delete_node(individual: Tree, pset: Any) -> tuple[Tree]:
+def _delete_node(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
     """Replace one function with one of its arguments."""
 
     def propose(site: int) -> tuple[int, list[Node]] | None:
@@ -137,7 +138,7 @@ _THESIS_MUTATIONS = (
 
 def mutMixed(
     individual: Tree,
-    pset: Any,
+    pset: PrimitiveSet,
     max_length: int = 50,
     max_depth: int = 10,
     frequencies: Mapping[str, float] | None = None,

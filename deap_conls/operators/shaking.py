@@ -1,9 +1,8 @@
 """Shaking mutations, which change leaves and keep the structure (thesis 3.1.2)."""
 
 import math
-from typing import Any
 
-from ..trees.nodes import Node, Tree, Variable
+from ..trees.nodes import Node, PrimitiveSet, Tree, Variable
 from ..trees.primitive_sets import WeightedPrimitiveSet
 from ..trees.randomness import generator
 from ..trees.stock import holds_number, number_of, with_number
@@ -12,7 +11,7 @@ from .grammar import grammar_of
 _CONSTANT_SIGMA, _WEIGHT_SIGMA, _FACTOR_SIGMA = 1.0, 0.05, 0.03
 
 
-def _shake(leaf: Node, pset: Any, strength: float, switch_probability: float) -> Node:
+def _shake(leaf: Node, pset: PrimitiveSet, strength: float, switch_probability: float) -> Node:
     random = generator()
     if isinstance(leaf, Variable) and isinstance(pset, WeightedPrimitiveSet):
         if (
@@ -33,7 +32,7 @@ def _shake(leaf: Node, pset: Any, strength: float, switch_probability: float) ->
 
 
 def mutOnePointShaker(
-    individual: Tree, pset: Any, strength: float = 1.0, switch_probability: float = 0.2
+    individual: Tree, pset: PrimitiveSet, strength: float = 1.0, switch_probability: float = 0.2
 ) -> tuple[Tree]:
     """Shake one leaf.
 
@@ -47,7 +46,7 @@ def mutOnePointShaker(
 
 
 def mutFullTreeShaker(
-    individual: Tree, pset: Any, strength: float = 1.0, switch_probability: float = 0.2
+    individual: Tree, pset: PrimitiveSet, strength: float = 1.0, switch_probability: float = 0.2
 ) -> tuple[Tree]:
     """Shake every leaf, each as `mutOnePointShaker` does."""
     shaken = [node if node.arity else _shake(node, pset, strength, switch_probability) for node in individual]

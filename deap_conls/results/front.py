@@ -3,27 +3,28 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..complexity.lookup import Complexity, find_measures
+from ..data.tables import TableLike, make_table
 from ..engine.dominance import pareto_ranks
+from ..fitting.likelihoods import Loss
+from ..fitting.task import Candidate, Task
+from ..rewriting.simplifier import Simplifier
 from ..runtime.checks import check_choice
-from ..fitting.conls import CoNLS
-from ..data.tables import Table, make_table
-from ..trees.evaluation import evaluate
-from ..trees.nodes import Constant, Tree
+from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
+from ..trees.nodes import Node, PrimitiveSet, Tree
 from ..trees.stock import Translator
-from ..fitting.criterion import count_parameters, description_length, error_cost, rounding_floor
-from ..rewriting.folding import folded_forms
-from .model import Model, model_of_tree, scaled_model
-from ..runtime.storage import PathLike, damaged, read_document, write_document
+from ..trees.structural_numbers import count_parameters
+from .model import Model, model_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "front", 1
+FORMAT, VERSION = "front", 2
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 
 
@@ -41,38 +42,39 @@ class Front(Sequence[Model]):
     def from_population(
         cls,
         population: Iterable[Tree],
-        pset: Any,
-        X: Any,
-        y: Any,
+        pset: PrimitiveSet,
+        X: TableLike,
+        y: ArrayLike,
         *,
         complexity: Complexity = "length",
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss = "squared_error",
+        sigma: ArrayLike | None = None,
         linear_scaling: bool = True,
     ) -> "Front":
         """The front of any trees, such as a population or a hall of fame."""
         translator = Translator(pset)
-        table = make_table(X, y, sample_weight, translator.names, positional=not translator.ours)
-        models = []
-        for tree in map(translator, population):
-            with suppress(ValueError):  # past a formula's limits
-                models.append(folded(scaled_model(tree, table, linear_scaling), table))
-        return front_of_models(models, table, complexity)
+        task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
+        trees = map(translator, population)
+        return front_of_formulas(map(task.with_scaling, trees) if linear_scaling else trees, task, complexity)
 
     @classmethod
     def from_models(
         cls,
         models: Iterable[Model],
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ArrayLike,
         *,
         complexity: Complexity = "length",
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss = "squared_error",
+        sigma: ArrayLike | None = None,
     ) -> "Front":
         """The front of any models, such as those of several runs."""
-        table = make_table(X, y, sample_weight)
-        return front_of_models([model._on(table) for model in models], table, complexity)
+        task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
+        return front_of([task.judge(model._tree_on(task.table)) for model in models], task, complexity)
 
-    def validate(self, X: Any, y: Any, sample_weight: Any = None) -> "Front":
+    def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
         """The same front with a `validation_nmse` on these rows."""
         errors = [model.nmse(X, y, sample_weight) for model in self]
         return Front(
@@ -82,12 +84,13 @@ class Front(Sequence[Model]):
     def pick(self, by: str | None = None) -> Model:
         """The model with the least of a column of the table; the simpler one on a tie.
 
-        The default is "description_length". For FFX it is "bic": its bases come from a fixed
+        The default, also called "auto", is "description_length". For `searchFFX` it is "bic": its bases come from a fixed
         list, so a model's cost is its coefficients and not its text.
         """
         if not self:
             raise ValueError("The front is empty: no model was finite on the training rows.")
-        by = by or ("bic" if "bases" in self._scores[0] else "description_length")
+        if by in (None, "auto"):
+            by = "bic" if "bases" in self._scores[0] else "description_length"
         if by == "validation_nmse" and by not in self._scores[0]:
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
         check_choice("criterion", by, self._scores[0])
@@ -106,7 +109,7 @@ class Front(Sequence[Model]):
         """Write versioned JSON, atomically."""
         write_document(path, FORMAT, VERSION, {"models": self._to_json()}, indent=1)
 
-    def _to_json(self) -> list[dict[str, Any]]:
+    def _to_json(self) -> list[Json]:
         # JSON has no infinity.
         scores = [
             {name: value if math.isfinite(value) else None for name, value in row.items()}
@@ -150,9 +153,10 @@ class Front(Sequence[Model]):
         frame = self.to_frame()
         if frame.empty:
             return "Front([])"
-        figures = (
-            frame.drop(columns=["formula", "aic", "bic"]).to_string(float_format="{:.4g}".format).splitlines()
-        )
+        shown = frame.drop(columns=["formula", "aic", "bic"])
+        # Formulas differ by a few nats, however many they have in all.
+        formats = {"description_length": "{:.1f}".format}
+        figures = shown.to_string(float_format="{:.4g}".format, formatters=formats).splitlines()
         return "\n".join(
             f"{row}  {text}" for row, text in zip(figures, ["formula", *frame["formula"]], strict=True)
         )
@@ -161,59 +165,46 @@ class Front(Sequence[Model]):
         return self.to_frame().to_html(float_format="{:.4g}".format, classes="tex2jax_ignore mathjax_ignore")
 
 
-def folded(model: Model, table: Table) -> Model:
-    """The model with its weights and scaling terms merged, where that loses nothing."""
-    sample = table.take(np.arange(0, len(table.y), len(table.y) // 5000 + 1))
-    values = evaluate(model.nodes, sample.X.T, len(sample.y))
-    for form in folded_forms(model.nodes, ())[:2]:
-        with np.errstate(all="ignore"):
-            change = (
-                np.abs(evaluate(form, sample.X.T, len(sample.y)) - values).max() / sample.target_moments()[1]
-            )
-        if len(form) < model.length and change < 1e-13 + 1e-9 * sample.nmse(values) ** 0.5:
-            return model._with(form)
-    return model
-
-
-def front_of_trees(trees: Iterable[Tree], conls: CoNLS, complexity: Complexity) -> Front:
-    models, table = [], conls._data.table
-    for tree in trees:
+def front_of_formulas(formulas: Iterable[Sequence[Node]], task: Task, complexity: Complexity) -> Front:
+    """The front of a search's formulas, with their weights and scaling terms merged."""
+    simplifier, candidates = Simplifier(task), []
+    for formula in formulas:
         with suppress(ValueError):  # past a formula's limits
-            models.append(folded(model_of_tree(tree, conls), table))
-    return front_of_models(models, table, complexity)
+            candidates.append(simplifier.fold(formula, 0))
+    return front_of(candidates, task, complexity)
 
 
-def mean_model(table: Table) -> Model:
-    return Model([Constant(table.target_moments()[0])], table.names)
-
-
-def front_of_models(models: Sequence[Model], table: Table, complexity: Complexity) -> Front:
-    """`models` have the table's columns."""
+def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity) -> Front:
+    """The candidates that no other beats in both complexity and misfit. They were judged on this task."""
     measures = {
-        getattr(m, "__name__", f"complexity_{i}"): m for i, m in enumerate(find_measures(complexity, table))
+        getattr(measure, "__name__", f"complexity_{i}"): measure
+        for i, measure in enumerate(find_measures(complexity, task.table))
     }
-    rows, floor = len(table.y), rounding_floor(table)
-    # With the log of the target's deviation, the criteria are the usual Gaussian ones.
-    base = rows * (math.log(table.target_moments()[1]) + 0.5 * math.log(2 * math.pi * math.e))
     entries = []
-    for model in models:
-        nmse, parameters = table.nmse(evaluate(model.nodes, table.X.T, rows)), count_parameters(model.nodes)
-        if nmse < math.inf:
-            misfit = base + float(error_cost(nmse, rows, floor))
-            scores = {
-                "length": model.length,
-                **{name: measure(model) for name, measure in measures.items()},
-                "parameters": parameters,
-                "train_nmse": nmse,
-                "aic": 2 * misfit + 2 * (parameters + 1),
-                "bic": 2 * misfit + math.log(rows) * (parameters + 1),
-                "description_length": base
-                + description_length(model.nodes, nmse, rows, len(table.names), floor),
-            }
-            entries.append(([*(scores[name] for name in measures), max(nmse, floor)], model, scores))
-    entries.sort(key=lambda entry: (entry[0], entry[2]["description_length"]))
-    ranks: Any = (
-        pareto_ranks(-np.array([point for point, _, _ in entries], dtype=float), True) if entries else []
-    )
-    kept = [entry for entry, rank in zip(entries, ranks, strict=True) if rank == 0]
-    return Front([model for _, model, _ in kept], [scores for _, _, scores in kept])
+    for candidate in candidates:
+        if candidate.score < math.inf:
+            model = model_of(candidate.tree, task)
+            misfit = max(candidate.misfit, task.floor(candidate.tree))
+            entries.append(([*(measure(model) for measure in measures.values()), misfit], candidate.score, model))
+    entries.sort(key=lambda entry: entry[:2])
+    ranks = pareto_ranks(-np.array([entry[0] for entry in entries], dtype=float), True) if entries else ()
+    models, rows = [], []
+    for ((*complexities, misfit), score, model), rank in zip(entries, ranks, strict=True):
+        if rank == 0:
+            predictions, parameters = task.predict(model.nodes), count_parameters(model.nodes)
+            # The size of the noise is one more parameter, unless it is known.
+            fitted, deviance = parameters + (not task.data.known_misfit), 2 * task.data.nats(misfit)
+            models.append(model)
+            rows.append(
+                {
+                    "length": model.length,
+                    **dict(zip(measures, complexities, strict=True)),
+                    "parameters": parameters,
+                    "train_nmse": task.table.nmse(predictions),
+                    "loss": task.data.reported_loss(predictions),
+                    "aic": deviance + 2 * fitted,
+                    "bic": deviance + math.log(task.table.count) * fitted,
+                    "description_length": score,
+                }
+            )
+    return Front(models, rows)

@@ -3,38 +3,42 @@
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import sympy
+from deap import base
+from numpy.typing import ArrayLike
 
+from ..data.tables import Table, TableLike, by_position, column_names, make_table, pick_columns, split_columns
+from ..fitting.known_forms import best_fit, free_numbers
+from ..fitting.likelihoods import Likelihood, Loss, likelihood_from_json
+from ..fitting.regression import Form, Regression
+from ..fitting.task import Task
+from ..rewriting.differentiation import differentiate
+from ..rewriting.simplification import Simplification, simplify
+from ..rewriting.symbolic import to_sympy
 from ..runtime.checks import check_choice, check_range
-from ..fitting.conls import CoNLS
-from ..fitting.dataset import best_scaling
-from ..data.tables import Table, by_position, make_table, pick_columns, split_columns
+from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
+from ..trees.conversion import tree_for
 from ..trees.evaluation import evaluate
 from ..trees.functions import BUILT_IN
 from ..trees.individuals import Individual
-from ..trees.nodes import OPERATORS, Column, Constant, Node, Tree, Variable, subtree_end
+from ..trees.nodes import Column, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.parsing import parse
-from ..trees.primitive_sets import column_names
 from ..trees.stock import Translator
 from ..trees.text import as_written, format_tree
 from . import impacts
-from ..rewriting.conversion import tree_for
-from ..rewriting.differentiation import differentiate
-from ..rewriting.simplification import Simplification, simplify
-from ..runtime.storage import PathLike, damaged, read_document, write_document
+from .fit import Fit
 from .stored_functions import read_function, write_function
-from ..rewriting.symbolic import to_sympy
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .known_forms import Fit
-
-FORMAT, VERSION = "model", 1
-Ranges = Mapping[str, tuple[float, float]]
+FORMAT, VERSION = "model", 2
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+_LEAST_SQUARES = Likelihood()
 
 
 class Model:
@@ -52,6 +56,8 @@ class Model:
         The (lowest, highest) training value of each variable, where known.
     length
         The number of nodes as printed: `2*x` has three.
+    loss
+        The noise that it was fitted under, which `refit`, `simplify` and the plots follow.
     simplification
         On the result of `simplify`, a report of what changed and what that cost.
 
@@ -68,6 +74,7 @@ class Model:
         columns: Sequence[str],
         ranges: Ranges | None = None,
         ordered: bool = True,
+        likelihood: Likelihood = _LEAST_SQUARES,
     ) -> None:
         self.columns = tuple(columns)
         self.nodes = tuple(
@@ -81,10 +88,11 @@ class Model:
         self.ranges = {name: ranges[name] for name in self.variables if ranges and name in ranges}
         self.length = len(self.nodes)
         self.simplification: Simplification | None = None
-        self._ordered = ordered
+        self.loss = likelihood.name
+        self._ordered, self._likelihood = ordered, likelihood
 
     @classmethod
-    def parse(cls, text: str, columns: Iterable[Any] | None = None) -> "Model":
+    def parse(cls, text: str, columns: Iterable[object] | None = None) -> "Model":
         """Read infix text. Powers are `**` or `^`, and any name can stand in `backticks`.
 
         With `columns`, other names are errors, and `predict` takes arrays in that order.
@@ -97,21 +105,24 @@ class Model:
     def from_individual(
         cls,
         individual: Tree,
-        pset: Any,
-        X: Any = None,
-        y: Any = None,
+        pset: PrimitiveSet,
+        X: "TableLike | None" = None,
+        y: ArrayLike | None = None,
         *,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss = "squared_error",
+        sigma: ArrayLike | None = None,
         linear_scaling: bool = True,
     ) -> "Model":
         """The model of a tree: given rows, `scale * tree + offset` as `CoNLS` judges it."""
         translator = Translator(pset)
         if X is None:
             return cls(translator(individual), translator.names)
-        table = make_table(X, y, sample_weight, translator.names, positional=not translator.ours)
-        return scaled_model(translator(individual), table, linear_scaling)
+        task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
+        tree = translator(individual)
+        return model_of(task.with_scaling(tree) if linear_scaling else tree, task)
 
-    def to_individual(self, toolbox: Any) -> Tree:
+    def to_individual(self, toolbox: "base.Toolbox | PrimitiveSet") -> Tree:
         """A DEAP individual for a toolbox from `make_toolbox`, or for a primitive set.
 
         For a class of your own, pass the result on: `creator.Individual(model.to_individual(pset))`.
@@ -119,7 +130,7 @@ class Model:
         weights = getattr(getattr(toolbox, "evaluate", None), "weights", (1.0,))
         return Individual(tree_for(self.nodes, getattr(toolbox, "pset", toolbox), self.columns), weights)
 
-    def _inputs(self, X: Any) -> tuple[dict[str, np.ndarray], int]:
+    def _inputs(self, X: TableLike) -> tuple[dict[str, np.ndarray], int]:
         raw, named = split_columns(X)
         if not raw:
             raise ValueError("The data is empty: X has no columns.")
@@ -134,28 +145,36 @@ class Model:
             columns[0] if columns else next(iter(raw.values()))
         )
 
-    def _table(self, X: Any, y: Any, sample_weight: Any) -> Table:
+    def _table(
+        self, X: TableLike, y: ArrayLike | None, sample_weight: ArrayLike | None = None, sigma: ArrayLike | None = None
+    ) -> Table:
         """A table with all of `columns`, where those that the formula does not use are zeros."""
         inputs, rows = self._inputs(X)
-        return make_table(
-            {name: inputs.get(name, np.zeros(rows)) for name in self.columns or ("",)}, y, sample_weight
-        )
+        columns = {name: inputs.get(name, np.zeros(rows)) for name in self.columns or ("",)}
+        return make_table(columns, y, sample_weight, sigma=sigma)
 
-    def _with(self, nodes: Sequence[Node], ranges: Ranges | None = None) -> "Model":
-        return Model(nodes, self.columns, ranges or self.ranges, self._ordered)
+    def _loss_for(self, loss: Loss | None, table: Table) -> Loss:
+        """The model's own noise, unless the caller names another or gives each row's."""
+        if loss is not None:
+            return loss
+        return self._likelihood if table.sigma is None else "squared_error"
 
-    def _on(self, table: Table) -> "Model":
+    def _with(self, nodes: Sequence[Node], task: Task | None = None) -> "Model":
+        ranges, likelihood = (_ranges_of(task.table), task.likelihood) if task else (self.ranges, self._likelihood)
+        return Model(nodes, self.columns, ranges, self._ordered, likelihood)
+
+    def _tree_on(self, table: Table) -> list[Node]:
         """The same formula, with the table's columns."""
         pick_columns(dict.fromkeys(table.names, ()), self.variables)
         columns = {name: Variable(Column(table.names.index(name), name, name)) for name in self.variables}
-        return model_on([columns[n.column.name] if isinstance(n, Variable) else n for n in self.nodes], table)
+        return [columns[node.column.name] if isinstance(node, Variable) else node for node in self.nodes]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """The formula's value on each row: NaN outside its domain, infinite at a pole."""
         inputs, rows = self._inputs(X)
         return evaluate(self.nodes, dict(zip(self._positions, inputs.values(), strict=True)), rows)
 
-    def nmse(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def nmse(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Mean squared error over the variance of y; infinite if a prediction is not finite."""
         inputs, rows = self._inputs(X)
         table = make_table(inputs or np.zeros(rows), y, sample_weight)
@@ -165,10 +184,12 @@ class Model:
 
     def simplify(
         self,
-        X: Any = None,
-        y: Any = None,
+        X: "TableLike | None" = None,
+        y: ArrayLike | None = None,
         *,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss | None = None,
+        sigma: ArrayLike | None = None,
         prune: bool = True,
         snap: bool = True,
         tolerance: float = 1e-12,
@@ -178,7 +199,8 @@ class Model:
 
         Given rows, the numbers are refitted too. Subtrees are then pruned, and numbers snapped to
         0, small integers, fractions and multiples of pi, where the gain in simplicity outweighs
-        the loss in fit by description length. An NMSE well below `tolerance` counts as no loss.
+        the loss in fit by description length. An NMSE below `tolerance` counts as no loss, and
+        the default `loss` is the model's own.
         After `timeout` seconds it warns, and returns the best form so far.
 
         >>> str(Model.parse("2*(3*x + 1) - 2").simplify())
@@ -186,26 +208,51 @@ class Model:
         """
         check_range("tolerance", tolerance, 0)
         check_range("timeout", timeout, 0, above_low=True)
-        table = None if X is None else self._table(X, y, sample_weight)
-        ranges = self.ranges if table is None else ranges_of(table)
-        nodes, report = simplify(self.nodes, ranges, table, prune, snap, tolerance, timeout)
+        task = None
+        if X is not None:
+            table = self._table(X, y, sample_weight, sigma)
+            # The poles of a formula that the user brings are the user's business.
+            task = Task(table, self._loss_for(loss, table), charges_poles=False, tolerance=tolerance)
+        ranges = self.ranges if task is None else _ranges_of(task.table)
+        nodes, report = simplify(self.nodes, ranges, task, prune, snap, timeout)
         if report.warning:
             warnings.warn(report.warning, stacklevel=2)
-        model = self._with(nodes, ranges)
+        model = self._with(nodes, task)
         model.simplification = report
         return model
 
-    def refit(self, X: Any, y: Any, *, sample_weight: Any = None, restarts: int = 0, seed: int = 0) -> "Fit":
+    def refit(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        loss: Loss | None = None,
+        sigma: ArrayLike | None = None,
+        restarts: int = 0,
+        seed: int = 0,
+    ) -> "Fit[Model]":
         """Fit the numbers, as c0, c1, ..., and give their uncertainties as `fit_formula` does.
 
         Whole exponents and pi stay, as do whole numbers that the other numbers make redundant.
+        The default `loss` is the model's own.
         """
-        from .known_forms import refit
-
-        return refit(self, self._table(X, y, sample_weight), restarts, seed)
+        table = self._table(X, y, sample_weight, sigma)
+        prefix = "c"
+        while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in self.columns):
+            prefix += "c"
+        with np.errstate(all="ignore"):
+            slots = {position: k for k, position in enumerate(free_numbers(self.nodes, table))}
+            regression = Regression(Form(self.nodes, slots), table, self._loss_for(loss, table))
+            start = np.array([self.nodes[position].number for position in slots])
+            regression, best, converged = best_fit(regression, start, np.zeros(len(slots), bool), restarts, seed)
+            names = [f"{prefix}{k}" for k in slots.values()]
+            shown = [Variable(Column(0, names[slots[i]], "")) if i in slots else n for i, n in enumerate(self.nodes)]
+            fitted = self._with(regression.form.with_values(best), Task(table, regression.data.loss))
+            return Fit(regression, names, best, {}, converged, fitted, format_tree(shown))
 
     def variable_impacts(
-        self, X: Any, y: Any, *, sample_weight: Any = None, replacement: str = "median"
+        self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, replacement: str = "median"
     ) -> "pd.Series":
         """The loss in R² when a variable is replaced by its "median" or "mean", or by a "shuffle"."""
         import pandas as pd
@@ -215,7 +262,7 @@ class Model:
         values = [impacts.variable_impact(self.nodes, table, i, replacement) for i in self._positions]
         return pd.Series(values, list(self.variables), float, "impact").sort_values(ascending=False)
 
-    def node_impacts(self, X: Any, y: Any, *, sample_weight: Any = None) -> "pd.DataFrame":
+    def node_impacts(self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> "pd.DataFrame":
         """For each node in prefix order, the loss in R² when its subtree is replaced by a number."""
         import pandas as pd
 
@@ -277,7 +324,7 @@ class Model:
         with damaged(path):
             return cls._from_json(document)
 
-    def _to_json(self) -> dict[str, Any]:
+    def _to_json(self) -> Json:
         own = {
             node.name: write_function(node.function)
             for node in self.nodes
@@ -289,15 +336,17 @@ class Model:
             "ordered": self._ordered,
             "ranges": self.ranges,
             "functions": own,
+            "noise": self._likelihood.to_json(),
         }
 
     @classmethod
-    def _from_json(cls, entry: dict[str, Any]) -> "Model":
+    def _from_json(cls, entry: Json) -> "Model":
         columns = column_names(entry["columns"].copy())
         functions = {name: read_function(name, definition) for name, definition in entry["functions"].items()}
         ranges = {name: (float(low), float(high)) for name, (low, high) in entry["ranges"].items()}
         nodes = parse(entry["formula"], columns, True, functions)[0]
-        return cls(nodes, columns, ranges, bool(entry["ordered"]))
+        likelihood = likelihood_from_json(entry.get("noise", {"loss": "squared_error"}))  # version 1 has none
+        return cls(nodes, columns, ranges, bool(entry["ordered"]), likelihood)
 
     def __str__(self) -> str:
         return format_tree(self.nodes, spell_pi="pi" not in self.columns)
@@ -319,39 +368,14 @@ class Model:
     def __hash__(self) -> int:
         return hash(self._identity())
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[str | Node, ...]:
         return tuple(node.column.name if isinstance(node, Variable) else node for node in self.nodes)
 
 
-def ranges_of(table: Table, positions: Iterable[int] | None = None) -> dict[str, tuple[float, float]]:
-    chosen = range(len(table.names)) if positions is None else positions
-    return {table.names[i]: (float(table.X[:, i].min()), float(table.X[:, i].max())) for i in chosen}
+def _ranges_of(table: Table) -> dict[str, tuple[float, float]]:
+    return {name: (low, high) for name, (low, high) in zip(table.names, table.box.tolist(), strict=True)}
 
 
-def model_on(nodes: Sequence[Node], table: Table) -> Model:
-    return Model(
-        nodes,
-        table.names,
-        ranges_of(table, {node.column.position for node in nodes if isinstance(node, Variable)}),
-    )
-
-
-def with_scaling(nodes: Sequence[Node], scale: float, offset: float) -> list[Node]:
-    if scale == 0:
-        return [Constant(offset)]
-    scaled = list(nodes) if scale == 1 else [OPERATORS["mul"], Constant(scale), *nodes]
-    return scaled if offset == 0 else [OPERATORS["add"], *scaled, Constant(offset)]
-
-
-def scaled_model(nodes: Sequence[Node], table: Table, linear_scaling: bool) -> Model:
-    if linear_scaling:
-        values = evaluate(nodes, table.X.T, len(table.y))
-        finite = np.isfinite(values)
-        if finite.any():
-            rows = table if finite.all() else table.take(np.flatnonzero(finite))
-            nodes = with_scaling(nodes, *best_scaling(values[finite], rows))
-    return model_on(nodes, table)
-
-
-def model_of_tree(tree: Tree, conls: CoNLS) -> Model:
-    return scaled_model(conls._translate(tree), conls._data.table, conls._data.scaled)
+def model_of(tree: Sequence[Node], task: Task) -> Model:
+    """The one way from a search's formula to a `Model`."""
+    return Model(tree, task.table.names, _ranges_of(task.table), likelihood=task.likelihood)

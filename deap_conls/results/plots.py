@@ -1,14 +1,18 @@
 """Plots of models, fronts and runs. Each draws on the `Axes` given, or on a new one, and returns it."""
 
-from typing import Any
+from ..data.tables import TableLike
+from numpy.typing import ArrayLike
+from collections.abc import Callable
 
 import numpy as np
+from deap import tools
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from ..runtime.checks import check_choice
+from ..fitting.likelihoods import Poisson, Relative
 from ..fitting.objectives import NMSE_FLOOR
 from ..data.tables import numeric_column
 from ..trees.nodes import Variable, levels, subtree_end
@@ -63,23 +67,41 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     ax.scatter(x[::step], y[::step], s=12, alpha=0.6, linewidths=0)
 
 
-def predicted(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
-    """Predicted against observed values."""
+def _follow_noise(model: Model, observed: np.ndarray, *setters: Callable[..., None]) -> None:
+    for set_scale in setters if isinstance(model._likelihood, Relative) else ():
+        if observed.min() > 0:
+            set_scale("log")
+        else:
+            set_scale("symlog", linthresh=np.quantile(np.abs(observed), 0.1) or np.abs(observed).mean() or 1)
+
+
+def predicted(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
+    """Predicted against observed values, on logarithmic axes if the model's noise is relative."""
     ax, observed = _axes(ax, "observed", "predicted"), numeric_column(y, "y")
+    _follow_noise(model, observed, ax.set_xscale, ax.set_yscale)
     ax.plot([observed.min(), observed.max()], [observed.min(), observed.max()], color="grey", linewidth=1)
     _scatter(ax, observed, model.predict(X))
     return ax
 
 
-def residuals(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
-    """Observed less predicted, against predicted."""
-    ax, predictions = _axes(ax, "predicted", "residual"), model.predict(X)
+def residuals(
+    model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None, *, sigma: ArrayLike | None = None
+) -> Axes:
+    """Observed less predicted, against predicted, on the scale on which the model's noise is even."""
+    table, predictions = model._table(X, y, sigma=sigma), model.predict(X)
+    if table.sigma is None:
+        label = {Relative.name: "relative residual", Poisson.name: "Pearson residual"}.get(model.loss, "residual")
+        values = model._likelihood.residuals(table.y, predictions)
+    else:
+        label, values = "residual / sigma", (table.y - predictions) / table.sigma
+    ax = _axes(ax, "predicted", label)
+    _follow_noise(model, table.y, ax.set_xscale)
     ax.axhline(0, color="grey", linewidth=1)
-    _scatter(ax, predictions, numeric_column(y, "y") - predictions)
+    _scatter(ax, predictions, values)
     return ax
 
 
-def partial_dependence(model: Model, X: Any, variable: str, ax: Axes | None = None) -> Axes:
+def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | None = None) -> Axes:
     """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
     check_choice("variable", variable, model.variables)
     inputs, rows = model._inputs(X)
@@ -96,7 +118,7 @@ def partial_dependence(model: Model, X: Any, variable: str, ax: Axes | None = No
     return ax
 
 
-def tree(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+def tree(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """The formula's tree, with each node coloured by its impact."""
     ax, nodes = _axes(ax, "", ""), model.nodes
     impacts = np.nan_to_num(model.node_impacts(X, y)["impact"].to_numpy(), nan=1, posinf=1).clip(0, 1)
@@ -136,7 +158,7 @@ def tree(model: Model, X: Any, y: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def history(logbook: Any, what: str = "quality", ax: Axes | None = None) -> Axes:
+def history(logbook: tools.Logbook, what: str = "quality", ax: Axes | None = None) -> Axes:
     """A run's "quality", "lengths", "pressure", "improvement", "symbols" or "variables" by generation."""
     check_choice("history", what, (*_SERIES, "symbols", "variables"))
     if what in _SERIES:

@@ -5,12 +5,11 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from math import pi
 
-from ..fitting.simple_numbers import as_simple
-from ..trees.nodes import OPERATORS, Constant, Node
+from ..trees.nodes import OPERATORS, Constant, Node, Nodes
+from ..trees.simple_numbers import as_simple
 from ..trees.text import as_written, is_whole
 from .algebra import BRACKET, VARIABLE, Algebra, Atom, Monomial, Sum, bracket, collect, common_factor, scaled
 
-Nodes = tuple[Node, ...]
 _ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
 _MOST_FACTORED_TERMS = 60
 

@@ -34,6 +34,18 @@ class Budget:
         return time.monotonic() - self.started
 
     @property
+    def deadline(self) -> float:
+        return self.started + self.max_time
+
+    def part(self, share: float, until_share: float) -> "Budget":
+        """This share of the evaluations, and the time until that share of it has passed."""
+        seconds = max(1e-3, until_share * self.max_time - self.elapsed)
+        return Budget(
+            seconds if self.max_time < math.inf else None,
+            max(1, int(share * self.max_evaluations)) if self.max_evaluations < math.inf else None,
+        )
+
+    @property
     def share_used(self) -> float:
         return max(self.elapsed / self.max_time, self.evaluations / self.max_evaluations)
 

@@ -6,7 +6,6 @@ kernel. So the key press also sets a flag, which every budget looks at.
 
 import signal
 import threading
-from typing import Any
 
 
 class _State(threading.local):
@@ -21,7 +20,7 @@ def pressed() -> bool:
     return _state.pressed
 
 
-def _handle(*_: Any) -> None:
+def _handle(*_: object) -> None:
     again, _state.pressed = _state.pressed, True
     if again or _state.modes[-1]:
         raise KeyboardInterrupt
@@ -43,7 +42,7 @@ class watching:
         if self.installed:
             signal.signal(signal.SIGINT, _handle)
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         if self.installed:
             signal.signal(signal.SIGINT, signal.default_int_handler)
             _state.pressed = False

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,17 +12,47 @@ from typing import Any
 import numpy as np
 
 MAX_BYTES = 1 << 30
+# What a document holds is known only once it has been checked.
+Json = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 
+def check_writable(path: PathLike) -> None:
+    """For use before the work, so that no result is lost to a mistyped path."""
+    target, name = Path(path), os.fspath(path)
+    if target.is_dir():
+        raise IsADirectoryError(f"Cannot write {name!r}: it is a folder.")
+    # The mode is looked at as well, because the superuser may write anything.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
+        raise PermissionError(f"Cannot write {name!r}: it is read-only.")
+    if _is_stream(target):
+        return
+    folder = target.resolve().parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot write {name!r}: its folder does not exist.")
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write {name!r}: its folder is read-only.")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
 def write_atomically(path: PathLike, text: str) -> None:
-    """Whatever happens, the file holds either its old content or the new."""
+    """Whatever happens, a file holds either its old content or the new, and keeps its mode.
+
+    A pipe or a device has no content to keep, and is simply written to.
+    """
+    check_writable(path)
+    if _is_stream(Path(path)):
+        Path(path).write_text(text, encoding="utf-8", newline="")
+        return
     target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {os.fspath(path)!r}: its folder does not exist.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with open(draft, "w", encoding="utf-8", newline="") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -30,17 +61,19 @@ def write_atomically(path: PathLike, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"Cannot store a {type(value).__name__} as JSON; the earlier file, if any, is unchanged.")
 
 
-def write_document(
-    path: PathLike, kind: str, version: int, content: dict[str, Any], indent: int | None = None
-) -> None:
+def to_json(value: object, indent: int | None = None, sort_keys: bool = False) -> str:
+    return json.dumps(value, default=_plain, indent=indent, sort_keys=sort_keys)
+
+
+def write_document(path: PathLike, kind: str, version: int, content: Json, indent: int | None = None) -> None:
     document = {"format": f"deap_conls.{kind}", "version": version, **content}
-    write_atomically(path, json.dumps(document, default=_plain, indent=indent) + "\n")
+    write_atomically(path, to_json(document, indent) + "\n")
 
 
 @contextmanager
@@ -53,7 +86,7 @@ def damaged(path: PathLike) -> Iterator[None]:
         raise ValueError(f"{os.fspath(path)!r} is damaged, or is not a deap_conls file: {cause}") from error
 
 
-def read_any_document(path: PathLike) -> tuple[str, dict[str, Any]]:
+def read_any_document(path: PathLike) -> tuple[str, Json]:
     if os.path.getsize(path) > MAX_BYTES:
         raise ValueError(f"{os.fspath(path)!r} is larger than the limit of {MAX_BYTES >> 20} MB.")
     with damaged(path):
@@ -63,7 +96,7 @@ def read_any_document(path: PathLike) -> tuple[str, dict[str, Any]]:
         return document["format"].removeprefix("deap_conls."), document
 
 
-def read_document(path: PathLike, kind: str, version: int) -> dict[str, Any]:
+def read_document(path: PathLike, kind: str, version: int) -> Json:
     found, document = read_any_document(path)
     if found != kind:
         raise ValueError(f"{os.fspath(path)!r} holds a {found}, not a {kind}.")

@@ -5,19 +5,22 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from ..runtime.checks import check_choice, check_count
-from ..runtime.storage import PathLike, damaged, read_document, write_document
+from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
 from .catalog import Problem, canonical_name, load
 from .settings import EXPERIMENTS, Setting
 from .trial import run_trial
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 FORMAT, VERSION = "trial", 1
-Results = dict[tuple[str, str], list[dict[str, Any]]]
+Results = dict[tuple[str, str], list[Json]]
 
 
 class Trial(NamedTuple):
@@ -32,19 +35,19 @@ class Trial(NamedTuple):
         return folder / f"{self.problem}.{self.setting.algorithm}-{digest[:10]}.{self.seed}.json"
 
 
-def read_trial(path: PathLike) -> dict[str, Any]:
+def read_trial(path: PathLike) -> Json:
     document = read_document(path, FORMAT, VERSION)
     with damaged(path):
         return dict(document["result"])
 
 
-def _run(trial: Trial, problem: Problem) -> tuple[Trial, dict[str, Any]]:
+def _run(trial: Trial, problem: Problem) -> tuple[Trial, Json]:
     return trial, run_trial(trial.setting, problem, trial.seed)
 
 
 def _in_parallel(
-    work: list[tuple[Trial, Problem]], n_jobs: int, client: Any
-) -> Iterator[tuple[Trial, dict[str, Any]]]:
+    work: list[tuple[Trial, Problem]], n_jobs: int, client: "Client | None"
+) -> Iterator[tuple[Trial, Json]]:
     if client is None:
         yield from Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(
             delayed(_run)(*item) for item in work
@@ -64,7 +67,7 @@ def run_experiment(
     variants: Sequence[str] = (),
     data_dir: PathLike | None = None,
     n_jobs: int = 1,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> Results:
     """The results by (problem, variant). Trials that `folder` already holds are not run again."""
     check_choice("table", table, EXPERIMENTS)

@@ -1,7 +1,6 @@
 """One run of one setting on one problem."""
 
 import time
-from typing import Any
 
 from ..complexity import symbol_analysis
 from ..data.tables import make_table
@@ -13,8 +12,9 @@ from ..fitting.multi_objective import find_conls
 from ..fitting.objectives import clip
 from ..operators.selection import selGenderSpecific
 from ..problems import Problem
-from ..results.model import model_of_tree
+from ..results.model import model_of
 from ..rewriting.folding import folded_forms
+from ..runtime.storage import Json
 from ..trees.randomness import seeded
 from .settings import Setting
 
@@ -22,7 +22,7 @@ from .settings import Setting
 _SOLVED = 1 - 1e-7
 
 
-def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
+def run_trial(setting: Setting, problem: Problem, seed: int) -> Json:
     """Errors use HeuristicLab's clipping, as the published ones do."""
     started = time.process_time()
     shared = (
@@ -65,7 +65,7 @@ def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
         raise KeyboardInterrupt
     conls = find_conls(toolbox.evaluate)
     assert conls is not None
-    model = model_of_tree(log._archive[0], conls)
+    model = model_of(conls._formula(log._archive[0]), conls._task)
     short = model._with(min([model.nodes, *folded_forms(model.nodes, ())], key=len)).to_individual(toolbox)
     result = {
         "formula": str(model),
@@ -78,6 +78,6 @@ def run_trial(setting: Setting, problem: Problem, seed: int) -> dict[str, Any]:
         "seconds": time.process_time() - started,
     }
     for part, X, y in (("train", problem.X_train, problem.y_train), ("test", problem.X_test, problem.y_test)):
-        nmse = make_table(X, y).nmse(clip(model.predict(X), conls._data))
+        nmse = make_table(X, y).nmse(clip(model.predict(X), conls._data.table))
         result |= {f"{part}_nmse": nmse, f"{part}_mse": nmse * float(y.var(ddof=0))}
     return result

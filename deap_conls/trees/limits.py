@@ -27,7 +27,7 @@ def limits_for(function: Function, nesting: NestingLimits, arguments: ArgumentLi
     return Limits(tuple((find_function(name).name, n) for name, n in inner.items()), each)
 
 
-def _is_count(value: Any, least: int) -> bool:
+def _is_count(value: object, least: int) -> bool:
     return isinstance(value, int) and value >= least
 
 

@@ -7,16 +7,18 @@ for the kernels in `packed`, which makes encoding a tree one `bytes.join`.
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from deap import gp
 
 from .encoding import CONSTANT, FIXED_CONSTANT, PLAIN_VARIABLE, WEIGHTED_VARIABLE, pack_record
 from .functions import BUILT_IN, Function
 
-# Trees may also hold DEAP's own nodes, which have no types.
-Node = Any
-Tree = Any
+# Trees may hold DEAP's own nodes beside ours.
+Node: TypeAlias = gp.Primitive | gp.Terminal
+Nodes = tuple[Node, ...]
+Tree: TypeAlias = gp.PrimitiveTree
+PrimitiveSet: TypeAlias = gp.PrimitiveSetTyped
 T = TypeVar("T")
 
 
@@ -49,7 +51,7 @@ class Operator(gp.Primitive):
         salt = zlib.crc32(function.name.encode())
         self.packed = pack_record(function.code, function.arity, limits is not None, 0, salt)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if hasattr(self, "packed"):
             raise AttributeError("Nodes are immutable: replace the node in its tree.")
         super().__setattr__(name, value)

@@ -3,31 +3,19 @@
 import keyword
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from deap import gp
 
+from ..data.tables import column_names
 from .functions import BUILT_IN, Function, find_function
 from .limits import ArgumentLimits, NestingLimits, limits_for
 from .nodes import Column, Constant, Operator, Variable, operator_node
 from .randomness import generator
 
 ARITHMETIC = ("add", "sub", "mul", "div")
-
-
-def column_names(columns: int | Iterable[Any]) -> tuple[str, ...]:
-    if isinstance(columns, str):
-        raise TypeError(f"Give the column names as a list, such as [{columns!r}].")
-    if isinstance(columns, int):
-        return tuple(f"x{i}" for i in range(columns))
-    names = tuple(map(str, columns))
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"There are {count} columns named {name!r}; names must differ.")
-    return names
 
 
 def make_columns(names: Sequence[str], taken: Iterable[str] = ()) -> tuple[Column, ...]:
@@ -103,7 +91,7 @@ class WeightedPrimitiveSet(gp.PrimitiveSet):
 
 
 def primitive_set(
-    columns: int | Iterable[Any],
+    columns: int | Iterable[object],
     functions: Iterable[str | Function] = ARITHMETIC,
     *,
     frequencies: Mapping[str, float] | None = None,

@@ -10,7 +10,7 @@ import numpy as np
 from deap import gp
 
 from .functions import BUILT_IN, DECLARED, USER_DEFINED, Function
-from .nodes import Constant, Leaf, Node, Operator, Variable, operator_node
+from .nodes import Constant, Leaf, Node, Operator, PrimitiveSet, Variable, operator_node
 from .primitive_sets import WeightedPrimitiveSet, make_columns
 
 _KNOWN_CALLABLES: dict[Any, Function] = {
@@ -35,7 +35,7 @@ _KNOWN_CALLABLES: dict[Any, Function] = {
 }
 
 
-def _function_of(primitive: Node, pset: Any) -> Function:
+def _function_of(primitive: Node, pset: PrimitiveSet) -> Function:
     if isinstance(primitive, Operator):
         return primitive.function
     implementation = pset.context.get(primitive.name)
@@ -59,7 +59,7 @@ def _function_of(primitive: Node, pset: Any) -> Function:
 class Translator:
     """Reads the trees of one primitive set. Unlike the set, it always pickles."""
 
-    def __init__(self, pset: Any) -> None:
+    def __init__(self, pset: PrimitiveSet) -> None:
         if not isinstance(pset, gp.PrimitiveSetTyped):
             raise TypeError(f"Expected a DEAP primitive set, not {type(pset).__name__}.")
         self.ours = isinstance(pset, WeightedPrimitiveSet)

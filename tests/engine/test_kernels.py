@@ -10,7 +10,7 @@ from deap_conls.data.tables import Table
 from deap_conls.engine import passes
 from deap_conls.engine.gram import gram_matrix
 from deap_conls.fitting.dataset import Dataset
-from deap_conls.fitting.refitting import is_bounded
+from deap_conls.fitting.task import Task
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.functions import BUILT_IN
 from deap_conls.trees.nodes import Variable, fold
@@ -26,6 +26,10 @@ OWN = [
 def tape_on(nodes, X, y=None):
     data = Dataset(Table(("a", "b")[: X.shape[1]], X, np.zeros(len(X)) if y is None else y), True)
     return data.encode([nodes]).tape(0), data
+
+
+def is_bounded(nodes, box):
+    return Task(Table(("a", "b")[: len(box)], box.T, np.arange(2.0))).is_bounded(nodes)
 
 
 def sympy_gradient(individual, X):
@@ -140,13 +144,15 @@ def test_gram_matrix_is_that_of_the_whole_jacobian(seed, rows):
     X = np.random.default_rng(seed).normal(size=(rows, 2))
     tape, data = tape_on(individual, X, X[:, 0] ** 2)
     root, f = rows**-0.5, data.values(tape) - 0.3
-    residuals = (data.table.y - data.mean) / data.deviation - 2 * f - 0.1
+    residuals = (data.table.y - data.origin) / data.unit - 2 * f - 0.1
     whole = np.vstack(
         [2 * passes.jacobian(tape, data.blocks)[:, :rows], root * f, np.full(rows, root), root * residuals]
     )
     expected = whole @ whole.T
     np.testing.assert_allclose(
-        gram_matrix(tape, data.blocks, (2.0, 0.3, 0.1), True), expected, atol=1e-12 * expected.max()
+        gram_matrix(tape, data.blocks, data.workspace(), (2.0, 0.3, 0.1), True),
+        expected,
+        atol=1e-12 * expected.max(),
     )
 
 

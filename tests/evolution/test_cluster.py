@@ -22,7 +22,7 @@ def test_the_same_result_on_a_cluster_that_loses_a_worker(tmp_path):
         victims = list(client.run(os.getpid).values())[:1]
 
         def kill_a_worker(run):
-            if run.generation == 1:
+            if run.generation == 1 and victims:
                 os.kill(victims.pop(), signal.SIGKILL)
 
         spread = dc.SymbolicRegressor(**options, client=client, callbacks=kill_a_worker).fit(X, y)

@@ -45,7 +45,7 @@ def test_version_1_samples_open():
         (lambda d: json.dumps(d)[:50], "damaged"),
         (lambda d: "[" * 100_000, "damaged"),
         (lambda d: "[]", "damaged"),
-        (lambda d: json.dumps(d | {"version": 2}), "newer release"),
+        (lambda d: json.dumps(d | {"version": 99}), "newer release"),
         (lambda d: json.dumps(d | {"format": "deap_conls.front"}), "holds a front"),
         (lambda d: json.dumps(d | {"formula": "__import__('os')"}), "damaged"),
         (lambda d: json.dumps(d | {"columns": 3}), "damaged"),

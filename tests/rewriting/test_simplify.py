@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import deap_conls as dc
 from deap_conls.data.tables import make_table
-from deap_conls.fitting.refitting import Refitter
+from deap_conls.fitting.task import Task
 from deap_conls.rewriting.folding import folded_forms
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.nodes import Constant
@@ -104,4 +104,4 @@ def test_snapping_keeps_what_is_not_simple_and_reports_its_cost(rng):
 
 
 def test_a_tree_with_an_infinite_number_has_an_infinite_error(x):
-    assert Refitter(make_table(x, x)).fit([Constant(np.inf)], 5)[1] == np.inf
+    assert Task(make_table(x, x)).fit([[Constant(np.inf)]], 5)[0][1] == np.inf

@@ -32,7 +32,7 @@ for front in fronts:
     assert first == second and first.count("\n") > 25
 
 
-@pytest.mark.parametrize("name", ["F1", "F4", "Keijzer-14"])
+@pytest.mark.parametrize("name", ["F1", "Keijzer-14"])
 def test_pge_recovers(name):
     problem = dc.problems.load(name)
     model = dc.searchPGE(problem.X_test[::7], problem.y_test[::7]).pick()

@@ -10,6 +10,7 @@ from fractions import Fraction
 import mpmath
 import numpy as np
 
+from .compilation import inlined
 from .simd import (
     Vector,
     absolute,
@@ -17,7 +18,6 @@ from .simd import (
     gather,
     if_equal,
     if_less,
-    inlined,
     low_bits_as_exponent,
     mantissa,
     multiply_add,

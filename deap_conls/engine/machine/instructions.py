@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .simd import address_of, inlined
+from .compilation import inlined
+from .simd import address_of
 
 # Rows in a block: enough to pay for decoding an instruction, few enough to stay in cache.
 BLOCK = 128

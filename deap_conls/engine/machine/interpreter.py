@@ -6,6 +6,7 @@ import numpy as np
 
 from . import elementary
 from . import instructions as op
+from .compilation import inlined, kernel
 from .instructions import BLOCK_BYTES
 from .simd import (
     VECTOR_BYTES,
@@ -13,8 +14,6 @@ from .simd import (
     call_back,
     if_equal,
     if_less,
-    inlined,
-    kernel,
     load,
     load_scalar,
     negate,

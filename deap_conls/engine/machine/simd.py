@@ -6,22 +6,22 @@ array alive.
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
-import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 8
 VECTOR_BYTES = 8 * LANES
-Vector = Any
-
-_njit: Any = numba.njit
-kernel = _njit(cache=True, nogil=True, error_model="numpy")
-# For functions that only other kernels call, and that LLVM should merge into them.
-inlined = _njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# These exist only in compiled code, where Python's types have no names for them.
+Vector: TypeAlias = Any
+Intrinsic: TypeAlias = Any
+_Emitter = Callable[..., ir.Value]
+_Typed = tuple[Signature, _Emitter]
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _DOUBLES, _INTEGERS = ir.VectorType(_DOUBLE, LANES), ir.VectorType(_INT64, LANES)
@@ -34,28 +34,30 @@ class _VectorType(types.Type):
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector_type: Any) -> None:
+    def __init__(self, manager: object, vector_type: types.Type) -> None:
         super().__init__(manager, vector_type, _DOUBLES)
 
 
 _VECTOR = _VectorType()
 
 
-def _splat(builder: Any, number: Any) -> Any:
+def _splat(builder: ir.IRBuilder, number: ir.Value) -> ir.Value:
     first = builder.insert_element(_DOUBLES(ir.Undefined), number, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)([0] * LANES))
 
 
-def _call(builder: Any, name: str, *values: Any) -> Any:
+def _call(builder: ir.IRBuilder, name: str, *values: ir.Value) -> ir.Value:
     signature = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(values))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64")
     return builder.call(function, values)
 
 
-def _lanewise(emit: Callable[..., Any], *argument_types: Any, returns: Any = _VECTOR) -> Any:
+def _lanewise(emit: _Emitter, *argument_types: types.Type, returns: types.Type = _VECTOR) -> _Typed:
     """Signature and code for `emit(builder, *vectors)`. Scalars are spread over the lanes."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
         vectors = [
             value if kind == _VECTOR else _splat(builder, context.cast(builder, value, kind, types.float64))
             for value, kind in zip(values, signature.args, strict=True)
@@ -65,22 +67,24 @@ def _lanewise(emit: Callable[..., Any], *argument_types: Any, returns: Any = _VE
     return returns(*argument_types), generate
 
 
-def _unary(emit: Callable[..., Any], returns: Any = _VECTOR) -> Any:
+def _unary(emit: _Emitter, returns: types.Type = _VECTOR) -> Intrinsic:
     return intrinsic(lambda _, a: _lanewise(emit, a, returns=returns))
 
 
-def _choice(comparison: str) -> Any:
-    def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def _choice(comparison: str) -> Intrinsic:
+    def emit(
+        builder: ir.IRBuilder, a: ir.Value, b: ir.Value, then: ir.Value, otherwise: ir.Value
+    ) -> ir.Value:
         return builder.select(builder.fcmp_ordered(comparison, a, b), then, otherwise)
 
     return intrinsic(lambda _, a, b, then, otherwise: _lanewise(emit, a, b, then, otherwise))
 
 
-def _overload_operator(python_operator: Any, instruction: str) -> None:
-    def emit(builder: Any, a: Any, b: Any) -> Any:
+def _overload_operator(python_operator: Callable[..., object], instruction: str) -> None:
+    def emit(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
         return getattr(builder, instruction)(a, b)
 
-    apply: Any = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
+    apply: Intrinsic = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
     overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if _VECTOR in (a, b) else None)
 
 
@@ -90,7 +94,7 @@ _overload_operator(operator.mul, "fmul")
 _overload_operator(operator.truediv, "fdiv")
 
 
-def _total(builder: Any, vector: Any) -> Any:
+def _total(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     width = LANES
     while width > 1:
         width //= 2
@@ -99,11 +103,11 @@ def _total(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, _INT32(0))
 
 
-def _on_bits(change: Callable[[Any, Any], Any]) -> Any:
+def _on_bits(change: _Emitter) -> Intrinsic:
     return _unary(lambda b, a: b.bitcast(change(b, b.bitcast(a, _INTEGERS)), _DOUBLES))
 
 
-def _each(integer: int) -> Any:
+def _each(integer: int) -> ir.Value:
     return _INTEGERS([integer] * LANES)
 
 
@@ -116,11 +120,11 @@ total = _unary(_total, returns=types.float64)
 # (a, b, then, otherwise). A comparison with NaN is false.
 if_less, if_equal = _choice("<"), _choice("==")
 # a*b + c, fused where the processor can.
-multiply_add: Any = intrinsic(
+multiply_add: Intrinsic = intrinsic(
     lambda _, a, b, c: _lanewise(lambda builder, *abc: _call(builder, "fmuladd", *abc), a, b, c)
 )
 # The rounding error of a*b, given the rounded product. It needs a true fused operation.
-product_error: Any = intrinsic(
+product_error: Intrinsic = intrinsic(
     lambda _, a, b, c: _lanewise(
         lambda builder, a, b, c: _call(builder, "fma", a, b, builder.fneg(c)), a, b, c
     )
@@ -131,11 +135,11 @@ exponent_plus_2_to_52 = _on_bits(lambda b, bits: b.or_(b.lshr(bits, _each(52)), 
 mantissa = _on_bits(lambda b, bits: b.or_(b.and_(bits, _each(2**52 - 1)), _each(1023 << 52)))
 
 
-def _memory_access(value_type: Any, llvm_type: Any) -> tuple[Any, Any]:
-    def read(_: Any, builder: Any, __: Any, values: Any) -> Any:
+def _memory_access(value_type: types.Type, llvm_type: ir.Type) -> tuple[Intrinsic, Intrinsic]:
+    def read(_: object, builder: ir.IRBuilder, __: object, values: Sequence[ir.Value]) -> ir.Value:
         return builder.load(builder.inttoptr(values[0], llvm_type.as_pointer()), align=8)
 
-    def write(context: Any, builder: Any, _: Any, values: Any) -> Any:
+    def write(context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
         builder.store(values[1], builder.inttoptr(values[0], llvm_type.as_pointer()), align=8)
         return context.get_dummy_value()
 
@@ -149,12 +153,16 @@ load, store = _memory_access(_VECTOR, _DOUBLES)
 load_scalar, store_scalar = _memory_access(types.float64, _DOUBLE)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> ir.Value:
     array = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.ptrtoint(array.data, _INT64)
 
 
-def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _gather(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+) -> ir.Value:
     table = context.make_array(signature.args[0])(context, builder, values[0]).data
     indices, result = builder.fptosi(values[1], _INTEGERS), _DOUBLES(ir.Undefined)
     for lane in map(_INT32, range(LANES)):
@@ -163,13 +171,15 @@ def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return result
 
 
-def _call_back(context: Any, builder: Any, _: Any, values: Any) -> Any:
+def _call_back(
+    context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
+) -> ir.Value:
     function_type = ir.FunctionType(ir.VoidType(), [_INT64] * 4)
     builder.call(builder.inttoptr(values[0], function_type.as_pointer()), values[1:])
     return context.get_dummy_value()
 
 
-address_of: Any = intrinsic(lambda _, array: (types.int64(array), _address))
-gather: Any = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
+address_of: Intrinsic = intrinsic(lambda _, array: (types.int64(array), _address))
+gather: Intrinsic = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
 # Calls the C function at an address with four integers.
-call_back: Any = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))
+call_back: Intrinsic = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))

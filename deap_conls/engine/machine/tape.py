@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...trees.encoding import CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE
+from .compilation import inlined, kernel
 from .instructions import BLOCK, BLOCK_BYTES, FILL, MULTIPLY_COLUMN, SCALE_COLUMN, aligned_empty
 from .rules import BACKWARD, END, RESULT, START, Library
-from .simd import address_of, inlined, kernel
+from .simd import address_of
 
 # The first registers of every tape. SEED is the adjoint of the root.
 SEED, ZERO, CENTRED, RESIDUAL = range(4)

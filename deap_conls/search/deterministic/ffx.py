@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...data.tables import Table, make_table
-from ...fitting.refitting import Refitter, is_bounded
-from ...results.front import Front, front_of_models, mean_model
-from ...results.model import model_on
+from ...data.tables import Table, TableLike, make_table
+from ...fitting.likelihoods import Loss
+from ...fitting.task import Task
+from ...results.front import Front, front_of
+from ...results.model import Model, model_of
+from ...runtime.budget import Budget
 from ...runtime.checks import check_count
 from ...trees.nodes import OPERATORS, Constant, Node
-from ..enumeration import Enumeration
+from .enumeration import Enumeration
 from .ffx_bases import CURVED, HINGE, LINEAR, Basis, products, single_bases
 
 _L1_RATIO = 0.95
@@ -111,12 +113,11 @@ class _Design:
         ]
 
 
-def _extract(design: _Design, max_bases: int, run: Enumeration, refitter: Refitter) -> list[Basis]:
+def _extract(design: _Design, max_bases: int, run: Enumeration) -> list[Basis]:
     """Offers the best model of each size. Returns the bases in the order in which they came in."""
-    table = run.table
+    task = run.task
     best: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}
     order: dict[int, None] = {}
-    box = np.column_stack([table.X.min(axis=0), table.X.max(axis=0)])
     previous = np.empty(0)
     try:
         for support in design.supports(min(3 * max_bases, max(len(design.y) - 2, 1)), run):
@@ -130,12 +131,12 @@ def _extract(design: _Design, max_bases: int, run: Enumeration, refitter: Refitt
     finally:
         for size, (_, subset, coefficients) in best.items():
             is_rational = subset.max() >= design.split
-            tree, nmse = refitter.fit(design.tree(subset, coefficients), 3)
+            tree, misfit = task.fit_from_least_squares(design.tree(subset, coefficients))
             # Among models with as many bases, curved ones must earn their longer description.
-            rival = run.description_length(*run.best[size]) if size in run.best else np.inf
-            if run.description_length(nmse, tree) < rival and (not is_rational or is_bounded(tree, box)):
+            rival = task.rough_score(*run.best[size][::-1]) if size in run.best else np.inf
+            if task.rough_score(tree, misfit) < rival and (not is_rational or task.is_bounded(tree)):
                 run.best.pop(size, None)
-                run.offer(size, nmse, tree)
+                run.offer(size, misfit, tree)
     return [design.bases[i] for i in order]
 
 
@@ -143,8 +144,8 @@ def extract_functions(run: Enumeration, max_bases: int, max_products: int, linea
     table = run.table
     # The path runs on a sample that fits in memory, and its models are refitted on all rows.
     rows = min(len(table.y), max(500, _MOST_CELLS // (20 * len(table.names) + max_products)))
-    sample = table.take(np.linspace(0, len(table.y) - 1, rows).astype(int))
-    singles, refitter = single_bases(sample, linear_only), Refitter(table)
+    sample = run.linearized(run.task.sample(rows))
+    singles = single_bases(sample, linear_only)
     for kinds in (
         [(LINEAR,)]
         if linear_only
@@ -156,34 +157,39 @@ def extract_functions(run: Enumeration, max_bases: int, max_products: int, linea
             bases = [bases[i] for i in np.sort(np.argsort(np.nan_to_num(relevance), kind="stable")[-2000:])]
         if not bases:
             continue
-        influential = _extract(_Design(sample, bases), max_bases, run, refitter)
-        if linear_only or run.exact:
+        influential = _extract(_Design(sample, bases), max_bases, run)
+        if linear_only or run.exact_trees():
             return
-        _extract(_Design(sample, influential or bases, influential), max_bases, run, refitter)
+        _extract(_Design(sample, influential or bases, influential), max_bases, run)
         # A column that matters only in a product has no influence by itself.
         chosen = {id(basis) for basis in influential}
         ranked = influential + [basis for basis in bases if basis.kind == LINEAR and id(basis) not in chosen]
-        _extract(_Design(sample, ranked + products(ranked[:200], max_products)), max_bases, run, refitter)
+        _extract(_Design(sample, ranked + products(ranked[:200], max_products)), max_bases, run)
 
 
-def ffx_front(run: Enumeration) -> Front:
-    counts = {mean_model(run.table): 0} | {
-        model_on(tree, run.table): size for size, (_, tree) in sorted(run.best.items(), reverse=True)
-    }
+def _front(run: Enumeration) -> Front:
+    task = run.task
+    sized = [
+        (0, task.constant()),
+        *((size, tree) for size, (_, tree) in sorted(run.best.items(), reverse=True)),
+    ]
+    counts = {model_of(tree, task): size for size, tree in sized}
 
-    def bases(model: Any) -> float:
+    def bases(model: Model) -> float:
         return counts[model]
 
-    return front_of_models(list(counts), run.table, bases)
+    return front_of([task.judge(model.nodes) for model in counts], task, bases)
 
 
 def searchFFX(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     *,
     max_bases: int = 50,
     max_products: int = 1000,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "squared_error",
+    sigma: ArrayLike | None = None,
     max_evaluations: int | None = None,
     max_time: float | None = None,
     progress: bool = False,
@@ -200,6 +206,8 @@ def searchFFX(
         The most bases in a model.
     max_products
         The most products of two bases that a path may choose from.
+    loss, sigma
+        As for `CoNLS`. The bases are chosen by weighted least squares, and then fitted under the loss.
 
     Examples
     --------
@@ -209,6 +217,7 @@ def searchFFX(
     """
     check_count("max_bases", max_bases, 1)
     check_count("max_products", max_products)
-    with Enumeration(make_table(X, y, sample_weight), max_time, max_evaluations, progress) as run:
+    task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
+    with Enumeration(task, Budget(max_time, max_evaluations), progress) as run:
         extract_functions(run, max_bases, max_products)
-    return ffx_front(run)
+    return _front(run)

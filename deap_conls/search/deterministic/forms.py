@@ -1,14 +1,18 @@
-"""Sums of products (see `models.algebra`) as the structures that a search enumerates.
+"""Sums of products (see `rewriting.algebra`) as the structures that a search enumerates.
 
 Every coefficient is fitted, as is every exponent that is not a multiple of 1/2.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import marshal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
 
 from ...rewriting.algebra import BRACKET, VARIABLE, Atom, Monomial, Sum
-from ...trees.nodes import OPERATORS, Constant, Node
+from ...trees.functions import Function
+from ...trees.nodes import OPERATORS, Constant, Node, Variable, operator_node
+from ...trees.primitive_sets import make_columns
 
+Shape = tuple["str | float | Shape", ...]
 _ADD, _MUL, _DIV, _POW = (OPERATORS[name] for name in ("add", "mul", "div", "pow"))
 _SHORT_POWERS = {0.5: OPERATORS["sqrt"], 2.0: OPERATORS["square"], 3.0: OPERATORS["cube"]}
 
@@ -32,27 +36,38 @@ def times(monomial: Monomial, atom: Atom, exponent: float) -> Monomial:
     return (*monomial, (atom, exponent))
 
 
-def monomial_shape(monomial: Monomial) -> tuple[Any, ...]:
+def monomial_shape(monomial: Monomial) -> Shape:
     return tuple(
         sorted(
             (
                 kind,
                 key,
                 tuple(map(shape, arguments)) if arguments else (),
-                0.1 if exponent % 0.5 else exponent,
+                0.1 if exponent % 0.5 else float(exponent),
             )
             for (kind, key, arguments), exponent in monomial
         )
     )
 
 
-def shape(form: Sum) -> tuple[Any, ...]:
+def shape(form: Sum) -> Shape:
     """The canonical form: the same for all orders of terms and factors, and for all fitted numbers."""
     return tuple(sorted(monomial_shape(monomial) for monomial, _ in form))
 
 
-def to_tree(form: Sum, nodes: Mapping[Any, Node]) -> list[Node]:
-    """`nodes` has the variables by position and the functions by name."""
+def digest(form: Sum) -> bytes:
+    """Stands for the shape in little memory. Python's own hash would not do: hash(-1.0) == hash(-2.0)."""
+    return blake2b(marshal.dumps(shape(form), 2), digest_size=16).digest()
+
+
+def nodes_by_key(columns: Sequence[str], functions: Iterable[Function] = ()) -> dict[str | int, Node]:
+    """The variables by position and the functions by name."""
+    operators = [*OPERATORS.values(), *(operator_node(function, None) for function in functions)]
+    nodes: dict[str | int, Node] = {operator.name: operator for operator in operators}
+    return nodes | {column.position: Variable(column) for column in make_columns(columns)}
+
+
+def to_tree(form: Sum, nodes: Mapping[str | int, Node]) -> list[Node]:
     tree: list[Node] = [_ADD] * (len(form) - 1)
     for monomial, coefficient in form:
         factors = sorted(monomial, key=_in_divisor) if len(monomial) > 1 else monomial

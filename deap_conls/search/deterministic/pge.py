@@ -4,41 +4,44 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...complexity.lookup import Complexity, find_measures
-from ...data.tables import make_table
-from ...engine.batches import CENTRE, LEVEL, SLOPE, SQUARED
+from ...data.tables import TableLike, make_table
+from ...engine.batches import MISFIT, SLOPE
 from ...engine.levenberg_marquardt import Steps
-from ...fitting.conls import fit_compiled
-from ...fitting.criterion import error_cost
-from ...fitting.dataset import Dataset
+from ...fitting.likelihoods import Loss
 from ...fitting.multi_objective import Measure
+from ...fitting.solvers import fit_numbers
+from ...fitting.task import Task
 from ...results.front import Front
 from ...results.model import Model
 from ...rewriting.algebra import VARIABLE, Algebra, Sum
-from ...rewriting.pruning import Pruner
+from ...runtime.budget import Budget
 from ...runtime.checks import check_count
 from ...trees.encoding import CONSTANT
-from ...trees.evaluation import evaluate
 from ...trees.functions import Function, find_function
-from ...trees.nodes import OPERATORS, Node, Variable, operator_node
-from ...trees.primitive_sets import make_columns
-from ..enumeration import Enumeration, front_with_mean, most_relevant_columns
-from .forms import shape, to_tree, with_numbers
+from ...trees.nodes import Node
+from .enumeration import Enumeration, most_relevant_columns
+from .forms import digest, nodes_by_key, to_tree, with_numbers
 from .pge_rules import Rules
 
 FUNCTIONS = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "exp", "log", "sin", "cos")
 DEFAULT_EVALUATIONS = 100_000
-_MOST_COLUMNS, _CONVINCING_LENGTH = 10, 32
-_PER_COMPLEXITY, _MOST_COMPLEXITIES = 60, 200
+_MOST_COLUMNS = 10
+_CONVINCING_LENGTH = 32
+_PER_COMPLEXITY = 60
+_MOST_COMPLEXITIES = 200
+# Enough rows to see which columns and frequencies a residual holds.
+_GLANCED_ROWS = 300
 _FURTHER_STEPS = Steps(100, 1e-5)
 
 
 class _Entry(NamedTuple):
-    nmse: float
+    misfit: float
     serial: int
     score: float
     form: Sum
@@ -69,8 +72,8 @@ class ParetoQueue:
         """From the first Pareto front, in turn: the shortest description, the simplest, and two between."""
         front, lowest = [], math.inf
         for complexity in sorted(self.heaps):
-            if self.heaps[complexity][0].nmse < lowest:
-                lowest = self.heaps[complexity][0].nmse
+            if self.heaps[complexity][0].misfit < lowest:
+                lowest = self.heaps[complexity][0].misfit
                 front.append(complexity)
         if not front:
             return None
@@ -95,18 +98,18 @@ class _Search:
         self, run: Enumeration, functions: Sequence[Function], measure: Measure, max_length: int
     ) -> None:
         self.run, self.table, self.measure, self.max_length = run, run.table, measure, max_length
-        self.data, self.queue = Dataset(run.table, scaled=True), ParetoQueue()
-        self.rules = Rules(run.table.X, {function.name: function.arity for function in functions})
-        self.nodes: dict[Any, Node] = {**OPERATORS, **{f.name: operator_node(f, None) for f in functions}}
-        self.nodes |= {column.position: Variable(column) for column in make_columns(run.table.names)}
-        self.seen: set[int] = set()
+        self.data, self.queue = run.task.under(run.task.likelihood).data.with_scaling(), ParetoQueue()
+        self.glance = run.task.sample(_GLANCED_ROWS)
+        self.rules = Rules(
+            run.table.X, self.glance.table.X, {function.name: function.arity for function in functions}
+        )
+        self.nodes = nodes_by_key(run.table.names, functions)
+        self.seen: set[bytes] = set()
         self.serial = 0
 
     def expand(self, form: Sum) -> None:
-        X, y = self.table.X[:300], self.table.y[:300]
-        residuals = np.nan_to_num(
-            (y - evaluate(to_tree(form, self.nodes), X.T, len(y))) / self.data.deviation
-        )
+        X = self.glance.table.X
+        residuals = np.nan_to_num(self.glance.data.weigh(self.glance.predict(to_tree(form, self.nodes)))[1])
         used = sorted(set(_used_columns(form)))
         others = most_relevant_columns(X, residuals, _MOST_COLUMNS)
         self.rules.focus(sorted({*used[-_MOST_COLUMNS:], *others}), residuals - residuals.mean())
@@ -117,45 +120,44 @@ class _Search:
         candidates = []
         for whole in forms:
             form = tuple(term for term in whole if term[0])  # linear scaling supplies the constant
-            key = hash(shape(form))
+            key = digest(form)
             if form and key not in self.seen and len(tree := to_tree(form, self.nodes)) <= self.max_length:
                 candidates.append((key, form, tree))
         self.seen.update(key for key, _, _ in candidates)
         size = max(1, min(128, 300_000 // len(self.table.y)))
-        best: dict[int, tuple[float, _Entry]] = {}
+        best: dict[bytes, tuple[float, _Entry]] = {}
         for first in range(0, len(candidates), size):
             chunk = candidates[
                 first : first + int(min(size, self.run.budget.max_evaluations - self.run.budget.evaluations))
             ]
             for key, complexity, entry in self._fit_chunk(chunk):
-                if key not in best or entry.nmse < best[key][1].nmse:
+                if key not in best or entry.misfit < best[key][1].misfit:
                     best[key] = (complexity, entry)
-                    if self.run.improves(complexity, entry.nmse):
-                        self.run.offer(complexity, entry.nmse, to_tree(entry.fitted(), self.nodes))
+                    if self.run.improves(complexity, entry.misfit):
+                        self.run.offer(complexity, entry.misfit, to_tree(entry.fitted(), self.nodes))
             self.run.spend(len(chunk))
         for complexity, entry in best.values():
             self.queue.push(complexity, entry)
 
-    def _fit_chunk(self, chunk: list[tuple[int, Sum, list[Node]]]) -> Iterator[tuple[int, float, _Entry]]:
+    def _fit_chunk(self, chunk: list[tuple[bytes, Sum, list[Node]]]) -> Iterator[tuple[bytes, float, _Entry]]:
         data, everyone = self.data, np.arange(len(chunk))
         batch = data.encode([tree for _, _, tree in chunk])
         # On few rows, steps cost little beside the work in Python.
         rows = len(self.table.y)
-        fit_compiled(
+        fit_numbers(
             batch, everyone, data, data.score(batch, everyone), Steps(12 + 1000 // max(rows, 20), 1e-3)
         )
         scores = data.score(batch, everyone)
         # The few that lead are worth the steps to convergence, which tells exact from nearly so.
-        leaders = np.argsort(scores[:, SQUARED], kind="stable")[: 3 + 200 // max(rows, 20)]
-        fit_compiled(batch, leaders, data, scores[leaders], _FURTHER_STEPS)
+        leaders = np.argsort(scores[:, MISFIT], kind="stable")[: 3 + 200 // max(rows, 20)]
+        fit_numbers(batch, leaders, data, scores[leaders], _FURTHER_STEPS)
         scores[leaders] = data.score(batch, leaders)
-        misfits = error_cost(scores[:, SQUARED], min(rows, 100), self.run.floor).tolist()
+        misfits = (0.5 * min(rows, 100) * np.log(scores[:, MISFIT] + self.run.task.floor.least)).tolist()
         free = batch.nodes["code"] == CONSTANT
         for i, ((key, form, tree), score) in enumerate(zip(chunk, scores.tolist(), strict=True)):
-            if score[SQUARED] < 1 and score[SLOPE]:
+            if score[MISFIT] < 1 and score[SLOPE]:
                 span = slice(batch.starts[i], batch.starts[i + 1])
-                scale = score[SLOPE] * data.deviation
-                offset = data.mean + data.deviation * score[LEVEL] - scale * score[CENTRE]
+                scale, offset = data.scaling_terms(score)
                 self.serial += 1
                 numbers = batch.numbers[span][free[span]].tolist()
                 if len(numbers) > max(2, rows // 2):
@@ -164,7 +166,7 @@ class _Search:
                     key,
                     self.measure(tree),
                     _Entry(
-                        score[SQUARED], self.serial, misfits[i] + 3 * len(tree), form, numbers, scale, offset
+                        score[MISFIT], self.serial, misfits[i] + 3 * len(tree), form, numbers, scale, offset
                     ),
                 )
 
@@ -174,7 +176,7 @@ def enumerate_grammar(
     functions: Sequence[Function],
     measure: Measure,
     max_length: int,
-    start: Iterable[Model] = (),
+    start: Iterable[Sequence[Node]] = (),
     share: float = math.inf,
 ) -> None:
     """Ends at a short exact fit, or when this `share` of the run's budget is used."""
@@ -183,17 +185,17 @@ def enumerate_grammar(
         np.flatnonzero(run.table.X.min(axis=0) > 0).tolist(), expand=False, clear_fractions=False
     )
     forms = []
-    for model in start:
+    for tree in start:
         with suppress(ArithmeticError):
-            forms.append(algebra.read(model.nodes))
+            forms.append(algebra.read(tree))
     search.nodes = algebra.nodes | search.nodes
     search.fit(forms)
-    search.expand((((), search.data.mean),))
+    search.expand((((), search.data.best_constant),))
     turn = 0
     while entry := search.queue.pop(turn):
-        if run.exact:
+        if exact := run.exact_trees():
             # Enough constants can imitate any smooth law exactly, so a long fit is not the end.
-            shortest = min(len(tree) for nmse, tree in run.best.values() if nmse <= 100 * run.floor)
+            shortest = min(map(len, exact))
             if shortest <= _CONVINCING_LENGTH:
                 break
             search.max_length = min(search.max_length, shortest - 3)
@@ -205,14 +207,16 @@ def enumerate_grammar(
 
 
 def searchPGE(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     functions: Iterable[str | Function] = FUNCTIONS,
     *,
     complexity: Complexity = "length",
     max_length: int = 50,
     start: Iterable[Model] = (),
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "squared_error",
+    sigma: ArrayLike | None = None,
     max_evaluations: int | None = None,
     max_time: float | None = None,
     progress: bool = False,
@@ -230,6 +234,8 @@ def searchPGE(
         A function of a tree, or the name of one in `deap_conls.complexity`.
     start
         Models to expand first.
+    loss, sigma
+        As for `CoNLS`.
     max_evaluations, max_time
         With neither, 100,000 fits: about 10 s on 500 rows.
 
@@ -240,27 +246,16 @@ def searchPGE(
     '365.25*a**1.5'
     """
     check_count("max_length", max_length, 3)
-    table = make_table(X, y, sample_weight)
+    table = make_table(X, y, sample_weight, sigma=sigma)
     if max_evaluations is None and max_time is None:
         max_evaluations = DEFAULT_EVALUATIONS
     chosen, measure = [find_function(f) for f in functions], find_measures(complexity, table)[0]
-    starts = [model._on(table) for model in start]
-    with Enumeration(table, max_time, max_evaluations, progress) as run:
+    starts = [model._tree_on(table) for model in start]
+    with Enumeration(Task(table, loss), Budget(max_time, max_evaluations), progress) as run:
         # Waves and exponentials imitate a polynomial well enough to hide it, so polynomials go first.
         polynomial = [function for function in chosen if function.name in ("add", "sub", "mul")]
         if len(polynomial) < len(chosen) and not starts:
             enumerate_grammar(run, polynomial, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
-        if not run.exact:
+        if not run.exact_trees():
             enumerate_grammar(run, chosen, measure, max_length, starts)
-    return front_with_mean(with_tidied_best(run), table, complexity)
-
-
-def with_tidied_best(run: Enumeration) -> list[Model]:
-    """The run's models, and the one with the shortest description pruned and snapped as well."""
-    models = run.models()
-    if not models or run.interrupted:
-        return models
-    nmse, tree = min(run.best.values(), key=lambda entry: run.description_length(*entry))
-    pruner = Pruner(run.table)
-    tidied = pruner.tidy(pruner.settle(tree), True, True, run.budget.started + run.budget.max_time + 0.3)
-    return [*models, models[0]._with(pruner.polish(tidied.tree))._on(run.table)]
+    return run.front(complexity)

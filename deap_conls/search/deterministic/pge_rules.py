@@ -34,8 +34,9 @@ def _bracket(inner: Sum, exponent: float) -> Factor:
 
 
 class Rules:
-    def __init__(self, X: np.ndarray, arities: Mapping[str, int]) -> None:
-        self.X, self.arities = X, arities
+    def __init__(self, X: np.ndarray, glanced: np.ndarray, arities: Mapping[str, int]) -> None:
+        """`glanced` has the rows of X that residuals will be given for."""
+        self.glanced, self.arities = glanced, arities
         self.low, self.high = X.min(axis=0), X.max(axis=0)
         self.size = np.abs(X).mean(axis=0)
         self.has = arities.__contains__
@@ -71,7 +72,7 @@ class Rules:
             if self.has("sqrt"):
                 self.calls.append(_bracket(_line(v, 1.0, 0.0 if low > 0 else span / 10 - low), 0.5))
             if self.wave:
-                waves = np.exp(-1j * np.outer(_FREQUENCIES / span, self.X[: len(residuals), v])) @ residuals
+                waves = np.exp(-1j * np.outer(_FREQUENCIES / span, self.glanced[:, v])) @ residuals
                 k = int(np.abs(waves).argmax())
                 phase = float(np.angle(waves[k])) + (math.pi / 2 if self.wave == "sin" else 0)
                 starts = [
@@ -114,10 +115,6 @@ class Rules:
     def _new_terms(self, form: Sum, depth: int) -> Iterator[Monomial]:
         if depth:
             yield ()
-        elif len(form) == 1 and self.has("log"):
-            # Small steps cannot move a singularity across the rows, so these start on a diagonal.
-            for (a, b), sign in product(combinations(self.columns, 2), (1.0, -1.0)):
-                yield (_call("log", (((_bracket(_line(a, 1.0) + _line(b, sign), 2.0),), 1.0),)),)
         yield from ((factor,) for factor, _ in self.powers)
         if depth < _MAX_NESTING:
             yield from ((factor,) for factor in self.calls if depth == 0 or factor[0][1] == "exp")

@@ -8,27 +8,30 @@ residual of the transformed target stands for the same residual of y.
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...complexity.lookup import Complexity
-from ...data.tables import Table, make_table
-from ...fitting.refitting import Refitter
+from ...data.tables import Table, TableLike, make_table
+from ...fitting.likelihoods import Loss
+from ...fitting.task import Task
 from ...results.front import Front
 from ...rewriting.algebra import BRACKET, CALL, Atom, Monomial, Sum
-from ...runtime.budget import Stop
+from ...runtime.budget import Budget
 from ...trees.functions import Function, find_function
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
-from ...trees.primitive_sets import make_columns
-from ..enumeration import Enumeration, front_with_mean, most_relevant_columns
-from .forms import to_tree, variable
-from .pge import FUNCTIONS, with_tidied_best
+from .enumeration import Enumeration, most_relevant_columns
+from .forms import nodes_by_key, to_tree, variable
+from .pge import FUNCTIONS
 
 _MOST_COLUMNS, _MOST_ROWS, _MOST_TERMS, _MOST_STEPS, _LONGEST_TREE = 10, 500, 7, 1500, 70
 _LARGEST_EXPONENT, _MOST_CALLS, _BEAM = 16, 2, 2
 # In evaluations, by their time beside a CO-NLS fit's.
 _COST_OF_SCAN, _COST_OF_FIT = 3, 15
+_WRONG_SIGN_SHARE = 0.04
+_TINY = 1e-150
 Term = tuple[float, ...]  # an exponent for each atom
 
 
@@ -83,7 +86,7 @@ class _Atoms:
             return power in (1, 2)
         return bool((power > 0 or self.invertible[atom]) and (power % 1 == 0 or self.rootable[atom]))
 
-    def term(self, exponents: Any) -> np.ndarray:
+    def term(self, exponents: np.ndarray | Term) -> np.ndarray:
         result = np.ones(self.values.shape[1])
         for atom in np.flatnonzero(exponents):
             result = result * self.values[atom] ** exponents[atom]
@@ -118,27 +121,36 @@ class _Transformed:
     def __init__(self, atoms: _Atoms, table: Table, power: float, run: Enumeration) -> None:
         self.atoms, self.power, self.run = atoms, power, run
         self.unit = float(np.copysign(np.abs(table.y).mean(), np.median(table.y)))
-        y, roots = (
-            table.y / self.unit,
-            np.ones(len(table.y)) if table.weights is None else np.sqrt(table.weights),
-        )
+        y = table.y / self.unit
         self.fixed = np.empty((0, len(y)))
-        if power != 1:
-            # Where noise may be as large as y, the transform says nothing.
-            roots = roots * (y > 0) / (1 + (0.03 * y.std() / np.maximum(y, 1e-30)) ** 4)
-            y = np.maximum(y, 1e-30)
-            roots = roots * (y ** (1 - power) if power < 1 else 1 / np.maximum(y, 0.3 * np.median(y)))
         if power == 0:
             self.fixed = np.vstack([np.ones(len(y)), np.log(atoms.values[atoms.positive])])
-        self.roots, self.target = roots, y**power if power else np.log(y)
-        self.weighted = self.target * roots
-        self.floor = 1e-26 * float(self.weighted @ self.weighted) + 1e-300
+        self.y = y
+        self.target = (
+            y if power == 1 else np.maximum(y, _TINY) ** power if power else np.log(np.maximum(y, _TINY))
+        )
         self.beam, self.lowest, self.stalled = [_State(np.inf, ())], np.inf, 0
+        self.weigh(table)
+
+    def weigh(self, table: Table) -> None:
+        """Take the rows' weights, and judge the beam by them."""
+        y, power, atoms = self.y, self.power, self.atoms
+        roots = np.ones(len(y)) if table.weights is None else np.sqrt(table.weights)
+        if power != 1:
+            # Where noise may be as large as y, the transform says nothing.
+            spread = np.sqrt(np.mean((roots * (y - table.mean(y))) ** 2))
+            signals = np.maximum(y, _TINY) * roots
+            trusted = (y > 0) / (1 + (0.03 * spread / signals) ** 4)
+            sizes = np.maximum(signals, 0.3 * np.median(signals) * (power > 1)) / roots
+            roots = np.nan_to_num(roots * trusted * sizes ** (1 - power), posinf=0)
+        self.roots, self.weighted = roots, np.nan_to_num(self.target * roots)
+        self.floor = 1e-26 * float(self.weighted @ self.weighted) + 1e-300
         self.descents: dict[tuple[Term, ...], _State] = {}
         X = np.where(atoms.positive[:, None], np.log(np.abs(atoms.values)), atoms.values).T
-        self.logarithmic = Refitter(
-            Table(("",) * X.shape[1], X, self.target, roots**2).take(np.flatnonzero(roots**2))
-        )
+        usable = np.flatnonzero((roots**2 > 0) & (roots**2 < np.inf) & np.isfinite(self.target))
+        self.logarithmic = Task(Table(("",) * X.shape[1], X, self.target, roots**2).take(usable))
+        self.beam = [self.solve(state.terms)[1] if state.terms else state for state in self.beam]
+        self.lowest = self.beam[0].score if self.beam else np.inf
 
     def _design(self, terms: Iterable[Term]) -> np.ndarray:
         return np.nan_to_num(
@@ -220,9 +232,8 @@ class _Transformed:
             parts.append(
                 [mul] * (len(whole) + 1) + [Constant(coefficient), *whole, OPERATORS["exp"], *logarithm]
             )
-        tree = self.logarithmic.fit([add] * (len(parts) - 1) + [node for part in parts for node in part], 40)[
-            0
-        ]
+        tree = [add] * (len(parts) - 1) + [node for part in parts for node in part]
+        tree = self.logarithmic.fit([tree], 40)[0][0] if len(self.logarithmic.table.y) else tree
         weights = [node.weight for node in tree if isinstance(node, Variable) and not node.fixed]
         exponents = np.array(state.terms)
         exponents[:, positive] = np.reshape(weights[-len(positive) * len(exponents) :], (len(exponents), -1))
@@ -288,20 +299,22 @@ def _as_terms(exponents: np.ndarray) -> tuple[Term, ...]:
 
 
 def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
-    table = run.table
-    sample = table.take(np.linspace(0, len(table.y) - 1, min(len(table.y), _MOST_ROWS)).astype(int))
+    table, rows = run.table, run.task.sample(_MOST_ROWS)
+    sample = run.linearized(rows)
     columns = most_relevant_columns(table.X, table.y, _MOST_COLUMNS)
     columns = [v for v in columns if sample.X[:, v].any()]
     if not columns or np.ptp(sample.y) == 0 or "mul" not in functions:
         return
     # Sines and logarithms imitate powers well enough to mislead, so a search without them comes first.
     plain, rich = (_Atoms(sample.X, columns, functions, calls) for calls in ((), ("sin", "cos", "log")))
-    refitter = Refitter(table)
-    nodes: dict[Any, Node] = {
-        **OPERATORS,
-        **{column.position: Variable(column) for column in make_columns(table.names)},
-    }
-    one_sign = np.min(sample.y * np.copysign(1, np.median(sample.y))) > -0.1 * sample.y.std()
+    nodes = nodes_by_key(table.names)
+    # Rows on the other side of zero must be within the noise, or be outliers.
+    signals = (
+        sample.y
+        * np.copysign(1, np.median(sample.y))
+        * (1 if sample.weights is None else sample.weights**0.5)
+    )
+    one_sign = np.quantile(signals, _WRONG_SIGN_SHARE) > -0.1 * signals.std()
     needs = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
     powers = [
         p for p, needed in needs.items() if (one_sign or p == 1) and all(name in functions for name in needed)
@@ -312,8 +325,8 @@ def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
     def offer(search: _Transformed, terms: tuple[Term, ...]) -> None:
         tree = to_tree(search.formula(terms), nodes)
         if len(tree) <= _LONGEST_TREE:
-            tree, nmse = refitter.fit(tree, 20)
-            run.offer(len(tree), nmse, tree)
+            tree, misfit = run.task.fit_from_least_squares(tree, 20)
+            run.offer(len(tree), misfit, tree)
             run.spend(2)
 
     for search in searches:
@@ -326,19 +339,34 @@ def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
                     _State(0, tuple(term + (0.0,) * rich.calls for term in leader.beam[0].terms))
                 ]
         for search in (*searches, *followers):
-            if run.exact:
-                raise Stop("exact")
+            if exact := run.exact_trees():
+                # A transform can imitate a plain sum to the last digit, as 1e9*exp(1e-9*x) does.
+                for _ in range(
+                    2
+                    if any(node.name in ("exp", "sqrt", "pow", "div") for node in min(exact, key=len))
+                    else 0
+                ):
+                    for state in searches[0].grow(False):
+                        offer(searches[0], state.terms)
+                return
             for state in search.grow("pow" in functions) if search.stalled < 2 else ():
                 offer(search, state.terms)
+        # Weights that depend on the formula follow it, as in iteratively reweighted least squares.
+        if not np.array_equal((latest := run.linearized(rows)).weights, sample.weights):  # type: ignore[arg-type]
+            sample = latest
+            for search in (*searches, *followers):
+                search.weigh(sample)
 
 
 def searchPowerSums(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ArrayLike,
     functions: Iterable[str | Function] = FUNCTIONS,
     *,
     complexity: Complexity = "length",
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "squared_error",
+    sigma: ArrayLike | None = None,
     max_evaluations: int | None = None,
     max_time: float | None = None,
     progress: bool = False,
@@ -354,7 +382,7 @@ def searchPowerSums(
     >>> front.pick().nmse({"m": [3], "v": [4], "c": [5]}, [5]) < 1e-20
     True
     """
-    table, names = make_table(X, y, sample_weight), {find_function(f).name for f in functions}
-    with Enumeration(table, max_time, max_evaluations, progress) as run:
-        enumerate_power_sums(run, names)
-    return front_with_mean(with_tidied_best(run), table, complexity)
+    task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
+    with Enumeration(task, Budget(max_time, max_evaluations), progress) as run:
+        enumerate_power_sums(run, {find_function(f).name for f in functions})
+    return run.front(complexity)

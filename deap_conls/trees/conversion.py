@@ -6,13 +6,13 @@ from typing import Any
 
 from deap import gp
 
-from ..fitting.refitting import holding
-from ..trees.nodes import OPERATORS, Constant, Node, Variable, fold
-from ..trees.stock import Translator, with_number
-from ..trees.text import MAX_NODES
+from .nodes import OPERATORS, Constant, Node, PrimitiveSet, Variable, fold
+from .stock import Translator, with_number
+from .structural_numbers import holding
+from .text import MAX_NODES
 
 
-def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) -> list[Node]:
+def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str] = ()) -> list[Node]:
     """`columns` names a stock set's arguments, by position, where their own names do not match."""
     translator = Translator(pset)
     weighted = translator.ours and pset.leaves.weight_distribution is not None
@@ -73,7 +73,7 @@ def tree_for(written: Sequence[Node], pset: Any, columns: Sequence[str] = ()) ->
     return [_stock_node(node, pset, own) for node in tree]
 
 
-def _stock_node(node: Node, pset: Any, own: dict[Any, str]) -> Node:
+def _stock_node(node: Node, pset: PrimitiveSet, own: dict[Any, str]) -> Node:
     if isinstance(node, Variable):
         return pset.mapping[pset.arguments[node.column.position]]
     if node.arity:

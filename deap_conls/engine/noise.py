@@ -1,0 +1,239 @@
+"""The misfit of a tree's values under each kind of noise, and the weights that linearize it.
+
+A misfit generalizes the NMSE. It is 1 for the best constant and 0 for a perfect fit, and half its
+logarithm is a row's negative log-likelihood at the best scale of the noise, up to a constant.
+
+Each row also gets a residual and a root weight. The residuals' squares add up to the misfit, and
+residual times root weight is minus half the misfit's slope in that row's prediction. That is all
+that Levenberg-Marquardt needs. For the two heavy-tailed kinds these are the weights of iteratively
+reweighted least squares, whose steps are never too long.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .machine import elementary
+from .machine.compilation import inlined, kernel
+from .machine.simd import (
+    VECTOR_BYTES,
+    Vector,
+    absolute,
+    address_of,
+    if_less,
+    load,
+    multiply_add,
+    negate,
+    spread,
+    square_root,
+    store,
+    total,
+)
+
+SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI = range(6)
+# Of Student's t. Three is the fewest that leave a variance, and a quarter of the rows may be wrong.
+DEGREES = 3.0
+# The rows of a workspace, which has an entry for each row of the padded table.
+VALUES, ROOTS, RESIDUALS = range(3)
+
+# The model is slope * (tree - centre) + level, in the units of the packed target. Centring keeps
+# the sums free of cancellation. A NaN centre stands for no guess.
+Scaling = tuple[float, float, float]
+# A tree that varies by less than this share of its size shows only rounding errors.
+SMALLEST_VARIATION = 1e-12
+
+
+class Observations(NamedTuple):
+    """The targets as a likelihood sees them. The arrays are padded to whole blocks."""
+
+    kind: int
+    floor: float  # for RELATIVE the size at which noise stops shrinking; for ROBUST the least scale
+    targets: np.ndarray  # for RELATIVE, asinh(target / floor)
+    roots: np.ndarray  # of the rows' weights; their squares add up to 1
+    precisions: np.ndarray  # proportional to 1 / sigma
+    level: float  # the best constant
+    null: float  # that constant's error, by which every error is divided
+
+
+@inlined
+def _offsets(row: np.ndarray) -> range:
+    return range(0, 8 * len(row), VECTOR_BYTES)
+
+
+@inlined
+def _relative_residual(target: Vector, prediction: Vector, floor: float) -> tuple[Vector, Vector]:
+    size = square_root(multiply_add(prediction, prediction, floor * floor))
+    stretched = elementary.log((absolute(prediction) + size) * (1 / floor))
+    return target - if_less(prediction, 0.0, negate(stretched), stretched), 1.0 / size
+
+
+@inlined
+def _poisson_residual(count: Vector, mean: Vector) -> tuple[Vector, Vector]:
+    """The deviance residual, as Pearson's times the root of their squares' ratio."""
+    # A mean of exactly 0 suits a count of 0, and a negative one becomes NaN under the root.
+    mean = if_less(absolute(mean), 1e-100, 1e-100, mean)
+    t = (count - mean) / mean
+    entropy = if_less(0.0, count, (1.0 + t) * elementary.log(count / mean), 0.0)
+    series = 1.0 - t * (1 / 3 - t * (1 / 6 - t * 0.1))
+    ratio = if_less(absolute(t), 1e-3, series, 2.0 * (entropy - t) / (t * t))
+    slope = 1.0 / square_root(mean * ratio)
+    return (count - mean) * ratio * slope, slope
+
+
+@kernel
+def _weigh_classes(work: np.ndarray, scaling: Scaling, observed: Observations) -> float:
+    """The values are log-odds, and the misfit is twice the log loss. The weights are Newton's."""
+    slope, centre, level = scaling
+    values, roots, residuals = address_of(work[VALUES]), address_of(work[ROOTS]), address_of(work[RESIDUALS])
+    losses = spread(0.0)
+    for i in _offsets(observed.roots):
+        target, share = load(address_of(observed.targets) + i), load(address_of(observed.roots) + i)
+        odds = multiply_add(load(values + i) - centre, slope, level)
+        small = elementary.exp(negate(absolute(odds)))
+        likelier = 1.0 / (1.0 + small)
+        error = target - if_less(odds, 0.0, small * likelier, likelier)
+        loss = if_less(odds, 0.0, 0.0, odds) - target * odds - elementary.log(likelier)
+        losses = multiply_add(share * share, loss, losses)
+        # A row that is far on the wrong side has no curvature, and would ask for an endless step.
+        steepness = square_root(small * likelier * likelier + 1e-3 * absolute(error) + 1e-30)
+        store(residuals + i, error / steepness * share * observed.null**-0.5)
+        store(roots + i, steepness * share * observed.null**-0.5)
+    return 2 * total(losses) / observed.null if math.isfinite(total(losses)) else math.inf
+
+
+@kernel
+def robust_width(errors: np.ndarray, roots: np.ndarray, start: float, least: float) -> float:
+    """DEGREES times the squared scale of the likeliest Student's t, and at least `least`.
+
+    There, the mean of e² / (width + e²) is 1 / (DEGREES + 1). Newton's method runs on the logit of
+    that mean, which is linear in log(width) when all errors are alike.
+    """
+    width, low, high = max(start, least), 0.0, math.inf
+    for _ in range(60):
+        sum_q = sum_slope = spread(0.0)
+        for i in _offsets(errors):
+            error, root = load(address_of(errors) + i), load(address_of(roots) + i)
+            q = error * error / multiply_add(error, error, width)
+            sum_q = multiply_add(root * root, q, sum_q)
+            sum_slope = multiply_add(root * root, q - q * q, sum_slope)
+        mean = total(sum_q)
+        step = math.log(DEGREES * mean / (1 - mean)) * mean * (1 - mean) / total(sum_slope)
+        if not abs(step) < 8:
+            step = 8.0 if mean * (DEGREES + 1) > 1 else -8.0
+        low, high = (width, high) if step > 0 else (low, width)
+        width *= math.exp(step)
+        if abs(step) < 1e-3 or high <= least:
+            break
+        width = max(width if low < width < high else math.sqrt(low) * math.sqrt(high), least)
+    return max(width, least)
+
+
+@kernel
+def weigh(work: np.ndarray, scaling: Scaling, observed: Observations) -> float:
+    """The misfit of the workspace's scaled values. Writes its root weights and residuals."""
+    if observed.kind == BERNOULLI:
+        return _weigh_classes(work, scaling, observed)
+    slope, centre, level = scaling
+    kind, shares = observed.kind, address_of(observed.roots)
+    values, roots, residuals = address_of(work[VALUES]), address_of(work[ROOTS]), address_of(work[RESIDUALS])
+    sum_squares = sum_sizes = spread(0.0)
+    for i in _offsets(observed.roots):
+        target = load(address_of(observed.targets) + i)
+        prediction = multiply_add(load(values + i) - centre, slope, level)
+        if kind == RELATIVE:
+            error, steepness = _relative_residual(target, prediction, observed.floor)
+        elif kind == POISSON:
+            error, steepness = _poisson_residual(target, prediction)
+        else:
+            steepness = load(address_of(observed.precisions) + i)
+            error = (target - prediction) * steepness
+        store(residuals + i, error)
+        store(roots + i, steepness)
+        share = load(shares + i) * load(shares + i)
+        sum_squares = multiply_add(share * error, error, sum_squares)
+        sum_sizes = multiply_add(share, absolute(error), sum_sizes)
+    misfit, size, width = total(sum_squares), total(sum_sizes), 0.0
+    if not math.isfinite(misfit):
+        return math.inf
+
+    if kind == ABSOLUTE:
+        misfit = size * size
+    elif kind == ROBUST:
+        width = robust_width(work[RESIDUALS], observed.roots, size * size, DEGREES * observed.floor**2)
+        sum_logs = spread(0.0)
+        for i in _offsets(observed.roots):
+            error, root = load(residuals + i), load(shares + i)
+            sum_logs = multiply_add(root * root, elementary.log(error * error * (1 / width) + 1.0), sum_logs)
+        misfit = width / DEGREES * math.exp((DEGREES + 1) * total(sum_logs))
+
+    for i in _offsets(observed.roots):
+        error, factor = load(residuals + i), load(shares + i) * observed.null**-0.5
+        if kind == ABSOLUTE:
+            # A row that the formula passes through must not hold it there.
+            factor = factor * square_root(size / (absolute(error) + (1e-9 * size + 1e-300)))
+        elif kind == ROBUST:
+            factor = factor * square_root((DEGREES + 1) * misfit / multiply_add(error, error, width))
+        store(residuals + i, error * factor)
+        store(roots + i, load(roots + i) * factor)
+    return misfit / observed.null
+
+
+@kernel
+def _scaling_step(work: np.ndarray) -> tuple[float, float, float, float]:
+    """The values' weighted mean, Gauss-Newton's changes to slope and level, and their predicted gain."""
+    values, roots, residuals = address_of(work[VALUES]), address_of(work[ROOTS]), address_of(work[RESIDUALS])
+    sum_w = sum_wf = sum_r = sum_ff = sum_fr = spread(0.0)
+    for i in _offsets(work[VALUES]):
+        root = load(roots + i)
+        sum_w, sum_wf = multiply_add(root, root, sum_w), multiply_add(root * root, load(values + i), sum_wf)
+        sum_r = multiply_add(root, load(residuals + i), sum_r)
+    weight = total(sum_w)
+    centre, rise = total(sum_wf) / weight, total(sum_r) / weight
+    for i in _offsets(work[VALUES]):
+        f = (load(values + i) - centre) * load(roots + i)
+        sum_ff, sum_fr = multiply_add(f, f, sum_ff), multiply_add(f, load(residuals + i), sum_fr)
+    varies = max((SMALLEST_VARIATION * centre) ** 2 * weight, 1e-290) < total(sum_ff) < math.inf
+    tilt = total(sum_fr) / total(sum_ff) if varies else 0.0
+    return centre, tilt, rise, rise * total(sum_r) + (tilt * total(sum_fr) if varies else 0.0)
+
+
+@kernel
+def _descend(
+    work: np.ndarray, scaling: Scaling, observed: Observations, iterations: int
+) -> tuple[float, Scaling]:
+    misfit = weigh(work, scaling, observed)
+    for _ in range(iterations if misfit < math.inf else 0):
+        centre, tilt, rise, gain = _scaling_step(work)
+        if not gain > 1e-5 * misfit + 1e-30:
+            break
+        slope, level = scaling[0], scaling[2] + scaling[0] * (centre - scaling[1])
+        for length in (1.0, 0.5, 0.2, 0.05):
+            trial = (slope + length * tilt, centre, level + length * rise)
+            trial_misfit = weigh(work, trial, observed)
+            if trial_misfit < misfit:
+                break
+        else:
+            return weigh(work, scaling, observed), scaling
+        misfit, scaling = trial_misfit, trial
+    return misfit, scaling
+
+
+@kernel
+def rescale(work: np.ndarray, guess: Scaling, observed: Observations) -> tuple[float, Scaling]:
+    """The misfit at the best scaling of the workspace's values, and that scaling."""
+    if not math.isnan(guess[1]):
+        return _descend(work, guess, observed, 2)
+    guess = (0.0, 0.0, observed.level)
+    if observed.kind == RELATIVE:
+        # From a constant, each step climbs a decade at most. The geometric mean ratio is there at once.
+        log_ratio = agreement = count = 0.0
+        for row in range(0, work.shape[1], work.shape[1] // 32):
+            ratio = observed.floor * math.sinh(observed.targets[row]) / work[VALUES, row]
+            if observed.roots[row] and 0 < abs(ratio) < math.inf:
+                log_ratio, agreement = log_ratio + math.log(abs(ratio)), agreement + np.sign(ratio)
+                count += 1
+        proportional = (math.copysign(math.exp(log_ratio / count), agreement), 0.0, 0.0)
+        if weigh(work, proportional, observed) < 1:
+            guess = proportional
+    return _descend(work, guess, observed, 30)

@@ -1,0 +1,389 @@
+"""How targets scatter around a formula.
+
+The kernels in `engine.noise` compute each likelihood's error: the mean squared residual, or what
+takes its place. A row's negative log-likelihood is half the logarithm of that error, plus `entropy`,
+plus the logarithm of the row's `stretch`. So formulas compare in nats across likelihoods.
+"""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from ..data.tables import Table
+from ..engine import noise as kernels
+from ..engine.blocks import padded
+from ..runtime.checks import check_choice
+from ..runtime.storage import Json
+
+LossFunction = Callable[..., float]
+NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+# The deviation of a normal distribution, in median absolute deviations.
+DEVIATIONS_PER_MAD = 1.4826
+
+
+def shares_of(table: Table) -> np.ndarray:
+    weights = np.ones(len(table.y)) if table.weights is None else table.weights
+    return weights / weights.sum()
+
+
+def precisions_of(table: Table) -> np.ndarray:
+    """Proportional to 1/sigma, with a mean square of 1."""
+    if table.sigma is None:
+        return np.ones(len(table.y))
+    inverse = table.sigma.min() / table.sigma
+    return inverse / table.mean(inverse**2) ** 0.5
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Normal noise of one size, or of each row's `sigma`. The other likelihoods say how they differ."""
+
+    name: ClassVar[str] = "squared_error"
+    kind: ClassVar[int] = kernels.SQUARED
+    entropy: ClassVar[float] = NORMAL_ENTROPY
+    # The degree of the loss in the errors: the reported loss is the error to half this power.
+    degree: ClassVar[float] = 2.0
+
+    def to_json(self) -> Json:
+        return {"loss": self.name, **asdict(self)}
+
+    def for_table(self, table: Table) -> "Likelihood":
+        """The likelihood with any settings that depend on the targets. Refuses targets that it cannot have."""
+        return self
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> "Likelihood":
+        """The likelihood with the shape that best suits these predictions."""
+        return self
+
+    def units(self, table: Table) -> tuple[float, float]:
+        """The origin and the unit of the targets in the kernels."""
+        return replace(table, weights=shares_of(table) * precisions_of(table) ** 2).target_moments()
+
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        """The kernels' targets and floor."""
+        return (targets - origin) / unit, 0.0
+
+    def stretch(self, table: Table, unit: float) -> float:
+        """The mean logarithm of the target's change that makes a residual of 1 in the kernels."""
+        return math.log(unit) - table.mean(np.log(precisions_of(table)))
+
+    def known_error(self, table: Table, unit: float) -> float:
+        """The error that the true formula would have, or 0 if the size of the noise is unknown."""
+        if table.sigma is None:
+            return 0.0
+        typical = float(table.sigma[0] * precisions_of(table)[0])
+        return (typical / unit * math.exp(NORMAL_ENTROPY - self.entropy)) ** 2
+
+    def loss(self, error: float, unit: float) -> float:
+        """The kernels' error as the figure that users know."""
+        return float(np.float64(error**0.5 * unit) ** self.degree)
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        """How the size of the noise changes with the prediction."""
+        return np.ones(len(predictions))
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Observed less predicted, on the scale on which all rows scatter alike."""
+        return y - predictions
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        """The weights with which least squares mimics this likelihood near the predictions."""
+        return shares_of(table) * precisions_of(table) ** 2
+
+    def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        """The likeliest scale of the noise's distribution."""
+        size = float(np.abs(residuals).max())
+        return size and size * float(shares @ (residuals / size) ** 2) ** 0.5
+
+    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        """The deviation of the normal noise under which least squares would be as precise as this fit."""
+        return self.scale(residuals, shares)
+
+    def quantile(self, probability: float, freedom: float) -> float:
+        """Of the noise, in units of its scale."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(freedom, probability))
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """The targets that have these residuals."""
+        return predictions + residuals
+
+    def band(
+        self, centre: np.ndarray, errors: np.ndarray, noise: np.ndarray | float, level: float, freedom: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds around predictions with these standard errors, and with noise of this scale."""
+        probability = (1 + level) / 2
+        of_curve = Likelihood.quantile(self, probability, freedom) * errors / self.shape(centre)
+        width = np.hypot(of_curve, self.quantile(probability, freedom) * noise)
+        return self.displaced(centre, -width), self.displaced(centre, width)
+
+
+Loss: TypeAlias = str | LossFunction | Likelihood
+
+
+@dataclass(frozen=True)
+class _HeavyTailed(Likelihood):
+    def units(self, table: Table) -> tuple[float, float]:
+        # An outlier may be so large that subtracting the mean would cost the others their digits.
+        return float(np.median(table.y)), table.target_moments()[1]
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        weights = super().row_weights(table, predictions)
+        if predictions is None:
+            return weights
+        errors = np.abs(table.y - predictions) * precisions_of(table)
+        scale = max(DEVIATIONS_PER_MAD * float(np.median(errors)), 1e-12 * float(errors.max()), 1e-300)
+        return weights / (kernels.DEGREES + (errors / scale) ** 2)
+
+
+@dataclass(frozen=True)
+class Absolute(_HeavyTailed):
+    """Laplace's distribution, whose fit is the median."""
+
+    name = "absolute_error"
+    kind = kernels.ABSOLUTE
+    entropy = math.log(2 * math.e)
+    degree = 1.0
+
+    def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        return float(shares @ np.abs(residuals))
+
+    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        # A median's precision is set by the density at it, whatever the tails. That is read off
+        # quantiles which close in at the usual rate of the rows' cube root.
+        reach = min(0.4, len(residuals) ** (-1 / 3))
+        return float(np.ptp(np.quantile(residuals, [0.5 - reach, 0.5 + reach]))) / (4 * reach)
+
+    def quantile(self, probability: float, freedom: float) -> float:
+        return -math.log(2 - 2 * probability) if probability < 1 else math.inf
+
+
+@dataclass(frozen=True)
+class Robust(_HeavyTailed):
+    """Student's t, at each formula's likeliest scale. A far row costs only the logarithm of its distance."""
+
+    name = "robust"
+    kind = kernels.ROBUST
+    entropy = (
+        0.5 * math.log(kernels.DEGREES * math.pi)
+        + math.lgamma(kernels.DEGREES / 2)
+        - math.lgamma((kernels.DEGREES + 1) / 2)
+    )
+
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        packed = (targets - origin) / unit
+        # Rows that agree to within rounding must not make the likelihood infinite.
+        typical = float(np.median(np.abs(packed))) or 1.0
+        return packed, max(1e-13 * typical + 1e-15 * abs(origin) / unit, 1e-60)
+
+    def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        size = float(np.abs(residuals).max()) or 1.0
+        width = kernels.robust_width(padded(residuals / size), padded(shares**0.5, 0.0), 1.0, 1e-200)
+        return size * (width / kernels.DEGREES) ** 0.5
+
+    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        return self.scale(residuals, shares) * ((kernels.DEGREES + 3) / (kernels.DEGREES + 1)) ** 0.5
+
+    def quantile(self, probability: float, freedom: float) -> float:
+        return super().quantile(probability, min(freedom, kernels.DEGREES))
+
+
+def _refuse_sigma(table: Table, name: str, reason: str) -> None:
+    if table.sigma is not None:
+        raise ValueError(f"sigma contradicts {name}: {reason}. Leave out one of the two.")
+
+
+@dataclass(frozen=True)
+class Relative(Likelihood):
+    """Normal noise on asinh(y / floor), so its size is proportional to hypot(y, floor).
+
+    Far above the floor this is log-normal noise, over any number of decades. Near it the noise stops
+    shrinking, so the targets may be zero or change their sign.
+    """
+
+    floor: float = 0.0
+    name = "relative_error"
+    kind = kernels.RELATIVE
+
+    @staticmethod
+    def _lowest_floor(y: np.ndarray) -> float:
+        sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
+        # Zeros have no size of their own, and the kernels square the ratio of any two sizes.
+        return max(float(sizes.min()) * (1e-3 if y.all() else 1), 1e-140 * float(sizes.max()))
+
+    def for_table(self, table: Table) -> Likelihood:
+        _refuse_sigma(table, "loss='relative_error'", "that takes the size of the noise from the value")
+        y = table.y
+        # Where the targets cross zero, no formula can follow the smallest of them to a percent.
+        first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
+        return Relative(max(self.floor or first, self._lowest_floor(y)))
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+        y, shares = table.y, shares_of(table)
+        lowest, highest = self._lowest_floor(y), float(np.abs(y).max()) or 1.0
+
+        def nats(floor: float) -> float:
+            scale = self.scale(Relative(floor).residuals(y, predictions), shares)
+            return table.count * (math.log(max(scale, 1e-13)) + shares @ np.log(np.hypot(y, floor)))
+
+        floors = np.maximum(
+            lowest, [*np.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
+        )
+        coarse = min(floors.tolist(), key=nats)
+        best = min((max(lowest, coarse * factor) for factor in (1, 0.3, 0.55, 1.8)), key=nats)
+        # A floor is one more fitted number, and has to earn its cost.
+        return Relative(best if nats(best) + 0.5 * math.log(table.count) < nats(lowest) else lowest)
+
+    def units(self, table: Table) -> tuple[float, float]:
+        return 0.0, self.floor**0.5 * max(float(np.abs(table.y).max()), self.floor) ** 0.5
+
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        return np.arcsinh(targets / self.floor), self.floor / unit
+
+    def stretch(self, table: Table, unit: float) -> float:
+        return table.mean(np.log(self.shape(table.y)))
+
+    def loss(self, error: float, unit: float) -> float:
+        return error
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        return np.hypot(predictions, self.floor)
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.arcsinh(y / self.floor) - np.arcsinh(predictions / self.floor)
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        return shares_of(table) * (self.units(table)[1] / self.shape(table.y)) ** 2
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return self.floor * np.sinh(np.arcsinh(predictions / self.floor) + residuals)
+
+
+@dataclass(frozen=True)
+class Poisson(Likelihood):
+    """Counts, whose mean is the formula. The error is the mean deviance."""
+
+    name = "poisson"
+    kind = kernels.POISSON
+
+    def for_table(self, table: Table) -> Likelihood:
+        _refuse_sigma(table, "loss='poisson'", "a count's deviation is the root of its mean")
+        row = int(table.y.argmin())
+        if table.y[row] < 0:
+            raise ValueError(
+                f"The target is {table.y[row]:g} in row {table.label(row)}, "
+                "but loss='poisson' is for counts, which cannot be negative."
+            )
+        return self
+
+    def units(self, table: Table) -> tuple[float, float]:
+        return 0.0, table.mean(table.y) or 1.0
+
+    def stretch(self, table: Table, unit: float) -> float:
+        from scipy.special import gammaln, xlogy
+
+        # With this, a mean deviance of 1 or less gives Poisson's own log-likelihood.
+        saturated = table.mean(table.y - xlogy(table.y, table.y) + gammaln(table.y + 1))
+        return 0.5 * math.log(unit) + saturated + 0.5 - self.entropy
+
+    def known_error(self, table: Table, unit: float) -> float:
+        return 1 / unit
+
+    def loss(self, error: float, unit: float) -> float:
+        return error * unit
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.maximum(predictions, 1e-300))
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return (y - predictions) / self.shape(predictions)
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        means = np.zeros(len(table.y)) if predictions is None else predictions
+        return shares_of(table) / np.maximum(means / self.units(table)[1], 0.1)
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return np.maximum(predictions + residuals * self.shape(predictions), 0.0)
+
+    def band(
+        self, centre: np.ndarray, errors: np.ndarray, noise: np.ndarray | float, level: float, freedom: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.stats import nbinom
+
+        if not np.any(noise):
+            return super().band(centre, errors, noise, level, freedom)
+        # Counts with an uncertain mean, or with more scatter than Poisson's, are negative binomial.
+        mean = np.maximum(centre, 1e-100)
+        excess = np.maximum(np.square(noise) - 1 + errors**2 / mean, 1e-9)
+        counts = nbinom(mean / excess, 1 / (1 + excess))
+        return counts.ppf((1 - level) / 2), counts.ppf((1 + level) / 2)
+
+
+@dataclass(frozen=True)
+class OwnLoss:
+    """A user's `loss(y_true, y_pred)`, which may have any offset and any scale.
+
+    What it exceeds its value for perfect predictions by is taken as a mean power of the errors. The
+    power is measured, and says how many nats a gain is worth and which likelihood steers the solver.
+    """
+
+    function: LossFunction
+
+    def __call__(self, table: Table, predictions: np.ndarray) -> float:
+        weighted = {} if table.weights is None else {"sample_weight": table.weights}
+        return self.value(table.y, predictions, **weighted)
+
+    def value(self, y: np.ndarray, predictions: np.ndarray, **weighted: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            try:
+                value = float(self.function(y, predictions, **weighted))
+            except ValueError:  # how scikit-learn's metrics refuse predictions outside their domain
+                return math.inf
+        return value if math.isfinite(value) else math.inf
+
+    def measure(self, table: Table) -> tuple[float, float]:
+        """The loss of perfect predictions, and its degree in the errors."""
+        _refuse_sigma(table, "a loss function", "the function alone weighs the errors")
+        mean, deviation = table.target_moments()
+        if table.weights is not None:
+            try:
+                inspect.signature(self.function).bind(table.y, table.y, sample_weight=table.weights)
+            except TypeError as error:
+                raise ValueError(
+                    "With sample_weight, a loss function must take sample_weight= too."
+                ) from error
+        towards_mean = mean - table.y if np.ptp(table.y) else np.full(len(table.y), deviation)
+        # Not quite perfect, because a count of 0 makes 0*log(0).
+        perfect, near, far = (self(table, table.y + step * towards_mean) for step in (1e-15, 0.25, 0.5))
+        if not perfect < near <= far < math.inf:
+            self.function(table.y, table.y + towards_mean)  # an error of its own says more than ours
+            raise ValueError(
+                "The loss function must be finite, and must grow as predictions move away from the "
+                f"targets. It gave {perfect:g} at the targets, and {far:g} halfway to their mean."
+            )
+        return perfect, min(max(math.log2((far - perfect) / (near - perfect)), 1.0), 8.0)
+
+
+LIKELIHOODS: dict[str, Likelihood] = {
+    likelihood.name: likelihood for likelihood in (Likelihood(), Absolute(), Relative(), Robust(), Poisson())
+}
+
+
+def likelihood_from_json(entry: Json) -> Likelihood:
+    return type(LIKELIHOODS[entry["loss"]])(**{name: float(v) for name, v in entry.items() if name != "loss"})
+
+
+def find_likelihood(loss: Loss, table: Table) -> tuple[Likelihood, OwnLoss | None]:
+    """For a function, the likelihood that is most like it, and the function."""
+    if callable(loss):
+        own = loss if isinstance(loss, OwnLoss) else OwnLoss(loss)
+        return Absolute() if own.measure(table)[1] < 1.25 else Likelihood(), own
+    if not isinstance(loss, Likelihood):
+        check_choice("loss", loss, LIKELIHOODS)
+        loss = LIKELIHOODS[loss]
+    return loss.for_table(table), None

@@ -1,0 +1,205 @@
+"""A task, which is all that the user said about a problem, and a candidate for its solution."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.tables import Table
+from ..engine.batches import MISFIT, sensitivities
+from ..engine.intervals import bounded_trees
+from ..engine.levenberg_marquardt import Steps
+from ..trees.evaluation import evaluate
+from ..trees.nodes import OPERATORS, Constant, Node, Nodes
+from ..trees.structural_numbers import count_parameters, offset_of
+from ..trees.text import as_written
+from .criterion import POLE_COST_PER_ROW, RoundingFloor, formula_cost
+from .dataset import Dataset, encode
+from .likelihoods import Likelihood, Loss, find_likelihood, shares_of
+from .solvers import best_scaling, fit_numbers
+from .space import Space
+
+# Interval arithmetic may halve the ranges into this many boxes before it gives a formula up.
+_BOXES = 400
+
+
+class Candidate(NamedTuple):
+    """A formula as it is written, with fitted numbers, and how it does on a task."""
+
+    tree: Nodes
+    misfit: float  # the NMSE, or what the likelihood has in its place
+    score: float  # the criterion
+
+
+def _rounded_before_offset(tree: Nodes, effects: np.ndarray) -> np.ndarray:
+    """A fitted offset is rounded last, and makes up for the shift from rounding the other numbers."""
+    offset = offset_of(tree)
+    return effects[0] if offset is None else np.where(np.arange(len(tree)) == offset, *effects)
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The rows, how they scatter, and the formulas that are allowed. It fits and judges formulas."""
+
+    table: Table
+    loss: Loss = "squared_error"
+    space: Space | None = None
+    # Where a formula must have a value: the ranges of the whole table, also in a sample of it.
+    box: np.ndarray | None = None
+    charges_poles: bool = True
+    tolerance: float = 0.0  # a misfit that counts as none
+    # Rows that every sample keeps, because the other rows say nothing about them.
+    telling_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    @cached_property
+    def data(self) -> Dataset:
+        return Dataset(self.table, False, self.loss)
+
+    @cached_property
+    def floor(self) -> RoundingFloor:
+        return RoundingFloor(self.table, self.tolerance)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return find_likelihood(self.loss, self.table)[0]
+
+    @property
+    def ranges(self) -> np.ndarray:
+        return self.table.box if self.box is None else self.box
+
+    @cached_property
+    def positive_columns(self) -> set[int]:
+        return set(np.flatnonzero(self.ranges[:, 0] > 0).tolist())
+
+    def allows(self, tree: Sequence[Node]) -> bool:
+        return self.space is None or self.space.allows(tree)
+
+    def under(self, loss: Loss) -> "Task":
+        return self if loss == self.loss else replace(self, loss=loss)
+
+    def with_telling_rows(self, rows: np.ndarray) -> "Task":
+        twin = replace(self, telling_rows=rows)
+        twin.__dict__.update(
+            {name: self.__dict__[name] for name in ("data", "floor") if name in self.__dict__}
+        )
+        return twin
+
+    def sample(self, size: int) -> "Task":
+        """The task on at most `size` evenly spaced rows, which stand in for the others by their weights."""
+        rows, kept = len(self.table.y), self.telling_rows[: size // 4]
+        if rows <= size:
+            return self
+        others = np.delete(np.arange(rows), kept)
+        others = others[np.linspace(0, len(others) - 1, size - len(kept)).astype(int)]
+        table = self.table.take(np.concatenate([kept, others]))
+        # A user's loss function may not take weights.
+        if len(kept) and not (callable(self.loss) and table.weights is None):
+            stands_for = np.where(np.arange(size) < len(kept), 1.0, (rows - len(kept)) / len(others))
+            table = replace(table, weights=shares_of(table) * stands_for)
+        return replace(self, table=table, box=self.ranges, telling_rows=np.arange(len(kept)))
+
+    def linearized(self, tree: Sequence[Node] | None) -> Table:
+        """The rows, weighted so that least squares mimics the likelihood near this formula."""
+        if self.likelihood == Likelihood() and self.table.sigma is None:
+            return self.table
+        weights = self.likelihood.row_weights(self.table, None if tree is None else self.predict(tree))
+        return replace(self.table, weights=np.maximum(weights / np.median(weights), 1e-290), sigma=None)
+
+    def residual(self, tree: Sequence[Node]) -> "Task":
+        """The task of fitting what the formula leaves, by least squares."""
+        table = replace(self.table, y=self.table.y - self.predict(tree))
+        return replace(self, table=table, loss="squared_error")
+
+    def predict(self, tree: Sequence[Node]) -> np.ndarray:
+        return evaluate(tree, self.table.X.T, len(self.table.y))
+
+    def constant(self) -> list[Node]:
+        return [Constant(self.data.best_constant)]
+
+    def with_scaling(self, tree: Sequence[Node]) -> list[Node]:
+        """`scale * tree + offset` as CO-NLS judges it, on the rows where the tree is finite."""
+        values = self.predict(tree)
+        finite = np.flatnonzero(np.isfinite(values))
+        if len(finite) == 0:
+            return list(tree)
+        if len(finite) < len(values):
+            return Task(self.table.take(finite), self.loss).with_scaling(tree)
+        data = self.data.with_scaling()
+        scale, offset = best_scaling(values, data, data.score(data.encode([tree]), np.arange(1))[0])
+        if scale == 0:
+            return [Constant(offset)]
+        scaled = list(tree) if scale == 1 else [OPERATORS["mul"], Constant(scale), *tree]
+        return scaled if offset == 0 else [OPERATORS["add"], *scaled, Constant(offset)]
+
+    def fit(
+        self, trees: Sequence[Sequence[Node]], iterations: int, solver: str = "compiled"
+    ) -> list[tuple[list[Node], float]]:
+        """Each tree with its free numbers fitted as they stand, and its misfit."""
+        if not trees:
+            return []
+        data, everyone = self.data, np.arange(len(trees))
+        batch = data.encode(trees)
+        if iterations:
+            start = batch.numbers.copy()
+            fit_numbers(batch, everyone, data, data.score(batch, everyone), Steps(iterations, 1e-13), solver)
+            overflowed = ~np.logical_and.reduceat(np.isfinite(batch.numbers), batch.starts[:-1])
+            np.copyto(batch.numbers, start, where=np.repeat(overflowed, np.diff(batch.starts)))
+        numbers = iter(batch.numbers.tolist())
+        fitted = [
+            [
+                node if node.arity or node.fixed else node.with_number(n)
+                for node, n in zip(tree, numbers, strict=False)
+            ]
+            for tree in trees
+        ]
+        misfits = data.score(batch, everyone)[:, MISFIT].tolist()
+        if data.own_loss:
+            misfits = [data.misfit(self.predict(tree)) for tree in fitted]
+        return list(zip(fitted, misfits, strict=True))
+
+    def fit_from_least_squares(self, tree: Sequence[Node], iterations: int = 3) -> tuple[list[Node], float]:
+        """Goes on from a solution of the linearized task, which another likelihood may have to move far."""
+        is_linearized = self.data.loss != Likelihood()
+        ((fitted, misfit),) = self.fit([tree], iterations + 12 * is_linearized)
+        if misfit == math.inf and is_linearized:  # as where the mean of counts is negative
+            ((fitted, misfit),) = self.fit([self.with_scaling(tree)], iterations + 12)
+        return fitted, misfit
+
+    def is_bounded(self, tree: Sequence[Node]) -> bool:
+        """Whether interval arithmetic finds the formula finite throughout the ranges."""
+        return bool(bounded_trees(*encode([tree], len(self.ranges)), self.ranges, _BOXES)[0])
+
+    def judge(self, tree: Sequence[Node]) -> Candidate:
+        """The formula by the criterion. Raises ValueError if it is past the limits on a formula's size."""
+        tree, data = as_written(tree), self.data
+        batch = data.encode([tree])
+        rows = data.blocks, data.observed, data.first_scaling, False
+        misfit, effects = sensitivities(batch.nodes, batch.numbers, batch.library, *rows)
+        misfit = data.misfit(self.predict(tree)) if data.own_loss else misfit
+        if not misfit < math.inf:
+            return Candidate(tree, math.inf, math.inf)
+        floored, count = max(misfit, self.floor(tree)), self.table.count
+        # Each fitted number has used up a row, so the noise is larger than the misfit shows.
+        spare = max(count - count_parameters(tree), 0.5)
+        information = min(spare / floored, count / data.known_misfit if data.known_misfit else math.inf)
+        # An effect that overflows is at least as large as the target's own spread.
+        significances = (
+            np.nan_to_num(_rounded_before_offset(tree, effects), nan=1.0, posinf=1.0) * information
+        ).tolist()
+        score = data.nats(floored) + formula_cost(tree, len(self.table.names), significances)
+        if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
+            score += POLE_COST_PER_ROW * count
+        return Candidate(tree, misfit, score)
+
+    def rough_score(self, tree: Sequence[Node], misfit: float) -> float:
+        """The criterion up to a constant, without a pass over the rows: every number matters as the formula does."""
+        floored = max(misfit, self.floor(tree))
+        significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
+        return self.data.nats(floored) + formula_cost(tree, len(self.table.names), significances)
+
+    def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
+        """Whether only rounding is left, and not because every row has a number of its own."""
+        return misfit <= self.floor(tree) and count_parameters(tree) <= len(self.table.y) - 2

@@ -1,0 +1,118 @@
+"""Shorter forms that compute the same values, from folding and from sympy."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import sympy
+
+from ..data.tables import Table
+from ..runtime.deadline import finishes_within
+from ..trees.evaluation import evaluate
+from ..trees.functions import BUILT_IN
+from ..trees.nodes import Constant, Node, Nodes, Variable, fold
+from ..trees.structural_numbers import count_parameters
+from ..trees.text import as_written, is_whole
+from .folding import folded_forms, reading_effort
+from .symbolic import from_sympy
+
+_SympyStep = Callable[[sympy.Expr], sympy.Expr]
+# Past these lengths, sympy's searches seldom end in time or gain anything.
+_SYMPY_STEPS: tuple[tuple[_SympyStep, int], ...] = (
+    (lambda expression: expression, 400),
+    (sympy.factor, 60),
+    (sympy.simplify, 40),
+)
+_PROBES = 200
+
+
+def _agreement_test(
+    tree: Nodes, box: Mapping[int, tuple[float, float] | None], table: Table | None
+) -> Callable[[Nodes], bool]:
+    """Compares on the data, or else in the training ranges, or else near 0 and near the tree's numbers."""
+    rng = np.random.default_rng(0)
+    numbers = [sign * node.number for node in tree if type(node) is Constant for sign in (1, -1)] or [0.0]
+    columns, rows = {}, 3 * _PROBES if table is None else min(len(table.y), 20_000)
+    for position, span in box.items():
+        if table is not None:
+            columns[position] = table.X[:rows, position]
+        elif span is not None:
+            columns[position] = rng.uniform(*span, rows)
+        else:
+            centres = np.concatenate([np.zeros(_PROBES), np.full(_PROBES, 1.6), rng.choice(numbers, _PROBES)])
+            columns[position] = centres + rng.uniform(-1.5, 1.5, rows)
+    expected = evaluate(tree, columns, rows)
+    finite, domain = np.isfinite(expected), slice(2 * _PROBES if table is None else None)
+    with np.errstate(all="ignore"):
+        # Where the last digits of the input move the value, those of the arithmetic may as well.
+        nudged = evaluate(
+            tree, {p: c * (1 + 1e-12 * rng.uniform(0.5, 1, rows)) for p, c in columns.items()}, rows
+        )
+        typical = np.median(np.abs(expected[finite])) if finite.any() else 0.0
+        slack = np.nan_to_num(1e-11 * (np.abs(expected) + typical) + np.abs(nudged - expected))
+
+    def agrees(candidate: Nodes) -> bool:
+        values = evaluate(candidate, columns, rows)
+        with np.errstate(all="ignore"):
+            close = np.abs(values - expected) <= slack
+        return bool(close[finite].all() and not np.isfinite(values[domain][np.isnan(expected[domain])]).any())
+
+    return agrees
+
+
+def _sympy_form(tree: Nodes, positive: set[int], step: _SympyStep) -> list[Node]:
+    # Fitted numbers become symbols, which keeps their digits and keeps sympy's arithmetic small.
+    symbols: dict[Node, sympy.Expr] = {}
+    opaque = {
+        node.name: node.function
+        for node in tree
+        if node.arity and (node.name not in BUILT_IN or node.name in ("aq", "cbrt", "min", "max"))
+    }
+
+    def leaf(node: Node) -> sympy.Expr:
+        if type(node) is Constant and is_whole(node.number) and abs(node.number) <= 64:
+            return sympy.Integer(int(node.number))
+        is_positive = node.column.position in positive if isinstance(node, Variable) else node.number > 0
+        return symbols.setdefault(
+            node, sympy.Symbol(f"s{len(symbols)}", real=True, positive=is_positive or None)
+        )
+
+    def branch(node: Node, *arguments: sympy.Expr) -> sympy.Expr:
+        if node.name in opaque:
+            return sympy.Function(node.name, real=True)(*arguments)
+        return node.function.expression.xreplace(dict(zip(node.function.arguments, arguments, strict=True)))
+
+    result = step(fold(tree, leaf, branch))
+    return from_sympy(result, {symbol: node for node, symbol in symbols.items()}, opaque)
+
+
+def shorter_equivalents(
+    tree: Nodes, ranges: Mapping[str, tuple[float, float]], table: Table | None
+) -> Iterator[tuple[Nodes, bool]]:
+    """Each form that is shorter than the best so far, and whether it has the tree's values."""
+    box = {node.column.position: ranges.get(node.column.name) for node in tree if isinstance(node, Variable)}
+    positive = {position for position, span in box.items() if span and span[0] > 0}
+    agrees, best = _agreement_test(tree, box, table), tree
+    for step, longest in ((None, 0), *_SYMPY_STEPS):
+        source: Sequence[Node] = () if step else tree
+        if step and 3 < len(best) <= longest:
+            # sympy gives up in many ways, and then the other forms stand.
+            with suppress(Exception):
+                source = _sympy_form(best, positive, step)
+        for form in folded_forms(source, positive) if source else ():
+            if reading_effort(form)[0] < reading_effort(best)[0]:
+                yield form, (same := agrees(form))
+                best = form if same else best
+
+
+def factored(tree: Nodes, positive: set[int], timeout: float) -> Sequence[Node]:
+    """sympy's factorization of a small tree whose numbers are simple; otherwise the tree."""
+    results: list[Sequence[Node]] = [tree]
+
+    def factor() -> None:
+        with suppress(Exception):
+            results.append(as_written(_sympy_form(tree, positive, sympy.factor)))
+
+    if 12 < len(tree) <= 70 and count_parameters(tree) <= 1 and timeout > 0:
+        finishes_within(timeout, factor)
+    return results[-1]

@@ -1,0 +1,55 @@
+"""The small changes that may shorten a formula's description: prunings and snaps."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..trees.evaluation import leaf_value
+from ..trees.nodes import Constant, Node, subtree_end
+from ..trees.simple_numbers import simple_near
+
+# A fit may be this far, as a share, from the simplest numbers, and less far from the others.
+_FARTHEST_SNAP = 0.2
+_NEAREST_SNAP = 3e-3
+
+
+class Move(NamedTuple):
+    tree: list[Node]
+    snapped: tuple[tuple[float, float], ...] = ()
+
+
+def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
+    """Each subtree replaced with its median on these rows, and with each of its arguments."""
+    stack: list[np.ndarray | float] = []
+    for start in reversed(range(len(tree))):
+        node, end = tree[start], subtree_end(tree, start)
+        arguments = [stack.pop() for _ in range(node.arity)]
+        stack.append(node.function(*arguments) if node.arity else leaf_value(node, X.T))
+        if np.ndim(stack[-1]) and np.isfinite(stack[-1]).all():
+            yield Move([*tree[:start], Constant(float(np.median(stack[-1]))), *tree[end:]])
+        child = start + 1
+        while child < end:
+            yield Move(tree[:start] + tree[child : (child := subtree_end(tree, child))] + tree[end:])
+
+
+def snaps(tree: list[Node]) -> Iterator[Move]:
+    """Each free number set to 0 or to a simple number nearby, and all of them at once."""
+    free = [i for i, node in enumerate(tree) if type(node) is Constant and not node.fixed]
+    # The less simple a number, the closer a fit must come to it; anything else is numerology.
+    changes = [
+        {i: simple.value}
+        for i in free
+        for simple in simple_near(tree[i].number, _FARTHEST_SNAP)
+        if abs(abs(tree[i].number) / simple.value - 1)
+        < max(_NEAREST_SNAP, _FARTHEST_SNAP * math.exp(-1.5 * simple.cost))
+    ]
+    changes += [{i: 0.0} for i in free]
+    for distance in (1e-6, _NEAREST_SNAP):
+        changes.append({i: near[0].value for i in free if (near := simple_near(tree[i].number, distance))})
+    for change in filter(None, changes):
+        snapped = list(tree)
+        for i, size in change.items():
+            snapped[i] = Constant(math.copysign(size, tree[i].number) + 0.0, fixed=True)
+        yield Move(snapped, tuple((tree[i].number, snapped[i].number) for i in change))

@@ -1,0 +1,133 @@
+"""The one simplifier. It folds, prunes, snaps and polishes a formula while the criterion gains.
+
+All moves are refitted in batches, so a node's impact here is the error that remains after the other
+numbers have made up for it.
+"""
+
+import heapq
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+from ..fitting.task import Candidate, Task
+from ..trees.nodes import Constant, Node
+from ..trees.simple_numbers import as_simple
+from ..trees.structural_numbers import holding
+from ..trees.text import is_whole
+from .equivalents import factored
+from .folding import folded_forms, rewrite
+from .moves import Move, prunings, snaps
+
+# The moves that look best after a short fit, and get a full one.
+_FINALISTS = 4
+# Rows times nodes in one batch of moves, which is some hundredths of a second.
+_WORK_PER_BATCH = 10_000_000
+_DIGITS = (4, 6, 7, 8, 10, 12, 17)
+
+
+class Step(NamedTuple):
+    candidate: Candidate
+    snapped: tuple[tuple[float, float], ...]  # empty for a pruning
+
+
+class Simplifier:
+    """Every formula that it makes is one that the task allows."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._shift_phases = task.space is None or {"sin", "cos"} <= task.space.pset.mapping.keys()
+
+    def fold(self, tree: Sequence[Node], iterations: int = 30) -> Candidate:
+        """The shortest form with merged numbers that loses nothing, refitted; else the tree as it is."""
+        task = self.task
+        ((_, misfit),) = task.fit([tree], 0)
+        for form in folded_forms(tree, task.positive_columns, self._shift_phases):
+            ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
+            if new_misfit <= max(misfit * 1.001, task.floor(form)):
+                candidate = task.judge(fitted)
+                if task.allows(candidate.tree):
+                    return candidate
+        return task.judge(tree)
+
+    def steps(
+        self, current: Candidate, deadline: float, prune: bool = True, snap: bool = True
+    ) -> Iterator[Step]:
+        """Ever better formulas, until no move gains or the clock reads `deadline`."""
+        while math.isfinite(current.score):
+            moves = chain(
+                self._prunings(current) if prune else (), snaps(holding(current.tree)) if snap else ()
+            )
+            results = []
+            for move in self._most_promising(moves, len(current.tree), deadline):
+                with suppress(ValueError):  # past a formula's limits
+                    results.append(Step(self.fold(move.tree), move.snapped))
+            better = [
+                step
+                for step in results
+                if step.candidate.score < current.score - 1e-6 and self.task.allows(step.candidate.tree)
+            ]
+            if not better:
+                return
+            best = min(better, key=lambda step: step.candidate.score)
+            yield best
+            current = best.candidate
+
+    def tidy(self, start: Candidate, deadline: float) -> Candidate:
+        return [start, *(step.candidate for step in self.steps(start, deadline))][-1]
+
+    def _prunings(self, candidate: Candidate) -> Iterator[Move]:
+        forms = [candidate.tree]
+        expanded = rewrite(candidate.tree, self.task.positive_columns, expand=True, factorize=False)
+        if expanded and expanded != candidate.tree and len(expanded) <= 2 * len(candidate.tree) + 10:
+            forms.append(expanded)
+        for form in forms:
+            yield from prunings(holding(form), self.task.table.X[:200])
+
+    def _most_promising(self, moves: Iterable[Move], length: int, deadline: float) -> list[Move]:
+        task, waiting = self.task, iter(moves)
+        best: list[tuple[float, Move]] = []
+        size = max(1, min(64, _WORK_PER_BATCH // (len(task.table.y) * length)))
+        while time.monotonic() < deadline and (batch := list(islice(waiting, size))):
+            for move, (tree, misfit) in zip(batch, task.fit([move.tree for move in batch], 6), strict=True):
+                if misfit < math.inf:
+                    best.append((task.rough_score(tree, misfit), move._replace(tree=tree)))
+            best = heapq.nsmallest(_FINALISTS, best, key=lambda entry: entry[0])
+        return [move for _, move in best]
+
+    def factor(self, candidate: Candidate, seconds: float) -> Candidate:
+        """sympy's factorization, if that is better."""
+        result = self.fold(factored(candidate.tree, self.task.positive_columns, seconds))
+        return result if result.score < candidate.score and self.task.allows(result.tree) else candidate
+
+    def polish(self, candidate: Candidate, iterations: int = 100) -> Candidate:
+        """The numbers at their optimum, by SciPy, and with no more digits than the fit can tell apart."""
+        task = self.task
+        tree = self._rounded(task.fit([holding(candidate.tree)], iterations, "scipy")[0][0])
+        became_simple = any(
+            type(node) is Constant and as_simple(node.number) and node.number != old.number
+            for node, old in zip(tree, candidate.tree, strict=True)
+        )
+        polished = self.fold(tree, 0) if became_simple else task.judge(tree)
+        # The last steps may have pushed a pole in between the rows.
+        spoiled = polished.score > candidate.score + 1 and task.is_bounded(candidate.tree) > task.is_bounded(
+            tree
+        )
+        return polished if task.allows(polished.tree) and not spoiled else candidate
+
+    def _rounded(self, tree: list[Node]) -> list[Node]:
+        def is_free(node: Node) -> bool:
+            return type(node) is Constant and not node.fixed
+
+        floor = self.task.floor(tree)
+        ((_, misfit),) = self.task.fit([tree], 0)
+        for digits in _DIGITS:
+            rounded = [Constant(float(f"{n.number:.{digits}g}")) if is_free(n) else n for n in tree]
+            ((_, new_misfit),) = self.task.fit([rounded], 0)
+            # A measured number that happens to round to a whole one would pass for exact.
+            looks_exact = new_misfit > floor and any(is_free(n) and is_whole(n.number) for n in rounded)
+            if new_misfit <= misfit * (1 + 1e-9) + 1e-5 * floor and not looks_exact:
+                return rounded
+        return tree

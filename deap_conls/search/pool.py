@@ -1,0 +1,149 @@
+"""The candidates that the stages have found, and the task as it is understood so far."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ..evolution.logbook import Logbook
+from ..fitting.likelihoods import Likelihood
+from ..fitting.task import Candidate, Task
+from ..rewriting.simplifier import Simplifier
+from ..trees.nodes import OPERATORS, Node, Nodes, Variable
+from ..trees.structural_numbers import holding
+from .noise_choice import likeliest_noise
+
+# Most of a search needs no more rows than this. A table up to twice as large is not worth sampling.
+SAMPLE_ROWS = 2000
+# The rows of a large table that the leader fits worst, and that samples therefore keep.
+_TELLING_ROWS = 50
+# Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
+_RUNNERS_UP = 20
+# A formula that has no value on up to this share of the rows casts doubt on those rows, not on itself.
+FEW_ROWS = 0.01
+
+
+class Pool:
+    """Holds folded, refitted formulas that the task allows, judged on `sample`.
+
+    Attributes
+    ----------
+    task, sample
+        All rows under the likeliest noise so far, and the rows that the searches see.
+    partial
+        Good formulas that have no value on a few rows.
+    population, logbook
+        Where evolution stands. The logbook's `stop_reason` is that of the whole search.
+    """
+
+    def __init__(self, task: Task, rivals: Sequence[Likelihood] = ()) -> None:
+        """With `rivals`, the noise is the likeliest of those, and otherwise the task's."""
+        self.task, self._rivals = task, rivals
+        self._sample_rows = SAMPLE_ROWS if len(task.table.y) > 2 * SAMPLE_ROWS else 2 * SAMPLE_ROWS
+        self.sample = task.sample(self._sample_rows)
+        self.partial: list[Nodes] = []
+        self.population: list[Sequence[Node]] = []
+        self.logbook = Logbook()
+        self._candidates: dict[Nodes, Candidate] = {}
+        self._champions: list[Nodes] = []  # the best formula under each rival
+        self.keep([self.sample.judge(self.sample.constant())])
+
+    def ranked(self) -> list[Candidate]:
+        return sorted(self._candidates.values(), key=lambda candidate: (candidate.score, len(candidate.tree)))
+
+    @property
+    def leader(self) -> Candidate:
+        return self.ranked()[0]
+
+    def keep(self, candidates: Iterable[Candidate]) -> None:
+        """Take in candidates that were judged on `sample`."""
+        self._candidates |= {c.tree: c for c in candidates if c.score < math.inf}
+
+    def add(self, formulas: Iterable[Sequence[Node]], deadline: float = math.inf) -> None:
+        """Take in a search's formulas. The best are folded first, and after the deadline no more are."""
+        simplifier, judged = Simplifier(self.sample), []
+        for formula in formulas:
+            with suppress(ValueError):  # past a formula's limits
+                candidate = self.sample.judge(formula)
+                judged.append(candidate if candidate.score < math.inf else self._mended(candidate))
+        for place, candidate in enumerate(sorted(judged, key=lambda candidate: candidate.score)):
+            if candidate.score < math.inf and (place < 2 or time.monotonic() < deadline):
+                candidate = simplifier.fold(candidate.tree, 10)
+            if candidate.score < math.inf and self.task.allows(candidate.tree):
+                self.keep([candidate])
+
+    def _mended(self, candidate: Candidate) -> Candidate:
+        """A formula that fails on a few rows, with the size of each variable that is negative there."""
+        failing = ~np.isfinite(self.sample.predict(candidate.tree))
+        if not 0 < failing.sum() <= max(1, FEW_ROWS * len(failing)):
+            return candidate
+        self.partial.append(candidate.tree)
+        negative = (self.sample.table.X[failing] < 0).any(axis=0)
+        has_abs = self.task.space is None or "abs" in self.task.space.pset.mapping
+        size = [OPERATORS["abs"]] if has_abs else [OPERATORS["sqrt"], OPERATORS["square"]]
+        return self.sample.judge(
+            [
+                part
+                for node in candidate.tree
+                for part in (
+                    *size * bool(isinstance(node, Variable) and negative[node.column.position]),
+                    node,
+                )
+            ]
+        )
+
+    def review(self) -> None:
+        """Learn from the leaders what the noise is like, and which rows the sample must not miss."""
+        self._trim()
+        if self.sample is not self.task:
+            self._look_at_all_rows()
+        if self._rivals:
+            ranked = self.ranked()
+            most_accurate = min(ranked, key=lambda candidate: candidate.misfit)
+            trees = [*(c.tree for c in (*ranked[:3], most_accurate)), *self._champions]
+            noise, self._champions = likeliest_noise(self.sample, self._rivals, list(dict.fromkeys(trees)))
+            self.use(self.task.under(noise))
+
+    def use(self, task: Task, sample_rows: int | None = None) -> None:
+        """Go on with this task, or with a larger sample. Every candidate is fitted and judged anew."""
+        self._sample_rows = max(self._sample_rows, sample_rows or 0)
+        if task is self.task and len(self.sample.table.y) == min(self._sample_rows, len(task.table.y)):
+            return
+        self.task, self.sample = task, task.sample(self._sample_rows)
+        trees = [self.sample.constant(), *map(holding, (*self._candidates, *self._champions))]
+        judged = [self.sample.judge(tree) for tree, _ in self.sample.fit(trees, 8)]
+        self._candidates = {}
+        self.keep(judged)
+        self.add(candidate.tree for candidate in judged if candidate.score == math.inf)
+
+    def _look_at_all_rows(self) -> None:
+        for _ in range(3):
+            task, predictions = self.task, self.task.predict(self.leader.tree)
+            distances = np.abs(task.likelihood.residuals(task.table.y, predictions))
+            undefined = ~np.isfinite(distances)
+            worst = np.argpartition(np.where(undefined, -np.inf, -distances), _TELLING_ROWS)[:_TELLING_ROWS]
+            # Rows that told against an earlier leader stay, or the next would forget what they showed.
+            rows = list(dict.fromkeys([*np.flatnonzero(undefined)[:10], *task.telling_rows, *worst]))
+            self.use(task.with_telling_rows(np.array(rows)))
+            if not undefined.any():
+                return
+
+    def _trim(self) -> None:
+        kept, lowest = self.ranked()[:_RUNNERS_UP], math.inf
+        for candidate in sorted(self._candidates.values(), key=lambda c: (len(c.tree), c.misfit)):
+            if candidate.misfit < lowest:
+                lowest = candidate.misfit
+                kept.append(candidate)
+        self._candidates = {candidate.tree: candidate for candidate in kept}
+
+    def is_solved(self) -> bool:
+        """Whether the leader is exact on all rows, the small and the outlying ones too."""
+        leader = self.leader
+        if not self.sample.is_exact(leader.tree, leader.misfit):
+            return False
+        predictions = self.task.predict(leader.tree)
+        return self.task.is_exact(
+            leader.tree, max(self.task.table.nmse(predictions), self.task.data.misfit(predictions))
+        )

@@ -1,0 +1,119 @@
+"""A search is a list of stages. `stage(task, pool, budget)` adds candidates to the pool."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..complexity.lookup import Complexity, find_measures
+from ..fitting.likelihoods import Likelihood
+from ..fitting.task import Task
+from ..runtime.budget import Budget
+from ..runtime.interrupts import pressed
+from ..trees.nodes import OPERATORS
+from .deterministic.enumeration import Enumeration
+from .deterministic.ffx import extract_functions
+from .deterministic.pge import enumerate_grammar
+from .deterministic.power_sums import enumerate_power_sums
+from .pool import FEW_ROWS, Pool
+
+Stage = Callable[[Task, Pool, Budget], None]
+
+# Below this misfit the data is precise. Long formulas then imitate a law so well that they crowd
+# out the search for it, so for a while the searches keep to lengths that laws have.
+_PRECISE = 5e-4
+LAW_LENGTH = 22
+# PGE writes every weight as a product, and so needs more nodes for the same formula.
+_PGE_LAW_LENGTH, _PGE_LENGTH = 34, 50
+
+
+def run_stages(stages: Sequence[tuple[Stage, float]], pool: Pool, budget: Budget) -> None:
+    """Each stage gets its share of the budget, and the time that those before it left unused."""
+    reached = 0.0
+    for stage, share in stages:
+        reached += share
+        stage(pool.sample, pool, budget.part(share, reached))
+        if pressed():
+            pool.logbook.stop_reason = "interrupted"
+        if pool.logbook.stop_reason in ("interrupted", "callback"):
+            return
+        pool.review()
+        if pool.is_solved():
+            pool.logbook.stop_reason = "exact"
+            return
+
+
+def looks_like_a_law(pool: Pool) -> bool:
+    return any(candidate.misfit < _PRECISE for candidate in pool.ranked())
+
+
+def _space(task: Task) -> tuple[set[str], int]:
+    assert task.space is not None
+    return {function.name for function in task.space.functions}, task.space.max_length
+
+
+def _collect(run: Enumeration, pool: Pool) -> None:
+    pool.add(run.formulas(), run.budget.deadline)
+    pool.logbook.stop_reason = run.stop_reason
+
+
+def least_squares(task: Task, pool: Pool, budget: Budget) -> None:
+    """Sparse linear models, from FFX's path."""
+    with Enumeration(task, budget, progress=False) as run:
+        extract_functions(run, _space(task)[1] // 2, 0, linear_only=True)
+    _collect(run, pool)
+
+
+def explain_residuals(task: Task, pool: Pool, budget: Budget) -> None:
+    """The leader plus the columns that explain what it leaves. Outliers that a column explains are none."""
+    leader = pool.leader.tree
+    with Enumeration(task.residual(leader), budget, progress=False) as run:
+        extract_functions(run, 3, 0, linear_only=True)
+    pool.add([OPERATORS["add"], *leader, *terms] for terms in run.formulas())
+
+
+@dataclass
+class FunctionExtraction:
+    progress: bool
+
+    def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
+        with Enumeration(task, budget, self.progress, pool.leader.tree) as run:
+            extract_functions(run, _space(task)[1] // 2, 1000)
+        _collect(run, pool)
+
+
+@dataclass
+class PowerSums:
+    """It is deterministic, so it does nothing when it comes up again under the same kind of noise."""
+
+    progress: bool
+    searched_under: type[Likelihood] | None = None
+
+    def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
+        if type(task.likelihood) is self.searched_under:
+            return
+        self.searched_under = type(task.likelihood)
+        # A few rows at or below zero must not keep roots and ratios of a column out of sight.
+        below = task.table.X <= 0
+        stray = below[:, below.sum(axis=0) <= max(1, FEW_ROWS * len(below))].sum(axis=1) > 0
+        if stray.any() and stray.sum() <= len(stray) / 10:
+            task = replace(
+                task, table=task.table.take(np.flatnonzero(~stray)), telling_rows=task.telling_rows[:0]
+            )
+        with Enumeration(task, budget, self.progress, pool.leader.tree) as run:
+            enumerate_power_sums(run, _space(task)[0])
+        _collect(run, pool)
+
+
+@dataclass
+class GrammarEnumeration:
+    complexity: Complexity
+    progress: bool
+
+    def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
+        assert task.space is not None
+        longest = min(task.space.max_length, _PGE_LAW_LENGTH if looks_like_a_law(pool) else _PGE_LENGTH)
+        measure, starts = find_measures(self.complexity, task.table)[0], [c.tree for c in pool.ranked()]
+        with Enumeration(task, budget, self.progress) as run:
+            enumerate_grammar(run, task.space.functions, measure, longest, starts)
+        _collect(run, pool)

@@ -1,0 +1,60 @@
+"""Tells the numbers that belong to a formula's form from those that are fitted."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .nodes import Constant, Node, subtree_end
+from .simple_numbers import as_simple
+
+
+def structural_numbers(tree: Sequence[Node]) -> set[int]:
+    """Where the numbers are that belong to the form: pi, whole or fractional exponents, a hinge's 0."""
+    positions = set()
+    for i, node in enumerate(tree):
+        if type(node) is Constant and abs(node.number) == np.pi:
+            positions.add(i)
+        elif node.arity == 2 and node.name in ("pow", "min", "max"):
+            second = subtree_end(tree, i + 1)
+            if node.name != "pow":
+                positions.update(
+                    k for k in (i + 1, second) if type(tree[k]) is Constant and tree[k].number == 0
+                )
+                continue
+            span = range(second, subtree_end(tree, second))
+            if all(
+                tree[k].arity or (type(tree[k]) is Constant and (2 * tree[k].number).is_integer())
+                for k in span
+            ):
+                positions.update(span)
+    return positions
+
+
+def holding(tree: Sequence[Node], held: Callable[[float], object] = as_simple) -> list[Node]:
+    """The tree with its structural numbers fixed, and those for which `held` is true."""
+    structural = structural_numbers(tree)
+    return [
+        Constant(node.number, i in structural or bool(held(node.number))) if type(node) is Constant else node
+        for i, node in enumerate(tree)
+    ]
+
+
+def count_parameters(tree: Sequence[Node]) -> int:
+    return sum(type(node) is Constant and node.number != 0 and not as_simple(node.number) for node in tree)
+
+
+def summands(tree: Sequence[Node]) -> list[int]:
+    """Where the terms of the outermost sum start. A formula that is no sum is its only term."""
+    starts, position = [], 0
+    while position < len(tree):
+        if tree[position].arity and tree[position].name in ("add", "sub"):
+            position += 1
+        else:
+            starts.append(position)
+            position = subtree_end(tree, position)
+    return starts
+
+
+def offset_of(tree: Sequence[Node]) -> int | None:
+    """Where the fitted number is that is added to all the rest."""
+    return next((i for i in summands(tree) if count_parameters(tree[i : i + 1])), None)
