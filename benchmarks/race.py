@@ -1,135 +1,174 @@
-"""The race against Operon at equal time on one core. Finished runs are kept, so it resumes.
+"""The race against Operon and the usual models, at equal time on one core. Finished runs are kept, so it resumes.
 
-python benchmarks/race.py --data-dir DIR [--suites feynman tables ...] [--entrants ours operon]
+python benchmarks/race.py --data-dir DIR [--suites feynman numeric ...] [--entrants ours operon forest ...]
 """
 
 import argparse
 import json
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import race_entrants
 from joblib import Parallel, delayed
-from race_scoring import read_formula, recovers, size
-from race_tasks import DISCOVERIES, TABLES, law_rows, laws, measured_tables, table_rows, whole_table
+from race_knowledge import DIRECTIONS, GROUP_CURVES, TEMPLATES, error_of_curve_by_group, unit_arguments
+from race_scoring import read_formula, recovers, size, table_score
+from race_tasks import DISCOVERIES, law_rows, laws, measured_tables, table_rows, whole_table
 
 LAW_SUITES = (
-    *("feynman", "feynman-noisy"),
+    *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
     *("textbook", "textbook-noisy", "textbook-outliers"),
     *("srsd", "srsd-noisy", "srsd-relative"),
+    *("curves", "curves-noisy", "random"),
 )
-TABLE_SUITES = ("tables", "extrapolation")
-SECONDS, THESIS_TABLE_SECONDS, TABLE_SEEDS = 10, 20, 3
+TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
+TABLE_SEEDS = 3
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
 
 
-def r_squared(y, predictions):
-    return float(1 - np.mean((y - predictions) ** 2) / y.var()) if np.isfinite(predictions).all() else -np.inf
-
-
-def enter_on_a_whole_core(*arguments):
+def enter_on_a_whole_core(*arguments, **options):
     """A shared host can take the core away for minutes; such a run is repeated, whatever it found."""
+    warnings.simplefilter("ignore")
     for _ in range(ATTEMPTS):
         started, used = time.monotonic(), time.process_time()
-        formula, predict = race_entrants.enter(*arguments)
+        entry = race_entrants.enter(*arguments, **options)
         seconds = time.monotonic() - started
         if time.process_time() - used >= LEAST_CORE_SHARE * seconds - GRACE_SECONDS:
-            return formula, predict, seconds
+            formulas = [
+                read_formula(f) if isinstance(f, str) else f.to_sympy().doit() for f in entry.formulas
+            ]
+            return entry, {
+                "formula": "; ".join(map(str, entry.formulas)),
+                "seconds": seconds,
+                "size": sum(map(size, formulas)),
+            }
     raise RuntimeError("the machine is too busy for a race at equal time; run again to resume")
 
 
-def run(entrant, suite, name, seed, options):
-    path = Path(options.results) / entrant / f"{suite}.{Path(name).name}.{seed}.json"
-    result = json.loads(path.read_text()) if path.exists() else {}
-    law = laws(suite.split("-")[0], options.data_dir)[name] if suite in LAW_SUITES else None
-    if not result:
-        if law:
-            X, y = law_rows(name, law, suite.partition("-")[2], seed)
-        else:
-            X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
-        budget = THESIS_TABLE_SECONDS if suite in TABLE_SUITES else SECONDS
-        formula, predict, seconds = enter_on_a_whole_core(entrant, X, y, budget, seed)
-        result = {"formula": formula, "seconds": seconds}
-        result |= {} if law else {"r2": r_squared(y_test, predict(X_test))}
-    if "size" not in result:
-        expression = read_formula(result["formula"])
-        result |= {"size": size(expression)} | ({"recovered": recovers(expression, law)} if law else {})
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".tmp").write_text(json.dumps(result))
-        path.with_suffix(".tmp").replace(path)
+def run_law(entrant, suite, name, seed, options):
+    collection, _, variant = suite.partition("-")
+    if collection == "templates":
+        collection, knowledge = TEMPLATES[name][0], {"template": TEMPLATES[name][1]}
+    law = laws(collection, options.data_dir)[name]
+    if suite != "templates":
+        knowledge = unit_arguments(law) if variant.endswith("units") else {}
+    _, result = enter_on_a_whole_core(
+        entrant, *law_rows(name, law, variant, seed), options.seconds, seed, **knowledge
+    )
+    return result | {"recovered": recovers(read_formula(result["formula"]), law)}
+
+
+def run_table(entrant, suite, name, seed, options):
+    kind = suite if suite in ("classes", "counts") else "numbers"
+    knowledge = {"group": "x0"} if suite == "grouped" else {}
+    if suite.startswith("directions"):
+        X, y = whole_table(name, options.data_dir)
+        column, sign = DIRECTIONS[Path(name).name][seed]
+        train, test = np.split(np.argsort(X[column].to_numpy(), kind="stable"), [len(y) * 4 // 5])
+        known = {"monotonic": {column: sign}, "domain": {column: (X[column].min(), X[column].max())}}
+        X, y, X_test, y_test, knowledge = (
+            X.iloc[train],
+            y[train],
+            X.iloc[test],
+            y[test],
+            known if suite == "directions" else {},
+        )
+    else:
+        X, y, X_test, y_test = table_rows(name, options.data_dir, suite.endswith("beyond"), seed)
+    entry, result = enter_on_a_whole_core(entrant, X, y, options.seconds, seed, kind, **knowledge)
+    # A level that the training rows lack is an error for us, so no entrant is scored on such rows.
+    seen = np.all(
+        [X_test[c].isin(X[c]) for c in X.select_dtypes(exclude="number")] or [np.ones(len(y_test))], axis=0
+    )
+    X_test, y_test = X_test[seen], y_test[seen]
+    predictions = entry.predict(X_test)
+    result["score"] = table_score(kind, y_test, predictions, y)
+    if suite == "grouped":
+        curve = error_of_curve_by_group(GROUP_CURVES[Path(name).name], X, y, X_test, y_test)
+        result["ratio"] = float(np.mean((predictions - y_test) ** 2) / curve)
+    if suite.startswith("directions"):
+        grid = np.linspace(*known["domain"][column], 50)
+        curves = np.array([entry.predict(X.iloc[:200].assign(**{column: value})) for value in grid])
+        result["breach"] = bool(not (sign * np.diff(curves, axis=0) >= -1e-9 * y.std()).all())
+    elif entry.regressor is not None:
+        lower, upper = entry.regressor.predict_interval(X_test, 0.9)
+        result["coverage"] = float(np.mean((lower <= y_test) & (y_test <= upper)))
+        result["ensemble"] = table_score(kind, y_test, entry.regressor.ensemble_.predict(X_test), y)
     return result
 
 
-def run_all(entrant, suite, tasks, options):
-    return Parallel(options.jobs, batch_size=1)(
-        delayed(run)(entrant, suite, *task, options) for task in tasks
-    )
+def run_once(run, entrant, suite, name, seed, options):
+    path = Path(options.results) / entrant / f"{suite}.{Path(name).name}.{seed}.json"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".tmp").write_text(json.dumps(run(entrant, suite, name, seed, options)))
+        path.with_suffix(".tmp").replace(path)
+    return json.loads(path.read_text()) | {"name": Path(name).name}
+
+
+def run_all(run, entrant, suite, tasks, options):
+    jobs = (delayed(run_once)(run, entrant, suite, *task, options) for task in tasks)
+    return pd.DataFrame(Parallel(options.jobs, batch_size=1)(jobs))
 
 
 def report_laws(suite, options):
-    everything = list(laws(suite.split("-")[0], options.data_dir))
+    everything = list(TEMPLATES if suite == "templates" else laws(suite.split("-")[0], options.data_dir))
     halves = {"tuning": everything[0::2], "held-out": everything[1::2]}
+    names = [name for name in everything if any(name in halves[half] for half in options.halves)]
     for entrant in options.entrants:
-        for half in options.halves:
-            results = run_all(entrant, suite, [(name, 0) for name in halves[half]], options)
-            missed = [
-                name for name, result in zip(halves[half], results, strict=True) if not result["recovered"]
-            ]
-            print(
-                f"{suite}, {entrant}, {half} half: {len(results) - len(missed)} of {len(results)}; missed {' '.join(missed)}",
-                flush=True,
-            )
-
-
-def least_squares(name, suite, seed, options):
-    X, y, X_test, y_test = table_rows(name, options.data_dir, suite == "extrapolation", seed)
-    slopes = np.linalg.lstsq(X - X.mean(), y - y.mean(), rcond=1e-10)[0]
-    return r_squared(y_test, y.mean() + (X_test - X.mean()).to_numpy() @ slopes)
+        results = run_all(run_law, entrant, suite, [(name, 0) for name in names], options).set_index("name")
+        counts = ", ".join(f"{half} half {results.recovered[halves[half]].sum()}" for half in options.halves)
+        print(
+            f"{suite}, {entrant}: {results.recovered.sum()} of {len(results)} ({counts}), mean {results.seconds.mean():.1f} s; "
+            f"missed {' '.join(results.index[~results.recovered])}",
+            flush=True,
+        )
 
 
 def report_tables(suite, options):
-    print(
-        f"{suite}: median test R² (worst seed), median size\n| Table | Least squares | {' | '.join(options.entrants)} |"
+    names = measured_tables(
+        "numeric" if suite.startswith("directions") else suite.split("-")[0], options.data_dir
     )
-    for name in [table for i, table in enumerate(TABLES) if ("tuning", "held-out")[i % 2] in options.halves]:
-        linear = [least_squares(name, suite, seed, options) for seed in range(TABLE_SEEDS)]
-        cells = [name, f"{np.median(linear):.3f} ({min(linear):.3f})"]
-        for entrant in options.entrants:
-            results = run_all(entrant, suite, [(name, seed) for seed in range(TABLE_SEEDS)], options)
-            r2 = [result["r2"] for result in results]
-            cells.append(
-                f"{np.median(r2):.3f} ({min(r2):.3f}), {np.median([r['size'] for r in results]):.0f}"
-            )
-        print("|", " | ".join(cells), "|", flush=True)
-
-
-def report_measured(suite, options):
-    names = measured_tables(suite, options.data_dir)
-    tasks = [(name, seed) for name in names for seed in range(TABLE_SEEDS)]
-    scores = pd.DataFrame(index=[Path(name).name for name in names])
+    seeds = dict.fromkeys(names, 1 if suite == "grouped" else TABLE_SEEDS)
+    if suite.startswith("directions"):
+        seeds = {name: len(DIRECTIONS.get(Path(name).name, ())) for name in names}
+    table = {}
     for entrant in options.entrants:
-        results = run_all(entrant, suite, tasks, options)
-        scores[entrant] = np.reshape([max(0, r["r2"]) for r in results], (-1, TABLE_SEEDS)).mean(axis=1)
-        print(f"{suite}, {entrant}: median size {np.median([r['size'] for r in results]):.0f}")
-    scores.loc["mean"] = scores.mean()
-    print(scores.round(3), flush=True)
+        results = run_all(
+            run_table,
+            entrant,
+            suite,
+            [(name, seed) for name in names for seed in range(seeds[name])],
+            options,
+        )
+        for column in ("score", "ensemble", "coverage", "ratio", "breach"):
+            if column in results:
+                table[entrant if column == "score" else f"{column} ({entrant})"] = (
+                    results[column].clip(lower=0).groupby(results["name"]).mean()
+                )
+        print(
+            f"{suite}, {entrant}: median size {results['size'].median():.0f}, longest run {results.seconds.max():.1f} s"
+        )
+    frame = pd.DataFrame(table)
+    print(pd.concat([frame, frame.mean().to_frame("mean").T]).round(3).to_string(), flush=True)
 
 
 def report_discoveries(_, options):
     for entrant in options.entrants:
         for name in DISCOVERIES:
-            formula, *_ = enter_on_a_whole_core(entrant, *whole_table(name, options.data_dir), SECONDS, 0)
-            print(f"{name}, {entrant}: {read_formula(formula).n(5)}", flush=True)
+            _, result = enter_on_a_whole_core(
+                entrant, *whole_table(name, options.data_dir), options.seconds, 0
+            )
+            print(f"{name}, {entrant}: {read_formula(result['formula']).n(5)}", flush=True)
 
 
 REPORTS = {
-    **dict.fromkeys(LAW_SUITES, report_laws),
-    **dict.fromkeys(TABLE_SUITES, report_tables),
-    "numeric": report_measured,
+    **dict.fromkeys((*LAW_SUITES, "templates"), report_laws),
+    **dict.fromkeys((*TABLE_SUITES, "grouped", "directions", "directions-unsaid"), report_tables),
     "discoveries": report_discoveries,
 }
 
@@ -139,8 +178,14 @@ def main():
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--results", default="results/race")
     parser.add_argument("--suites", nargs="+", default=list(REPORTS), choices=list(REPORTS))
-    parser.add_argument("--entrants", nargs="+", default=("ours", "operon"), help="also ours-without-PIECE")
+    parser.add_argument(
+        "--entrants",
+        nargs="+",
+        default=("ours",),
+        help="ours, ours-without-PIECE, operon, linear, boosting, forest",
+    )
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
+    parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for suite in options.suites:

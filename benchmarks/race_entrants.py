@@ -1,17 +1,26 @@
-"""The entrants of the race. Each returns its formula as text and its predict function."""
+"""The entrants of the race."""
 
 from contextlib import nullcontext
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 
+BASELINES = ("linear", "boosting", "forest")
 # What each rule's ablation replaces, and with what.
 RULES = {
     "restarts": ("deap_conls.search.evolution.restart_when_stalled", lambda *_, **__: lambda run: None),
     "short-stage": ("deap_conls.search.stages._PRECISE", 0),
     "noise-choice": ("deap_conls.estimators.regressor.automatic_rivals", lambda table: []),
+    "diversity": ("deap_conls.search.pool._KINDS", 0),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
 }
+
+
+class Entry(NamedTuple):
+    formulas: list
+    predict: object
+    regressor: object = None
 
 
 def operon(X, y, seconds, seed):
@@ -33,32 +42,73 @@ def operon(X, y, seconds, seed):
     try:
         regressor.fit(np.array(X), np.array(y))
     except ValueError:  # values beyond the range of its 32-bit floats
-        return "0", lambda rows: np.zeros(len(rows))
+        return Entry(["0"], lambda rows: np.zeros(len(rows)))
     text = regressor.get_model_string(regressor.model_, 40, list(X.columns))
-    return text, lambda rows: regressor.predict(np.array(rows))
+    return Entry([text], lambda rows: regressor.predict(np.array(rows)))
 
 
-def ours(X, y, seconds, seed):
+def ours(X, y, seconds, seed, kind="numbers", **options):
     import deap_conls as dc
 
-    regressor = dc.SymbolicRegressor(max_time=seconds, random_state=seed).fit(X, y)
-    return str(regressor.model_), regressor.predict
+    if kind == "classes":
+        classifier = dc.SymbolicClassifier(max_time=seconds, random_state=seed).fit(X, y)
+        return Entry(list(classifier.formulas_.models.values()), classifier.predict_proba)
+    options |= {"loss": "poisson"} if kind == "counts" else {}
+    regressor = dc.SymbolicRegressor(max_time=seconds, random_state=seed, **options).fit(X, y)
+    return Entry([regressor.model_], regressor.predict, regressor)
 
 
-def enter(entrant, X, y, seconds, seed):
+def baseline(name, X, y, seed, kind):
+    """scikit-learn's usual models, on standardized, median-filled, one-hot columns."""
+    from sklearn import ensemble, linear_model
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    strengths, trees = np.geomspace(1e-4, 1e4, 17), {"min_samples_leaf": 3, "random_state": seed}
+    model = {
+        ("linear", "numbers"): lambda: linear_model.RidgeCV(strengths),
+        ("linear", "classes"): lambda: GridSearchCV(
+            linear_model.LogisticRegression(max_iter=2000), {"C": strengths}, scoring="neg_log_loss", cv=3
+        ),
+        ("linear", "counts"): lambda: GridSearchCV(
+            linear_model.PoissonRegressor(), {"alpha": strengths}, cv=3
+        ),
+        ("boosting", "numbers"): lambda: ensemble.HistGradientBoostingRegressor(random_state=seed),
+        ("boosting", "classes"): lambda: ensemble.HistGradientBoostingClassifier(random_state=seed),
+        ("boosting", "counts"): lambda: ensemble.HistGradientBoostingRegressor(
+            loss="poisson", random_state=seed
+        ),
+        ("forest", "numbers"): lambda: ensemble.RandomForestRegressor(100, **trees),
+        ("forest", "classes"): lambda: ensemble.RandomForestClassifier(100, **trees),
+        ("forest", "counts"): lambda: ensemble.RandomForestRegressor(100, criterion="poisson", **trees),
+    }[name, kind]()
+    columns = make_column_transformer(
+        (SimpleImputer(strategy="median"), make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    pipeline = make_pipeline(columns, StandardScaler(), model).fit(X, y)
+    return Entry([], pipeline.predict_proba if kind == "classes" else pipeline.predict)
+
+
+def enter(entrant, X, y, seconds, seed, kind="numbers", **options):
     if entrant == "operon":
         return operon(X, y, seconds, seed)
+    if entrant in BASELINES:
+        return baseline(entrant, X, y, seed, kind)
     with nullcontext() if entrant == "ours" else without(entrant.removeprefix("ours-without-")):
-        return ours(X, y, seconds, seed)
+        return ours(X, y, seconds, seed, kind, **options)
 
 
 def without(piece):
     """Turns off one stage of the default search, by its name, or one rule. The other stages get its time."""
-    from deap_conls.estimators import regressor
+    from deap_conls.estimators import base
 
     if piece in RULES:
         return patch(*RULES[piece])
-    everything = regressor.default_stages
+    everything = base.default_stages
 
     def others(*arguments):
         stages = everything(*arguments)
@@ -67,4 +117,4 @@ def without(piece):
             raise ValueError(f"The default search has no piece called {piece}.")
         return [(stage, share / sum(share for _, share in kept)) for stage, share in kept]
 
-    return patch.object(regressor, "default_stages", others)
+    return patch.object(base, "default_stages", others)

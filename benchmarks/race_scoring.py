@@ -52,3 +52,22 @@ def recovers(expression, law):
         ).x
     errors = np.abs(residuals(factors))
     return bool(np.mean(errors < 1e-9) >= 0.99 if relative else np.mean(errors**2) < 1e-14)
+
+
+def table_score(kind, y, predictions, training_y):
+    """R², or the share of the log loss or of Poisson's deviance that is explained."""
+    from sklearn.metrics import d2_tweedie_score, log_loss
+
+    if not np.isfinite(predictions).all() or (kind == "counts" and predictions.min() < 0):
+        return -np.inf
+    if kind == "classes":
+        labels, counts = np.unique(training_y, return_counts=True)
+        prior = np.tile(counts / counts.sum(), (len(y), 1))
+        return float(1 - log_loss(y, predictions, labels=labels) / log_loss(y, prior, labels=labels))
+    return float(
+        d2_tweedie_score(
+            y,
+            np.maximum(predictions, 1e-12) if kind == "counts" else predictions,
+            power=int(kind == "counts"),
+        )
+    )

@@ -3,6 +3,7 @@
 import json
 import zlib
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,12 @@ import pandas as pd
 import sympy
 
 TRAINING_ROWS = 500
+FEW_ROWS, FEW_ROWS_NOISE = 40, 0.03
 FIXED_SPLITS = {"tower": 3136, "chemical": 711, "housing": 337}
 RANDOM_SPLITS = ("yacht", "energy_heating", "1028_SWD", "1089_USCrime", "192_vineyard", "210_cloud")
 TABLES = (*FIXED_SPLITS, *RANDOM_SPLITS)
 DISCOVERIES = ("kepler", "hubble", "leavitt")
+RANDOM_SEEDS = range(30)
 NOISE, OUTLIER_SHARE, STRAYS = 0.01, 0.03, 2
 
 
@@ -46,6 +49,7 @@ class Law:
     formula: str
     variables: list
     judged_by_relative_error: bool = False
+    unit: str = "1"
 
     @property
     def expression(self):
@@ -62,7 +66,42 @@ class Law:
         return X[kept], y[kept]
 
 
+def random_law(seed):
+    """A formula of up to four variables from a grammar, which no rule can have been written for."""
+    rng = np.random.default_rng([14, seed])
+    symbols = sympy.symbols(f"v:{rng.integers(1, 5)}")
+
+    def number():
+        return sympy.Float(round(float(np.exp(rng.normal(0, 0.7))), 2))
+
+    def draw(size):
+        if size <= 1:
+            return symbols[rng.integers(len(symbols))]
+        if size == 2 or rng.random() < 0.35:
+            a = draw(size - 1)
+            shapes = (sympy.exp(-number() * a), sympy.sin(number() * a), sympy.log(number() + a**2), a**2)
+            return (*shapes, 1 / (number() + a**2), sympy.sqrt(number() + a**2))[rng.integers(6)]
+        left = int(rng.integers(1, size - 1))
+        a, b = draw(left), draw(size - 1 - left)
+        return (a + number() * b, a - number() * b, a * b, a * b, a / b)[rng.integers(5)]
+
+    while True:
+        expression = number() * draw(int(rng.integers(5, 11)))
+        law = Law(
+            str(expression),
+            [Variable(s.name, 0.5, 4.0) for s in sorted(expression.free_symbols, key=str)],
+            True,
+        )
+        y = law.sample(rng)[1] if law.variables else ()
+        # Poles and overflows make a few rows decide everything.
+        if len(y) == TRAINING_ROWS and 0 < np.abs(y - np.median(y)).max() < 8 * y.std():
+            return law
+
+
+@cache
 def laws(collection, data_dir):
+    if collection == "random":
+        return {f"draw_{seed}": random_law(seed) for seed in RANDOM_SEEDS}
     if collection == "textbook":
         entries = json.loads(Path(__file__).with_name("textbook_laws.json").read_text())
         return {
@@ -72,18 +111,23 @@ def laws(collection, data_dir):
     entries = json.loads((Path(data_dir) / f"{collection}.json").read_text())
     return {
         name.removeprefix(f"{collection}_"): Law(
-            entry["formula"], [Variable(**v) for v in entry["variables"]], collection != "feynman"
+            entry["formula"],
+            [Variable(**v) for v in entry["variables"]],
+            collection != "feynman",
+            entry.get("unit", "1"),
         )
         for name, entry in entries.items()
     }
 
 
 def law_rows(name, law, noise, seed):
-    """`noise` is "" for none, "noisy", "relative" (which comes with stray columns) or "outliers"."""
+    """`noise` is "" for none, "noisy", "relative" (which comes with stray columns), "outliers" or "few"."""
     rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
     X, y = law.sample(rng, strays=STRAYS * (noise == "relative"))
     deviation = y.std()
-    if noise:
+    if noise.startswith("few"):
+        return X[:FEW_ROWS], y[:FEW_ROWS] + FEW_ROWS_NOISE * deviation * rng.normal(size=FEW_ROWS)
+    if noise and noise != "units":
         y = y + NOISE * (np.abs(y) if noise == "relative" else deviation) * rng.normal(size=len(y))
     if noise == "outliers":
         rows = rng.choice(len(y), round(OUTLIER_SHARE * len(y)), replace=False)
@@ -96,13 +140,14 @@ def measured_tables(folder, data_dir):
 
 
 def whole_table(name, data_dir):
-    frame = pd.read_csv(Path(data_dir) / f"{name}.csv").astype(float)
+    frame = pd.read_csv(Path(data_dir) / f"{name}.csv")
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
+    X = X.astype(dict.fromkeys(X.select_dtypes("number"), float))
     return X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1), y
 
 
 def table_rows(name, data_dir, extrapolate, seed):
-    """Training and test rows. To extrapolate, the top fifth of one input is held out."""
+    """Training and test rows. To extrapolate, the top fifth of one input is held out; of groups, every seventh row."""
     X, y = whole_table(name, data_dir)
     if extrapolate:
         varied = X.loc[:, X.nunique() >= min(10, X.nunique().max())]
@@ -110,6 +155,11 @@ def table_rows(name, data_dir, extrapolate, seed):
         # Each seed holds out another of the inputs that matter most.
         order = np.argsort(X[ranked[seed % len(ranked)]].to_numpy(), kind="stable")
         cut = len(y) * 4 // 5
+    elif "/grouped/" in name:
+        order, cut = (
+            np.argsort(np.arange(len(y)) % 7 == 6 - seed, kind="stable"),
+            np.sum(np.arange(len(y)) % 7 != 6 - seed),
+        )
     elif name in FIXED_SPLITS:
         order, cut = np.arange(len(y)), FIXED_SPLITS[name]
     else:

@@ -2,20 +2,25 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..data.table_files import read_table
+from ..data.cells import is_number
+from ..data.encoding import MAX_LEVELS
+from ..data.table_files import TableFile, folded, read_table
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row|run|sample|"
     r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
-_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
-_DATE = re.compile(r"(?i)(.*[ _.-])?date")
+_TOTAL, _MEAN = re.compile(r"(?i)((grand )?totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
+_DATE_NAME = re.compile(r"(?i)(.*[ _.-])?date")
+_DATE = re.compile(r"[0-9]{1,4}([-/.])([0-9]{1,2}|[A-Za-z]{3})\1[0-9]{1,4}([ T].*)?|[0-9]{1,2}:[0-9]{2}.*")
+# As in "v [km/h]" and "v (km/h)".
+UNIT_IN_HEADER = re.compile(r"(.*?)\s*[\[(](.*)[\])]")
 
 
 class Selection(NamedTuple):
@@ -23,45 +28,48 @@ class Selection(NamedTuple):
     y: pd.Series
     weights: pd.Series | None
     sigma: pd.Series | None
-    notes: list[str]
+
+    def take(self, rows: np.ndarray) -> "Selection":
+        weights, sigma = (None if column is None else column[rows] for column in (self.weights, self.sigma))
+        return Selection(self.X[rows], self.y[rows], weights, sigma)
 
 
-def read(options: Namespace) -> pd.DataFrame:
-    return read_table(
-        options.file,
-        encoding=options.encoding,
-        separator=options.separator,
-        decimal=options.decimal,
-        sheet=options.sheet,
-    )
+def read(options: Namespace, wanted: Collection[str], labels: Collection[str] = ()) -> TableFile:
+    flags = {name: getattr(options, name) for name in ("encoding", "separator", "decimal", "sheet")}
+    return read_table(options.file, wanted=wanted, labels=labels, **flags)
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
-    """By its exact name, or else regardless of case and spacing if that leaves no doubt."""
+    """By its exact name, or else regardless of case, spacing and a unit, if that leaves no doubt."""
     if name in frame:
         return name
-    matches = [column for column in frame if column.casefold().split() == name.casefold().split()]
+    matches = [column for column in frame if folded(column) == folded(name)]
+    matches = matches or [c for c in frame if (parts := UNIT_IN_HEADER.fullmatch(c)) and parts[1] == name]
     if len(matches) != 1:
+        advice = " If these are not split as they should be, pass --separator." * any(
+            re.search("[;,|\t]", c) for c in frame
+        )
         raise ValueError(
-            f"There is no column {name!r}. The columns are: {', '.join(map(repr, frame.columns[:40]))}."
+            f"There is no column {name!r}. The columns are: {', '.join(map(repr, frame.columns[:40]))}.{advice}"
         )
     return matches[0]
 
 
-def _find_all(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
+def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
     parts = (part for name in names for part in ([name] if name in frame else name.split(",")))
     return list(dict.fromkeys(find_column(frame, part) for part in parts))
 
 
-def _is_number(cell: object) -> bool:
-    return isinstance(cell, int | float | np.number)
+def holds_labels(column: pd.Series) -> bool:
+    """A few words among numbers are a fault in a measurement, and not labels."""
+    return not pd.api.types.is_numeric_dtype(column) and not any(map(is_number, column.dropna()))
 
 
 def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     column = frame[name]
     if not pd.api.types.is_numeric_dtype(column):
         for line, cell in column.dropna().items():
-            if not _is_number(cell):
+            if not is_number(cell):
                 raise ValueError(
                     f"Column {name!r} holds {str(cell)[:60]!r} in row {line}, which is not a number.{advice}"
                 )
@@ -71,67 +79,123 @@ def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     return column
 
 
-def _reason_to_skip(name: str, column: pd.Series) -> str | None:
+def _reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
     filled = column.dropna()
     if filled.empty:
         return "it is empty"
-    if not pd.api.types.is_numeric_dtype(column):
-        # A few words among numbers are a fault in a measurement, not a column of labels.
-        return (
-            f"it holds text or dates, such as {str(next(c for c in filled if not _is_number(c)))[:30]!r}"
-            if np.mean([_is_number(c) for c in filled]) < 0.5
-            else None
-        )
-    whole = bool((filled.astype(float) % 1 == 0).all())
-    if whole and _DATE.fullmatch(name):
+    if holds_labels(column):
+        first, levels = filled.iloc[0], column.nunique(dropna=False)
+        if not isinstance(first, str) or (_DATE.fullmatch(first) and not is_listed):
+            return f"it holds dates, such as {str(first)[:30]!r}"
+        if levels > max(2, min(MAX_LEVELS, len(column) // 2)):
+            return f"it holds {levels:,} different texts, such as {first[:30]!r}, which is too many for categories"
+        if filled.nunique() == 1:
+            return f"it holds only the text {first[:30]!r}"
+    if is_listed or not pd.api.types.is_numeric_dtype(column) or (filled.astype(float) % 1).any():
+        return None
+    if _DATE_NAME.fullmatch(name):
         return "it looks like dates (to use it, list it in --columns)"
-    if (
-        whole
-        and (_IDENTIFIER.fullmatch(name) or re.match(r"(?i)unnamed", name))
-        and (filled.is_unique or name.lower().endswith("id"))
+    if (_IDENTIFIER.fullmatch(name) or re.match(r"(?i)unnamed", name)) and (
+        filled.is_unique or name.lower().endswith("id")
     ):
         return "it looks like an identifier (to use it, list it in --columns)"
     return None
 
 
-def select(frame: pd.DataFrame, options: Namespace) -> Selection:
-    target, notes = find_column(frame, options.target), []
-    while len(frame) and any(isinstance(cell, str) and _SUMMARY.fullmatch(cell) for cell in frame.iloc[-1]):
-        notes.append(f"Left out row {frame.index[-1]}: it is a summary of the rows above.")
-        frame = frame.iloc[:-1].infer_objects()
-    weights, sigma = (name and find_column(frame, name) for name in (options.weights, options.sigma))
-    taken = {target, weights, sigma, *_find_all(frame, options.exclude)}
+def _is_summary(row: pd.Series, above: pd.DataFrame) -> bool:
+    """A rating may be "average" too, so such a row must hold the means of the rows above it."""
+    words = {
+        name: cell for name, cell in row.items() if isinstance(cell, str) and not above[name].eq(cell).any()
+    }
+    if any(map(_TOTAL.fullmatch, words.values())):
+        return True
+    values = above.apply(pd.to_numeric, errors="coerce")
+    cells = pd.to_numeric(row, errors="coerce").dropna()
+    last_places = cells.map(lambda cell: 10.0 ** -len(f"{cell:.12g}".partition(".")[2]))
+    close = (cells - values.mean()[cells.index]).abs() <= 0.51 * last_places + 1e-3 * values.std()[
+        cells.index
+    ]
+    return any(map(_MEAN.fullmatch, words.values())) and bool(close.all())
+
+
+def _without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    def is_labelled(row: int) -> bool:
+        return any(
+            isinstance(cell, str) and (_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell))
+            for cell in frame.iloc[row]
+        )
+
+    start = len(frame)
+    while start > max(1, len(frame) - 4) and is_labelled(start - 1):
+        start -= 1
+    lines = [line for line, row in frame.iloc[start:].iterrows() if _is_summary(row, frame.iloc[:start])]
+    notes += [f"Left out row {line}: it is a summary of the rows above." for line in lines]
+    return frame.drop(index=lines).infer_objects() if lines else frame
+
+
+def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selection:
+    """Adds to `notes`."""
+    target, frame = find_column(frame, options.target), _without_summaries(frame, notes)
+    weights, sigma, group = (
+        name and find_column(frame, name) for name in (options.weights, options.sigma, options.group)
+    )
+    taken = {target, weights, sigma, group, *find_columns(frame, options.exclude)}
     inputs = [
         name
-        for name in (_find_all(frame, options.columns) if options.columns else frame)
+        for name in (find_columns(frame, options.columns) if options.columns else frame)
         if name not in taken
     ]
-    for name in [] if options.columns else list(inputs):
-        if reason := _reason_to_skip(name, frame[name]):
+    for name in list(inputs):
+        if reason := _reason_to_skip(name, frame[name], bool(options.columns)):
+            if options.columns:
+                raise ValueError(f"Column {name!r} cannot be an input: {reason}.")
             notes.append(f"Left out column {name!r}: {reason}.")
             inputs.remove(name)
     if not inputs:
-        raise ValueError(" ".join(["No column of numbers is left as an input.", *notes]))
-    advice = " Correct it, or leave the column out with --exclude."
+        raise ValueError(" ".join(["No column is left as an input.", *notes]))
+    labels = {
+        group,
+        target if options.classify else None,
+        *(name for name in inputs if holds_labels(frame[name])),
+    }
+    advice = dict.fromkeys(inputs, " Correct it, or leave the column out with --exclude.")
+    advice[target] = " If it holds classes, pass --classify." * holds_labels(frame[target])
+    needed = [target, *filter(None, (weights, sigma))]
+    inputs = (
+        [name for name in frame if name in (*inputs, group)]
+        if not options.columns
+        else [*inputs, *filter(None, [group])]
+    )
     table = pd.DataFrame(
         {
-            name: numbers(frame, name, advice * (name in inputs))
-            for name in [*inputs, target, *filter(None, (weights, sigma))]
+            name: frame[name] if name in labels else numbers(frame, name, advice.get(name, ""))
+            for name in (*inputs, *needed)
         }
     )
-    missing = table.isna().any(axis=1)
-    if missing.any():
-        line = missing.idxmax()
-        if not options.drop_missing:
-            raise ValueError(
-                f"Column {table.loc[line].isna().idxmax()!r} has a missing value in row {line} "
-                f"({missing.sum()} row(s) have one). "
-                "Pass --drop-missing to leave those rows out, or --exclude the column."
+    for checked, reason in (
+        ([target], "they have no target"),
+        (list(table) * options.drop_missing, "they have missing values"),
+    ):
+        if (missing := table[checked].isna().any(axis=1)).any():
+            notes.append(
+                f"Left out {missing.sum()} of {len(table)} rows, the first in row {missing.idxmax()}: {reason}."
             )
-        notes.append(
-            f"Left out {missing.sum()} of {len(table)} rows for missing values, the first in row {line}."
-        )
-        table = table[~missing]
+            table = table[~missing]
+    for name in needed:
+        if table[name].isna().any():
+            raise ValueError(
+                f"Column {name!r} has a missing value in row {table[name].isna().idxmax()}. Pass --drop-missing to leave such rows out."
+            )
+    for name in inputs:
+        if (gaps := table[name].isna()).any():
+            rule = (
+                "they are a level of their own"
+                if name in labels
+                else "a formula that uses it fills them with the median"
+            )
+            notes.append(
+                f"Column {name!r} has {gaps.sum()} gap(s), the first in row {gaps.idxmax()}: {rule}."
+            )
     if len(table) < 2:
         raise ValueError(f"The table has {len(table)} usable row(s); a fit needs at least 2.")
-    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma), notes)
+    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma))

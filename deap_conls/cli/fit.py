@@ -3,21 +3,27 @@
 import json
 import math
 import sys
+import warnings
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from ..data.tables import make_table
+from ..data.encoding import encoded_table
+from ..data.table_files import TableFile
+from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
 from ..fitting.likelihoods import find_likelihood
+from ..results.exports.spreadsheet import column_letters
+from ..results.front import Front
 from ..runtime.checks import check_range
 from ..runtime.storage import Json, write_atomically
-from ..trees.text import quote
-from .columns import Selection, read, select
+from .columns import Selection, find_column, holds_labels, read, select
+from .knowledge import knowledge_of
 from .main import INTERRUPTED
 from .paths import check_outputs
+from .screen import Estimator, answer
 
 FORMAT, VERSION = "deap_conls.fit", 1
 _FEWEST_ROWS_TO_HOLD_OUT = 20
@@ -34,90 +40,124 @@ def _split(data: Selection, options: Namespace) -> tuple[Selection, Selection | 
             : min(math.ceil(share * rows), rows - 1)
         ]
     ] = True
+    # The search must see every level, every class and a column's gaps, or it would have no rule for them.
+    group = options.group and find_column(data.X, options.group)
+    kinds = [
+        column if holds_labels(column) or name == group else column.isna() for name, column in data.X.items()
+    ]
+    for kind in (*kinds, *[data.y] * options.classify):
+        held &= (kind.isin(kind[~held]) | kind.duplicated()).to_numpy()
+    return data.take(~held), data.take(held) if held.any() else None
 
-    def part(chosen: np.ndarray) -> Selection:
-        weights, sigma = (None if column is None else column[chosen] for column in (data.weights, data.sigma))
-        return Selection(data.X[chosen], data.y[chosen], weights, sigma, data.notes)
 
-    return part(~held), part(held) if held.any() else None
+def _estimator(options: Namespace, knowledge: Json) -> Estimator:
+    estimator = (SymbolicClassifier if options.classify else SymbolicRegressor)(progress=not options.quiet)
+    arguments = {name: value for name, value in (vars(options) | knowledge).items() if value is not None}
+    for name in ("loss", "sigma", "ensemble", "target_unit") if options.classify else ():
+        if name in arguments:
+            raise ValueError(
+                f"--{name.replace('_', '-')} is for a target of numbers, and cannot go with --classify."
+            )
+    return estimator.set_params(
+        **{name: arguments[name] for name in estimator.get_params() if name in arguments}
+    )
+
+
+def _scores(estimator: Estimator, part: Selection | None, name: str) -> Json:
+    scores: Json = {f"{name}_rows": len(part.y) if part else 0}
+    if isinstance(estimator, SymbolicRegressor):
+        return scores | {f"{name}_nmse": part and estimator.model_.nmse(*part[:3])}
+    if part is None:
+        return scores | {f"{name}_accuracy": None, f"{name}_log_loss": None}
+    probabilities = estimator.predict_proba(part.X)
+    is_true = part.y.to_numpy(dtype=object)[:, None] == estimator.classes_.astype(object)
+    with np.errstate(all="ignore"):
+        log_loss = float(np.average(-np.log(np.nan_to_num(probabilities[is_true])), weights=part.weights))
+    right = is_true[np.arange(len(is_true)), np.nan_to_num(probabilities).argmax(axis=1)]
+    return scores | {
+        f"{name}_accuracy": float(np.average(right, weights=part.weights)),
+        f"{name}_log_loss": log_loss,
+    }
+
+
+def _save(estimator: Estimator, front: Front | None, file: TableFile, options: Namespace) -> None:
+    chosen = estimator.formulas_ if isinstance(estimator, SymbolicClassifier) else estimator.model_
+    for model in (*getattr(chosen, "models", {None: chosen}).values(), *(front or ())):
+        model._cells = {
+            name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables
+        }
+    if options.output:
+        chosen.save(options.output)
+    if options.front and front is not None:
+        front.save(options.front)
+    if options.ensemble:
+        estimator.ensemble_.save(options.ensemble)
 
 
 def run(options: Namespace) -> int:
-    check_outputs([options.output, options.front, options.report, options.checkpoint], [options.file])
-    data = select(read(options), options)
-    # A bad count or sigma is an error in a held-out row too.
-    table = make_table(data.X, data.y, data.weights, sigma=data.sigma)
-    find_likelihood("squared_error" if options.loss in (None, "auto") else options.loss, table)
+    check_outputs(
+        [options.output, options.front, options.ensemble, options.report, options.checkpoint], [options.file]
+    )
+    file = read(options, [options.target, *(options.columns or ())])
+    notes = file.notes + [
+        f"Left out {len(file.empty_rows)} empty row(s), the first being row {row}."
+        for row in file.empty_rows[:1]
+    ]
+    data = select(file.frame, options, notes)
+    estimator = _estimator(options, knowledge_of(options, data, file.units))
+    if not options.classify:
+        # A bad count or sigma is an error in a held-out row too.
+        table = encoded_table({"": np.zeros(len(data.y))}, data.y, data.weights, data.sigma)
+        find_likelihood("squared_error" if options.loss in (None, "auto") else options.loss, table)
+    elif options.front and data.y.nunique() > 2:
+        raise ValueError("--front saves the alternatives to one formula, and so needs two classes.")
     train, held_out = _split(data, options)
-    for note in train.notes:
+    for note in notes:
         print(note, file=sys.stderr)
-    regressor = SymbolicRegressor(progress=not options.quiet)
-    regressor.set_params(
-        **{
-            name: value
-            for name in regressor.get_params()
-            if (value := getattr(options, name, None)) is not None
-        }
-    )
-    regressor.fit(train.X, train.y, train.weights, train.sigma)
-    model, front = (
-        regressor.model_,
-        regressor.front_.validate(*held_out[:3]) if held_out else regressor.front_,
-    )
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always", UserWarning)
+        estimator.fit(train.X, train.y, train.weights, *[train.sigma] * (not options.classify))
+    front = estimator.front_ if isinstance(estimator.front_, Front) else None
+    if front and held_out:
+        y = (held_out.y == estimator.classes_[1]) if isinstance(estimator, SymbolicClassifier) else held_out.y
+        front = front.validate(held_out.X, y, held_out.weights)
     result: Json = {
         "format": FORMAT,
         "version": VERSION,
         "target": train.y.name,
-        "formula": str(model),
-        "noise": asdict(regressor.noise_) | {"description": str(regressor.noise_)},
-        "train_rows": len(train.y),
-        "train_nmse": model.nmse(*train[:3]),
-        "holdout_rows": len(held_out.y) if held_out else 0,
-        "holdout_nmse": model.nmse(*held_out[:3]) if held_out else None,
-        "interrupted": regressor.logbook_.stop_reason == "interrupted",
-        "notes": train.notes,
+        "formula": str(estimator.model_),
+    }
+    if isinstance(estimator, SymbolicRegressor):
+        result["noise"] = asdict(estimator.noise_) | {"description": str(estimator.noise_)}
+    result |= _scores(estimator, train, "train") | _scores(estimator, held_out, "holdout")
+    result |= {
+        "interrupted": estimator.logbook_.stop_reason == "interrupted",
+        "stop_reason": estimator.logbook_.stop_reason,
+    }
+    result |= {"notes": notes, "warnings": list(dict.fromkeys(str(warning.message) for warning in raised))}
+    result |= {
+        "parameters": estimator.parameters_,
+        "holes": {name: str(hole) for name, hole in estimator.holes_.items()},
     }
     # The files come first: a closed pipe must not cost the run.
     try:
-        if options.output:
-            model.save(options.output)
-        if options.front:
-            front.save(options.front)
+        _save(estimator, front, file, options)
     finally:
         if options.json:
             finite = {name: None if value == math.inf else value for name, value in result.items()}
-            print(
-                json.dumps(
-                    finite | {"front": [{"formula": e["formula"], **e["scores"]} for e in front._to_json()]},
-                    indent=1,
-                )
-            )
+            rows = [
+                {"formula": entry["formula"], **entry["scores"]}
+                for entry in (front._to_json() if front else ())
+            ]
+            print(json.dumps(finite | {"front": rows}, indent=1))
+            for warning in result["warnings"]:
+                print(f"deap-conls: {warning}", file=sys.stderr)
         else:
-            print(f"{front!r}\n\n{quote(result['target'])} = {model}", *summary(result), sep="\n")
+            print(answer(estimator, front, result, list(train.X), options.verbose))
     if options.report:
         from .report import render
 
         write_atomically(
-            options.report,
-            render(
-                Path(options.file).name,
-                result["target"],
-                summary(result),
-                model,
-                front,
-                train,
-                held_out,
-                regressor.logbook_,
-            ),
+            options.report, render(Path(options.file).name, estimator, front, result, train, held_out)
         )
     return INTERRUPTED if result["interrupted"] else 0
-
-
-def summary(result: Json) -> list[str]:
-    lines = [f"noise: {result['noise']['description']}"]
-    for label, part in (("training", "train"), ("held-out", "holdout")):
-        nmse, rows = result[f"{part}_nmse"], result[f"{part}_rows"]
-        lines.append(
-            f"{label}: NMSE {nmse:.4g}, R2 {1 - nmse:.6f} on {rows} rows" if rows else f"{label}: no rows"
-        )
-    return lines

@@ -25,17 +25,56 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
 
 
+def _add_knowledge(fit: argparse.ArgumentParser) -> None:
+    known = fit.add_argument_group("what you already know")
+    known.add_argument(
+        "--units",
+        nargs="*",
+        metavar="COLUMN=UNIT",
+        help="make the units agree: these, and those in headers such as 'v [km/h]' or in a row",
+    )
+    known.add_argument("--target-unit", metavar="UNIT")
+    known.add_argument(
+        "--template", metavar="FORMULA", help="a form with constants and holes, such as 'c*f(T)/(1 + K*p)'"
+    )
+    known.add_argument("--monotonic", nargs="+", default=(), metavar="COLUMN=up|down")
+    known.add_argument(
+        "--target-bounds",
+        metavar="LOW:HIGH",
+        help="such as 0:1, or 0: ; write --target-bounds=-1:1 for a minus",
+    )
+    known.add_argument(
+        "--domain",
+        nargs="+",
+        default=(),
+        metavar="COLUMN=LOW:HIGH",
+        help="where these hold (default: the data's ranges)",
+    )
+    known.add_argument(
+        "--known-point",
+        action="append",
+        default=[],
+        metavar="COLUMN=X:VALUE",
+        help="such as t=0:1.5 or t=0,p=1:0; may repeat",
+    )
+    known.add_argument("--required", nargs="+", default=(), metavar="COLUMN", help="columns that must appear")
+
+
 def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     fit = commands.add_parser("fit", help="find a formula for a column of a table", allow_abbrev=False)
     _add_file_options(fit)
     rows = fit.add_argument_group("rows and columns")
     rows.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
     rows.add_argument(
-        "--columns", nargs="+", metavar="COLUMN", help="the inputs (default: all with measurements)"
+        "--columns", nargs="+", metavar="COLUMN", help="the inputs (default: all but identifiers and dates)"
     )
     rows.add_argument("--exclude", nargs="+", default=(), metavar="COLUMN", help="columns not to use")
     rows.add_argument("--weights", metavar="COLUMN", help="a column of row weights")
     rows.add_argument("--sigma", metavar="COLUMN", help="a column of each row's known standard deviation")
+    rows.add_argument(
+        "--group", metavar="COLUMN", help="find one form whose constants may differ by this column"
+    )
+    rows.add_argument("--classify", action="store_true", help="the target holds classes: find their log-odds")
     rows.add_argument("--drop-missing", action="store_true", help="leave out rows with an empty cell")
     rows.add_argument(
         "--holdout",
@@ -43,6 +82,7 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="SHARE",
         help="rows kept from the search (default: 0.2, or 0 under 20 rows)",
     )
+    _add_knowledge(fit)
     search = fit.add_argument_group("search")
     search.add_argument("--max-time", type=float, metavar="SECONDS")
     search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 150000")
@@ -72,6 +112,10 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     output = fit.add_argument_group("output")
     output.add_argument("--output", metavar="FILE", help="save the chosen model as JSON")
     output.add_argument("--front", metavar="FILE", help="save the whole front as JSON")
+    output.add_argument("--ensemble", metavar="FILE", help="save an average of diverse good formulas as JSON")
+    output.add_argument(
+        "--verbose", action="store_true", help="print every digit, every constant and the whole front"
+    )
     output.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")
     output.add_argument("--json", action="store_true", help="print the result as JSON")
     output.add_argument("--quiet", action="store_true", help="no progress bar")
@@ -88,7 +132,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_fit(commands)
 
     predict = commands.add_parser("predict", help="apply a saved model to a table", allow_abbrev=False)
-    predict.add_argument("model", metavar="MODEL", help="a model from fit --output, or a front")
+    predict.add_argument("model", metavar="MODEL", help="from fit --output, --front or --ensemble")
     _add_file_options(predict)
     predict.add_argument("--output", metavar="FILE", help="write the predictions here, as CSV")
     predict.add_argument(

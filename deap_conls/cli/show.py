@@ -1,23 +1,40 @@
 """`deap-conls show`."""
 
+import sys
 from argparse import Namespace
 
 import sympy
 
+from ..results.classes import ClassFormulas
+from ..results.ensemble import Ensemble
+from ..results.exports.spreadsheet import column_letters
 from ..results.front import Front
 from ..results.model import Model
 from ..runtime.storage import read_any_document
 
+Stored = Model | Front | Ensemble | ClassFormulas
+_KINDS: dict[str, type[Stored]] = {"front": Front, "ensemble": Ensemble, "classes": ClassFormulas}
 
-def load(options: Namespace) -> Model | Front:
-    if read_any_document(options.model)[0] != "front":
-        if options.index is not None:
-            raise ValueError(f"--index is for a front, and {options.model} holds one model.")
-        return Model.load(options.model)
-    front = Front.load(options.model)
-    if options.index is not None and options.index not in range(len(front)):
-        raise ValueError(f"--index must be between 0 and {len(front) - 1}.")
-    return front if options.index is None else front[options.index]
+
+def models_in(stored: Stored) -> list[Model]:
+    if isinstance(stored, ClassFormulas):
+        return list(stored.models.values())
+    return (
+        [stored]
+        if isinstance(stored, Model)
+        else list(stored.models if isinstance(stored, Ensemble) else stored)
+    )
+
+
+def load(options: Namespace) -> Stored:
+    stored = _KINDS.get(read_any_document(options.model)[0], Model).load(options.model)
+    if options.index is None:
+        return stored
+    if isinstance(stored, Model):
+        raise ValueError(f"--index is for a front, and {options.model} holds one model.")
+    if options.index not in range(len(models := models_in(stored))):
+        raise ValueError(f"--index must be between 0 and {len(models) - 1}.")
+    return models[options.index]
 
 
 def run(options: Namespace) -> int:
@@ -25,6 +42,19 @@ def run(options: Namespace) -> int:
     if options.format in (None, "text"):
         print(stored.pick() if isinstance(stored, Front) and options.format else stored)
         return 0
-    export = getattr(stored.pick() if isinstance(stored, Front) else stored, f"to_{options.format}")()
-    print(sympy.srepr(export) if options.format == "sympy" else export.rstrip("\n"))
+    models = [stored.pick()] if isinstance(stored, Front) else models_in(stored)
+    if len(models) > 1:
+        raise ValueError(
+            f"{options.model} holds {len(models)} formulas. Export them one at a time, with --index."
+        )
+    (model,) = models
+    if options.format == "spreadsheet":
+        cells = model._cells or {
+            name: f"{column_letters(model.columns.index(name))}2" for name in model.variables
+        }
+        print(model.to_spreadsheet(cells))
+        print(*(f"{cell} is {name!r}" for name, cell in cells.items()), sep="\n", file=sys.stderr)
+    else:
+        export = getattr(model, f"to_{options.format}")()
+        print(sympy.srepr(export) if options.format == "sympy" else export.rstrip("\n"))
     return 0

@@ -1,8 +1,7 @@
 """Measures by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Any
 
 from ..data.tables import Table
 from ..fitting.multi_objective import Measure
@@ -11,7 +10,7 @@ from .response import functional, order_of_nonlinearity
 from .semantic import recursive
 from .structure import length, variables, visitation_length
 
-MEASURES: dict[str, Any] = {
+MEASURES: dict[str, Callable[..., float]] = {
     measure.__name__: measure
     for measure in (length, visitation_length, variables, recursive, order_of_nonlinearity, functional)
 }

@@ -1,7 +1,6 @@
 """Measures that look at a tree's values on data."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -31,7 +30,9 @@ def _columns(nodes: Sequence[Node], X: TableLike) -> tuple[list[np.ndarray], dic
     return everything, {position: everything[position] for position in used}
 
 
-def _chebyshev_degree(function: Any, values: np.ndarray, precision: float) -> int:
+def _chebyshev_degree(
+    function: Callable[[np.ndarray], np.ndarray], values: np.ndarray, precision: float
+) -> int:
     """The lowest degree that approximates the function over the range of `values`."""
     low, high = np.min(values), np.max(values)
     samples = function(low + (high - low) * (_POINTS + 1) / 2)
@@ -53,7 +54,7 @@ def order_of_nonlinearity(
     nodes = nodes_of(tree, pset)
     columns = _columns(nodes, X)[1]
 
-    def branch(node: Node, *children: tuple[Any, float]) -> tuple[Any, float]:
+    def branch(node: Node, *children: tuple[np.ndarray, float]) -> tuple[np.ndarray, float]:
         values, orders = zip(*children, strict=True)
         if node.name in ("add", "sub"):
             return node.function(*values), max(orders)
@@ -64,7 +65,7 @@ def order_of_nonlinearity(
             elif order:
                 others = [np.max(np.abs(v)) if o else v for v, o in children]
 
-                def along(u: np.ndarray, k: int = k, others: list[Any] = others) -> np.ndarray:
+                def along(u: np.ndarray, k: int = k, others: list[np.ndarray] = others) -> np.ndarray:
                     return node.function(*others[:k], u, *others[k + 1 :])
 
                 total += order * _chebyshev_degree(along, values[k], precision)

@@ -1,10 +1,9 @@
 """Recursive complexity (thesis 4.1.1), which grows fast when functions are nested."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from ..trees.functions import ComplexityRule
-from ..trees.nodes import Constant, PrimitiveSet, Tree, Variable, subtree_end
+from ..trees.nodes import Constant, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.stock import number_of
 from .structure import is_variable, nodes_of
 
@@ -65,13 +64,13 @@ def recursive(
     return float(stack[0])
 
 
-def _own_rule(node: Any) -> ComplexityRule:
+def _own_rule(node: Node) -> ComplexityRule:
     if not hasattr(node, "function"):
         raise ValueError(f"There is no complexity rule for {node.name!r}; pass its pset, or a rule.")
     return node.function.complexity or _exponential
 
 
-def _degree(exponent: Any) -> float:
+def _degree(exponent: float) -> float:
     """For a constant exponent e, the larger of |e| and 1/|e|; otherwise 0."""
     if exponent.arity or is_variable(exponent):
         return 0

@@ -15,7 +15,7 @@ def in_standard_order(table: Table, merge: bool = True) -> Table:
     A small table is first sorted, and with `merge` its equal rows become one with a weight.
     """
     if table.X.size <= _LARGEST_SORTED_TABLE:
-        cells = np.column_stack([table.X, table.y, *([] if table.sigma is None else [table.sigma])])
+        cells = np.column_stack([_inputs(table), table.y, *([] if table.sigma is None else [table.sigma])])
         _, firsts, groups = np.unique(cells, axis=0, return_index=True, return_inverse=True)
         groups = groups.ravel()
         table = _merged(table, firsts, groups) if merge else table.take(np.argsort(groups, kind="stable"))
@@ -24,6 +24,10 @@ def in_standard_order(table: Table, merge: bool = True) -> Table:
     for column in range(len(table.names)):
         X[:, column] = table.X[order, column]
     return replace(replace(table, X=table.X[:, :0]).take(order), X=X)
+
+
+def _inputs(table: Table) -> np.ndarray:
+    return np.column_stack([table.X, *(category.codes for category in table.categories)])
 
 
 def _merged(table: Table, firsts: np.ndarray, groups: np.ndarray) -> Table:
@@ -35,7 +39,7 @@ def _merged(table: Table, firsts: np.ndarray, groups: np.ndarray) -> Table:
     weights = np.bincount(groups, table.weights).astype(float)
     distinct = table.take(firsts)
     measurements = float(len(firsts))
-    if len(np.unique(distinct.X, axis=0)) < len(firsts):
+    if len(np.unique(_inputs(distinct), axis=0)) < len(firsts):
         counted = table.weights is not None and np.ptp(table.weights) > 0 and not (table.weights % 1).any()
         measurements = float(weights.sum()) if counted else len(table.y)
     return replace(

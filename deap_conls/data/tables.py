@@ -4,13 +4,14 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
-from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from .columns import Level, RawColumn, numeric_column
+from .derived import Derived, PerLevel, source_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,37 +28,14 @@ def column_names(columns: int | Iterable[object]) -> tuple[str, ...]:
         raise TypeError(f"Give the column names as a list, such as [{columns!r}].")
     if isinstance(columns, int):
         return tuple(f"x{i}" for i in range(columns))
-    names = tuple(map(str, columns))
+    names = tuple(name if isinstance(name, Derived) else str(name) for name in columns)
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"There are {count} columns named {name!r}; names must differ.")
     return names
 
 
-def numeric_column(values: Any, label: str, finite: bool = True) -> np.ndarray:
-    """One column as floats. Errors name the column by `label`, and the row by its index."""
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(f"{label} must be one column, but has shape {array.shape}.")
-    index = values.index if hasattr(values, "iloc") else range(len(array))
-    if array.dtype.kind not in "fiub":
-        for row, value in zip(index, array, strict=True):
-            if not isinstance(value, Real | Decimal | np.bool_) or isinstance(value, np.timedelta64):
-                shown = str(value) if isinstance(value, str) else value
-                raise ValueError(f"{label} holds {shown!r} in row {row}, which is not a real number.")
-    array = array.astype(float, copy=False)
-    if np.ma.is_masked(values):
-        array = np.where(values.mask.ravel(), np.nan, array)
-    if finite and not np.isfinite(array).all():
-        bad = np.flatnonzero(~np.isfinite(array))
-        what = "a missing value (NaN)" if np.isnan(array[bad[0]]) else "an infinite value (inf)"
-        raise ValueError(f"{label} has {what} in row {index[bad[0]]}; {len(bad)} row(s) are not finite.")
-    return array
-
-
-def split_columns(X: Any) -> tuple[dict[str, Any], bool]:
+def split_columns(X: Any) -> tuple[dict[str, RawColumn], bool]:
     """The raw columns by name, and whether the names are the user's own rather than x0, x1, ..."""
     if isinstance(X, Mapping):
         return dict(zip(column_names(X), X.values(), strict=True)), True
@@ -76,12 +54,12 @@ def split_columns(X: Any) -> tuple[dict[str, Any], bool]:
     return dict(zip(column_names(len(columns)), columns, strict=True)), False
 
 
-def pick_columns(raw: Mapping[str, Any], names: Sequence[str], finite: bool = True) -> list[np.ndarray]:
+def pick_columns(raw: Mapping[str, RawColumn], names: Sequence[str]) -> list[np.ndarray]:
     for name in names:
         if name not in raw:
             listed = ", ".join(map(repr, list(raw)[:20])) + ", ..." * (len(raw) > 20)
             raise ValueError(f"The data has no column {name!r}. Its columns are {listed}.")
-    columns = [numeric_column(raw[name], f"Column {name!r}", finite) for name in names]
+    columns = [numeric_column(raw[name], f"Column {name!r}") for name in names]
     for name, column in zip(names, columns, strict=True):
         if len(column) != len(columns[0]):
             raise ValueError(
@@ -90,12 +68,21 @@ def pick_columns(raw: Mapping[str, Any], names: Sequence[str], finite: bool = Tr
     return columns
 
 
-def by_position(raw: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def by_position(raw: Mapping[str, RawColumn], names: Sequence[str]) -> dict[str, RawColumn]:
     if len(raw) != len(names):
         raise ValueError(
             f"X has {len(raw)} column(s), but {len(names)} are expected: {', '.join(names[:20])}."
         )
     return dict(zip(names, raw.values(), strict=True))
+
+
+class Category(NamedTuple):
+    """A column whose levels may each have constants of their own."""
+
+    column: str
+    codes: np.ndarray  # each row's place among the levels
+    levels: list[Level]
+    is_group: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +96,13 @@ class Table:
     sigma: np.ndarray | None = None  # each row's known deviation
     labels: np.ndarray | None = None  # what the user calls each row, if not its position
     repeats: float = 1.0  # how many measurements a row stands for, on average
+    categories: tuple[Category, ...] = ()
+    all_columns: tuple[str, ...] = ()  # the user's, if some gave no input
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The user's columns, where `names` has the inputs that are read off them."""
+        return self.all_columns or tuple(dict.fromkeys(map(source_of, self.names)))
 
     @property
     def count(self) -> float:
@@ -126,7 +120,44 @@ class Table:
     def take(self, rows: np.ndarray) -> "Table":
         weights, sigma = (None if column is None else column[rows] for column in (self.weights, self.sigma))
         labels = rows if self.labels is None else self.labels[rows]
-        return replace(self, X=self.X[rows], y=self.y[rows], weights=weights, sigma=sigma, labels=labels)
+        categories = tuple(category._replace(codes=category.codes[rows]) for category in self.categories)
+        return replace(
+            self,
+            X=self.X[rows],
+            y=self.y[rows],
+            weights=weights,
+            sigma=sigma,
+            labels=labels,
+            categories=categories,
+        )
+
+    def weighted(self, weights: ArrayLike | None) -> "Table":
+        """With the user's weights, and without the rows that have none."""
+        if weights is None:
+            return self
+        weights = _for_each_row(weights, "sample_weight", self)
+        if weights.min() < 0:
+            raise ValueError(f"sample_weight is negative in row {self.label(int(weights.argmin()))}.")
+        if weights.max() == 0:
+            raise ValueError("sample_weight is zero in every row.")
+        return replace(self, weights=weights).take(np.flatnonzero(weights))
+
+    def refuse_sigma(self, name: str, reason: str) -> None:
+        if self.sigma is not None:
+            raise ValueError(f"sigma contradicts {name}: {reason}. Leave out one of the two.")
+
+    def with_inputs(self, constants: Sequence[PerLevel]) -> "Table":
+        """With a further column for each of these sets of constants."""
+        categories = {category.column: category for category in self.categories}
+        added = [
+            name.read(categories[name.column].levels)[categories[name.column].codes] for name in constants
+        ]
+        return replace(
+            self,
+            names=(*self.names, *constants),
+            X=np.column_stack([self.X, *added]),
+            all_columns=self.columns,
+        )
 
     def mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.weights))
@@ -149,6 +180,8 @@ class Table:
         digest = hashlib.sha256(ascii(self.names).encode())
         for column in (*self.X.T, self.y, *(c for c in (self.weights, self.sigma) if c is not None)):
             digest.update(column.astype("<f8").tobytes())
+        for category in self.categories:
+            digest.update(category.codes.astype("<i8").tobytes())
         return digest.hexdigest()
 
 
@@ -191,14 +224,7 @@ def make_table(
     table = Table(tuple(names), inputs, target.copy(), labels=labels)
     if sigma is not None:
         table = replace(table, sigma=checked_sigma(sigma, table))
-    if weights is None:
-        return table
-    weights = _for_each_row(weights, "sample_weight", table)
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {table.label(int(weights.argmin()))}.")
-    if weights.max() == 0:
-        raise ValueError("sample_weight is zero in every row.")
-    return replace(table, weights=weights).take(np.flatnonzero(weights))
+    return table.weighted(weights)
 
 
 def _for_each_row(values: ArrayLike, name: str, table: Table) -> np.ndarray:

@@ -1,10 +1,15 @@
 """The stages of an estimator's search, from its arguments."""
 
+from dataclasses import replace
+
 from ..complexity.lookup import find_measures
 from ..evolution.checkpoints import name_of
 from ..fitting.task import Task
+from ..knowledge.template import Template
 from ..runtime.storage import Json
 from ..search.evolution import ALGORITHMS, Evolution, objective_of
+from ..search.measured.groups import LargestGroup, even_out_groups
+from ..search.measured.multi_gene import multi_gene
 from ..search.stages import (
     FunctionExtraction,
     GrammarEnumeration,
@@ -13,29 +18,81 @@ from ..search.stages import (
     explain_residuals,
     least_squares,
 )
+from ..search.structure.decomposition import symmetries
+from ..search.structure.holes import HoleSearch
+from ..search.structure.reduction import (
+    Reduced,
+    centred_inputs,
+    far_from_zero,
+    ratio_to_leader,
+    residual_of_leader,
+)
+from ..search.structure.shape_search import shape_moves
+from ..search.structure.unit_groups import dimensionless_groups
 
 DEFAULT_EVALUATIONS = 150_000
 DETERMINISTIC = ("ffx", "pge")
+Plan = list[tuple[Stage, float]]
 
 
-def default_stages(evolution: Evolution) -> list[tuple[Stage, float]]:
-    """Each stage with its share of the budget."""
-    grammar = GrammarEnumeration(evolution.complexity, evolution.progress)
+def default_stages(evolution: Evolution, task: Task, template: Template | None = None) -> Plan:
+    """Each stage with its share of the budget. A stage that ends early leaves its time to the next."""
+    grammar, power_sums = (
+        GrammarEnumeration(evolution.complexity, evolution.progress),
+        PowerSums(evolution.progress),
+    )
+
+    def quick() -> Plan:
+        return [(PowerSums(False), 0.5), (shape_moves, 0.5)]
+
+    def thorough() -> Plan:
+        aside = replace(evolution, islands=1, callbacks=(), progress=False, checkpoint=None, turn=0)
+        return [
+            (PowerSums(False), 0.2),
+            (shape_moves, 0.2),
+            (replace(grammar, progress=False), 0.35),
+            (aside, 0.25),
+        ]
+
+    if template is not None:
+        return [(HoleSearch(template, thorough), 1.0)]
+    has_groups = any(category.is_group for category in task.table.categories)
+    for_groups: Plan = (
+        [(LargestGroup(thorough()), 12), (power_sums, 8), (shape_moves, 8), (even_out_groups, 15)]
+        if has_groups
+        else []
+    )
+    for_units: Plan = (
+        [(Reduced(dimensionless_groups, thorough), 100)]
+        if task.constraints and "units" in task.constraints.statement
+        else []
+    )
     if evolution.algorithm in DETERMINISTIC:
         # The linear models give the first idea of the noise.
-        alone = grammar if evolution.algorithm == "pge" else FunctionExtraction(evolution.progress)
-        return [(least_squares, 0.03), (alone, 0.97)]
-    power_sums = PowerSums(evolution.progress)
-    return [
-        (least_squares, 0.04),
-        (power_sums, 0.17),
-        (power_sums, 0.1),  # if the first has changed the kind of noise
-        (explain_residuals, 0.01),
-        (grammar, 0.25),
-        (evolution, 0.31),
-        (explain_residuals, 0.01),
-        (evolution, 0.11),
-    ]
+        stages = [
+            (least_squares, 3),
+            (grammar if evolution.algorithm == "pge" else FunctionExtraction(evolution.progress), 97),
+        ]
+    else:
+        stages = [
+            *for_units,
+            (least_squares, 2),
+            *for_groups,
+            (multi_gene, 3),
+            (power_sums, 15),
+            (power_sums, 6),  # if the first has changed the kind of noise
+            (shape_moves, 9),
+            (Reduced(symmetries, thorough), 22),
+            (Reduced(ratio_to_leader, quick), 4),
+            (Reduced(residual_of_leader, quick), 4),
+            *[(Reduced(centred_inputs, thorough), 10)] * bool(far_from_zero(task.table).any()),
+            (multi_gene, 3),
+            (grammar, 16),
+            (evolution, 20),
+            (explain_residuals, 1),
+            (evolution, 8),
+        ]
+    return [(stage, share / sum(share for _, share in stages)) for stage, share in stages]
 
 
 def run_identity(task: Task, fingerprint: str, parameters: Json, seed: int | None) -> Json:
@@ -43,7 +100,7 @@ def run_identity(task: Task, fingerprint: str, parameters: Json, seed: int | Non
     assert task.space is not None
     algorithm, islands, objective = parameters["algorithm"], parameters["n_islands"], objective_of(task)
     measures = find_measures(parameters["complexity"], task.table)
-    settings = ("max_length", "population_size", "nesting_limits", "argument_limits")
+    settings = ("max_length", "population_size", "nesting_limits", "argument_limits", "group", "template")
     return {
         "data": fingerprint,
         "algorithm": f"eaIslands of {islands}" if islands > 1 else name_of(ALGORITHMS[algorithm]),
@@ -57,5 +114,6 @@ def run_identity(task: Task, fingerprint: str, parameters: Json, seed: int | Non
         "complexity": list(map(name_of, measures)),
         "random_state": parameters["random_state"] if isinstance(parameters["random_state"], int) else seed,
         "starting_formulas": parameters["starting_formulas"],
+        "knowledge": task.constraints and task.constraints.statement,
         **{name: parameters[name] or None for name in settings},
     }

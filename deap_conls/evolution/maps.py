@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from deap import base
 
@@ -13,11 +13,13 @@ from ..fitting.conls import CoNLS
 from ..fitting.counts import Tally, collecting, deliver
 from ..fitting.multi_objective import find_conls, unwrap
 from ..runtime.checks import check_count
-from ..trees.nodes import Tree
+from ..trees.nodes import Node, Tree
 from ..trees.stock import holds_number, number_of, with_number
 
 # A kernel cannot be interrupted, so one call gets at most this many trees times rows.
 _WORK_PER_CALL = 1_000_000
+T = TypeVar("T")
+Fitness = tuple[float, ...]
 _TREES_PER_CALL = 256
 
 
@@ -38,7 +40,7 @@ class thread_map:
         check_count("n_jobs", n_jobs, 1)
         self.n_jobs = n_jobs
 
-    def __call__(self, function: Callable[..., Any], *iterables: Iterable[object]) -> list[Any]:
+    def __call__(self, function: Callable[..., T], *iterables: Iterable[object]) -> list[T]:
         conls = find_conls(function)
         if conls is None:
             return self._run(function, *iterables)
@@ -55,7 +57,7 @@ class thread_map:
             yield items[start : start + min(share, largest)]
             start += min(share, largest)
 
-    def _run(self, function: Callable[..., Any], *iterables: Iterable[object]) -> list[Any]:
+    def _run(self, function: Callable[..., T], *iterables: Iterable[object]) -> list[T]:
         # On the main thread, Ctrl-C would be lost inside a kernel's call back to NumPy.
         if self.n_jobs == 1 and not EXTERNALS:
             return list(map(function, *iterables))
@@ -66,7 +68,9 @@ class thread_map:
             pool.shutdown(cancel_futures=True)
 
 
-def _evaluate_and_report(evaluate: Callable[[Tree], Any], individual: Tree) -> tuple[Any, Any, list[Tally]]:
+def _evaluate_and_report(
+    evaluate: Callable[[Tree], Fitness], individual: Tree
+) -> tuple[Fitness, list[Node], list[Tally]]:
     before = list(individual)
     with collecting() as tallies:
         fitness = evaluate(individual)
@@ -79,7 +83,7 @@ def _evaluate_and_report(evaluate: Callable[[Tree], Any], individual: Tree) -> t
     return fitness, list(individual), tallies
 
 
-def _same_but_for_number(old: Any, new: Any) -> bool:
+def _same_but_for_number(old: Node, new: Node) -> bool:
     same_column = getattr(old, "column", None) == getattr(new, "column", None)
     return type(old) is type(new) and holds_number(old) and holds_number(new) and same_column
 
@@ -95,7 +99,7 @@ class keep_constants:
     def __init__(self, map_function: Callable[..., Iterable[Any]]) -> None:
         self._map = map_function
 
-    def __call__(self, evaluate: Callable[[Tree], Any], individuals: Iterable[Tree]) -> list[Any]:
+    def __call__(self, evaluate: Callable[[Tree], Fitness], individuals: Iterable[Tree]) -> list[Fitness]:
         trees, fitnesses = list(individuals), []
         reports = self._map(partial(_evaluate_and_report, evaluate), trees)
         for tree, (fitness, changes, tallies) in zip(trees, reports, strict=True):
@@ -109,7 +113,7 @@ class keep_constants:
         return fitnesses
 
 
-def evaluation_map(toolbox: base.Toolbox) -> Callable[..., list[Any]]:
+def evaluation_map(toolbox: base.Toolbox) -> Callable[..., list[Fitness]]:
     registered = unwrap(toolbox.map)
     if registered is map:
         return thread_map(1) if find_conls(toolbox.evaluate) else lambda *arguments: list(map(*arguments))

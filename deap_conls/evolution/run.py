@@ -69,6 +69,8 @@ class Run:
         A callback may put new individuals into this list; they are evaluated before they breed.
     best, best_model
         The most accurate individual so far, and its scaled `Model`.
+    archive
+        The individuals so far that no other beats in both accuracy and complexity.
     notes
         Values to log with each generation, by name.
     finished
@@ -125,6 +127,10 @@ class Run:
     @property
     def elapsed(self) -> float:
         return self._budget.elapsed
+
+    @property
+    def archive(self) -> list[Tree]:
+        return self._archive.members()
 
     @property
     def best(self) -> Tree | None:
@@ -192,6 +198,20 @@ class Run:
             self._budget.spend(len(batch), time.monotonic() - started)
             self._offer(batch)
             self._show_progress()
+
+    def reassess(self) -> None:
+        """For when the evaluator has changed: the archive and the population get a new fitness."""
+        elders, self._archive = self.archive, Archive()
+        self.population[:] = map(self.toolbox.clone, self.population)
+        for individual in (*elders, *self.population):
+            individual.fitness.wvalues = ()
+        try:
+            self.evaluate([*elders, *self.population])
+        except Stop:  # the budget ended first, and nothing may be lost for that
+            for individual, values in zip(elders, self._map(self.toolbox.evaluate, elders), strict=True):
+                individual.fitness.values = values
+            self._offer(elders)
+            raise
 
     def remaining(self) -> tuple[float, float]:
         """The seconds and the evaluations that are left; infinite where there is no limit."""

@@ -1,6 +1,8 @@
 """A toolbox with everything registered."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from typing import Any
 
 from deap import base, tools
@@ -10,6 +12,7 @@ from ..complexity.lookup import Complexity, find_measures
 from ..data.tables import TableLike, make_table
 from ..fitting.conls import CoNLS
 from ..fitting.multi_objective import MultiObjective
+from ..knowledge.statement import Knowledge
 from ..operators.creation import genPTC2
 from ..operators.crossover import cxSubtree
 from ..operators.mutation import mutMixed
@@ -25,7 +28,7 @@ from .maps import thread_map
 MAX_LENGTH = 5000
 
 
-def _new_individual(expr: Callable[[], list[Node]], weights: tuple[float, ...]) -> Individual:
+def new_individual(expr: Callable[[], list[Node]], weights: tuple[float, ...]) -> Individual:
     return Individual(expr(), weights)
 
 
@@ -61,7 +64,9 @@ def make_toolbox(
     n_jobs
         Threads for evaluation.
     **conls_options
-        For `CoNLS`: `loss`, `iterations`, `solver`, `objective` and so on.
+        For `CoNLS`: `loss`, `iterations`, `solver`, `objective` and so on. Also `units`, `monotonic` and
+        the like, as for `SymbolicRegressor`: a tree that is seen to breach them ranks last, and
+        the logbook's front holds only formulas that are proved to keep them.
 
     Examples
     --------
@@ -89,7 +94,14 @@ def make_toolbox(
     limits = {"max_length": max_length, "max_depth": max_depth}
     toolbox = base.Toolbox()
     toolbox.pset = pset = primitive_set(table.names, functions) if pset is None else pset
+    for name in ("template", "group"):
+        if name in conls_options:
+            raise ValueError(
+                f"A toolbox evolves single trees, and takes no {name}. Use SymbolicRegressor or fit_formula."
+            )
+    knowledge = Knowledge.from_arguments({f.name: conls_options.pop(f.name, None) for f in fields(Knowledge)})
     conls = CoNLS(pset, table, None, **conls_options)
+    conls._constrain(knowledge.applied_to(conls._task), math.inf)
     evaluator: CoNLS | MultiObjective = conls
     if complexity is None:
         toolbox.register("select", select_by_tournament, tournsize=4)
@@ -99,7 +111,7 @@ def make_toolbox(
         toolbox.register("survive", selRelaxedNSGA2)
     toolbox.register("evaluate", evaluator)
     toolbox.register("expr", genPTC2, pset, **limits)
-    toolbox.register("individual", _new_individual, toolbox.expr, evaluator.weights)
+    toolbox.register("individual", new_individual, toolbox.expr, evaluator.weights)
     toolbox.register("population", tools.initRepeat, list, toolbox.individual)
     toolbox.register("mate", cxSubtree, **limits)
     toolbox.register("mutate", mutMixed, pset=pset, **limits)

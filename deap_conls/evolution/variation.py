@@ -1,7 +1,6 @@
 """Breeding, as DEAP's `varAnd` does it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from deap import base
 
@@ -36,7 +35,12 @@ def breed(
 
 
 def make_children(
-    population: Sequence[Tree], count: int, select: Any, toolbox: base.Toolbox, cxpb: float, mutpb: float
+    population: Sequence[Tree],
+    count: int,
+    select: Callable[..., list[Tree]],
+    toolbox: base.Toolbox,
+    cxpb: float,
+    mutpb: float,
 ) -> list[Tree]:
     return breed(select(population, count + count % 2), toolbox, cxpb, mutpb)[:count]
 

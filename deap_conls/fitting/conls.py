@@ -1,7 +1,8 @@
 """Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,7 @@ from .dataset import Batch, Dataset
 from .likelihoods import Loss
 from .objectives import Objective, ObjectiveFunction
 from .solvers import SOLVERS, fit_numbers
-from .task import Task
+from .task import Screen, Task
 
 _BOXES_PER_TREE = 64
 
@@ -44,7 +45,7 @@ class CoNLS:
         are not written into the tree.
     loss
         What the constants are fitted to minimize: "squared_error" (the default), "absolute_error",
-        "relative_error", "robust", "poisson", or `loss(y_true, y_pred)`, which is far slower.
+        "relative_error", "robust", "poisson", "log_loss" for targets of 0 and 1, or `loss(y_true, y_pred)`, which is far slower.
     sigma
         Each row's known standard deviation.
     objective
@@ -142,6 +143,7 @@ class CoNLS:
         )
         self._probability, self._rows, self._solver, self._seed = probability, rows, solver, int(seed) % 2**63
         self._pole_penalty = pole_penalty
+        self._task, self._screen = Task(table, self._data.loss), cast(Screen | None, None)
         self.counts = Counts()
         self.weights: tuple[float, ...] = (1.0 if self._objective.maximized else -1.0,)
         library_for(operator.function.code for operator in self._translate.operators.values())
@@ -183,9 +185,19 @@ class CoNLS:
         self.counts.record(len(individuals), value_passes, jacobian_passes, gains.tolist())
         return list(zip(fitness.tolist(), strict=True))
 
-    @cached_property
-    def _task(self) -> Task:
-        return Task(self._data.table, self._data.loss)
+    def _constrain(self, task: Task, penalty: float) -> None:
+        """From now on, a tree that is seen to breach the task's constraints has its error multiplied."""
+        self._task, self._breach_penalty = (
+            replace(self._task, constraints=task.constraints, box=task.box),
+            penalty,
+        )
+        self._screen = task.constraints.screen(self._data.table) if task.constraints else None
+
+    def _breaches(self, batch: Batch, index: int, score: np.ndarray) -> bool:
+        assert self._screen is not None
+        scale, offset = self._data.scaling_terms(score) if self._data.scaled else (1.0, 0.0)
+        with np.errstate(all="ignore"):
+            return self._screen.shows_breach(scale * self._screen.points.values(batch.tape(index)) + offset)
 
     def _formula(self, individual: Tree) -> list[Node]:
         """The tree as it is judged, with its scaling terms."""
@@ -196,11 +208,15 @@ class CoNLS:
         scores = self._data.score(batch, chosen, self._objective.absolute and not self._objective.is_own_mae)
         losses = self._objective.losses(batch, chosen, scores)
         if self._pole_penalty > 1:
-            unbounded = ~bounded_trees(*batch, self._data.table.box, _BOXES_PER_TREE)[chosen]
-            loss, penalty = losses[unbounded], self._pole_penalty
-            losses[unbounded] = (
-                np.where(loss > 0, loss * penalty, loss / penalty) if penalty < np.inf else np.inf
-            )
+            unbounded = ~bounded_trees(*batch, self._task.ranges, _BOXES_PER_TREE)[chosen]
+            losses[unbounded] = _penalized(losses[unbounded], self._pole_penalty)
+        if self._screen is not None:
+            breaching = [
+                row
+                for row, index in enumerate(chosen)
+                if losses[row] < np.inf and self._breaches(batch, index, scores[row])
+            ]
+            losses[breaching] = _penalized(losses[breaching], self._breach_penalty)
         return scores, losses
 
     def _fit(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> tuple[int, int]:
@@ -214,6 +230,14 @@ class CoNLS:
             sample = Dataset(table.take(rows), self._data.scaled, self._data.loss)
             passes += fit_numbers(batch, one, sample, sample.score(batch, one), self._steps, self._solver)
         return int(passes[0]), int(passes[1])
+
+
+def _penalized(losses: np.ndarray, penalty: float) -> np.ndarray:
+    return (
+        np.where(losses > 0, losses * penalty, losses / penalty)
+        if penalty < np.inf
+        else np.full(len(losses), np.inf)
+    )
 
 
 def _write_back(
@@ -230,10 +254,10 @@ def _write_back(
     owners = owners[changed]
     positions = changed - batch.starts[owners]
     # PrimitiveTree's own setter would spend more time on checks than this does in all.
-    replace = list.__setitem__
+    set_node = list.__setitem__
     for owner, position, number in zip(
         owners.tolist(), positions.tolist(), numbers[changed].tolist(), strict=True
     ):
         tree = individuals[owner]
         leaf = tree[position]
-        replace(tree, position, rebuild(leaf, number) if rebuild else leaf.with_number(number))
+        set_node(tree, position, rebuild(leaf, number) if rebuild else leaf.with_number(number))

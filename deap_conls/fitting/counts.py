@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Tally(NamedTuple):
@@ -66,7 +66,7 @@ class Counts:
             self._recent.clear()
         return recent
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_recent": deque(maxlen=self._recent.maxlen)}
 
     def __repr__(self) -> str:

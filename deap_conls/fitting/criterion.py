@@ -7,17 +7,23 @@ The code has three parts (Rissanen's principle of minimum description length).
   I is best rounded to steps of sqrt(12 / I) (Wallace and Freeman), so it costs the logarithm of its
   size in such steps. Numbers that cancel, fast waves and formulas that pass through every row all
   need many digits, and pay for them.
+  Numbers of one kind may instead share a scale (see `shrinkage`): the constants of a category's
+  levels, and the weaker weights of a sum. The terms of such a sum are named as a set of columns.
 - The targets, which cost their negative log-likelihood.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..data.derived import PerLevel
 from ..data.tables import Table
-from ..trees.nodes import Constant, Node, Variable
+from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
+from ..trees.structural_numbers import term_weights
+from .shrinkage import cost_per_shared_number, shared_variance
 
 _SYMBOL_COSTS = {
     **dict.fromkeys(("add", "sub", "mul", "div", "neg"), 0.7),
@@ -68,10 +74,50 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
             total += _SYMBOL_COSTS.get(node.name, _OTHER_FUNCTION_COST)
         elif type(node) is not Constant:
             total += math.log(columns + 1)
+            if isinstance(node.column.name, PerLevel):
+                total += _per_level_cost(node.column.name, significance)
         elif abs(node.number) == math.pi:
             total += _PI_COST
         elif (simple := as_simple(node.number)) or node.number == 0:
             total += _SIMPLE_NUMBER_COST + (simple.cost if simple else 0.0)
         else:
-            total += _FITTED_NUMBER_COST + 0.5 * math.log1p(significance / 12)
+            total += _number_cost(significance)
     return total
+
+
+def _number_cost(significance: float) -> float:
+    return _FITTED_NUMBER_COST + 0.5 * math.log1p(significance / 12)
+
+
+def _per_level_cost(constants: PerLevel, significance: float) -> float:
+    """Their mean, their scale, and each one's distance from the mean."""
+    numbers = np.array(list(constants.numbers.values()))
+    numbers = numbers / (np.abs(numbers).max() or 1.0)
+    varying = significance * float(numbers.var() / (np.mean(numbers**2) or 1.0))
+    each = cost_per_shared_number(varying / len(numbers))
+    return _number_cost(significance - varying) + _FITTED_NUMBER_COST + (len(numbers) - 1) * each
+
+
+class SharedScale(NamedTuple):
+    """The weights of a sum that are cheaper to state together, their variance, and the nats saved."""
+
+    positions: tuple[int, ...] = ()
+    variance: float = math.inf
+    saving: float = 0.0
+
+
+def shared_scale(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> SharedScale:
+    """The weakest two, three or more weights, whichever saves most."""
+    weights = sorted(term_weights(tree), key=lambda weight: significances[weight[1]])
+    best, named, separately, total = SharedScale(), set[int](), 0.0, 0.0
+    for count, (start, position) in enumerate(weights, 1):
+        variables = (node for node in tree[start : subtree_end(tree, start)] if isinstance(node, Variable))
+        named |= {node.column.position for node, _ in zip(variables, range(1), strict=False)}
+        separately += _number_cost(significances[position]) + _SYMBOL_COSTS["add"] + _SYMBOL_COSTS["mul"]
+        total += significances[position]
+        as_set = math.log((columns + 1) * math.comb(max(columns, len(named)), len(named)))
+        together = _FITTED_NUMBER_COST + count * cost_per_shared_number(total / count) + as_set
+        saving = separately + len(named) * math.log(columns + 1) - together
+        if count > 1 and saving > best.saving:
+            best = SharedScale(tuple(p for _, p in weights[:count]), shared_variance(total / count), saving)
+    return best

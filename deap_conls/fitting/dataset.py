@@ -112,7 +112,7 @@ class Dataset:
 
     @property
     def best_constant(self) -> float:
-        if not np.ptp(self.table.y):
+        if not np.ptp(self.table.y) and self.observed.kind != noise.BERNOULLI:
             return float(self.table.y[0])
         return self.origin + self.unit * self.observed.level
 
@@ -158,6 +158,16 @@ class Dataset:
         stretch = self.likelihood.stretch(self.table, self.unit)
         return self.likelihood.entropy + stretch + 0.5 * math.log(self.observed.null)
 
+    def information(self, misfit: float, parameters: int) -> float:
+        """Turns a change of the misfit into one of twice the nats."""
+        known = self.table.count / self.known_misfit if self.known_misfit else math.inf
+        # Each fitted number has used up a row, so the noise is larger than the misfit shows.
+        return (
+            min(max(self.table.count - parameters, 0.5) / misfit, known)
+            if self.likelihood.may_exceed
+            else known
+        )
+
     def nats(self, misfit: float) -> float:
         """The negative log-likelihood of all rows.
 
@@ -165,5 +175,6 @@ class Dataset:
         so much structure that every further term would pay.
         """
         known = self.known_misfit
-        twice = math.log(misfit) if misfit > known else math.log(known) + misfit / known - 1
+        exceeds = misfit > known and self.likelihood.may_exceed
+        twice = math.log(misfit) if exceeds else math.log(known) + misfit / known - 1
         return self.table.count * (self._nats_of_constant + 0.5 * twice)

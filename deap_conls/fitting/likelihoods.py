@@ -5,9 +5,7 @@ takes its place. A row's negative log-likelihood is half the logarithm of that e
 plus the logarithm of the row's `stretch`. So formulas compare in nats across likelihoods.
 """
 
-import inspect
 import math
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, TypeAlias
 
@@ -18,8 +16,8 @@ from ..engine import noise as kernels
 from ..engine.blocks import padded
 from ..runtime.checks import check_choice
 from ..runtime.storage import Json
+from .own_loss import LossFunction, OwnLoss
 
-LossFunction = Callable[..., float]
 NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 # The deviation of a normal distribution, in median absolute deviations.
 DEVIATIONS_PER_MAD = 1.4826
@@ -47,6 +45,8 @@ class Likelihood:
     entropy: ClassVar[float] = NORMAL_ENTROPY
     # The degree of the loss in the errors: the reported loss is the error to half this power.
     degree: ClassVar[float] = 2.0
+    # Whether the noise may be larger than it is known to be.
+    may_exceed: ClassVar[bool] = True
 
     def to_json(self) -> Json:
         return {"loss": self.name, **asdict(self)}
@@ -82,6 +82,10 @@ class Likelihood:
         """The kernels' error as the figure that users know."""
         return float(np.float64(error**0.5 * unit) ** self.degree)
 
+    def mean_of(self, predictions: np.ndarray) -> np.ndarray:
+        """What the formula's values say of the target."""
+        return predictions
+
     def shape(self, predictions: np.ndarray) -> np.ndarray:
         """How the size of the noise changes with the prediction."""
         return np.ones(len(predictions))
@@ -93,6 +97,10 @@ class Likelihood:
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         """The weights with which least squares mimics this likelihood near the predictions."""
         return shares_of(table) * precisions_of(table) ** 2
+
+    def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
+        """What least squares should fit with those weights."""
+        return y
 
     def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
         """The likeliest scale of the noise's distribution."""
@@ -193,11 +201,6 @@ class Robust(_HeavyTailed):
         return super().quantile(probability, min(freedom, kernels.DEGREES))
 
 
-def _refuse_sigma(table: Table, name: str, reason: str) -> None:
-    if table.sigma is not None:
-        raise ValueError(f"sigma contradicts {name}: {reason}. Leave out one of the two.")
-
-
 @dataclass(frozen=True)
 class Relative(Likelihood):
     """Normal noise on asinh(y / floor), so its size is proportional to hypot(y, floor).
@@ -217,7 +220,7 @@ class Relative(Likelihood):
         return max(float(sizes.min()) * (1e-3 if y.all() else 1), 1e-140 * float(sizes.max()))
 
     def for_table(self, table: Table) -> Likelihood:
-        _refuse_sigma(table, "loss='relative_error'", "that takes the size of the noise from the value")
+        table.refuse_sigma("loss='relative_error'", "that takes the size of the noise from the value")
         y = table.y
         # Where the targets cross zero, no formula can follow the smallest of them to a percent.
         first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
@@ -272,7 +275,7 @@ class Poisson(Likelihood):
     kind = kernels.POISSON
 
     def for_table(self, table: Table) -> Likelihood:
-        _refuse_sigma(table, "loss='poisson'", "a count's deviation is the root of its mean")
+        table.refuse_sigma("loss='poisson'", "a count's deviation is the root of its mean")
         row = int(table.y.argmin())
         if table.y[row] < 0:
             raise ValueError(
@@ -324,53 +327,60 @@ class Poisson(Likelihood):
         return counts.ppf((1 - level) / 2), counts.ppf((1 + level) / 2)
 
 
+def probability_of(log_odds: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0.0, -log_odds))
+
+
 @dataclass(frozen=True)
-class OwnLoss:
-    """A user's `loss(y_true, y_pred)`, which may have any offset and any scale.
+class Bernoulli(Likelihood):
+    """Yes or no, with the formula as the log-odds of yes. The error is twice the log loss."""
 
-    What it exceeds its value for perfect predictions by is taken as a mean power of the errors. The
-    power is measured, and says how many nats a gain is worth and which likelihood steers the solver.
-    """
+    name = "log_loss"
+    kind = kernels.BERNOULLI
+    entropy = 0.5
+    may_exceed = False
 
-    function: LossFunction
-
-    def __call__(self, table: Table, predictions: np.ndarray) -> float:
-        weighted = {} if table.weights is None else {"sample_weight": table.weights}
-        return self.value(table.y, predictions, **weighted)
-
-    def value(self, y: np.ndarray, predictions: np.ndarray, **weighted: np.ndarray) -> float:
-        with np.errstate(all="ignore"):
-            try:
-                value = float(self.function(y, predictions, **weighted))
-            except ValueError:  # how scikit-learn's metrics refuse predictions outside their domain
-                return math.inf
-        return value if math.isfinite(value) else math.inf
-
-    def measure(self, table: Table) -> tuple[float, float]:
-        """The loss of perfect predictions, and its degree in the errors."""
-        _refuse_sigma(table, "a loss function", "the function alone weighs the errors")
-        mean, deviation = table.target_moments()
-        if table.weights is not None:
-            try:
-                inspect.signature(self.function).bind(table.y, table.y, sample_weight=table.weights)
-            except TypeError as error:
-                raise ValueError(
-                    "With sample_weight, a loss function must take sample_weight= too."
-                ) from error
-        towards_mean = mean - table.y if np.ptp(table.y) else np.full(len(table.y), deviation)
-        # Not quite perfect, because a count of 0 makes 0*log(0).
-        perfect, near, far = (self(table, table.y + step * towards_mean) for step in (1e-15, 0.25, 0.5))
-        if not perfect < near <= far < math.inf:
-            self.function(table.y, table.y + towards_mean)  # an error of its own says more than ours
+    def for_table(self, table: Table) -> Likelihood:
+        table.refuse_sigma("loss='log_loss'", "a class has no deviation")
+        if table.y.min() < 0 or table.y.max() > 1:
             raise ValueError(
-                "The loss function must be finite, and must grow as predictions move away from the "
-                f"targets. It gave {perfect:g} at the targets, and {far:g} halfway to their mean."
+                "loss='log_loss' needs targets from 0 to 1. SymbolicClassifier takes any classes."
             )
-        return perfect, min(max(math.log2((far - perfect) / (near - perfect)), 1.0), 8.0)
+        return self
+
+    def units(self, table: Table) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def known_error(self, table: Table, unit: float) -> float:
+        return 1.0
+
+    def loss(self, error: float, unit: float) -> float:
+        return error / 2
+
+    def mean_of(self, predictions: np.ndarray) -> np.ndarray:
+        return probability_of(predictions)
+
+    def _variances(self, predictions: np.ndarray) -> np.ndarray:
+        # The floor keeps a row that is confidently wrong from deciding a fit by least squares.
+        return np.maximum(probability_of(predictions) * probability_of(-predictions), 0.01)
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        return np.maximum(probability_of(predictions) * probability_of(-predictions), 1e-300) ** -0.5
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return (y - probability_of(predictions)) * self.shape(predictions)
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        return shares_of(table) * (0.25 if predictions is None else self._variances(predictions))
+
+    def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
+        odds = np.zeros(len(y)) if predictions is None else np.clip(predictions, -6, 6)
+        return odds + (y - probability_of(odds)) / self._variances(odds)
 
 
 LIKELIHOODS: dict[str, Likelihood] = {
-    likelihood.name: likelihood for likelihood in (Likelihood(), Absolute(), Relative(), Robust(), Poisson())
+    likelihood.name: likelihood
+    for likelihood in (Likelihood(), Absolute(), Relative(), Robust(), Poisson(), Bernoulli())
 }
 
 

@@ -8,6 +8,7 @@ from ..trees.functions import Function
 from ..trees.limits import first_breach
 from ..trees.nodes import Constant, Node, depth, subtree_end
 from ..trees.primitive_sets import WeightedPrimitiveSet
+from ..trees.structural_numbers import is_per_level
 
 MAX_DEPTH = 30
 
@@ -33,6 +34,7 @@ class Space:
 
     def allows(self, written: Sequence[Node]) -> bool:
         """Whether a formula keeps the limits, both as a tree and as printed."""
+        written = [Constant(1.5) if is_per_level(node) else node for node in written]
         printed = [self.pset.mapping.get(node.name, node) if node.arity else node for node in written]
         breach = first_breach(printed)
         return not (breach and breach[1] == "nesting") and self.tree_of(written) is not None

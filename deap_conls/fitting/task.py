@@ -1,29 +1,35 @@
 """A task, which is all that the user said about a problem, and a candidate for its solution."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..data.derived import PerLevel
 from ..data.tables import Table
 from ..engine.batches import MISFIT, sensitivities
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
+from ..runtime.storage import Json
+from ..trees.building import variable_of
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes
-from ..trees.structural_numbers import count_parameters, offset_of
+from ..trees.structural_numbers import count_parameters, is_per_level, offset_of, term_weights
 from ..trees.text import as_written
-from .criterion import POLE_COST_PER_ROW, RoundingFloor, formula_cost
+from .criterion import POLE_COST_PER_ROW, RoundingFloor, SharedScale, formula_cost, shared_scale
 from .dataset import Dataset, encode
+from .forms.regression import Form
 from .likelihoods import Likelihood, Loss, find_likelihood, shares_of
 from .solvers import best_scaling, fit_numbers
 from .space import Space
 
 # Interval arithmetic may halve the ranges into this many boxes before it gives a formula up.
 _BOXES = 400
+# Above this shared variance, shrinking would move a weight by less than a fiftieth of its standard error.
+_NEGLIGIBLE_SHRINKAGE = 2500.0
 
 
 class Candidate(NamedTuple):
@@ -32,6 +38,26 @@ class Candidate(NamedTuple):
     tree: Nodes
     misfit: float  # the NMSE, or what the likelihood has in its place
     score: float  # the criterion
+    shared: SharedScale = SharedScale()
+
+
+class Screen(NamedTuple):
+    """Points of the domain, and whether a formula's values there show a breach."""
+
+    points: Dataset
+    shows_breach: Callable[[np.ndarray], bool]
+
+
+class Constraints(Protocol):
+    """What the user knows of the formula. `knowledge` provides this."""
+
+    statement: Json
+
+    def price(self, tree: Nodes) -> float: ...
+    def hold_for(self, task: "Task", tree: Sequence[Node]) -> bool: ...
+    def mended(self, task: "Task", tree: Sequence[Node]) -> list[Node] | None: ...
+    def imposed_on(self, task: "Task", form: Form, values: np.ndarray) -> np.ndarray | None: ...
+    def screen(self, table: Table) -> Screen | None: ...
 
 
 def _rounded_before_offset(tree: Nodes, effects: np.ndarray) -> np.ndarray:
@@ -47,6 +73,7 @@ class Task:
     table: Table
     loss: Loss = "squared_error"
     space: Space | None = None
+    constraints: Constraints | None = None
     # Where a formula must have a value: the ranges of the whole table, also in a sample of it.
     box: np.ndarray | None = None
     charges_poles: bool = True
@@ -75,7 +102,13 @@ class Task:
         return set(np.flatnonzero(self.ranges[:, 0] > 0).tolist())
 
     def allows(self, tree: Sequence[Node]) -> bool:
-        return self.space is None or self.space.allows(tree)
+        return (self.space is None or self.space.allows(tree)) and self.keeps_constraints(tree)
+
+    def keeps_constraints(self, tree: Sequence[Node]) -> bool:
+        return self.constraints is None or self.constraints.hold_for(self, tree)
+
+    def unconstrained(self) -> "Task":
+        return self if self.constraints is None else replace(self, constraints=None)
 
     def under(self, loss: Loss) -> "Task":
         return self if loss == self.loss else replace(self, loss=loss)
@@ -105,13 +138,19 @@ class Task:
         """The rows, weighted so that least squares mimics the likelihood near this formula."""
         if self.likelihood == Likelihood() and self.table.sigma is None:
             return self.table
-        weights = self.likelihood.row_weights(self.table, None if tree is None else self.predict(tree))
-        return replace(self.table, weights=np.maximum(weights / np.median(weights), 1e-290), sigma=None)
+        predictions = None if tree is None else self.predict(tree)
+        weights = self.likelihood.row_weights(self.table, predictions)
+        targets = self.likelihood.working_targets(self.table.y, predictions)
+        return replace(
+            self.table, y=targets, weights=np.maximum(weights / np.median(weights), 1e-290), sigma=None
+        )
 
     def residual(self, tree: Sequence[Node]) -> "Task":
         """The task of fitting what the formula leaves, by least squares."""
-        table = replace(self.table, y=self.table.y - self.predict(tree))
-        return replace(self, table=table, loss="squared_error")
+        table = self.table if self.likelihood.may_exceed else self.linearized(tree)
+        return replace(
+            self, table=replace(table, y=table.y - self.predict(tree)), loss="squared_error", constraints=None
+        )
 
     def predict(self, tree: Sequence[Node]) -> np.ndarray:
         return evaluate(tree, self.table.X.T, len(self.table.y))
@@ -175,30 +214,85 @@ class Task:
     def judge(self, tree: Sequence[Node]) -> Candidate:
         """The formula by the criterion. Raises ValueError if it is past the limits on a formula's size."""
         tree, data = as_written(tree), self.data
-        batch = data.encode([tree])
+        # A weight of 1 shows how much a level's constant matters.
+        batch = data.encode([[node.with_number(1.0) if is_per_level(node) else node for node in tree]])
         rows = data.blocks, data.observed, data.first_scaling, False
         misfit, effects = sensitivities(batch.nodes, batch.numbers, batch.library, *rows)
         misfit = data.misfit(self.predict(tree)) if data.own_loss else misfit
         if not misfit < math.inf:
             return Candidate(tree, math.inf, math.inf)
-        floored, count = max(misfit, self.floor(tree)), self.table.count
-        # Each fitted number has used up a row, so the noise is larger than the misfit shows.
-        spare = max(count - count_parameters(tree), 0.5)
-        information = min(spare / floored, count / data.known_misfit if data.known_misfit else math.inf)
+        floored = max(misfit, self.floor(tree))
         # An effect that overflows is at least as large as the target's own spread.
-        significances = (
-            np.nan_to_num(_rounded_before_offset(tree, effects), nan=1.0, posinf=1.0) * information
+        effects = np.nan_to_num(_rounded_before_offset(tree, effects), nan=1.0, posinf=1.0)
+        significances = np.minimum(
+            effects * data.information(floored, count_parameters(tree)), 1e300
         ).tolist()
-        score = data.nats(floored) + formula_cost(tree, len(self.table.names), significances)
+        shared = shared_scale(tree, self._choices, significances)
+        score = data.nats(floored) + formula_cost(tree, self._choices, significances) - shared.saving
+        score += self.constraints.price(tree) if self.constraints else 0.0
         if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
-            score += POLE_COST_PER_ROW * count
-        return Candidate(tree, misfit, score)
+            score += POLE_COST_PER_ROW * self.table.count
+        return Candidate(tree, misfit, score, shared)
+
+    @cached_property
+    def _choices(self) -> int:
+        return sum(not isinstance(name, PerLevel) for name in self.table.names)
+
+    def shrunk(self, candidate: Candidate) -> Candidate:
+        """With the weights that share a scale moved towards 0, as far as the criterion gains by it."""
+        for _ in range(3):
+            shared, tree = candidate.shared, candidate.tree
+            if shared.variance > _NEGLIGIBLE_SHRINKAGE or self.data.own_loss:
+                break
+            offset = offset_of(tree)
+            free = [position for _, position in term_weights(tree)] + [offset] * (offset is not None)
+            predictions = self.predict(tree)
+            _, residuals, roots = self.data.weigh(predictions)
+            # The formula is linear in each of these numbers, so a difference is its exact derivative.
+            terms = (
+                np.array(
+                    [predictions - self.predict([*tree[:i], Constant(0.0), *tree[i + 1 :]]) for i in free]
+                )
+                * roots
+            )
+            spreads = np.sum(terms**2, axis=1) - (offset is not None) * (terms @ roots) ** 2 / (roots @ roots)
+            ridges = np.where(np.isin(free, shared.positions), spreads / shared.variance, 0.0)
+            system = np.column_stack([terms, np.diag(np.sqrt(np.maximum(ridges, 0.0)))]).T
+            if not np.isfinite(system).all():
+                break
+            changes = np.linalg.lstsq(
+                system, np.append(residuals, -np.sqrt(np.maximum(ridges, 0.0))), rcond=1e-12
+            )[0]
+            factors = dict(zip(free, (1 + changes).tolist(), strict=True))
+            trial = self.judge(
+                [
+                    Constant(float(f"{n.number * factors[i]:.8g}")) if i in factors else n
+                    for i, n in enumerate(tree)
+                ]
+            )
+            if not (trial.score < candidate.score - 0.01 and self.allows(trial.tree)):
+                break
+            candidate = trial
+        return candidate
+
+    def hosting(self, trees: Sequence[Sequence[Node]]) -> tuple["Task", list[list[Node]]]:
+        """The task with a column for each set of constants by level in these trees, and the trees on it."""
+        used = dict.fromkeys(node.column.name for tree in trees for node in tree if is_per_level(node))
+        new = [name for name in used if name not in self.table.names]
+        task = self
+        if new:
+            box = np.vstack([self.ranges, [name.span for name in new]])
+            task = replace(self, table=self.table.with_inputs(new), box=box)
+        leaves = {name: variable_of(task.table.names, task.table.names.index(name)).tree[0] for name in used}
+        return task, [
+            [leaves[node.column.name] if is_per_level(node) else node for node in tree] for tree in trees
+        ]
 
     def rough_score(self, tree: Sequence[Node], misfit: float) -> float:
         """The criterion up to a constant, without a pass over the rows: every number matters as the formula does."""
         floored = max(misfit, self.floor(tree))
         significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
-        return self.data.nats(floored) + formula_cost(tree, len(self.table.names), significances)
+        return self.data.nats(floored) + formula_cost(tree, self._choices, significances)
 
     def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
         """Whether only rounding is left, and not because every row has a number of its own."""

@@ -4,7 +4,7 @@ from functools import cache
 
 from ..data.tables import make_table
 from ..trees.parsing import parse
-from .regression import Form
+from .forms.regression import Form
 from .solvers import SOLVERS
 from .task import Task
 

@@ -15,7 +15,7 @@ def genPTC2(
     /,
     max_length: int = 50,
     max_depth: int = 10,
-    type_: Any = None,
+    type_: type | None = None,
     *,
     pset: "PrimitiveSet | None" = None,
     min_length: int = 1,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from deap import gp
@@ -23,7 +23,7 @@ class Symbol(NamedTuple):
     make: Callable[[], Node]
 
 
-def _any_of(options: Sequence[Any]) -> Node:
+def _any_of(options: Sequence[Node]) -> Node:
     option = generator().choice(options) if len(options) > 1 else options[0]
     return option() if type(option) is gp.MetaEphemeral else option
 
@@ -47,7 +47,7 @@ class Grammar:
             Symbol(p.name, p.arity, frequencies.get(p.name, 1.0), repeat(p).__next__)
             for p in pset.primitives[pset.ret]
         ]
-        kinds: dict[str, list[Any]] = {}
+        kinds: dict[str, list[Node]] = {}
         for terminal in pset.terminals[pset.ret]:
             is_factory = isinstance(terminal, gp.MetaEphemeral)
             own_name = terminal.name if ours and terminal.name == "variable" else "constant"
@@ -75,7 +75,7 @@ class Grammar:
         return min((widest ** min(depth, 64) - 1) // (widest - 1), cap)
 
 
-_grammars: WeakKeyDictionary[Any, Grammar] = WeakKeyDictionary()
+_grammars: WeakKeyDictionary[PrimitiveSet, Grammar] = WeakKeyDictionary()
 
 
 def grammar_of(pset: PrimitiveSet) -> Grammar:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..complexity.lookup import Complexity, find_measures
-from ..data.tables import TableLike, make_table
+from ..data.encoding import read_inputs
+from ..data.tables import TableLike, make_table, split_columns
 from ..engine.dominance import pareto_ranks
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Candidate, Task
@@ -71,7 +72,12 @@ class Front(Sequence[Model]):
         sigma: ArrayLike | None = None,
     ) -> "Front":
         """The front of any models, such as those of several runs."""
-        task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
+        models, (raw, _) = list(models), split_columns(X)
+        inputs = read_inputs(raw, dict.fromkeys(name for model in models for name in model._positions))
+        rows = len(next(iter(raw.values()), ()))
+        derived = {name: values for name, values in inputs.items() if name not in raw}
+        columns = {name: inputs.get(name, np.zeros(rows)) for name in raw} | derived
+        task = Task(make_table(columns, y, sample_weight, sigma=sigma), loss)
         return front_of([task.judge(model._tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
@@ -171,7 +177,7 @@ def front_of_formulas(formulas: Iterable[Sequence[Node]], task: Task, complexity
     for formula in formulas:
         with suppress(ValueError):  # past a formula's limits
             candidates.append(simplifier.fold(formula, 0))
-    return front_of(candidates, task, complexity)
+    return front_of((c for c in candidates if task.keeps_constraints(c.tree)), task, complexity)
 
 
 def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity) -> Front:
@@ -185,13 +191,14 @@ def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity
         if candidate.score < math.inf:
             model = model_of(candidate.tree, task)
             misfit = max(candidate.misfit, task.floor(candidate.tree))
-            entries.append(([*(measure(model) for measure in measures.values()), misfit], candidate.score, model))
+            objectives = [*(measure(model) for measure in measures.values()), misfit]
+            entries.append((objectives, candidate.score, candidate.tree, model))
     entries.sort(key=lambda entry: entry[:2])
     ranks = pareto_ranks(-np.array([entry[0] for entry in entries], dtype=float), True) if entries else ()
     models, rows = [], []
-    for ((*complexities, misfit), score, model), rank in zip(entries, ranks, strict=True):
+    for ((*complexities, misfit), score, tree, model), rank in zip(entries, ranks, strict=True):
         if rank == 0:
-            predictions, parameters = task.predict(model.nodes), count_parameters(model.nodes)
+            predictions, parameters = task.predict(tree), count_parameters(tree)
             # The size of the noise is one more parameter, unless it is known.
             fitted, deviance = parameters + (not task.data.known_misfit), 2 * task.data.nats(misfit)
             models.append(model)
@@ -200,7 +207,7 @@ def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity
                     "length": model.length,
                     **dict(zip(measures, complexities, strict=True)),
                     "parameters": parameters,
-                    "train_nmse": task.table.nmse(predictions),
+                    "train_nmse": task.table.nmse(task.likelihood.mean_of(predictions)),
                     "loss": task.data.reported_loss(predictions),
                     "aic": deviance + 2 * fitted,
                     "bic": deviance + math.log(task.table.count) * fitted,

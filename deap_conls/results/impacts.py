@@ -4,21 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..data.derived import is_measured, source_of
 from ..data.tables import Table
+from ..fitting.task import Task
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node, subtree_end
 
 
-def variable_impact(tree: Sequence[Node], table: Table, position: int, replacement: str) -> float:
-    column, rows = table.X[:, position], len(table.y)
-    if replacement == "shuffle":
-        replaced = np.random.default_rng(0).permutation(column)
-    else:
-        replaced = np.full(rows, np.median(column) if replacement == "median" else table.mean(column))
-    columns = dict(enumerate(table.X.T))
-    return table.nmse(evaluate(tree, columns | {position: replaced}, rows)) - table.nmse(
-        evaluate(tree, columns, rows)
+def variable_impact(tree: Sequence[Node], task: Task, variable: str, replacement: str) -> float:
+    """All inputs that are read off the variable change together."""
+    table = task.table
+    columns, rows = dict(enumerate(table.X.T)), len(table.y)
+    order, replaced = np.random.default_rng(0).permutation(rows), dict(columns)
+    for position, name in enumerate(table.names):
+        if source_of(name) == variable:
+            column = columns[position]
+            # Levels have no order, and so no median.
+            typical = (
+                np.median(column) if replacement == "median" and is_measured(name) else table.mean(column)
+            )
+            replaced[position] = column[order] if replacement == "shuffle" else np.full(rows, typical)
+    after, before = (
+        table.nmse(task.likelihood.mean_of(evaluate(tree, X, rows))) for X in (replaced, columns)
     )
+    return after - before
 
 
 def node_impacts(tree: Sequence[Node], table: Table) -> list[tuple[float, float]]:

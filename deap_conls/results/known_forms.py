@@ -1,21 +1,30 @@
 """`fit_formula`."""
 
-from collections.abc import Iterable, Mapping
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.tables import TableLike, make_table, split_columns
-from ..fitting.known_forms import best_fit
+from ..data.columns import level_codes
+from ..data.derived import Derived, source_of
+from ..data.encoding import MAX_GROUPS, find_group, read_inputs
+from ..data.tables import Category, Table, TableLike, make_table, split_columns
+from ..fitting.forms.best_fit import best_fit, best_fit_by_group
+from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Loss
-from ..fitting.regression import Form, Regression
 from ..fitting.task import Task
-from ..runtime.checks import check_range
-from ..trees.nodes import Constant, Variable
+from ..runtime.checks import check_range, read_bounds
+from ..trees.building import substituted, variable_of
+from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, format_tree
 from .fit import Fit
 from .model import Model, model_of
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 def fit_formula(
@@ -25,6 +34,8 @@ def fit_formula(
     start: Mapping[str, float] | None = None,
     *,
     fixed: Mapping[str, float] | Iterable[str] = (),
+    bounds: Bounds | None = None,
+    group: str | None = None,
     sample_weight: ArrayLike | None = None,
     loss: Loss = "squared_error",
     sigma: ArrayLike | None = None,
@@ -39,18 +50,22 @@ def fit_formula(
         Names that are not columns of X are parameters, and may repeat. An array's columns are
         `x0`, `x1`, ...; a single one may be called `x`.
     start
-        Starting values by name. Others start at 1.
+        Starting values by name. Others are taken from the data.
     fixed
         Parameters to hold: values by name, or names whose values are in `start`.
+    bounds
+        The lowest and the highest value by name, such as `{"k": (0, None)}`.
+    group
+        A column of X. Parameters that the data shows to differ between its groups get a value for each.
     sample_weight
         Relative weights. The size of the noise is then estimated from the residuals.
     loss
-        "squared_error", "absolute_error", "relative_error", "robust", "poisson", or
+        "squared_error", "absolute_error", "relative_error", "robust", "poisson", "log_loss", or
         `loss(y_true, y_pred)`. Standard errors and intervals follow it.
     sigma
         Each row's known standard deviation, which the standard errors then take at its word.
     restarts
-        Further fits from random starting points, of which the best is kept. By default there
+        Further fits from other starting points, of which the best is kept. By default there
         are 30 if a start is missing or the first fit ends badly, and otherwise none.
 
     Examples
@@ -60,54 +75,88 @@ def fit_formula(
     >>> round(fit.parameters["K"], 9)
     1.5
     """
-    raw, named = split_columns(X)
-    columns = tuple(raw)
-    if not named and len(raw) == 1 and "x0" not in parse(formula)[1]:
-        columns, raw = ("x",), {"x": raw["x0"]}
-    nodes, all_names = parse(formula, columns)
-    nodes, names = list(as_written(nodes)), all_names[len(columns) :]
-    used = {node.column.name for node in nodes if isinstance(node, Variable)}
-    if not used & set(columns) and len(names) > 1:
-        raise ValueError(
-            f"The formula uses none of the columns {', '.join(columns[:20])}; check their spelling."
-        )
-    inputs = {name: raw[name] if name in used else np.zeros(len(raw[name])) for name in columns}
-    table = make_table(inputs, y, sample_weight, sigma=sigma)
+    nodes, names, table = _read(formula, X, y, sigma, group)
+    table = table.weighted(sample_weight)
     if start is not None and not isinstance(start, Mapping):
         raise TypeError(f"start must be a dict by name; the parameters are {', '.join(names)}.")
     values = {**(start or {}), **(fixed if isinstance(fixed, Mapping) else {})}
     held = [fixed] if isinstance(fixed, str) else list(fixed)
-    for name in (*values, *held):
+    for name in (*values, *held, *(bounds or ())):
         if name not in names:
             raise ValueError(
                 f"{name!r} is not a parameter of the formula; those are {', '.join(names) or 'none'}."
             )
-        check_range(f"The value of {name}", values.get(name), -1e308, 1e308)
-    free = [name for name in names if name not in held]
-    parameter_at = {
-        i: node.column.name
-        for i, node in enumerate(nodes)
-        if isinstance(node, Variable) and node.column.name in names
+        if name in values or name in held:
+            check_range(f"The value of {name}", values.get(name), -1e308, 1e308)
+    free, limits = [name for name in names if name not in held], _limits(bounds or {}, names, values)
+    parts = {
+        node.column.position: [Constant(values.get(name, 1.0))]
+        if name in names
+        else variable_of(table.names, table.names.index(name)).tree
+        for node in nodes
+        if isinstance(node, Variable) and (name := node.column.name) is not None
     }
-    tree = [
-        Constant(values.get(parameter_at[i], 1.0)) if i in parameter_at else node
+    slots = {
+        i: free.index(node.column.name)
         for i, node in enumerate(nodes)
-    ]
-    regression = Regression(
-        Form(tree, {i: free.index(name) for i, name in parameter_at.items() if name in free}), table, loss
-    )
+        if isinstance(node, Variable) and node.column.name in free
+    }
+    box = np.array([limits[name] for name in free]).reshape(-1, 2)
+    regression = Regression(Form(substituted(nodes, parts), slots), table, loss, box)
+    first = np.clip([float(values.get(name, 1.0)) for name in free], *box.T)
     with np.errstate(all="ignore"):
-        first = np.array([float(values.get(name, 1.0)) for name in free])
-        regression, best, converged = best_fit(
-            regression, first, np.array([name not in values for name in free], bool), restarts, seed
+        guessed = np.array([name not in values for name in free], bool)
+        regression, best, converged = (best_fit if group is None else best_fit_by_group)(
+            regression, first, guessed, restarts, seed
         )
-        model = model_of(regression.form.with_values(best), Task(table, regression.data.loss))
-        return Fit(
-            regression,
-            free,
-            best,
-            {name: float(values[name]) for name in held},
-            converged,
-            model,
-            format_tree(nodes),
+        model = model_of(regression.formula(best), Task(table, regression.data.loss))
+        fit = Fit(regression, free, best, {name: float(values[name]) for name in held}, converged, model)
+    fit.formula, fit._shown, fit._slot_names = format_tree(nodes), nodes, [*free, *held]
+    if not converged:
+        warnings.warn(
+            "The fit has not converged. Give start values near the expected ones, or more restarts.",
+            stacklevel=2,
         )
+    return fit
+
+
+def _read(
+    formula: str, X: TableLike, y: ArrayLike, sigma: ArrayLike | None, group: str | None
+) -> tuple[list[Node], list[str], Table]:
+    """The formula, its parameters, and a table in which the columns that it does not use are zeros."""
+    raw, named = split_columns(X)
+    if not named and len(raw) == 1 and "x0" not in parse(formula)[1]:
+        raw = {"x": raw["x0"]}
+    nodes = list(as_written(parse(formula, tuple(raw))[0]))
+    used = list(dict.fromkeys(node.column.name for node in nodes if isinstance(node, Variable)))
+    names = [name for name in used if name not in raw and not isinstance(name, Derived)]
+    if len(names) == len(used) > 1:
+        raise ValueError(
+            f"The formula uses none of the columns {', '.join(list(raw)[:20])}; check their spelling."
+        )
+    inputs = read_inputs(raw, [name for name in used if name not in names])
+    table = make_table({name: np.zeros(len(values)) for name, values in raw.items()} | inputs, y, sigma=sigma)
+    labels = next(
+        (np.asarray(values.index) for values in raw.values() if hasattr(values, "iloc")), table.labels
+    )
+    grouped = [name for name in [find_group(raw, group)] if name is not None]
+    grouped += [source_of(name) for name in used if hasattr(name, "numbers")]
+    categories = tuple(
+        Category(name, *level_codes(raw[name], f"Column {name!r}"), True) for name in dict.fromkeys(grouped)
+    )
+    if group is not None and len(categories[0].levels) > MAX_GROUPS:
+        raise ValueError(
+            f"Column {group!r} has {len(categories[0].levels):,} groups; the limit is {MAX_GROUPS:,}."
+        )
+    return nodes, names, replace(table, categories=categories, labels=labels)
+
+
+def _limits(
+    bounds: Bounds, names: Sequence[str], values: Mapping[str, float]
+) -> dict[str, tuple[float, float]]:
+    limits = dict.fromkeys(names, (-math.inf, math.inf))
+    for name, pair in bounds.items():
+        limits[name] = low, high = read_bounds(f"The bounds of {name}", pair)
+        if name in values and not low <= values[name] <= high:
+            raise ValueError(f"The value of {name}, {values[name]:g}, lies outside its bounds.")
+    return limits

@@ -1,9 +1,10 @@
 """A formula: the result of a search, or one that you typed."""
 
+import math
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -11,16 +12,31 @@ import sympy
 from deap import base
 from numpy.typing import ArrayLike
 
-from ..data.tables import Table, TableLike, by_position, column_names, make_table, pick_columns, split_columns
-from ..fitting.known_forms import best_fit, free_numbers
+from ..data.columns import RawColumn, level_codes
+from ..data.derived import Derived, Filled, Indicator, Missing, PerLevel, is_measured, source_of
+from ..data.encoding import read_inputs
+from ..data.tables import (
+    Category,
+    Table,
+    TableLike,
+    by_position,
+    column_names,
+    make_table,
+    pick_columns,
+    split_columns,
+)
+from ..fitting.forms.best_fit import best_fit, regression_of
 from ..fitting.likelihoods import Likelihood, Loss, likelihood_from_json
-from ..fitting.regression import Form, Regression
 from ..fitting.task import Task
+from ..knowledge.statement import Knowledge
+from ..knowledge.units import Units
 from ..rewriting.differentiation import differentiate
 from ..rewriting.simplification import Simplification, simplify
 from ..rewriting.symbolic import to_sympy
+from ..rewriting.sympy_inputs import input_as_sympy, read_sympy
 from ..runtime.checks import check_choice, check_range
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
+from ..trees.building import variable_of
 from ..trees.conversion import tree_for
 from ..trees.evaluation import evaluate
 from ..trees.functions import BUILT_IN
@@ -28,13 +44,15 @@ from ..trees.individuals import Individual
 from ..trees.nodes import Column, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.parsing import parse
 from ..trees.stock import Translator
-from ..trees.text import as_written, format_tree
+from ..trees.text import as_written, format_tree, quote
 from . import impacts
 from .fit import Fit
 from .stored_functions import read_function, write_function
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from .exports.autodiff import Array
 
 FORMAT, VERSION = "model", 2
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
@@ -75,21 +93,27 @@ class Model:
         ranges: Ranges | None = None,
         ordered: bool = True,
         likelihood: Likelihood = _LEAST_SQUARES,
+        all_columns: Sequence[str] = (),
     ) -> None:
-        self.columns = tuple(columns)
+        """`columns` names the nodes' inputs by position. Those that are derived follow the user's columns here."""
+        nodes = as_written(nodes)
+        used = dict.fromkeys(columns[node.column.position] for node in nodes if isinstance(node, Variable))
+        self.columns = tuple(all_columns or dict.fromkeys(map(source_of, columns)))
+        self._names = (*self.columns, *(name for name in used if isinstance(name, Derived)))
+        leaves = {name: Variable(Column(i, name, name)) for i, name in enumerate(self._names) if name in used}
         self.nodes = tuple(
-            Variable(Column(i := node.column.position, self.columns[i], self.columns[i]))
-            if isinstance(node, Variable)
-            else node
-            for node in as_written(nodes)
+            leaves[columns[n.column.position]] if isinstance(n, Variable) else n for n in nodes
         )
-        self._positions = sorted({node.column.position for node in self.nodes if isinstance(node, Variable)})
-        self.variables = tuple(self.columns[i] for i in self._positions)
+        self._positions = {name: leaf.column.position for name, leaf in leaves.items()}
+        sources = set(map(source_of, used))
+        self.variables = tuple(name for name in self.columns if name in sources)
         self.ranges = {name: ranges[name] for name in self.variables if ranges and name in ranges}
         self.length = len(self.nodes)
         self.simplification: Simplification | None = None
         self.loss = likelihood.name
         self._ordered, self._likelihood = ordered, likelihood
+        self._knowledge: Json = {}  # what the user said of it, which `simplify` keeps
+        self._cells: dict[str, str] = {}  # where the variables were, if it was fitted from a file
 
     @classmethod
     def parse(cls, text: str, columns: Iterable[object] | None = None) -> "Model":
@@ -122,6 +146,25 @@ class Model:
         tree = translator(individual)
         return model_of(task.with_scaling(tree) if linear_scaling else tree, task)
 
+    @classmethod
+    def from_sympy(cls, expression: sympy.Expr, columns: Iterable[object] | None = None) -> "Model":
+        """The model of a sympy expression, whose symbols are the variables. `columns` is as for `parse`.
+
+        >>> x = sympy.Symbol("x")
+        >>> str(Model.from_sympy(3 * sympy.exp(-x / 2) / (1 + x)))
+        '3*exp(-x/2)/(1 + x)'
+        """
+        if not isinstance(expression, sympy.Expr):
+            raise TypeError(
+                f"Expected a sympy expression, not {type(expression).__name__}. For text, use Model.parse."
+            )
+        known = () if columns is None else column_names(columns)
+        nodes, names = read_sympy(expression, known, closed=columns is not None)
+        return cls(nodes, names, ordered=columns is not None)
+
+    def _sympy_(self) -> sympy.Expr:
+        return self.to_sympy()
+
     def to_individual(self, toolbox: "base.Toolbox | PrimitiveSet") -> Tree:
         """A DEAP individual for a toolbox from `make_toolbox`, or for a primitive set.
 
@@ -130,28 +173,38 @@ class Model:
         weights = getattr(getattr(toolbox, "evaluate", None), "weights", (1.0,))
         return Individual(tree_for(self.nodes, getattr(toolbox, "pset", toolbox), self.columns), weights)
 
-    def _inputs(self, X: TableLike) -> tuple[dict[str, np.ndarray], int]:
+    def _raw(self, X: TableLike) -> dict[str, RawColumn]:
         raw, named = split_columns(X)
         if not raw:
             raise ValueError("The data is empty: X has no columns.")
         if not named and (self._ordered or len(raw) == len(self.variables) == 1):
-            raw = by_position(raw, self.columns)
-        elif not named and not all(re.fullmatch(r"x\d+", name) for name in self.variables):
+            return by_position(raw, self.columns)
+        if not named and not all(re.fullmatch(r"x\d+", name) for name in self.variables):
             raise ValueError(
                 "An array does not say which column is which: pass a DataFrame or dict, or give parse the columns."
             )
-        columns = pick_columns(raw, self.variables)
-        return dict(zip(self.variables, columns, strict=True)), len(
-            columns[0] if columns else next(iter(raw.values()))
-        )
+        return raw
+
+    def _inputs(self, X: TableLike) -> tuple[dict[str, np.ndarray], int]:
+        raw = self._raw(X)
+        inputs = read_inputs(raw, self._positions)
+        return inputs, len(next(iter((inputs or raw).values())))
 
     def _table(
-        self, X: TableLike, y: ArrayLike | None, sample_weight: ArrayLike | None = None, sigma: ArrayLike | None = None
+        self,
+        X: TableLike,
+        y: ArrayLike | None,
+        sample_weight: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
     ) -> Table:
-        """A table with all of `columns`, where those that the formula does not use are zeros."""
-        inputs, rows = self._inputs(X)
-        columns = {name: inputs.get(name, np.zeros(rows)) for name in self.columns or ("",)}
-        return make_table(columns, y, sample_weight, sigma=sigma)
+        """A table with all inputs, where those that the formula does not use are zeros."""
+        raw, (inputs, rows) = self._raw(X), self._inputs(X)
+        columns = {name: inputs.get(name, np.zeros(rows)) for name in self._names or ("",)}
+        by_level = dict.fromkeys(name.column for name in inputs if isinstance(name, PerLevel))
+        categories = tuple(
+            Category(name, *level_codes(raw[name], f"Column {name!r}"), True) for name in by_level
+        )
+        return replace(make_table(columns, y, sigma=sigma), categories=categories).weighted(sample_weight)
 
     def _loss_for(self, loss: Loss | None, table: Table) -> Loss:
         """The model's own noise, unless the caller names another or gives each row's."""
@@ -160,27 +213,90 @@ class Model:
         return self._likelihood if table.sigma is None else "squared_error"
 
     def _with(self, nodes: Sequence[Node], task: Task | None = None) -> "Model":
-        ranges, likelihood = (_ranges_of(task.table), task.likelihood) if task else (self.ranges, self._likelihood)
-        return Model(nodes, self.columns, ranges, self._ordered, likelihood)
+        if task is None:
+            return Model(nodes, self._names, self.ranges, self._ordered, self._likelihood, self.columns)
+        task, (nodes,) = task.hosting([nodes])
+        ranges = _ranges_of(task.table, self._positions)
+        return Model(nodes, task.table.names, ranges, self._ordered, task.likelihood, self.columns)
 
     def _tree_on(self, table: Table) -> list[Node]:
-        """The same formula, with the table's columns."""
-        pick_columns(dict.fromkeys(table.names, ()), self.variables)
-        columns = {name: Variable(Column(table.names.index(name), name, name)) for name in self.variables}
-        return [columns[node.column.name] if isinstance(node, Variable) else node for node in self.nodes]
+        """The same formula with the table's inputs, and with its rule for a column's gaps."""
+        places = {name.column: i for i, name in enumerate(table.names) if isinstance(name, Filled)}
+        places |= {name: i for i, name in enumerate(table.names)}
+        keys = {n: n.column if isinstance(n, Filled) and n not in places else n for n in self._positions}
+        # Constants by level are left for `Task.hosting`.
+        keys = {name: key for name, key in keys.items() if key in places or not isinstance(name, PerLevel)}
+        pick_columns(dict.fromkeys(places, ()), list(keys.values()))
+        leaves = {name: variable_of(table.names, places[key]).tree[0] for name, key in keys.items()}
+        return [
+            leaves.get(node.column.name, node) if isinstance(node, Variable) else node for node in self.nodes
+        ]
 
     def predict(self, X: TableLike) -> np.ndarray:
         """The formula's value on each row: NaN outside its domain, infinite at a pole."""
         inputs, rows = self._inputs(X)
-        return evaluate(self.nodes, dict(zip(self._positions, inputs.values(), strict=True)), rows)
+        return evaluate(self.nodes, {i: inputs[name] for name, i in self._positions.items()}, rows)
 
     def nmse(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Mean squared error over the variance of y; infinite if a prediction is not finite."""
-        inputs, rows = self._inputs(X)
-        table = make_table(inputs or np.zeros(rows), y, sample_weight)
-        return table.nmse(
-            evaluate(self.nodes, dict(zip(self._positions, table.X.T, strict=False)), len(table.y))
+        predictions = self._likelihood.mean_of(self.predict(X))
+        table = make_table(np.arange(len(predictions)), y, sample_weight)
+        return table.nmse(predictions[table.X[:, 0].astype(int)])
+
+    def constants_by_level(self) -> "pd.DataFrame":
+        """The constants that differ by group or category: a row for each level, and a column for each constant.
+
+        The columns are in the formula's order, and are named as in `f"{model:short}"`.
+        """
+        import pandas as pd
+
+        names = self._short_names()
+        several = len({name.column for name in names}) > 1
+        columns = {
+            short: pd.Series(
+                {(name.column, level) if several else level: n for level, n in name.numbers.items()}
+            )
+            for name, short in names.items()
+        }
+        return pd.DataFrame(columns).rename_axis(
+            ["column", "level"] if several else next((n.column for n in names), None)
         )
+
+    def constant_units(self) -> list[tuple[float, str]]:
+        """Each number of the formula, from left to right, with its unit. It needs a search with `units`."""
+        said = Knowledge.from_arguments(self._knowledge)
+        if not (said.units or said.target_unit):
+            raise ValueError("This model was made without units, so its constants have none.")
+        units = Units(said.units, said.target_unit)
+        found = sorted(assignment.units) if (assignment := units.assign(self.nodes)) else []
+        exponents = {
+            subtree_end(self.nodes, i + 1) for i, node in enumerate(self.nodes) if node.name == "pow"
+        }
+        return [
+            (self.nodes[i].number if self.nodes[i].fixed is False else math.nan, units.text(unit))
+            for i, unit in found
+            if i not in exponents
+        ]
+
+    def _known(self) -> Knowledge:
+        """The knowledge about the variables that the formula uses; the others are no inputs of its tables."""
+        measured = {source_of(name) for name in self._positions if is_measured(name)}
+        said = Knowledge.from_arguments(self._knowledge)
+        return replace(
+            said,
+            monotonic={name: sign for name, sign in said.monotonic.items() if name in measured},
+            domain={name: span for name, span in said.domain.items() if name in measured},
+            known_points=[
+                ({n: v for n, v in where.items() if n in measured}, value)
+                for where, value in said.known_points
+                if measured & where.keys()
+            ],
+        )
+
+    def _short_names(self) -> dict[PerLevel, str]:
+        by_level = (name for name in self._positions if isinstance(name, PerLevel))
+        prefix = "k" * (1 + any(re.fullmatch("k[0-9]+", name) for name in self.columns))
+        return {name: f"{prefix}{i}" for i, name in enumerate(by_level)}
 
     def simplify(
         self,
@@ -213,12 +329,15 @@ class Model:
             table = self._table(X, y, sample_weight, sigma)
             # The poles of a formula that the user brings are the user's business.
             task = Task(table, self._loss_for(loss, table), charges_poles=False, tolerance=tolerance)
-        ranges = self.ranges if task is None else _ranges_of(task.table)
-        nodes, report = simplify(self.nodes, ranges, task, prune, snap, timeout)
+            task = self._known().applied_to(task, quietly=True)
+        ranges = self.ranges if task is None else _ranges_of(task.table, self._positions)
+        spans = {name: getattr(name, "span", None) or ranges.get(source_of(name)) for name in self._positions}
+        nodes, report = simplify(self.nodes, spans, task, prune, snap, timeout)
         if report.warning:
             warnings.warn(report.warning, stacklevel=2)
         model = self._with(nodes, task)
         model.simplification = report
+        model._knowledge = self._knowledge
         return model
 
     def refit(
@@ -238,31 +357,52 @@ class Model:
         The default `loss` is the model's own.
         """
         table = self._table(X, y, sample_weight, sigma)
+        return self._refit_on(table, self._loss_for(loss, table), restarts, seed)
+
+    def _refit_on(
+        self, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
+    ) -> "Fit[Model]":
+        """Without `move`, the numbers stay as they are, and only get their errors."""
         prefix = "c"
         while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in self.columns):
             prefix += "c"
         with np.errstate(all="ignore"):
-            slots = {position: k for k, position in enumerate(free_numbers(self.nodes, table))}
-            regression = Regression(Form(self.nodes, slots), table, self._loss_for(loss, table))
-            start = np.array([self.nodes[position].number for position in slots])
-            regression, best, converged = best_fit(regression, start, np.zeros(len(slots), bool), restarts, seed)
-            names = [f"{prefix}{k}" for k in slots.values()]
-            shown = [Variable(Column(0, names[slots[i]], "")) if i in slots else n for i, n in enumerate(self.nodes)]
-            fitted = self._with(regression.form.with_values(best), Task(table, regression.data.loss))
-            return Fit(regression, names, best, {}, converged, fitted, format_tree(shown))
+            (regression, best), converged = regression_of(self._tree_on(table), table, loss), True
+            by_level = list(self._short_names().values())
+            names = [
+                f"{prefix}{k}" for k in range(len(set(regression.form.slots.values())) - len(by_level))
+            ] + by_level
+            if move and by_level:
+                best, converged = regression.solve(best)
+            elif move:
+                regression, best, converged = best_fit(
+                    regression, best, np.zeros(len(best), bool), restarts, seed
+                )
+            fitted = self._with(regression.formula(best), Task(table, regression.data.loss))
+            return Fit(regression, names, best, {}, converged, fitted)
 
     def variable_impacts(
-        self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None, replacement: str = "median"
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        replacement: str = "median",
     ) -> "pd.Series":
         """The loss in R² when a variable is replaced by its "median" or "mean", or by a "shuffle"."""
         import pandas as pd
 
         check_choice("replacement", replacement, ("median", "mean", "shuffle"))
         table = self._table(X, y, sample_weight)
-        values = [impacts.variable_impact(self.nodes, table, i, replacement) for i in self._positions]
+        values = [
+            impacts.variable_impact(self.nodes, Task(table, self._likelihood), name, replacement)
+            for name in self.variables
+        ]
         return pd.Series(values, list(self.variables), float, "impact").sort_values(ascending=False)
 
-    def node_impacts(self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> "pd.DataFrame":
+    def node_impacts(
+        self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> "pd.DataFrame":
         """For each node in prefix order, the loss in R² when its subtree is replaced by a number."""
         import pandas as pd
 
@@ -284,11 +424,16 @@ class Model:
         '3*x**2*y'
         """
         check_choice("column", variable, self.columns)
-        return self._with(differentiate(self.nodes, self.columns.index(variable)))
+        inputs = [name for name in self._positions if source_of(name) == variable]
+        if inputs and not any(map(is_measured, inputs)):
+            raise ValueError(f"Column {variable!r} is a category, and has no derivative.")
+        return self._with(
+            differentiate(self.nodes, {self._positions[name] for name in inputs if is_measured(name)})
+        )
 
     def to_sympy(self) -> sympy.Expr:
         """The formula with a plain `Symbol` for each variable, and nothing rewritten by sympy."""
-        return to_sympy(self.nodes, {name: sympy.Symbol(name) for name in self.variables})
+        return to_sympy(self.nodes, {name: input_as_sympy(name) for name in self._positions})
 
     def to_latex(self, digits: int | None = None) -> str:
         """LaTeX for math mode, with every digit unless `digits` rounds them."""
@@ -314,6 +459,21 @@ class Model:
 
         return to_spreadsheet(self.nodes, self.columns, cells)
 
+    def to_jax(self) -> tuple[Callable[..., "Array"], "Array"]:
+        """`function, constants`, where `function(constants, X)` predicts from an array with all `columns`.
+
+        JAX computes in 32 bits unless you turn on its `jax_enable_x64`.
+        """
+        from .exports.autodiff import to_jax
+
+        return to_jax(self.nodes, self.columns)
+
+    def to_torch(self) -> "Array":
+        """A `torch.nn.Module` in 64 bits, with trainable `constants`, that predicts from all `columns`."""
+        from .exports.autodiff import to_torch
+
+        return to_torch(self.nodes, self.columns)
+
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, atomically."""
         write_document(path, FORMAT, VERSION, self._to_json(), indent=1)
@@ -337,6 +497,13 @@ class Model:
             "ranges": self.ranges,
             "functions": own,
             "noise": self._likelihood.to_json(),
+            "levels": {
+                name.column: name.known
+                for name in self._positions
+                if isinstance(name, Indicator | Missing) and name.known
+            },
+            "cells": self._cells,
+            "knowledge": self._knowledge,
         }
 
     @classmethod
@@ -344,16 +511,31 @@ class Model:
         columns = column_names(entry["columns"].copy())
         functions = {name: read_function(name, definition) for name, definition in entry["functions"].items()}
         ranges = {name: (float(low), float(high)) for name, (low, high) in entry["ranges"].items()}
-        nodes = parse(entry["formula"], columns, True, functions)[0]
-        likelihood = likelihood_from_json(entry.get("noise", {"loss": "squared_error"}))  # version 1 has none
-        return cls(nodes, columns, ranges, bool(entry["ordered"]), likelihood)
+        entry = {
+            "noise": {"loss": "squared_error"},
+            "levels": {},
+            "cells": {},
+            "knowledge": {},
+        } | entry  # version 1 has none
+        levels = {
+            name: [level if level is None or isinstance(level, str) else float(level) for level in known]
+            for name, known in entry["levels"].items()
+        }
+        nodes, names = parse(entry["formula"], columns, True, functions, levels)
+        model = cls(nodes, names, ranges, bool(entry["ordered"]), likelihood_from_json(entry["noise"]))
+        model._cells = {name: str(cell) for name, cell in entry["cells"].items()}
+        model._knowledge = Knowledge.from_arguments(entry["knowledge"]).to_json()
+        return model
 
     def __str__(self) -> str:
         return format_tree(self.nodes, spell_pi="pi" not in self.columns)
 
     def __format__(self, specification: str) -> str:
-        if match := re.fullmatch(r"\.([0-9]+)g?", specification):
-            return format_tree(self.nodes, int(match[1]), "pi" not in self.columns)
+        if match := re.fullmatch(r"(?:\.([0-9]+)g?)?(short)?", specification):
+            short = {
+                name: f"{k}[{quote(name.column)}]" for name, k in self._short_names().items() if match[2]
+            }
+            return format_tree(self.nodes, int(match[1] or 0), "pi" not in self.columns, short)
         return format(str(self), specification)
 
     def __repr__(self) -> str:
@@ -372,10 +554,23 @@ class Model:
         return tuple(node.column.name if isinstance(node, Variable) else node for node in self.nodes)
 
 
-def _ranges_of(table: Table) -> dict[str, tuple[float, float]]:
-    return {name: (low, high) for name, (low, high) in zip(table.names, table.box.tolist(), strict=True)}
+def _ranges_of(table: Table, used: Collection[str]) -> dict[str, tuple[float, float]]:
+    spans = zip(table.names, table.box.tolist(), strict=True)
+    return {source_of(name): (low, high) for name, (low, high) in spans if is_measured(name) and name in used}
 
 
 def model_of(tree: Sequence[Node], task: Task) -> Model:
     """The one way from a search's formula to a `Model`."""
-    return Model(tree, task.table.names, _ranges_of(task.table), likelihood=task.likelihood)
+    task, (tree,) = task.hosting([tree])
+    table = task.table
+    model = Model(
+        tree, table.names, _ranges_of(table, set(table.names)), True, task.likelihood, table.columns
+    )
+    if task.constraints is not None:
+        # The default domain is that of the training rows, which a later simplification does not have.
+        spans = zip(table.names, task.ranges.tolist(), strict=True)
+        domain = {source_of(name): span for name, span in spans if is_measured(name) and span[0] < span[1]}
+        model._knowledge = task.constraints.statement | {
+            "domain": domain | task.constraints.statement.get("domain", {})
+        }
+    return model

@@ -59,7 +59,9 @@ class Noise:
         if self.is_excessive:
             text += "; that is too much for chance, so the formula misses something or the noise is larger"
         if self.outliers:
-            listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) + ", ..." * (len(self.outliers) > _LISTED_ROWS)
+            listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) + ", ..." * (
+                len(self.outliers) > _LISTED_ROWS
+            )
             text += f"; {len(self.outliers)} row(s) treated as outliers: {listed}"
         return text
 
@@ -81,7 +83,9 @@ def measure_noise(tree: Sequence[Node], task: Task, parameters: int | None = Non
         rounding = task.floor(tree) ** 0.5 * float(np.median(np.abs(predictions)))
         scale *= scale > rounding
         core = max(DEVIATIONS_PER_MAD * float(np.median(np.abs(residuals))), scale, rounding)
-        outliers = tuple(map(table.label, np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / rows / 2) * core)))
+        outliers = tuple(
+            map(table.label, np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / rows / 2) * core))
+        )
     floor = getattr(likelihood, "floor", 0.0)
     is_excessive = bool(task.data.known_misfit and scale**2 * freedom > chdtri(freedom, _FALSE_ALARM))
     felt = floor > 0.1 * np.abs(table.y).min()

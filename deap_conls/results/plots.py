@@ -1,7 +1,6 @@
 """Plots of models, fronts and runs. Each draws on the `Axes` given, or on a new one, and returns it."""
 
-from ..data.tables import TableLike
-from numpy.typing import ArrayLike
+import textwrap
 from collections.abc import Callable
 
 import numpy as np
@@ -10,17 +9,18 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from numpy.typing import ArrayLike
 
-from ..runtime.checks import check_choice
+from ..data.columns import numeric_column
+from ..data.derived import is_measured, source_of
+from ..data.tables import TableLike
 from ..fitting.likelihoods import Poisson, Relative
 from ..fitting.objectives import NMSE_FLOOR
-from ..data.tables import numeric_column
+from ..runtime.checks import check_choice
 from ..trees.nodes import Variable, levels, subtree_end
 from ..trees.text import format_tree
 from .front import Front
 from .model import Model
-
-__all__ = ["front", "history", "partial_dependence", "predicted", "residuals", "tree"]
 
 _SIGNS = {"add": "+", "sub": "\u2212", "neg": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
 _SERIES = {
@@ -90,7 +90,9 @@ def residuals(
     """Observed less predicted, against predicted, on the scale on which the model's noise is even."""
     table, predictions = model._table(X, y, sigma=sigma), model.predict(X)
     if table.sigma is None:
-        label = {Relative.name: "relative residual", Poisson.name: "Pearson residual"}.get(model.loss, "residual")
+        label = {Relative.name: "relative residual", Poisson.name: "Pearson residual"}.get(
+            model.loss, "residual"
+        )
         values = model._likelihood.residuals(table.y, predictions)
     else:
         label, values = "residual / sigma", (table.y - predictions) / table.sigma
@@ -103,10 +105,11 @@ def residuals(
 
 def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | None = None) -> Axes:
     """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
-    check_choice("variable", variable, model.variables)
-    inputs, rows = model._inputs(X)
-    sample = {name: column[:: rows // 500 + 1] for name, column in inputs.items()}
-    grid = np.linspace(inputs[variable].min(), inputs[variable].max(), 100)
+    check_choice("variable", variable, [source_of(name) for name in model._positions if is_measured(name)])
+    raw = model._raw(X)
+    values = numeric_column(raw[variable], f"Column {variable!r}", gaps=True)
+    sample = {name: np.asarray(raw[name])[:: len(values) // 500 + 1] for name in model.variables}
+    grid = np.linspace(np.nanmin(values), np.nanmax(values), 100)
     curves = np.array(
         [model.predict(sample | {variable: np.full(len(sample[variable]), value)}) for value in grid]
     )
@@ -136,7 +139,7 @@ def tree(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Ax
         label = (
             _SIGNS.get(node.name, node.name)
             if node.arity
-            else node.column.name
+            else textwrap.shorten(node.column.name, 24, placeholder="...")
             if isinstance(node, Variable)
             else format_tree([node], 3)
         )

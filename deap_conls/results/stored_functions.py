@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 import sympy.functions
 
+from ..runtime.storage import Json
 from ..trees.functions import MAX_ARITY, Function, check_function_name, formal_arguments, intern_function
 
 _MAX_DEPTH, _MAX_EXPONENT = 50, 10_000
@@ -17,7 +18,7 @@ _ATOMS = {
     str(atom): atom
     for atom in (sympy.pi, sympy.E, sympy.EulerGamma, sympy.GoldenRatio, sympy.true, sympy.false)
 }
-_OPERATIONS: dict[str, Any] = {
+_OPERATIONS: dict[str, type[sympy.Basic]] = {
     operation.__name__: operation
     for operation in (
         *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Mod, sympy.And, sympy.Or, sympy.Not),
@@ -28,8 +29,8 @@ _OPERATIONS: dict[str, Any] = {
 }
 
 
-def write_function(function: Function) -> dict[str, Any]:
-    def write(e: Any) -> Any:
+def write_function(function: Function) -> Json:
+    def write(e: sympy.Basic) -> object:
         if e in function.arguments or e in _ATOMS.values():
             return str(e)
         if e.is_Rational:
@@ -43,13 +44,13 @@ def write_function(function: Function) -> dict[str, Any]:
     return {"arity": function.arity, "expression": write(function.expression)}
 
 
-def read_function(name: str, entry: dict[str, Any]) -> Function:
+def read_function(name: str, entry: Json) -> Function:
     check_function_name(name)
     if entry["arity"] not in range(1, MAX_ARITY + 1):
         raise ValueError(f"{name} has {entry['arity']} arguments")
     atoms = _ATOMS | {str(symbol): symbol for symbol in formal_arguments(entry["arity"])}
 
-    def read(item: Any, depth: int) -> Any:
+    def read(item: Any, depth: int) -> sympy.Basic:
         if isinstance(item, str):
             return atoms[item]
         if isinstance(item, float) and math.isfinite(item):

@@ -8,24 +8,29 @@ coefficient of 1. This takes a fraction of a millisecond, where sympy takes many
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ..trees.nodes import OPERATORS, Node, Variable, fold
 
 VARIABLE, CALL, BRACKET = range(3)
-Atom = tuple[int, Any, tuple[Any, ...]]
+# Its kind; the position of a variable or the name of a function; and its arguments.
+Atom = tuple[int, Any, tuple["Sum", ...]]
 Monomial = tuple[tuple[Atom, float], ...]
 Sum = tuple[tuple[Monomial, float], ...]
+Key = TypeVar("Key", Atom, Monomial)
 
 _MOST_EXPANDED_TERMS = 48
+# Clearing nested fractions doubles a form at each level. Its parts are shared, so memory does not
+# show it, but one comparison of such tuples cannot be interrupted.
+_MOST_GROWTH, _ALWAYS_SMALL = 20, 30
 _POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
 # exp of a larger constant stays inside the call, where it cannot overflow.
 _LARGEST_LOOSE_EXPONENT = 30
 
 
-def collect(terms: Iterable[tuple[Any, float]]) -> Any:
+def collect(terms: Iterable[tuple[Key, float]]) -> tuple[tuple[Key, float], ...]:
     """Add up the numbers of equal keys: like terms of a sum, or like factors of a monomial."""
-    totals: dict[Any, float] = {}
+    totals: dict[Key, float] = {}
     for key, number in terms:
         total = totals.get(key, 0.0) + number
         if not math.isfinite(total):
@@ -52,6 +57,16 @@ def _single(atom: Atom, exponent: float = 1.0) -> Sum:
 
 def _without_constant(expression: Sum) -> tuple[Sum, float]:
     return tuple(term for term in expression if term[0]), dict(expression).get((), 0.0)
+
+
+def _has_more_atoms(expression: Sum, limit: int) -> bool:
+    waiting = [expression]
+    while waiting and limit >= 0:
+        for monomial, _ in waiting.pop():
+            limit -= len(monomial)
+            for atom, _ in monomial:
+                waiting += atom[2]
+    return limit < 0
 
 
 def common_factor(expression: Sum, clear_fractions: bool = False) -> Monomial:
@@ -87,10 +102,12 @@ class Algebra:
     ) -> None:
         self.positive, self.expand, self.clear_fractions = positive, expand, clear_fractions
         self.shift_phases = shift_phases
-        self.nodes: dict[Any, Node] = dict(OPERATORS)
+        self.nodes: dict[str | int, Node] = dict(OPERATORS.items())
+        self._most_atoms = 0
 
     def read(self, tree: Sequence[Node]) -> Sum:
-        """Raises ArithmeticError if a constant part is not finite."""
+        """Raises ArithmeticError if a constant part is not finite, or the form grows vast."""
+        self._most_atoms = _MOST_GROWTH * len(tree) if len(tree) > _ALWAYS_SMALL else 0
         return fold(tree, self._leaf, self._branch)
 
     def _leaf(self, leaf: Node) -> Sum:
@@ -137,6 +154,8 @@ class Algebra:
     def _as_term(self, expression: Sum) -> tuple[Monomial, float]:
         if len(expression) == 1:
             return expression[0]
+        if self._most_atoms and _has_more_atoms(expression, self._most_atoms):
+            raise OverflowError
         factor = common_factor(expression, self.clear_fractions)
         inner, pivot = bracket(expression, factor)
         return collect([*factor, ((BRACKET, 0, (inner,)), 1.0)]), pivot

@@ -1,6 +1,6 @@
 """The derivative of a tree as a tree, by the chain rule on sympy's rule for each function."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, fold
 from ..trees.text import MAX_NODES
@@ -10,11 +10,10 @@ from .symbolic import from_sympy
 _Pair = tuple[list[Node], list[Node] | None]  # a subtree, and its derivative unless that is 0
 
 
-def differentiate(tree: Sequence[Node], position: int) -> Sequence[Node]:
+def differentiate(tree: Sequence[Node], positions: Collection[int]) -> Sequence[Node]:
     def leaf(node: Node) -> _Pair:
-        return [node], [Constant(1.0)] if isinstance(
-            node, Variable
-        ) and node.column.position == position else None
+        varies = isinstance(node, Variable) and node.column.position in positions
+        return [node], [Constant(1.0)] if varies else None
 
     def branch(node: Node, *children: _Pair) -> _Pair:
         function, total = node.function, None

@@ -24,6 +24,7 @@ _SYMPY_STEPS: tuple[tuple[_SympyStep, int], ...] = (
     (sympy.simplify, 40),
 )
 _PROBES = 200
+_LARGEST_EXACT_NUMBER = 10_000
 
 
 def _agreement_test(
@@ -80,6 +81,13 @@ def _sympy_form(tree: Nodes, positive: set[int], step: _SympyStep) -> list[Node]
     def branch(node: Node, *arguments: sympy.Expr) -> sympy.Expr:
         if node.name in opaque:
             return sympy.Function(node.name, real=True)(*arguments)
+        # sympy works out exact numbers, such as 9**9**9, in single calls that no deadline can end.
+        if all(argument.is_number for argument in arguments):
+            sizes = [abs(node.function(*map(float, arguments)))]
+        else:
+            sizes = [max(abs(n.p), n.q) for argument in arguments for n in argument.atoms(sympy.Rational)]
+        if not max(sizes, default=0) <= _LARGEST_EXACT_NUMBER:
+            raise OverflowError
         return node.function.expression.xreplace(dict(zip(node.function.arguments, arguments, strict=True)))
 
     result = step(fold(tree, leaf, branch))
@@ -87,7 +95,7 @@ def _sympy_form(tree: Nodes, positive: set[int], step: _SympyStep) -> list[Node]
 
 
 def shorter_equivalents(
-    tree: Nodes, ranges: Mapping[str, tuple[float, float]], table: Table | None
+    tree: Nodes, ranges: Mapping[str, tuple[float, float] | None], table: Table | None
 ) -> Iterator[tuple[Nodes, bool]]:
     """Each form that is shorter than the best so far, and whether it has the tree's values."""
     box = {node.column.position: ranges.get(node.column.name) for node in tree if isinstance(node, Variable)}

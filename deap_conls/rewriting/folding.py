@@ -5,19 +5,27 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from math import pi
 
-from ..trees.nodes import OPERATORS, Constant, Node, Nodes
+from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ..trees.simple_numbers import as_simple
 from ..trees.text import as_written, is_whole
 from .algebra import BRACKET, VARIABLE, Algebra, Atom, Monomial, Sum, bracket, collect, common_factor, scaled
 
 _ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
 _MOST_FACTORED_TERMS = 60
+_READ_FOR_FRACTIONS = 100  # nodes; this keeps the time linear
 
 
 def reading_effort(tree: Sequence[Node]) -> tuple[int, int]:
     """What "shortest" means: the symbols as printed, with a bracket as two and a number that is
     not simple as two. Between equals, fewer brackets win, so x*y + x*z beats x*(y + z)."""
     effort, brackets, binding = len(tree), 0, [False]
+    # A fraction within a divisor is hard to read: S/(2.3 + S) beats 1/(1 + 2.3/S).
+    divisors = [subtree_end(tree, i + 1) for i, node in enumerate(tree[:_READ_FOR_FRACTIONS]) if node is _DIV]
+    effort += 2 * sum(
+        any(node is _DIV for node in tree[start : subtree_end(tree, start)])
+        for start in divisors
+        if tree[start].arity
+    )
     for node in tree:
         bound = binding.pop()
         if node.arity:

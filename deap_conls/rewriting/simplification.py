@@ -39,7 +39,7 @@ class Simplification:
 
 def simplify(
     tree: Nodes,
-    ranges: Mapping[str, tuple[float, float]],
+    ranges: Mapping[str, tuple[float, float] | None],
     task: Task | None,
     prune: bool,
     snap: bool,
@@ -70,7 +70,7 @@ def simplify(
                 forms.append(best.tree)
             forms.append(simplifier.polish(best).tree)
         for form, agrees in shorter_equivalents(forms[-1], ranges, task.table if task else None):
-            (forms if agrees else refused).append(form)
+            (forms if agrees and (task is None or task.keeps_constraints(form)) else refused).append(form)
 
     timed_out = not finishes_within(timeout, work) or time.monotonic() > deadline
     result, warning = as_written(forms[-1]), None

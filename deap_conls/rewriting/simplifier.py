@@ -42,15 +42,19 @@ class Simplifier:
 
     def fold(self, tree: Sequence[Node], iterations: int = 30) -> Candidate:
         """The shortest form with merged numbers that loses nothing, refitted; else the tree as it is."""
-        task = self.task
+        task, unproved = self.task, None
         ((_, misfit),) = task.fit([tree], 0)
-        for form in folded_forms(tree, task.positive_columns, self._shift_phases):
+        for form in dict.fromkeys(folded_forms(tree, task.positive_columns, self._shift_phases)):
             ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
             if new_misfit <= max(misfit * 1.001, task.floor(form)):
                 candidate = task.judge(fitted)
                 if task.allows(candidate.tree):
-                    return candidate
-        return task.judge(tree)
+                    return task.shrunk(candidate) if iterations else candidate
+                unproved = unproved or (form if task.unconstrained().allows(form) else None)
+        if task.constraints is not None and not task.keeps_constraints(tree):
+            return task.judge(task.constraints.mended(task, unproved or tree) or tree)
+        # A formula that keeps the constraints may not keep them once it is refitted.
+        return task.judge(unproved if unproved and task.keeps_constraints(unproved) else tree)
 
     def steps(
         self, current: Candidate, deadline: float, prune: bool = True, snap: bool = True
@@ -105,7 +109,7 @@ class Simplifier:
     def polish(self, candidate: Candidate, iterations: int = 100) -> Candidate:
         """The numbers at their optimum, by SciPy, and with no more digits than the fit can tell apart."""
         task = self.task
-        tree = self._rounded(task.fit([holding(candidate.tree)], iterations, "scipy")[0][0])
+        tree = self.rounded(task.fit([holding(candidate.tree)], iterations, "scipy")[0][0])
         became_simple = any(
             type(node) is Constant and as_simple(node.number) and node.number != old.number
             for node, old in zip(tree, candidate.tree, strict=True)
@@ -115,9 +119,15 @@ class Simplifier:
         spoiled = polished.score > candidate.score + 1 and task.is_bounded(candidate.tree) > task.is_bounded(
             tree
         )
-        return polished if task.allows(polished.tree) and not spoiled else candidate
+        if not task.allows(polished.tree) or spoiled:
+            return candidate
+        # Least squares undoes shrinkage, and may by that have lost the shared scale.
+        polished = task.shrunk(polished)
+        return (
+            candidate if candidate.shared.positions and candidate.score < polished.score - 0.01 else polished
+        )
 
-    def _rounded(self, tree: list[Node]) -> list[Node]:
+    def rounded(self, tree: list[Node]) -> list[Node]:
         def is_free(node: Node) -> bool:
             return type(node) is Constant and not node.fixed
 

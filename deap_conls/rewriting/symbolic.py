@@ -7,20 +7,20 @@ order that sympy itself would give them.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cmp_to_key, reduce
-from typing import Any
 
 import sympy
 
-from ..trees.evaluation import evaluate
 from ..trees.functions import Function, find_function
-from ..trees.nodes import OPERATORS, Constant, Node, Variable, operator_node, subtree_end
+from ..trees.nodes import OPERATORS, Constant, Node, Variable, fold, operator_node
 from ..trees.text import is_whole
 
+_CHAINS = {"add": sympy.Add, "sub": sympy.Add, "mul": sympy.Mul, "div": sympy.Mul}
 _ORDER = cmp_to_key(sympy.Basic.compare)
 
 
-def _number(value: float) -> sympy.Expr:
+def sympy_number(value: float) -> sympy.Expr:
     if not math.isfinite(value):
         return sympy.nan if math.isnan(value) else sympy.oo * int(math.copysign(1, value))
     if abs(value) == math.pi:
@@ -31,7 +31,7 @@ def _number(value: float) -> sympy.Expr:
     return sympy.Float(value) if float(f"{value:.15g}") == value else sympy.Float(value, 17)
 
 
-def _combine(operation: Any, parts: Sequence[sympy.Expr]) -> sympy.Expr:
+def _combine(operation: type[sympy.Expr], parts: Sequence[sympy.Expr]) -> sympy.Expr:
     flat = [inner for part in parts for inner in operation.make_args(part)]
     numbers = [part for part in flat if part.is_Number]
     others = sorted((part for part in flat if not part.is_Number), key=_ORDER)
@@ -42,7 +42,7 @@ def _combine(operation: Any, parts: Sequence[sympy.Expr]) -> sympy.Expr:
         merged = sum(values) if operation is sympy.Add else math.prod(values)
         # Moving a number past a large one could lose it, so only products are merged freely.
         if operation is sympy.Mul and 1e-300 < abs(merged) < 1e300:
-            numbers = [_number(merged)]
+            numbers = [sympy_number(merged)]
     return operation(*(n for n in numbers if n != operation.identity), *others, evaluate=False)
 
 
@@ -54,7 +54,7 @@ def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
     if base.is_Pow and base.exp.is_Number:
         return base.base if base.exp == -1 else sympy.Pow(base.base, -base.exp, evaluate=False)
     if base.is_Number and base.is_finite and 1e-300 < abs(base) < 1e300:
-        return 1 / base if base.is_Rational else _number(1 / float(base))
+        return 1 / base if base.is_Rational else sympy_number(1 / float(base))
     return sympy.Pow(base, exponent, evaluate=False)
 
 
@@ -71,32 +71,65 @@ def _substitute(e: sympy.Expr, arguments: Mapping[sympy.Expr, sympy.Expr]) -> sy
     return e.func(*parts, evaluate=False) if isinstance(e, sympy.Expr) else e.func(*parts)
 
 
-def to_sympy(tree: Sequence[Node], symbols: Mapping[str, sympy.Symbol]) -> sympy.Expr:
-    # Each entry is an expression and whether it is constant.
-    stack: list[tuple[sympy.Expr, bool]] = []
-    for position in reversed(range(len(tree))):
-        node = tree[position]
-        if not node.arity:
-            is_variable = isinstance(node, Variable)
-            stack.append(
-                (symbols[node.column.name] if is_variable else _number(node.number), not is_variable)
+@dataclass
+class _Part:
+    """A subtree. A sum or product stays a list until it is complete, so that a long one takes linear time."""
+
+    operation: type[sympy.Expr] | None
+    operands: list[sympy.Expr]
+    value: float | None = None  # if it is constant
+
+    def expression(self) -> sympy.Expr:
+        return _combine(self.operation, self.operands) if self.operation else self.operands[0]
+
+
+def _branch(node: Node, *parts: _Part) -> _Part:
+    values = [part.value for part in parts if part.value is not None]
+    # NumPy decides what a constant part is worth: log(-2) is NaN, not complex.
+    value = float(node.function(*values)) if len(values) == len(parts) else None
+    if node.name != "pow" and any(map(math.isnan, values)):
+        value = math.nan
+    if value is not None:
+        is_exact = node.name in ("mul", "div", "sqrt") and not any(
+            p.expression().has(sympy.Float) for p in parts
+        )
+        if not (is_exact and math.isfinite(value)):
+            return _Part(None, [sympy_number(value)], value)
+    elif node.name in _CHAINS:
+        chain, last = parts[0], parts[1].expression()
+        if chain.operation is not _CHAINS[node.name]:
+            chain = _Part(_CHAINS[node.name], [chain.expression()])
+        if node.name == "sub":
+            last = _combine(sympy.Mul, [sympy.S.NegativeOne, last])
+        chain.operands.append(_power(last, sympy.S.NegativeOne) if node.name == "div" else last)
+        return chain
+    arguments = dict(zip(node.function.arguments, (part.expression() for part in parts), strict=True))
+    return _Part(None, [_substitute(node.function.expression, arguments)], value)
+
+
+def to_sympy(tree: Sequence[Node], symbols: Mapping[str, sympy.Expr]) -> sympy.Expr:
+    def leaf(node: Node) -> _Part:
+        if isinstance(node, Variable):
+            return _Part(None, [symbols[node.column.name]])
+        return _Part(None, [sympy_number(node.number)], node.number)
+
+    return fold(tree, leaf, _branch).expression()
+
+
+def _as_fraction(e: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr] | None:
+    """sympy has no division, and writes x/2 and 1/x as products and powers."""
+    above, below = list[sympy.Expr](), list[sympy.Expr]()
+    for factor in sympy.Mul.make_args(e):
+        if factor.is_Rational:
+            above += [sympy.Integer(factor.p)] * (factor.p != 1)
+            below += [sympy.Integer(factor.q)] * (factor.q != 1)
+        elif factor.is_Pow and factor.exp.is_Rational and factor.exp < 0:
+            below.append(
+                factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False)
             )
-            continue
-        arguments, constants = zip(*(stack.pop() for _ in range(node.arity)), strict=True)
-        expression = None
-        if all(constants):
-            # NumPy decides what a constant part is worth: log(-2) is NaN, not complex.
-            value = float(evaluate(tree[position : subtree_end(tree, position)], {}, 1)[0])
-            if not (math.isfinite(value) and node.name in ("mul", "div", "sqrt")) or any(
-                a.has(sympy.Float) for a in arguments
-            ):
-                expression = _number(value)
-        if expression is None:
-            expression = _substitute(
-                node.function.expression, dict(zip(node.function.arguments, arguments, strict=True))
-            )
-        stack.append((expression, all(constants)))
-    return stack[0][0]
+        else:
+            above.append(factor)
+    return (sympy.Mul(*above, evaluate=False), sympy.Mul(*below, evaluate=False)) if below else None
 
 
 def from_sympy(
@@ -111,6 +144,15 @@ def from_sympy(
         return [Constant(float(e))]
     if isinstance(e, sympy.Heaviside):
         return from_sympy((1 + sympy.sign(e.args[0], evaluate=False)) / 2, leaves, functions)
+    if (fraction := _as_fraction(e)) is not None:
+        return [
+            OPERATORS["div"],
+            *(node for part in fraction for node in from_sympy(part, leaves, functions)),
+        ]
+    if e.is_Mul and e.args[0] == -1:
+        return [OPERATORS["neg"], *from_sympy(sympy.Mul(*e.args[1:], evaluate=False), leaves, functions)]
+    if e.is_Pow and e.exp is sympy.S.Half:
+        return [OPERATORS["sqrt"], *from_sympy(e.base, leaves, functions)]
     parts = [from_sympy(part, leaves, functions) for part in e.args]
     name = type(e).__name__
     if name.lower() in ("add", "mul", "pow", "min", "max", "abs"):

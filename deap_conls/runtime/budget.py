@@ -45,9 +45,21 @@ class Budget:
             max(1, int(share * self.max_evaluations)) if self.max_evaluations < math.inf else None,
         )
 
+    def rest(self, share: float) -> "Budget":
+        """All evaluations, and this share of the time that is left."""
+        seconds = max(1e-3, share * (self.max_time - self.elapsed))
+        return Budget(
+            seconds if seconds < math.inf else None,
+            None if self.max_evaluations == math.inf else int(self.max_evaluations),
+        )
+
+    @property
+    def share_of_time(self) -> float:
+        return self.elapsed / self.max_time
+
     @property
     def share_used(self) -> float:
-        return max(self.elapsed / self.max_time, self.evaluations / self.max_evaluations)
+        return max(self.share_of_time, self.evaluations / self.max_evaluations)
 
     def check(self) -> None:
         if self.evaluations and interrupts.pressed():

@@ -23,3 +23,24 @@ def check_range(
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"Unknown {name} {value!r}. Choose from {', '.join(choices)}.")
+
+
+def read_bounds(name: str, pair: object) -> tuple[float, float]:
+    """A pair (lowest, highest), in which None is no limit."""
+    if not (
+        isinstance(pair, tuple | list)
+        and len(pair) == 2
+        and all(b is None or isinstance(b, Real) for b in pair)
+    ):
+        raise ValueError(
+            f"{name} must be a pair (lowest, highest), with None for no limit, and not {pair!r}."
+        )
+    low, high = (
+        -math.inf if pair[0] is None else float(pair[0]),
+        math.inf if pair[1] is None else float(pair[1]),
+    )
+    if not low < high:
+        raise ValueError(
+            f"{name} contradict each other: the lowest, {low:g}, is not below the highest, {high:g}."
+        )
+    return low, high

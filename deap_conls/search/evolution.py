@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from deap import base
@@ -21,7 +21,9 @@ from ..evolution.offspring_selection import eaOffspringSelection
 from ..evolution.restarts import restart_when_stalled
 from ..evolution.run import Callback, Run
 from ..evolution.toolbox import make_toolbox
+from ..fitting.conls import CoNLS
 from ..fitting.likelihoods import likelihood_from_json
+from ..fitting.multi_objective import find_conls
 from ..fitting.objectives import ObjectiveFunction
 from ..fitting.space import MAX_DEPTH, Space
 from ..fitting.task import Task
@@ -48,7 +50,7 @@ ALGORITHMS: dict[str, Algorithm] = {
 LARGER_SAMPLE_ROWS = 10_000
 _CROSSOVER = 0.6
 _MUTATION = 0.6
-# Trees that may have a pole stay in the population, at this multiple of their error, as stepping stones.
+# Trees that may have a pole, or breach a constraint, stay in the population, at this multiple of their error, as stepping stones.
 _POLE_PENALTY = 3.0
 # Seeds are good already, so most mutations are small changes of their structure.
 _MUTATIONS = {
@@ -187,6 +189,7 @@ class Evolution:
             damping="scaled",
             pole_penalty=_POLE_PENALTY,
         )
+        cast(CoNLS, find_conls(toolbox.evaluate))._constrain(task, _POLE_PENALTY)
         toolbox.expr.keywords["max_length"] = min(15, max_length)
         toolbox.register("mutate", toolbox.mutate, frequencies=_MUTATIONS)
         if self.algorithm == "offspring_selection":

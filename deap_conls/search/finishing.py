@@ -8,13 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
+from ..fitting.forms.sharing import choose_sharing
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
-from ..results.model import Model
+from ..results.model import Model, model_of
+from ..rewriting.familiar import familiar, other_forms
 from ..rewriting.simplifier import Simplifier
 from ..runtime.interrupts import pressed
+from ..trees.nodes import Node
 from .evolution import LARGER_SAMPLE_ROWS
+from .measured.groups import best_sharings, forms_to_vary
+from .noise_choice import likeliest_noise
 from .pool import Pool
+from .structure.holes import fitted_form
 
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
 _TIDIED = 6
@@ -22,9 +28,18 @@ _SECONDS_AFTER_INTERRUPT = 0.4
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
 _JUDGING_WORK = 2e8
 _REFITTING_WORK = 3e7
+# Of the time for finishing, if the table has categories.
+_SHARE_FOR_LEVELS = 0.7
+_DIGITS_BY_LEVEL = 8
 
 
-def finish(pool: Pool, complexity: Complexity, deadline: float) -> Front:
+def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
+    """The pool's task is then the one that the front was judged on, but for constants by level."""
+    has_levels = bool(pool.task.table.categories)
+    deadline = (
+        end - _SHARE_FOR_LEVELS * has_levels * max(end - time.monotonic(), 0) if end < math.inf else end
+    )
+
     def until() -> float:
         nonlocal deadline
         if pressed() or pool.logbook.stop_reason == "interrupted":
@@ -32,11 +47,16 @@ def finish(pool: Pool, complexity: Complexity, deadline: float) -> Front:
         return deadline
 
     def tidy(count: int) -> None:
-        simplifier, now = Simplifier(pool.sample), time.monotonic()
-        cutoff = now + 0.7 * (until() - now)
-        for candidate in pool.ranked()[:count]:
-            pool.keep(step.candidate for step in simplifier.steps(candidate, min(cutoff, until())))
+        now = time.monotonic()
+        pool.tidy(count, now + 0.7 * (until() - now))
 
+    if not pool.ranked():
+        raise ValueError(
+            "No formula was found that has a value on every row and meets the template and the constraints. "
+            "Check them against the data, loosen them, or give the search a larger budget."
+        )
+    if pool.fillings:
+        return _finish_template(pool, complexity, end)
     pool.use(pool.task, LARGER_SAMPLE_ROWS)
     noise = pool.task.likelihood.name
     tidy(_TIDIED)
@@ -45,14 +65,95 @@ def finish(pool: Pool, complexity: Complexity, deadline: float) -> Front:
         tidy(_TIDIED // 2)
     simplifier = Simplifier(pool.sample)
     pool.keep([simplifier.factor(pool.leader, min(2.0, until() + 0.2 - time.monotonic()))])
+    for candidate in pool.ranked()[:_TIDIED]:
+        pool.add(other_forms(candidate.tree, pool.sample) if time.monotonic() < until() else ())
+    pool.tidy(1, until())
     finalists = _finalists(pool, complexity)
     finalists = [
         simplifier.polish(candidate, 100 if place == 0 or time.monotonic() < until() else 0)
         for place, candidate in enumerate(finalists)
     ]
-    if pool.sample is not pool.task:
-        finalists = _on_all_rows(finalists, pool.task)
-    return front_of(_unless_beating_the_best(finalists, pool.task, complexity), pool.task, complexity)
+    task, varied = pool.task, list[list[Node]]()
+    if has_levels:
+        task, varied = _with_constants_by_level(
+            pool, until() if pool.logbook.stop_reason == "interrupted" else end
+        )
+    if pool.sample is not task:
+        finalists = _on_all_rows(finalists, task)
+    pool.task, pool.finalists = task, [candidate.tree for candidate in pool.ranked()]
+    host, hosted = task.hosting(varied)
+    finalists += [
+        candidate for tree in hosted if host.allows((candidate := Simplifier(host).fold(tree, 0)).tree)
+    ]
+    finalists.sort(key=lambda candidate: candidate.score)
+    finalists[:_TIDIED] = [
+        familiar(c, host) if len(task.table.y) <= LARGER_SAMPLE_ROWS else c for c in finalists[:_TIDIED]
+    ]
+    if varied:
+        pool.finalists = [
+            candidate.tree for candidate in sorted(finalists, key=lambda candidate: candidate.score)
+        ]
+    return front_of(_unless_beating_the_best(finalists, host, complexity), host, complexity)
+
+
+def _finish_template(pool: Pool, complexity: Complexity, deadline: float) -> Front:
+    """Nothing is folded, so that every formula keeps the template's form. The best may differ by group."""
+    assert pool.template is not None
+    task, template, finalists = pool.task, pool.template, []
+    for place, candidate in enumerate(_finalists(pool, complexity)):
+        filling = pool.fillings[candidate.tree]
+        form, values = template.filled(filling)
+        if (
+            place == 0
+            and pool.sample is not task
+            and (refitted := fitted_form(task, form, np.array(values))) is not None
+        ):
+            filling, values = template.with_values(filling, refitted.tolist()), refitted.tolist()
+        trees = [form.with_values(np.array(values))]
+        if any(category.is_group for category in task.table.categories) and values and place < 4:
+            groups = replace(
+                task,
+                table=replace(task.table, categories=tuple(c for c in task.table.categories if c.is_group)),
+            )
+            trees.append(
+                choose_sharing(
+                    groups.sample(pool.rows_for_levels), form, np.array(values), deadline + 0.3
+                ).formula(12)
+            )
+        finalists += [(tree, filling) for tree in trees]
+    host, trees = task.hosting([tree for tree, _ in finalists])
+    judged = [
+        (host.judge(tree), filling)
+        for tree, (_, filling) in zip(trees, finalists, strict=True)
+        if host.keeps_constraints(tree)
+    ]
+    for candidate, filling in judged:
+        holes = {hole: Model(tree, template.argument_names(hole)) for hole, tree in filling.holes.items()}
+        pool.template_parts[model_of(candidate.tree, host)] = dict(filling.constants), holes
+    pool.finalists = [candidate.tree for candidate, _ in sorted(judged, key=lambda pair: pair[0].score)]
+    return front_of(
+        _unless_beating_the_best([candidate for candidate, _ in judged], host, complexity), host, complexity
+    )
+
+
+def _with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:
+    """The measured rows under the noise that such constants leave, and the formulas that gain by them."""
+    task, now = pool.as_measured(), time.monotonic()
+    sample = task.sample(pool.rows_for_levels)
+    sharings = best_sharings(sample, forms_to_vary(pool), now + 0.7 * (deadline - now))
+    if sharings and pool.rivals:
+        host, (tree,) = sample.hosting([sharings[0].formula()])
+        noise = likeliest_noise(host.unconstrained(), pool.rivals, [tuple(tree)])[0]
+        if noise.name != task.likelihood.name:
+            task, sample = task.under(noise), sample.under(noise)
+            sharings = best_sharings(
+                sample, [tuple(sharing.typical_formula()) for sharing in sharings[:4]], deadline
+            )
+    affordable = max(1, int(_JUDGING_WORK / 50 / len(task.table.y)))
+    return task, [
+        sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else 15)
+        for sharing in sharings[:affordable]
+    ]
 
 
 def _beats(one: Candidate, other: Candidate, sizes: dict[Candidate, list[float]]) -> bool:
@@ -77,7 +178,10 @@ def _on_all_rows(finalists: list[Candidate], task: Task) -> list[Candidate]:
     """Only so many can be judged on a large table: the best, and others evenly spaced."""
     rows, simplifier = len(task.table.y), Simplifier(task)
     step = int(rows * sum(len(candidate.tree) for candidate in finalists) / _JUDGING_WORK) + 1
-    trees = [task.constant(), *(candidate.tree for candidate in (*finalists[:3], *finalists[3::step]))]
+    trees = [
+        *[task.constant()] * task.allows(task.constant()),
+        *(candidate.tree for candidate in (*finalists[:3], *finalists[3::step])),
+    ]
     judged, work = sorted(map(task.judge, trees), key=lambda candidate: candidate.score), 0
     for place, candidate in enumerate(judged):
         if candidate.score < math.inf and work < _REFITTING_WORK:
@@ -94,12 +198,12 @@ def _unless_beating_the_best(
     return [candidate for candidate in floored if not _beats(candidate, best, sizes)]
 
 
-def warn_of_doubts(model: Model, pool: Pool) -> None:
+def warn_of_doubts(model: Model, pool: Pool) -> list[str]:
     """Says what is wrong with a result, and what to try."""
-    task, doubts = pool.task, []
-    if doubt := _better_formula_on_fewer_rows(model, pool):
+    (task, (tree,)), doubts = pool.task.hosting([model._tree_on(pool.task.table)]), []
+    if task is pool.task and (doubt := _better_formula_on_fewer_rows(tree, pool)):
         doubts.append(doubt)
-    if not task.is_bounded(model.nodes):
+    if not task.is_bounded(tree):
         doubts.append(
             "The formula may have a pole, or no value, within the ranges of the training rows. It was kept "
             "because nothing else fits nearly as well; check its predictions between the rows."
@@ -110,16 +214,17 @@ def warn_of_doubts(model: Model, pool: Pool) -> None:
             "it; otherwise try more rows, a larger budget or other functions, or choose from the front."
         )
     for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+        warnings.warn(doubt, stacklevel=4)
+    return doubts
 
 
-def _better_formula_on_fewer_rows(model: Model, pool: Pool) -> str | None:
+def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
     task, table = replace(pool.sample, charges_poles=False), pool.task.table
     gains = []
     for tree in dict.fromkeys(pool.partial):
         rest = replace(task, table=task.table.take(np.flatnonzero(np.isfinite(task.predict(tree)))))
         candidate = Simplifier(rest).fold(tree, 10)
-        gains.append((rest.judge(model.nodes).score - candidate.score, candidate.tree))
+        gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
     gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))
     rows = np.flatnonzero(~np.isfinite(pool.task.predict(tree))) if gain > 0 else ()
     if not len(rows):

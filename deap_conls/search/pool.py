@@ -4,14 +4,18 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from ..evolution.logbook import Logbook
 from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Candidate, Task
+from ..knowledge.template import Filling, Template
+from ..results.model import Model
+from ..rewriting.aliases import with_slowest_waves
 from ..rewriting.simplifier import Simplifier
-from ..trees.nodes import OPERATORS, Node, Nodes, Variable
+from ..trees.nodes import OPERATORS, Constant, Node, Nodes, Variable
 from ..trees.structural_numbers import holding
 from .noise_choice import likeliest_noise
 
@@ -20,7 +24,8 @@ SAMPLE_ROWS = 2000
 # The rows of a large table that the leader fits worst, and that samples therefore keep.
 _TELLING_ROWS = 50
 # Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
-_RUNNERS_UP = 20
+_RUNNERS_UP = 12
+_KINDS = 20
 # A formula that has no value on up to this share of the rows casts doubt on those rows, not on itself.
 FEW_ROWS = 0.01
 
@@ -34,28 +39,66 @@ class Pool:
         All rows under the likeliest noise so far, and the rows that the searches see.
     partial
         Good formulas that have no value on a few rows.
+    forms
+        Formulas that may do well once their constants differ by level.
     population, logbook
         Where evolution stands. The logbook's `stop_reason` is that of the whole search.
     """
 
-    def __init__(self, task: Task, rivals: Sequence[Likelihood] = ()) -> None:
+    def __init__(
+        self, task: Task, rivals: Sequence[Likelihood] = (), template: Template | None = None
+    ) -> None:
         """With `rivals`, the noise is the likeliest of those, and otherwise the task's."""
-        self.task, self._rivals = task, rivals
+        self.task, self.rivals = task, rivals
         self._sample_rows = SAMPLE_ROWS if len(task.table.y) > 2 * SAMPLE_ROWS else 2 * SAMPLE_ROWS
-        self.sample = task.sample(self._sample_rows)
+        self._measured = task.table
         self.partial: list[Nodes] = []
+        self.finalists: list[Nodes] = []  # best first, once the search is finished
+        self.forms: list[Nodes] = []
+        self.is_exact_by_group = False
         self.population: list[Sequence[Node]] = []
         self.logbook = Logbook()
         self._candidates: dict[Nodes, Candidate] = {}
         self._champions: list[Nodes] = []  # the best formula under each rival
-        self.keep([self.sample.judge(self.sample.constant())])
+        self.fillings: dict[Nodes, Filling] = {}  # of a template's formulas
+        self.template = template
+        self.template_parts: dict[
+            Model, tuple[dict[str, float], dict[str, Model]]
+        ] = {}  # constants and holes
+        self.restart(task)
+
+    def restart(self, task: Task) -> None:
+        """Go on with this task, and with no candidates."""
+        self.task, self.sample, self._candidates = task, task.sample(self._sample_rows), {}
+        if self.template is None:
+            self.add([self.sample.constant()])
+
+    def keep_filled(self, candidate: Candidate, filling: Filling) -> None:
+        self.keep([candidate])
+        self.fillings[candidate.tree] = filling
+
+    def tidy(self, count: int, deadline: float) -> None:
+        """Prune and snap the leaders."""
+        simplifier = Simplifier(self.sample)
+        for candidate in self.ranked()[:count]:
+            self.keep(step.candidate for step in simplifier.steps(candidate, deadline))
+
+    def as_measured(self) -> Task:
+        """The task with the user's own targets, which a stage may have evened out between groups."""
+        return self.task if self.task.table is self._measured else replace(self.task, table=self._measured)
+
+    @property
+    def rows_for_levels(self) -> int:
+        """Constants by level need some rows of every level."""
+        return max([4 * SAMPLE_ROWS, *(50 * len(category.levels) for category in self._measured.categories)])
 
     def ranked(self) -> list[Candidate]:
         return sorted(self._candidates.values(), key=lambda candidate: (candidate.score, len(candidate.tree)))
 
     @property
     def leader(self) -> Candidate:
-        return self.ranked()[0]
+        """The best candidate. While constraints have left none, a constant stands in."""
+        return next(iter(self.ranked()), None) or Candidate(tuple(self.sample.constant()), 1.0, math.inf)
 
     def keep(self, candidates: Iterable[Candidate]) -> None:
         """Take in candidates that were judged on `sample`."""
@@ -66,11 +109,13 @@ class Pool:
         simplifier, judged = Simplifier(self.sample), []
         for formula in formulas:
             with suppress(ValueError):  # past a formula's limits
-                candidate = self.sample.judge(formula)
+                candidate = self.sample.judge(with_slowest_waves(formula, self.sample.table))
                 judged.append(candidate if candidate.score < math.inf else self._mended(candidate))
         for place, candidate in enumerate(sorted(judged, key=lambda candidate: candidate.score)):
             if candidate.score < math.inf and (place < 2 or time.monotonic() < deadline):
                 candidate = simplifier.fold(candidate.tree, 10)
+            elif self.task.constraints is not None:
+                break  # a proof takes as long as folding
             if candidate.score < math.inf and self.task.allows(candidate.tree):
                 self.keep([candidate])
 
@@ -96,14 +141,18 @@ class Pool:
 
     def review(self) -> None:
         """Learn from the leaders what the noise is like, and which rows the sample must not miss."""
+        if self.template or not self._candidates:
+            return
         self._trim()
         if self.sample is not self.task:
             self._look_at_all_rows()
-        if self._rivals:
+        if self.rivals:
             ranked = self.ranked()
             most_accurate = min(ranked, key=lambda candidate: candidate.misfit)
             trees = [*(c.tree for c in (*ranked[:3], most_accurate)), *self._champions]
-            noise, self._champions = likeliest_noise(self.sample, self._rivals, list(dict.fromkeys(trees)))
+            noise, self._champions = likeliest_noise(
+                self.sample.unconstrained(), self.rivals, list(dict.fromkeys(trees))
+            )
             self.use(self.task.under(noise))
 
     def use(self, task: Task, sample_rows: int | None = None) -> None:
@@ -113,7 +162,11 @@ class Pool:
             return
         self.task, self.sample = task, task.sample(self._sample_rows)
         trees = [self.sample.constant(), *map(holding, (*self._candidates, *self._champions))]
-        judged = [self.sample.judge(tree) for tree, _ in self.sample.fit(trees, 8)]
+        judged = [self.sample.shrunk(self.sample.judge(tree)) for tree, _ in self.sample.fit(trees, 8)]
+        if task.constraints is not None:
+            # A refit knows nothing of the constraints, so where it breaches them the old numbers stay.
+            judged = [c for c in judged if c.score == math.inf or self.sample.keeps_constraints(c.tree)]
+            judged += map(self.sample.judge, self._candidates)
         self._candidates = {}
         self.keep(judged)
         self.add(candidate.tree for candidate in judged if candidate.score == math.inf)
@@ -132,6 +185,9 @@ class Pool:
 
     def _trim(self) -> None:
         kept, lowest = self.ranked()[:_RUNNERS_UP], math.inf
+        # The best of each kind, so that later stages have more than variants of one formula to go on from.
+        by_kind = {_kind(candidate.tree): candidate for candidate in reversed(self.ranked())}
+        kept += sorted(by_kind.values(), key=lambda candidate: candidate.score)[:_KINDS]
         for candidate in sorted(self._candidates.values(), key=lambda c: (len(c.tree), c.misfit)):
             if candidate.misfit < lowest:
                 lowest = candidate.misfit
@@ -141,9 +197,17 @@ class Pool:
     def is_solved(self) -> bool:
         """Whether the leader is exact on all rows, the small and the outlying ones too."""
         leader = self.leader
-        if not self.sample.is_exact(leader.tree, leader.misfit):
+        if self.is_exact_by_group:
+            return True
+        if leader.score == math.inf or not self.sample.is_exact(leader.tree, leader.misfit):
             return False
         predictions = self.task.predict(leader.tree)
         return self.task.is_exact(
             leader.tree, max(self.task.table.nmse(predictions), self.task.data.misfit(predictions))
         )
+
+
+def _kind(tree: Nodes) -> tuple[int, frozenset[str]]:
+    """A formula's rough size, its variables and its functions."""
+    symbols = (node.name if node.arity else node.column.name for node in tree if type(node) is not Constant)
+    return len(tree).bit_length(), frozenset(symbols) - {"add", "sub", "mul"}

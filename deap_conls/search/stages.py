@@ -28,11 +28,16 @@ _PGE_LAW_LENGTH, _PGE_LENGTH = 34, 50
 
 
 def run_stages(stages: Sequence[tuple[Stage, float]], pool: Pool, budget: Budget) -> None:
-    """Each stage gets its share of the budget, and the time that those before it left unused."""
+    """Each stage gets its share of the budget."""
     reached = 0.0
     for stage, share in stages:
+        # What is left is shared anew, so that every later stage gains from one that ended early.
+        until = budget.share_of_time + (1 - budget.share_of_time) * share / max(1 - reached, share)
         reached += share
-        stage(pool.sample, pool, budget.part(share, reached))
+        if budget.share_of_time >= 1 and len(pool.ranked()) > 1:
+            pool.logbook.stop_reason = "max_time"
+            return
+        stage(pool.sample, pool, budget.part(share, until))
         if pressed():
             pool.logbook.stop_reason = "interrupted"
         if pool.logbook.stop_reason in ("interrupted", "callback"):

@@ -1,7 +1,7 @@
 """The synthetic problems (thesis Tables 3.2, 3.6, 4.3 and 4.7)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import cos, exp, log, pi, sin
@@ -10,7 +10,7 @@ Sampler = Callable[[np.random.Generator], np.ndarray]
 
 
 class Generator(NamedTuple):
-    target: Callable[..., Any]
+    target: Callable[..., np.ndarray]
     train: Sampler
     test: Sampler
     noise: float = 0.0

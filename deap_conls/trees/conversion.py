@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from deap import gp
 
+from .functions import Function
 from .nodes import OPERATORS, Constant, Node, PrimitiveSet, Variable, fold
 from .stock import Translator, with_number
 from .structural_numbers import holding
@@ -73,7 +73,7 @@ def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str]
     return [_stock_node(node, pset, own) for node in tree]
 
 
-def _stock_node(node: Node, pset: PrimitiveSet, own: dict[Any, str]) -> Node:
+def _stock_node(node: Node, pset: PrimitiveSet, own: dict[Function, str]) -> Node:
     if isinstance(node, Variable):
         return pset.mapping[pset.arguments[node.column.position]]
     if node.arity:

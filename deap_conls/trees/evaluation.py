@@ -1,7 +1,6 @@
 """A tree's value in plain NumPy. This is what `predict` means; the kernels are tested against it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from .nodes import Node, Variable, fold
 Columns = Mapping[int, np.ndarray] | np.ndarray
 
 
-def leaf_value(leaf: Node, columns: Columns) -> Any:
+def leaf_value(leaf: Node, columns: Columns) -> np.ndarray | float:
     if not isinstance(leaf, Variable):
         return leaf.number
     column = columns[leaf.column.position]

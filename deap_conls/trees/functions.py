@@ -3,13 +3,13 @@
 import inspect
 import keyword
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import cloudpickle
 import numpy as np
 import sympy
+from numpy.typing import ArrayLike
 
 MAX_ARITY = 8
 ComplexityRule = Callable[..., float]
@@ -39,14 +39,14 @@ class Function:
         )
 
     @cached_property
-    def _numeric(self) -> Callable[..., Any]:
+    def _numeric(self) -> Callable[..., np.ndarray]:
         return numeric_function(self.arguments, self.expression)
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: ArrayLike) -> np.ndarray:
         with np.errstate(all="ignore"):
             return self._numeric(*(np.asarray(value, dtype=float) for value in values))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if BUILT_IN.get(self.name) is self:
             return find_function, (self.name,)
         rule = cloudpickle.dumps(self.complexity)
@@ -56,13 +56,13 @@ class Function:
         return f"{self.name}({', '.join(map(str, self.arguments))}) = {self.expression}"
 
 
-def numeric_function(arguments: Any, expression: sympy.Expr) -> Callable[..., Any]:
+def numeric_function(arguments: Sequence[sympy.Symbol], expression: sympy.Expr) -> Callable[..., np.ndarray]:
     """The expression as a function of arrays, NaN wherever its value is not real."""
     if all(type(call) in _NUMPY_FUNCTIONS for call in expression.atoms(sympy.Function)):
         return sympy.lambdify(arguments, with_all_digits(expression), [np, "numpy"])
     special = sympy.lambdify(arguments, with_all_digits(expression), ["scipy", "numpy"])
 
-    def real_part(*values: Any) -> Any:
+    def real_part(*values: ArrayLike) -> np.ndarray:
         result = special(*values)
         return np.where(np.imag(result) == 0, np.real(result), np.nan)
 
@@ -128,13 +128,18 @@ BUILT_IN = {
     }.items()
 }
 # Known by name, unless the user defines that name.
-_ON_REQUEST: dict[str, Any] = {
+_ON_REQUEST: dict[str, Callable[[sympy.Expr], sympy.Expr]] = {
+    "log2": lambda u: sympy.log(u) / sympy.log(2),
     "log10": lambda u: sympy.log(u) / sympy.log(10),
     **{name: getattr(sympy, name) for name in ("acos", "sinh", "cosh", "erf", "sign")},
 }
 USER_DEFINED: dict[str, Function] = {}
 # The callables of users' own DEAP sets, and the functions that they were declared to compute.
-DECLARED: dict[Any, Function] = {}
+DECLARED: dict[object, Function] = {}
+
+
+def on_request(name: str) -> Function:
+    return intern_function(name, 1, _ON_REQUEST[name](_a))
 
 
 def find_function(function: str | Function) -> Function:
@@ -143,7 +148,7 @@ def find_function(function: str | Function) -> Function:
     known = BUILT_IN | USER_DEFINED
     name = "aq" if function == "analytic_quotient" else function
     if isinstance(name, str) and name not in known and name in _ON_REQUEST:
-        return intern_function(name, 1, _ON_REQUEST[name](_a))
+        return on_request(name)
     if not isinstance(name, str) or name not in known:
         raise ValueError(
             f"Unknown function {function!r}. Choose from {', '.join(known | _ON_REQUEST)}, "
@@ -152,7 +157,7 @@ def find_function(function: str | Function) -> Function:
     return known[name]
 
 
-def check_function_name(name: Any) -> None:
+def check_function_name(name: object) -> None:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise ValueError(f"A function's name must be an ASCII identifier, not {name!r}.")
     if keyword.iskeyword(name) or name in (*BUILT_IN, "pi", "constant", "variable"):
@@ -161,10 +166,10 @@ def check_function_name(name: Any) -> None:
 
 def define_function(
     name: str,
-    expression: Any,
+    expression: sympy.Expr | Callable[..., sympy.Expr],
     *,
     complexity: ComplexityRule | None = None,
-    implements: Callable[..., Any] | None = None,
+    implements: Callable[..., object] | None = None,
 ) -> Function:
     """Add a function for search, fitting, parsing and export.
 

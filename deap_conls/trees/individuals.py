@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from copy import deepcopy
 from functools import cache
-from typing import Any
 
 from deap import base, gp
 
@@ -11,7 +10,7 @@ from .nodes import Node, Tree
 
 
 class _Fitness(base.Fitness):
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return new_fitness, (self.weights,), self.__dict__
 
 
@@ -20,7 +19,7 @@ def _fitness_class(weights: tuple[float, ...]) -> type:
     return type("Fitness", (_Fitness,), {"weights": weights})
 
 
-def new_fitness(weights: tuple[float, ...]) -> Any:
+def new_fitness(weights: tuple[float, ...]) -> base.Fitness:
     return object.__new__(_fitness_class(weights))
 
 
@@ -29,7 +28,7 @@ class Individual(gp.PrimitiveTree):
         list.__init__(self, content)
         self.fitness = new_fitness(weights)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Individual":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Individual":
         twin = Individual(self)
         twin.__dict__ = deepcopy(self.__dict__, memo)
         return twin
@@ -39,7 +38,7 @@ def clone(individual: Tree) -> Tree:
     """`copy.deepcopy`, with a short cut for a tree that has nothing but a fitness."""
     if len(individual.__dict__) != 1:
         return deepcopy(individual)
-    twin: Any = list.__new__(type(individual))
+    twin: Tree = list.__new__(type(individual))
     twin += individual
     twin.fitness = fitness = object.__new__(type(individual.fitness))
     fitness.wvalues = individual.fitness.wvalues

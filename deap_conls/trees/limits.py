@@ -1,13 +1,12 @@
 """Limits on what may stand beneath a function."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from .functions import Function, find_function
 from .nodes import Limits, Node, Variable, subtree_end
 
 NestingLimits = Mapping[str, Mapping[str, int]]
-ArgumentLimits = Mapping[str, Any]
+ArgumentLimits = Mapping[str, int | str | None | Sequence[int | str | None]]
 
 
 def limits_for(function: Function, nesting: NestingLimits, arguments: ArgumentLimits) -> Limits | None:

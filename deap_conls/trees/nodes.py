@@ -7,7 +7,7 @@ for the kernels in `packed`, which makes encoding a tree one `bytes.join`.
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from deap import gp
 
@@ -62,7 +62,7 @@ class Operator(gp.Primitive):
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return operator_node, (self.function, self.limits)
 
     def __repr__(self) -> str:
@@ -130,7 +130,7 @@ class Constant(Leaf):
     def format(self) -> str:
         return repr(self._number)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Constant, (self._number, self._fixed)
 
 
@@ -166,7 +166,7 @@ class Variable(Leaf):
         identifier = self._column.identifier
         return identifier if self._fixed else f"{self._number!r}*{identifier}"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Variable, (self._column, None if self._fixed else self._number)
 
 

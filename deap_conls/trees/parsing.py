@@ -1,13 +1,18 @@
 """Reads infix text into a tree. The text is never run as code."""
 
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
+from deap import gp
+
+from ..data.columns import Level, level_key
+from ..data.derived import NAME, Derived, Filled, Indicator, Missing, PerLevel
 from .functions import Function, find_function
 from .nodes import OPERATORS, Column, Constant, Node, Variable, operator_node
-from .text import MAX_NESTING, MAX_NODES, NAME, POWER, PRODUCT, SIGN, SUM
+from .text import MAX_NESTING, MAX_NODES, POWER, PRODUCT, SIGN, SUM
 
 MAX_CHARACTERS = 1_000_000
 
@@ -16,7 +21,8 @@ _TOKEN = re.compile(
     r"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<name>{NAME})"
     r"|(?P<quoted>`(?:[^`]|``)*+`)"
-    r"|(?P<symbol>\*\*|[-+*/^(),\u2212\u00d7\u00b7])"
+    r'|(?P<label>"(?:[^"\\]|\\.)*+")'
+    r"|(?P<symbol>\*\*|==|[-+*/^(),{}:\u2212\u00d7\u00b7])"
 )
 _SPELLINGS = {"^": "**", "\u2212": "-", "\u00d7": "*", "\u00b7": "*"}
 _BINARY = {
@@ -37,6 +43,16 @@ _ALIASES = {
 }
 
 
+Levels = Mapping[str, Sequence[Level]]
+
+
+class Hole(gp.Primitive):
+    """A call of a name that is no function: in a template, a part to be searched."""
+
+    def __init__(self, name: str, arity: int) -> None:
+        super().__init__(name, [object] * arity, object)
+
+
 class _Token(NamedTuple):
     kind: str  # a group of _TOKEN, the symbol itself, or "end"
     text: str
@@ -45,11 +61,19 @@ class _Token(NamedTuple):
 
 class _Parser:
     def __init__(
-        self, text: str, names: Sequence[str], closed: bool, functions: Mapping[str, Function]
+        self,
+        text: str,
+        names: Sequence[str],
+        closed: bool,
+        functions: Mapping[str, Function],
+        levels: Levels,
+        holes: bool,
     ) -> None:
-        self.text, self.closed, self.functions = text, closed, functions
+        self.holes = holes
+        self.text, self.closed, self.functions, self.levels = text, closed, functions, levels
         self.positions = {name: i for i, name in enumerate(names)}
         self.tokens: list[_Token] = []
+        self.after_brackets: set[int] = set()  # how many tokens are left after "(name"
         position = 0
         while position < len(text):
             match = _TOKEN.match(text, position)
@@ -98,13 +122,13 @@ class _Parser:
         if token.kind in ("-", "+"):
             return [OPERATORS["neg"]] * (token.kind == "-") + self.expression(SIGN, depth + 1)
         if token.kind == "(":
+            self.after_brackets.add(len(self.tokens) - 1)
             inner = self.expression(SUM, depth + 1)
             self.expect(")", "an operator or ')'")
             return inner
         if token.kind == "number":
-            if not math.isfinite(float(token.text)):
-                self.fail("This number is too large", token.position)
-            return [Constant(float(token.text))]
+            self.tokens.append(token)
+            return [Constant(self.number())]
         if token.kind == "name" and self.take("("):
             return self.call(token, depth)
         if token.kind not in ("name", "quoted"):
@@ -116,22 +140,81 @@ class _Parser:
             self.fail(
                 f"Unknown column {name!r} (a name that is no plain word goes in `backticks`)", token.position
             )
+        self.positions.setdefault(name, len(self.positions))
+        name = self.derived(name) or name
         return [Variable(Column(self.positions.setdefault(name, len(self.positions)), name, name))]
 
+    def derived(self, column: str) -> Derived | None:
+        """The rule that follows a column's name, if any. All but the braces stand in brackets of their own."""
+        if self.take("{"):
+            numbers: dict[Level, float] = {}
+            while not numbers or self.take(","):
+                level = self.level()
+                self.expect(":", "':'")
+                numbers[level] = self.number()
+            closing = self.tokens[-1]
+            self.expect("}", "',' or '}'")
+            if len(set(map(level_key, numbers))) < len(numbers):
+                self.fail("A level is listed twice", closing.position)
+            return PerLevel(column, numbers)
+        known, start = self.levels.get(column), len(self.tokens)
+        derived: Derived
+        if self.take("=="):
+            level = self.level()
+            derived = Missing(column, known) if level is None else Indicator(column, level, known)
+        elif self.take_words("is", "missing"):
+            derived = Missing(column, known)
+        elif self.take_words("if", "known", "else"):
+            derived = Filled(column, self.number())
+        else:
+            return None
+        if start not in self.after_brackets or self.tokens[-1].kind != ")":
+            self.fail(f"This needs brackets of its own, as in {derived[:60]},", self.tokens[-1].position)
+        return derived
+
+    def take_words(self, *words: str) -> bool:
+        if [token.text for token in self.tokens[: -len(words) - 1 : -1]] != list(words):
+            return False
+        del self.tokens[-len(words) :]
+        return True
+
+    def level(self) -> Level:
+        if self.take_words("missing"):
+            return None
+        if self.tokens[-1].kind != "label":
+            return self.number('a level in "quotes", or a number')
+        token = self.tokens.pop()
+        try:
+            return json.loads(token.text, strict=False) or None
+        except ValueError:
+            self.fail("A backslash in a level must be doubled", token.position)
+
+    def number(self, expected: str = "a number") -> float:
+        sign, token = -1.0 if self.take("-") else 1.0, self.tokens[-1]
+        self.expect("number", expected)
+        if not math.isfinite(float(token.text)):
+            self.fail("This number is too large", token.position)
+        return sign * float(token.text) + 0.0
+
     def call(self, token: _Token, depth: int) -> list[Node]:
+        function = None
         try:
             function = self.functions.get(token.text) or find_function(_ALIASES.get(token.text, token.text))
         except ValueError:
-            self.fail(f"Unknown function {token.text!r} (define_function adds one)", token.position)
+            if not self.holes:
+                self.fail(f"Unknown function {token.text!r} (define_function adds one)", token.position)
         arguments = [self.expression(SUM, depth + 1)]
         while self.take(","):
             arguments.append(self.expression(SUM, depth + 1))
         self.expect(")", "an operator, ',' or ')'")
-        if len(arguments) != function.arity:
+        if function and len(arguments) != function.arity:
             self.fail(
                 f"{token.text} takes {function.arity} argument(s), not {len(arguments)},", token.position
             )
-        return [operator_node(function, None), *(node for argument in arguments for node in argument)]
+        return [
+            operator_node(function, None) if function else Hole(token.text, len(arguments)),
+            *(node for argument in arguments for node in argument),
+        ]
 
 
 def parse(
@@ -139,13 +222,15 @@ def parse(
     names: Sequence[str] = (),
     closed: bool = False,
     functions: Mapping[str, Function] | None = None,
+    levels: Levels | None = None,
+    holes: bool = False,
 ) -> tuple[list[Node], tuple[str, ...]]:
-    """The tree, and `names` followed by the other names in the text, which if `closed` are errors."""
+    """The tree, and `names` followed by the text's derived inputs and other names. If `closed`, those are errors."""
     if not isinstance(text, str):
         raise TypeError(f"A formula is text, not {type(text).__name__}.")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
-    parser = _Parser(text, names, closed, functions or {})
+    parser = _Parser(text, names, closed, functions or {}, levels or {}, holes)
     tree = parser.expression(SUM, 0)
     parser.expect("end", "an operator")
     return tree, tuple(parser.positions)

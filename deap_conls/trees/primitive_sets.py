@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from deap import gp
 
@@ -77,7 +76,7 @@ class WeightedPrimitiveSet(gp.PrimitiveSet):
                 self._add(factory)
                 self.terms_count += 1
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         kept = [t for t in self.terminals[object] if t.name not in ("constant", "variable")]
         return self.__dict__ | {
             "terminals": {object: kept},
@@ -85,7 +84,7 @@ class WeightedPrimitiveSet(gp.PrimitiveSet):
             "mapping": {k: v for k, v in self.mapping.items() if k not in ("constant", "variable")},
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
         self._add_leaf_factories()
 

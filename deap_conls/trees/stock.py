@@ -4,16 +4,15 @@ import math
 import operator
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from deap import gp
 
-from .functions import BUILT_IN, DECLARED, USER_DEFINED, Function
+from .functions import BUILT_IN, DECLARED, USER_DEFINED, Function, on_request
 from .nodes import Constant, Leaf, Node, Operator, PrimitiveSet, Variable, operator_node
 from .primitive_sets import WeightedPrimitiveSet, make_columns
 
-_KNOWN_CALLABLES: dict[Any, Function] = {
+_KNOWN_CALLABLES: dict[object, Function] = {
     implementation: BUILT_IN[name]
     for name, implementations in {
         "add": (operator.add, np.add),
@@ -33,6 +32,14 @@ _KNOWN_CALLABLES: dict[Any, Function] = {
     }.items()
     for implementation in implementations
 }
+_KNOWN_ON_REQUEST: dict[object, str] = {
+    **{
+        getattr(module, name): name
+        for module in (math, np)
+        for name in ("log10", "log2", "sinh", "cosh", "acos")
+    },
+    **{np.arccos: "acos", np.sign: "sign", math.erf: "erf"},
+}
 
 
 def _function_of(primitive: Node, pset: PrimitiveSet) -> Function:
@@ -46,6 +53,8 @@ def _function_of(primitive: Node, pset: PrimitiveSet) -> Function:
         or _KNOWN_CALLABLES.get(implementation)
         or USER_DEFINED.get(primitive.name)
     )
+    if function is None and implementation in _KNOWN_ON_REQUEST:
+        function = on_request(_KNOWN_ON_REQUEST[implementation])
     if function is None or function.arity != primitive.arity:
         arguments = ", ".join("abcdefgh"[: primitive.arity])
         raise ValueError(

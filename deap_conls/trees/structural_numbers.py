@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .nodes import Constant, Node, subtree_end
+from ..data.derived import PerLevel
+from .nodes import Constant, Node, Variable, subtree_end
 from .simple_numbers import as_simple
 
 
@@ -40,7 +41,17 @@ def holding(tree: Sequence[Node], held: Callable[[float], object] = as_simple) -
 
 
 def count_parameters(tree: Sequence[Node]) -> int:
-    return sum(type(node) is Constant and node.number != 0 and not as_simple(node.number) for node in tree)
+    return sum(map(is_fitted, tree)) + sum(
+        len(node.column.name.numbers) for node in tree if is_per_level(node)
+    )
+
+
+def is_per_level(node: Node) -> bool:
+    return type(node) is Variable and type(node.column.name) is PerLevel
+
+
+def is_fitted(node: Node) -> bool:
+    return type(node) is Constant and node.number != 0 and not as_simple(node.number)
 
 
 def summands(tree: Sequence[Node]) -> list[int]:
@@ -55,6 +66,18 @@ def summands(tree: Sequence[Node]) -> list[int]:
     return starts
 
 
+def term_weights(tree: Sequence[Node]) -> list[tuple[int, int]]:
+    """For each term of the outermost sum that starts with a fitted factor: where it starts, and where that is."""
+    weights = []
+    for start in summands(tree):
+        first = start
+        while tree[first].arity and tree[first].name in ("mul", "div"):
+            first += 1
+        if first > start and is_fitted(tree[first]):
+            weights.append((start, first))
+    return weights
+
+
 def offset_of(tree: Sequence[Node]) -> int | None:
     """Where the fitted number is that is added to all the rest."""
-    return next((i for i in summands(tree) if count_parameters(tree[i : i + 1])), None)
+    return next((i for i in summands(tree) if is_fitted(tree[i])), None)

@@ -1,69 +1,74 @@
 """A tree as infix text, which the parser reads back to the same tree."""
 
-import keyword
 import math
-import re
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 
+from ..data.derived import Derived, number_text, quoted_name
 from .functions import BUILT_IN
 from .nodes import OPERATORS, Constant, Node, Variable, fold
 
 MAX_NODES = 20_000
 MAX_NESTING = 60
 
-NAME = r"[^\W\d]\w*"
 SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
 INFIX = {"add": (" + ", SUM), "sub": (" - ", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
 _ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
 
 
-def quote(name: str) -> str:
-    """A name as it stands in a formula: in backticks, unless it is a plain word."""
-    if re.fullmatch(NAME, name) and name != "pi" and name not in BUILT_IN and not keyword.iskeyword(name):
-        return name
-    return "`" + name.replace("`", "``") + "`"
+def quote(name: str, digits: int | None = None) -> str:
+    """An input as it stands in a formula."""
+    return name.shown(digits) if isinstance(name, Derived) else quoted_name(name, force=name in BUILT_IN)
 
 
 def is_whole(number: float) -> bool:
     return number.is_integer() and abs(number) < 1e15
 
 
-def _first_factor(tree: list[Node]) -> int:
+# Prefix order grows at both ends, and lists would make a long sum take quadratic time.
+_Spelled = deque[Node]
+
+
+def _first_factor(tree: _Spelled) -> int:
     return next(i for i, node in enumerate(tree) if node not in (_MUL, _DIV))
 
 
-def _is_negative(tree: list[Node]) -> bool:
+def _is_negative(tree: _Spelled) -> bool:
     node = tree[_first_factor(tree)]
     return node == _NEG or (isinstance(node, Constant) and node.number < 0)
 
 
-def _negated(tree: list[Node]) -> list[Node]:
+def _negated(tree: _Spelled) -> _Spelled:
     i = _first_factor(tree)
     if isinstance(tree[i], Constant):
-        return [*tree[:i], Constant(0.0 - tree[i].number), *tree[i + 1 :]]
-    return tree[:i] + tree[i + 1 :] if tree[i] == _NEG else [*tree[:i], _NEG, *tree[i:]]
+        tree[i] = Constant(0.0 - tree[i].number)
+    elif tree[i] == _NEG:
+        del tree[i]
+    else:
+        tree.insert(i, _NEG)
+    return tree
 
 
-def _spell_leaf(leaf: Node) -> list[Node]:
+def _spell_leaf(leaf: Node) -> _Spelled:
     if not math.isfinite(leaf.number):
         raise ValueError(f"A formula's numbers must be finite, and this one holds {leaf.number}.")
     number = Constant(leaf.number + 0.0)
     if isinstance(leaf, Variable):
-        return [Variable(leaf.column)] if leaf.weight == 1 else [_MUL, number, Variable(leaf.column)]
-    return [number]
+        return deque([Variable(leaf.column)] if leaf.weight == 1 else [_MUL, number, Variable(leaf.column)])
+    return deque([number])
 
 
-def _spell_branch(node: Node, *children: list[Node]) -> list[Node]:
+def _spell_branch(node: Node, first: _Spelled, *others: _Spelled) -> _Spelled:
     if node == _NEG:
-        return _negated(children[0])
-    if node in (_ADD, _SUB) and _is_negative(children[1]):
-        return [_SUB if node == _ADD else _ADD, *children[0], *_negated(children[1])]
-    if node.name == "pow" and children[1] in ([Constant(2)], [Constant(3)]):
-        return [OPERATORS["square" if children[1][0].number == 2 else "cube"], *children[0]]
-    result = [node]
-    for child in children:
-        result += child
-    return result
+        return _negated(first)
+    if node in (_ADD, _SUB) and _is_negative(others[0]):
+        node, others = _SUB if node == _ADD else _ADD, (_negated(others[0]),)
+    elif node.name == "pow" and others[0][0] in (Constant(2), Constant(3)):
+        node, others = OPERATORS["square" if others[0][0].number == 2 else "cube"], ()
+    first.appendleft(node)
+    for other in others:
+        first += other
+    return first
 
 
 def as_written(tree: Sequence[Node]) -> tuple[Node, ...]:
@@ -85,19 +90,19 @@ def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:
     return max(depth + (i > 0 or not chained) for i, (depth, _) in enumerate(children)), level
 
 
-def format_tree(tree: Sequence[Node], digits: int | None = None, spell_pi: bool = True) -> str:
+def format_tree(
+    tree: Sequence[Node],
+    digits: int | None = None,
+    spell_pi: bool = True,
+    aliases: Mapping[str, str] | None = None,
+) -> str:
     """The text of a tree that is `as_written`. With `digits`, its numbers are rounded."""
 
     def leaf(node: Node) -> tuple[str, int]:
         if isinstance(node, Variable):
-            return quote(node.column.name), ATOM
+            return (aliases or {}).get(node.column.name) or quote(node.column.name, digits), ATOM
         size = abs(node.number)
-        if size == math.pi and spell_pi:
-            text = "pi"
-        elif digits:
-            text = f"{size:.{digits}g}"
-        else:
-            text = str(int(size)) if is_whole(size) else repr(size)
+        text = "pi" if size == math.pi and spell_pi else number_text(size, digits)
         return ("-" + text, SIGN) if node.number < 0 else (text, ATOM)
 
     return fold(tree, leaf, _format_branch)[0]

@@ -2,17 +2,16 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .instructions import BLOCK, EXTERNAL
 
-EXTERNALS: list[Callable[..., Any]] = []
+EXTERNALS: list[Callable[..., np.ndarray]] = []
 _Register = ctypes.c_double * BLOCK
 
 
-def add_external(function: Callable[..., Any]) -> int:
+def add_external(function: Callable[..., np.ndarray]) -> int:
     """The operation that computes `function(a, b)`."""
     # An error could not pass through the kernel later, so it has to show now.
     with np.errstate(all="ignore"):

@@ -2,10 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 import sympy
+
+from ...data.derived import Derived
+from ...trees.nodes import Node, Variable
+
+
+def inputs_of(tree: Sequence[Node]) -> list[str]:
+    return list(dict.fromkeys(node.column.name for node in tree if isinstance(node, Variable)))
+
+
+def holds_text(name: str) -> bool:
+    """Whether an input is read off a column of text."""
+    return isinstance(name, Derived) and any(isinstance(level, str) for level in name.levels)
+
+
+def derived_identifiers(tree: Sequence[Node], variables: Sequence[str]) -> dict[Derived, str]:
+    derived = (name for name in inputs_of(tree) if isinstance(name, Derived))
+    return {name: f"arg{i}" for i, name in enumerate(derived, len(variables))}
 
 
 def identifiers(
@@ -27,10 +43,14 @@ def legend(names: dict[str, str]) -> list[str]:
     return [f"{identifier}: {escaped[name]}" for name, identifier in names.items() if name != identifier]
 
 
+def _is_divisor(factor: sympy.Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative)
+
+
 class Arithmetic:
     """Prints sums, products and floats as they stand. sympy's own methods rebuild them, which evaluates."""
 
-    _print: Any
+    _print: Callable[[sympy.Basic], str]
 
     def _factor(self, e: sympy.Expr) -> str:
         text = self._print(e)
@@ -48,7 +68,7 @@ class Arithmetic:
     )
     _print_Pi = _print_Exp1 = _print_NumberSymbol = _print_Float
 
-    def _print_Add(self, e: sympy.Add, order: Any = None) -> str:
+    def _print_Add(self, e: sympy.Add, order: str | None = None) -> str:
         first, *others = (self._print(term) for term in sorted(e.args, key=lambda term: term.is_Number))
         return first + "".join(f" - {text[1:]}" if text.startswith("-") else f" + {text}" for text in others)
 
@@ -56,8 +76,8 @@ class Arithmetic:
         factors, sign = list(sympy.Mul.make_args(e)), ""
         if factors[0].is_Number and factors[0].is_negative:
             factors[0], sign = -factors[0], "-"
-        below = [f for f in factors if f.is_Pow and f.exp.is_Number and f.exp.is_negative]
-        above = [self._factor(f) for f in factors if f not in below and f != 1]
+        below = [f for f in factors if _is_divisor(f)]
+        above = [self._factor(f) for f in factors if not _is_divisor(f) and f != 1]
         divisors = [self._factor(f.base) if f.exp == -1 else self._raise(f.base, -f.exp) for f in below]
         return sign + "/".join(["*".join(above) or "1.0", *divisors])
 

@@ -1,90 +1,138 @@
-"""LaTeX for math mode, in which column names stay text."""
+"""LaTeX for math mode, in the order of the printed text. Column names stay text."""
 
+import math
 import re
-import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import sympy
-from sympy.printing.latex import LatexPrinter
 
-from ...trees.nodes import Node
-from ...rewriting.symbolic import to_sympy
+from ...data.columns import Level
+from ...data.derived import Derived, Filled, Indicator, PerLevel, number_text, source_of
+from ...trees.functions import with_all_digits
+from ...trees.nodes import Node, Variable, fold
+from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM
+from .latex_names import as_text, symbols_for
 
-_LOWER = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega"
-_GREEK = {*_LOWER.split(), *"Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split()}
-_ESCAPES = {c: "\\" + c for c in "%$#&_{} "} | {
-    "\\": r"\backslash ",
-    "^": r"\wedge ",
-    "~": r"\sim ",
-    "<": "{<}",
-    ">": "{>}",
-    "-": r"\text{-}",
-    "\u00b0": r"{}^\circ ",
-    "\u00b2": "{}^2",
-    "\u00b3": "{}^3",
-    "\u00b5": r"\mu ",
+_NAMED = {"log": r"\ln", "atan": r"\arctan", "asin": r"\arcsin"} | {
+    name: "\\" + name for name in ("sin", "cos", "tan", "tanh", "min", "max")
 }
+_ENCLOSED = {"sqrt": r"\sqrt{%s}", "cbrt": r"\sqrt[3]{%s}", "abs": r"\left|%s\right|"}
 
 
-def _character(character: str) -> str:
-    if character in _ESCAPES or not character.isprintable():
-        return _ESCAPES.get(character, r"\ ")
-    if character.isascii():
-        return character
-    words = unicodedata.name(character, "").replace("LAMDA", "LAMBDA").split()
-    if (
-        len(words) == 4
-        and words[0] == "GREEK"
-        and (letter := words[3].lower() if words[1] == "SMALL" else words[3].title()) in _GREEK
-    ):
-        return f"\\{letter} "
-    return f"\\text{{{character}}}"
+class _Part(NamedTuple):
+    text: str
+    level: int
 
 
-def _as_text(name: str) -> str:
-    return r"\mathrm{" + "".join(map(_character, name)) + "}"
+def _bracketed(text: str) -> str:
+    return rf"\left({text}\right)"
 
 
-def _as_symbol(name: str) -> str:
-    match = re.fullmatch(r"([A-Za-z]+)(?:_?([0-9]+)|_([A-Za-z0-9]+))?", name)
-    # A column called pi or e must not look like the number.
-    if match is None or name in ("pi", "e") or (len(match[1]) > 1 and match[1] not in _GREEK):
-        return _as_text(name)
-    subscript = match[2] or match[3]
-    return ("\\" if match[1] in _GREEK else "") + match[1] + (f"_{{{subscript}}}" if subscript else "")
+def _at_least(level: int, part: _Part) -> str:
+    return part.text if part.level >= level else _bracketed(part.text)
 
 
-class _Printer(LatexPrinter):
-    digits: int | None = None
+def latex_number(number: float, digits: int | None) -> str:
+    return _with_power_of_ten(number_text(number, digits))
 
-    def _print_Float(self, number: Any) -> str:
-        text = repr(float(number)) if self.digits is None else f"{float(number):.{self.digits}g}"
-        mantissa, _, exponent = text.partition("e")
-        return f"{mantissa} \\cdot 10^{{{int(exponent)}}}" if exponent else mantissa
 
-    def _print_Pow(self, e: Any) -> str:
-        # The root sign would suggest that a negative base is allowed.
-        if e.exp.is_Rational and abs(e.exp.p) == 1 and e.exp.q > 2:
-            return f"{self.parenthesize(e.base, 1000, strict=True)}^{{{e.exp}}}"
-        return super()._print_Pow(e)
+def _with_power_of_ten(text: str) -> str:
+    mantissa, _, exponent = text.partition("e")
+    return f"{mantissa} \\cdot 10^{{{int(exponent)}}}" if exponent else mantissa
+
+
+class _Writer:
+    def __init__(self, variables: Sequence[str], digits: int | None) -> None:
+        self.symbols, self.digits = symbols_for(variables), digits
+        # Words side by side would read as one word.
+        self.always_dot = any(text.startswith(r"\mathrm") for text in self.symbols.values())
+
+    def leaf(self, node: Node) -> _Part:
+        if isinstance(node, Variable):
+            name = node.column.name
+            return _Part(self._derived(name) if isinstance(name, Derived) else self.symbols[name], ATOM)
+        text = r"\pi" if abs(node.number) == math.pi else latex_number(abs(node.number), self.digits)
+        level = PRODUCT if r"\cdot" in text else ATOM
+        return _Part("-" + text, min(level, SIGN)) if node.number < 0 else _Part(text, level)
+
+    def _derived(self, name: Derived) -> str:
+        """Iverson's brackets stand for 1 where what is in them is true, and otherwise for 0."""
+        symbol = self.symbols[source_of(name)]
+        if isinstance(name, Filled):
+            return _bracketed(rf"{symbol} \text{{ if known, else }} {latex_number(name.number, self.digits)}")
+        if isinstance(name, PerLevel):
+            cases = (
+                f"{latex_number(number, self.digits)} & {self._condition(symbol, level)}"
+                for level, number in name.numbers.items()
+            )
+            return _bracketed(r"\begin{array}{ll}" + r" \\ ".join(cases) + r"\end{array}")
+        return rf"\left[{self._condition(symbol, name.level if isinstance(name, Indicator) else None)}\right]"
+
+    def _condition(self, symbol: str, level: Level) -> str:
+        if level is None:
+            return rf"{symbol} \text{{ is missing}}"
+        return f"{symbol} = {as_text(level) if isinstance(level, str) else latex_number(level, None)}"
+
+    def branch(self, node: Node, *parts: _Part) -> _Part:
+        name, first, last = node.name, parts[0], parts[-1]
+        if name in ("add", "sub"):
+            right = _bracketed(last.text) if last.text[0] == "-" else _at_least(PRODUCT, last)
+            return _Part(f"{first.text} {'+' if name == 'add' else '-'} {right}", SUM)
+        if name == "mul":
+            return self._product(first, last)
+        if name == "div":
+            negative = first.text[0] == "-" and first.level > SUM
+            return _Part("-" * negative + rf"\frac{{{first.text[negative:]}}}{{{last.text}}}", PRODUCT)
+        if name == "neg":
+            return _Part(
+                "-" + (_bracketed(first.text) if first.text[0] == "-" else _at_least(PRODUCT, first)), PRODUCT
+            )
+        if name in ("square", "cube", "pow"):
+            exponent = {"square": "2", "cube": "3"}.get(name, last.text)
+            return _Part(f"{_at_least(ATOM, first)}^{{{exponent}}}", POWER)
+        if name == "exp":
+            return _Part(f"e^{{{first.text}}}", POWER)
+        if name in _ENCLOSED:
+            return _Part(_ENCLOSED[name] % first.text, ATOM if name == "abs" else POWER)
+        if name in _NAMED:
+            return _Part(_NAMED[name] + _bracketed(", ".join(part.text for part in parts)), POWER)
+        return self._by_definition(node, parts)
+
+    def _product(self, first: _Part, last: _Part) -> _Part:
+        left = _at_least(PRODUCT, first)
+        right = _bracketed(last.text) if last.text[0] == "-" else _at_least(PRODUCT, last)
+        # Side by side, digits would merge, 2\frac{1}{3} is a mixed number, and x(a + b) is a call.
+        is_call = right.startswith(r"\left") and not re.fullmatch(r"-?[0-9.]+", left[-30:])
+        needs_dot = right[0].isdigit() or right.startswith(r"\frac") or is_call or self.always_dot
+        return _Part(left + (r" \cdot " if needs_dot else " ") + right, PRODUCT)
+
+    def _by_definition(self, node: Node, parts: Sequence[_Part]) -> _Part:
+        function = node.function
+        names = {
+            symbol: _at_least(ATOM, part) for symbol, part in zip(function.arguments, parts, strict=True)
+        }
+        expression = with_all_digits(function.expression)
+        options = {"ln_notation": True, "inv_trig_style": "full", "mul_symbol": "dot"}
+        is_sum = expression.is_Add or expression.has(sympy.Piecewise)
+        return _Part(sympy.latex(expression, symbol_names=names, **options), SUM if is_sum else PRODUCT)
 
 
 def to_latex(tree: Sequence[Node], variables: Sequence[str], digits: int | None) -> str:
-    shown = [_as_symbol(name) for name in variables]
-    symbols = {name: sympy.Symbol(f"v{i:05}") for i, name in enumerate(variables)}
-    names = {
-        symbols[name]: text if shown.count(text) == 1 else _as_text(name)
-        for name, text in zip(variables, shown, strict=True)
-    }
-    wordy = any(text.startswith(r"\mathrm") for text in names.values())
-    printer = _Printer(
-        {
-            "symbol_names": names,
-            "ln_notation": True,
-            "inv_trig_style": "full",
-            "mul_symbol": "dot" if wordy else None,
-        }
-    )
-    printer.digits = digits
-    return printer.doprint(to_sympy(tree, symbols))
+    writer = _Writer(variables, digits)
+    return fold(tree, writer.leaf, writer.branch).text
+
+
+def constants_table(constants: Mapping[str, tuple[str, str]]) -> str:
+    """A tabular environment, from each name's rounded value and error."""
+
+    def cell(text: str) -> str:
+        return "$" + {"inf": r"\infty", "": "0"}.get(text, _with_power_of_ten(text)) + "$"
+
+    symbols = symbols_for(list(constants))
+    rows = [
+        f"${symbols[name]}$ & {cell(value)} & {cell(error)} \\\\"
+        for name, (value, error) in constants.items()
+    ]
+    head = [r"\begin{tabular}{lrr}", r"Constant & Value & Standard error \\", r"\hline"]
+    return "\n".join([*head, *rows, r"\end{tabular}"])

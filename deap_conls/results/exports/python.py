@@ -4,48 +4,70 @@ import builtins
 import keyword
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import sympy
 from sympy.printing.numpy import SciPyPrinter
 
-from ...trees.nodes import Node
+from ...data.columns import level_key
+from ...data.derived import Derived, Filled, Indicator, PerLevel
 from ...rewriting.symbolic import to_sympy
-from .code import Arithmetic, check_function_name, identifiers, legend
+from ...trees.nodes import Node
+from .code import Arithmetic, check_function_name, derived_identifiers, identifiers, inputs_of, legend
 
-_RESERVED = {*keyword.kwlist, *dir(builtins), "numpy", "scipy", "math", "functools"}
+_RESERVED = {*keyword.kwlist, *dir(builtins), "numpy", "scipy", "math", "functools", "level_of"}
+_LEVEL_OF = """\
+@numpy.vectorize(otypes=[object])
+def level_of(cell):
+    if isinstance(cell, str):
+        return cell or None
+    return None if str(cell) in ("nan", "None", "<NA>") else format(cell + 0.0, ".17g")
+""".splitlines()
 
 
 class _Printer(Arithmetic, SciPyPrinter):
     square_root, power = "numpy.sqrt", "numpy.power"
 
-    def _print_Max(self, e: Any) -> str:
+    def _print_Max(self, e: sympy.Expr) -> str:
         name = "numpy.maximum" if isinstance(e, sympy.Max) else "numpy.minimum"
         return reduce(lambda a, b: f"{name}({a}, {b})", map(self._print, e.args))
 
     _print_Min = _print_Max
 
-    def _print_Infinity(self, number: Any) -> str:
+    def _print_Infinity(self, number: sympy.Expr) -> str:
         return str(float(number)).replace("inf", "numpy.inf").replace("nan", "numpy.nan")
 
     _print_NegativeInfinity = _print_NaN = _print_Infinity
 
 
+def _derived(name: Derived, argument: str) -> str:
+    if isinstance(name, Filled):
+        return f"numpy.where(numpy.isnan({argument}), {name.number!r}, {argument})"
+    if isinstance(name, PerLevel):
+        numbers = {level_key(level): number for level, number in name.numbers.items()}
+        return f"numpy.vectorize({numbers!a}.get, otypes=[float])(level_of({argument}), numpy.nan)"
+    level = level_key(name.level) if isinstance(name, Indicator) else None
+    return f"numpy.where(level_of({argument}) == {level!a}, 1.0, 0.0)"
+
+
 def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
     check_function_name(name, _RESERVED)
-    names = identifiers(variables, _RESERVED)
+    names, derived = identifiers(variables, _RESERVED), derived_identifiers(tree, variables)
     printer = _Printer({"fully_qualified_modules": True, "strict": True})
-    body = printer._print(to_sympy(tree, {variable: sympy.Symbol(names[variable]) for variable in variables}))
-    modules = sorted({"numpy", *printer.module_imports})
+    symbols = {key: sympy.Symbol(identifier) for key, identifier in (*names.items(), *derived.items())}
+    body = printer._print(to_sympy(tree, symbols))
+    measured = {key.column if isinstance(key, Filled) else key for key in inputs_of(tree)}
     lines = [
         *(f"# {line}" for line in legend(names)),
-        *(f"{argument} = numpy.asarray({argument}, dtype=float)" for argument in names.values()),
+        *(
+            f"{argument} = numpy.asarray({argument}, dtype={'float' if column in measured else 'object'})"
+            for column, argument in names.items()
+        ),
+        *(f"{identifier} = {_derived(key, names[key.column])}" for key, identifier in derived.items()),
         f"return {body}",
     ]
     header = [
-        *(f"import {module}" for module in modules),
-        "",
-        "",
-        f"def {name}({', '.join(names.values())}):",
+        *(f"import {module}" for module in sorted({"numpy", *printer.module_imports})),
+        *["", "", *_LEVEL_OF] * any(not isinstance(key, Filled) for key in derived),
+        *("", "", f"def {name}({', '.join(names.values())}):"),
     ]
     return "\n".join([*header, *(f"    {line}" for line in lines), ""])

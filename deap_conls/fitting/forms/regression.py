@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.tables import Table
-from ..engine import passes
-from ..engine.blocks import pack_blocks
-from ..trees.evaluation import evaluate
-from ..trees.nodes import Constant, Node
-from .dataset import Dataset, encode
-from .likelihoods import Loss
-from .solvers import search_directly
+from ...data.derived import PerLevel
+from ...data.tables import Table
+from ...engine import passes
+from ...engine.blocks import pack_blocks
+from ...trees.evaluation import evaluate
+from ...trees.nodes import Constant, Node
+from ..dataset import Dataset, encode
+from ..likelihoods import Loss
+from ..solvers import search_directly
 
 # Directions with a smaller singular value, relative to the largest, are not determined by the data.
 _RANK_TOLERANCE = 1e-11
@@ -46,13 +47,45 @@ class Form(NamedTuple):
 
 
 class Regression:
-    def __init__(self, form: Form, table: Table, loss: Loss = "squared_error") -> None:
+    def __init__(
+        self, form: Form, table: Table, loss: Loss = "squared_error", box: np.ndarray | None = None
+    ) -> None:
+        """`box` has the lowest and the highest value of each parameter."""
         self.form, self.table = form, table
+        self.box = box if box is not None and np.isfinite(box).any() else None
         self.data = Dataset(replace(table, names=(), X=table.X[:, :0]), False, loss)
         self._blocks = pack_blocks(table.X, table.y, None)
 
     def predict(self, parameters: np.ndarray) -> np.ndarray:
         return evaluate(self.form.with_values(parameters), self.table.X.T, len(self.table.y))
+
+    def formula(self, parameters: np.ndarray) -> list[Node]:
+        return self.form.with_values(parameters)
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        """The parameters' names, from the slots'."""
+        return list(names)
+
+    def by_level(self, parameters: np.ndarray) -> dict[int, PerLevel]:
+        return {}
+
+    def within_bounds(self, parameters: np.ndarray) -> np.ndarray:
+        return parameters if self.box is None else np.clip(parameters, *self.box.T)
+
+    def is_at_bound(self, parameters: np.ndarray) -> np.ndarray:
+        return (
+            np.zeros(len(parameters), bool)
+            if self.box is None
+            else (parameters[:, None] == self.box).any(axis=1)
+        )
+
+    def _inputs_in(self, table: Table) -> np.ndarray:
+        """Another table's inputs in the order of this one's. The formula does not use those that it lacks."""
+        columns = dict(zip(table.names, table.X.T, strict=True))
+        return np.column_stack([columns.get(name, np.zeros(len(table.y))) for name in self.table.names])
+
+    def gradients_on(self, parameters: np.ndarray, table: Table) -> np.ndarray:
+        return self.form.jacobian(parameters, self._inputs_in(table))
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
         """Their squares add up to the likelihood's misfit. They are huge if that is not finite."""
@@ -70,13 +103,44 @@ class Regression:
     def cost(self, parameters: np.ndarray) -> float:
         return self.data.misfit(self.predict(parameters))
 
-    def solve(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
+    def solve(self, start: np.ndarray, iterations: int = 2000) -> tuple[np.ndarray, bool]:
         """The best parameters nearest downhill, and whether the solver converged."""
+        if self.box is None:
+            return self._solve_freely(start, iterations)
+        # Parameters that leave their bounds are held there, until the slope leads back in.
+        parameters, held = self.within_bounds(start), np.zeros(len(start), bool)
+        for _ in range(3 * len(start) + 1):
+            trial, converged = self._holding(parameters, held)
+            low, high = self.box.T
+            if (outside := (trial < low) | (trial > high)).any():
+                shares = np.where(
+                    outside, (self.within_bounds(trial) - parameters) / (trial - parameters), np.inf
+                )
+                first = int(shares.argmin())
+                parameters = self.within_bounds(parameters + shares[first] * (trial - parameters))
+                parameters[first], held[first] = self.within_bounds(trial)[first], True
+                continue
+            parameters, downhill = trial, -self.jacobian(trial).T @ self.residuals(trial)
+            inward = held & np.where(parameters == low, downhill > 0, downhill < 0)
+            if not inward.any():
+                return parameters, converged
+            held[inward.argmax()] = False
+        return parameters, False
+
+    def _holding(self, parameters: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, bool]:
+        free = np.flatnonzero(~held).tolist()
+        slots = {i: free.index(slot) for i, slot in self.form.slots.items() if slot in free}
+        part = Regression(Form(self.form.with_values(parameters), slots), self.table, self.data.loss)
+        result = parameters.copy()
+        result[free], converged = part.solve(parameters[free])
+        return result, converged
+
+    def _solve_freely(self, start: np.ndarray, evaluations: int) -> tuple[np.ndarray, bool]:
         parameters, converged = start, len(start) == 0
         # MINPACK gives up on a target far from the start's scale, which a full step reaches at once.
         for _ in range(3 if len(start) else 0):
             before = self.cost(parameters)
-            parameters, converged = self._minpack(parameters)
+            parameters, converged = self._minpack(parameters, evaluations)
             parameters = self._gauss_newton(parameters)
             if not self.cost(parameters) < 1e-3 * before:
                 break
@@ -84,7 +148,7 @@ class Regression:
             parameters = search_directly(self.cost, min(parameters, start, key=self.cost), 200)
         return parameters, converged
 
-    def _minpack(self, start: np.ndarray) -> tuple[np.ndarray, bool]:
+    def _minpack(self, start: np.ndarray, evaluations: int) -> tuple[np.ndarray, bool]:
         from scipy.optimize import least_squares
 
         # Rows of zeros make up for too few rows. A column of zeros keeps MINPACK repeatable when
@@ -99,7 +163,7 @@ class Regression:
             ftol=1e-15,
             xtol=1e-15,
             gtol=1e-15,
-            max_nfev=2000,
+            max_nfev=evaluations,
         )
         return (result.x[:-1], result.status > 0) if np.isfinite(result.x).all() else (start, False)
 
@@ -107,7 +171,7 @@ class Regression:
         """The last digits, which change the sum of squares too little for MINPACK to see."""
         ceiling, last = self.cost(parameters) * (1 + 1e-11), np.inf
         for _ in range(20):
-            scaled, norms = _unit_columns(self.jacobian(parameters))
+            scaled, norms = unit_columns(self.jacobian(parameters))
             step = np.linalg.lstsq(scaled, -self.residuals(parameters), rcond=_RANK_TOLERANCE)[0]
             trial = parameters + step / norms
             if not (np.linalg.norm(step) < last and np.isfinite(trial).all() and self.cost(trial) <= ceiling):
@@ -128,15 +192,15 @@ class Regression:
 
     def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """F, where F Fᵀ is the covariance at a noise of scale 1, and which parameters are undetermined."""
-        scaled, norms = _unit_columns(self.gradients(parameters) * self.precisions(parameters)[:, None])
+        scaled, norms = unit_columns(self.gradients(parameters) * self.precisions(parameters)[:, None])
         _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
         kept = singular > _RANK_TOLERANCE * singular.max(initial=0)
         undetermined = np.sum(directions[kept] ** 2, axis=0) < 1 - 1e-9
         return directions[kept].T / singular[kept] / norms[:, None], undetermined
 
 
-def _unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     matrix = np.nan_to_num(matrix, posinf=0, neginf=0)
-    norms = np.abs(matrix).max(axis=0)
+    norms = np.abs(matrix).max(axis=0, initial=0.0)
     norms[norms < 1e-300] = 1.0
     return matrix / norms, norms

@@ -1,0 +1,76 @@
+"""The flags that say what the user knows, as the estimator's arguments."""
+
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..runtime.storage import Json
+from .columns import UNIT_IN_HEADER, Selection, find_column, find_columns
+
+_DIRECTIONS = {"1": 1, "+1": 1, "up": 1, "-1": -1, "down": -1}
+
+
+def _number(text: str, flag: str) -> float | None:
+    try:
+        return None if text.strip().lower() in ("", "none") else float(text)
+    except ValueError:
+        raise ValueError(f"{flag} takes numbers, and {text!r} is none.") from None
+
+
+def _pairs(entries: Sequence[str], data: Selection, flag: str, example: str) -> Iterator[tuple[str, str]]:
+    for entry in entries:
+        name, equals, value = entry.rpartition("=")
+        if not equals:
+            raise ValueError(f"{flag} takes entries such as {example}, and not {entry!r}.")
+        yield find_column(data.X.assign(**{str(data.y.name): 0}), name), value.strip()
+
+
+def _span(text: str, flag: str) -> tuple[float | None, float | None]:
+    low, colon, high = text.partition(":")
+    if not colon:
+        raise ValueError(f"{flag} takes a range such as 0:50, or 0: for no upper limit, and not {text!r}.")
+    return _number(low, flag), _number(high, flag)
+
+
+def _units(entries: Sequence[str], data: Selection, row_of_units: Mapping[str, str]) -> dict[str, str]:
+    """Those of the file, unless the flag names others."""
+    names = [*data.X, str(data.y.name)]
+    units = {name: parts[2] for name in names if (parts := UNIT_IN_HEADER.fullmatch(name))}
+    units |= {
+        name: row_of_units[name].strip("[]() ") if row_of_units[name][0] in "[(" else row_of_units[name]
+        for name in names
+        if name in row_of_units
+    }
+    units |= dict(_pairs(entries, data, "--units", "v=km/h"))
+    if not units:
+        raise ValueError(
+            "--units found none in the file. Write headers such as 'v [km/h]', add a row of units, or pass v=km/h."
+        )
+    return units
+
+
+def knowledge_of(options: Namespace, data: Selection, row_of_units: Mapping[str, str]) -> Json:
+    units = {} if options.units is None else _units(options.units, data, row_of_units)
+    target_unit = units.pop(str(data.y.name), None)
+    points = []
+    for point in options.known_point:
+        where, _, value = point.rpartition(":")
+        pairs = _pairs(where.split(","), data, "--known-point", "t=0:1.5")
+        points.append(
+            ({name: _number(text, "--known-point") for name, text in pairs}, _number(value, "--known-point"))
+        )
+    arguments = {
+        "group": options.group and find_column(data.X, options.group),
+        "units": units,
+        "target_unit": options.target_unit or target_unit,
+        "monotonic": {
+            name: _DIRECTIONS.get(sign, sign)
+            for name, sign in _pairs(options.monotonic, data, "--monotonic", "x=up")
+        },
+        "target_bounds": options.target_bounds and _span(options.target_bounds, "--target-bounds"),
+        "domain": {
+            name: _span(span, "--domain") for name, span in _pairs(options.domain, data, "--domain", "x=0:50")
+        },
+        "known_points": points,
+        "required": find_columns(data.X, options.required),
+    }
+    return {name: value or None for name, value in arguments.items()}

@@ -1,0 +1,92 @@
+"""Tells numbers from labels. A column is read in one way, however long it is."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+# Text, or from a workbook also a number, a truth value or a date.
+Cell = object
+_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
+# Among numbers these are gaps too. Among labels they are labels: a treatment may be "none".
+_NO_NUMBER = {*_MISSING, "none", "-"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_GROUPING = " '\u2019\u00a0\u202f"
+_CODE = re.compile(r"0[0-9]{2,}")
+_VOTES_PER_COLUMN = 200
+
+
+def _number_pattern(decimal: str) -> re.Pattern[str]:
+    grouping = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
+    mantissa = rf"[-+\u2212]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return re.compile(rf"{mantissa}(?:[eE][-+\u2212]?[0-9]+|[{_GROUPING}]?%)?")
+
+
+_NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
+
+
+def is_number(cell: Cell) -> bool:
+    return isinstance(cell, int | float | np.number) and not isinstance(cell, bool) and cell == cell
+
+
+def looks_numeric(cell: Cell) -> bool:
+    if isinstance(cell, str):
+        return any(pattern.fullmatch(cell.strip()) for pattern in _NUMBER.values())
+    return is_number(cell)
+
+
+def is_empty(cell: Cell) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def tidy(column: Sequence[Cell]) -> list[Cell]:
+    """Numbers and stripped text. A date or a truth value is the text that stands for it."""
+    return [cell.strip() if type(cell) is str else cell if is_number(cell) else str(cell) for cell in column]
+
+
+def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], comma_separated: bool) -> str:
+    """The mark that most numbers with a single reading use. It refuses to guess from 1,234 alone."""
+    votes, doubtful = Counter[str](), None
+    for name, column in columns.items():
+        enough = votes.total() + _VOTES_PER_COLUMN
+        for line, cell in zip(lines, column, strict=True):
+            if type(cell) is str and ("," in cell or "." in cell):
+                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+                if len(marks) == 1:
+                    votes[marks[0]] += 1
+                    if votes.total() == enough:
+                        break
+                elif marks and not (comma_separated and "." in cell):
+                    doubtful = doubtful or f"{cell!r} in line {line}, column {name!r},"
+    if doubtful and len(votes) != 1:
+        raise ValueError(
+            f"{doubtful} can be read in two ways. Name the decimal mark: --decimal . or --decimal ,"
+        )
+    return votes.most_common(1)[0][0] if votes else "."
+
+
+def convert(column: Sequence[Cell], decimal: str, is_label: bool = False) -> np.ndarray:
+    """Floats if every cell is a number, a truth value or a gap; otherwise objects, with NaN for gaps.
+
+    Where most cells are numbers, those are floats and the others text, so that a fault can be named.
+    """
+    translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), decimal: ".", "\u2212": "-", "%": "e-2"})
+    matches = _NUMBER[decimal].fullmatch
+    values = [
+        float(cell.translate(translation)) if type(cell) is str and matches(cell) else cell for cell in column
+    ]
+    words = Counter(value.lower() for value in values if type(value) is str)
+    filled = {word: count for word, count in words.items() if word not in _NO_NUMBER}
+    numbers = len(values) - words.total()
+    # Codes such as 00417 are labels, not quantities.
+    is_code = any(type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column)
+    if filled and not numbers and filled.keys() <= _TRUTH.keys() and not is_label:
+        return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in values])
+    if is_label or is_code or sum(filled.values()) > numbers:
+        labels = [cell if type(cell) is str else f"{cell:.15g}" for cell in column]
+        return np.array([np.nan if label.lower() in _MISSING else label for label in labels], dtype=object)
+    if words:
+        values = [np.nan if type(value) is str and value.lower() in _NO_NUMBER else value for value in values]
+    return np.array(values, dtype=object if filled else float)

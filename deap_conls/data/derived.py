@@ -1,0 +1,175 @@
+"""Numbers that are read off a column with categories or gaps.
+
+To a search each is one more input. Its name is its text in a formula, so the rule is printed, stored
+and exported with every model that uses it.
+"""
+
+import json
+import keyword
+import re
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from .columns import Level, RawColumn, is_gap, level_codes, level_key, numeric_column, row_label
+
+NAME = r"[^\W\d]\w*"
+_LISTED_LEVELS = 12
+
+
+def quoted_name(name: str, force: bool = False) -> str:
+    """In backticks, unless it is a plain word."""
+    if re.fullmatch(NAME, name) and name != "pi" and not keyword.iskeyword(name) and not force:
+        return name
+    return "`" + name.replace("`", "``") + "`"
+
+
+def number_text(number: float, digits: int | None = None) -> str:
+    if digits:
+        return f"{number:.{digits}g}"
+    return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
+
+
+def level_text(level: Level) -> str:
+    if level is None:
+        return "missing"
+    return (
+        json.dumps(level, ensure_ascii=not level.isprintable())
+        if isinstance(level, str)
+        else number_text(level)
+    )
+
+
+def level_label(level: Level) -> str:
+    return level if isinstance(level, str) else level_text(level)
+
+
+class Derived(str):
+    """`known` has all levels of a column of categories, if they are known. Any other is an error."""
+
+    column: str
+    known: tuple[Level, ...] | None
+
+    @classmethod
+    def _named(cls, text: str, column: str, known: Sequence[Level] | None) -> Self:
+        derived = str.__new__(cls, text)
+        derived.column, derived.known = column, None if known is None else tuple(known)
+        return derived
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return str.__new__, (type(self), str(self)), self.__dict__
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        raise NotImplementedError
+
+    def shown(self, digits: int | None) -> str:
+        return str(self)
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        return 0.0, 1.0
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.known or ()
+
+    def _look_up(self, values: RawColumn, numbers: Mapping[Level, float], otherwise: float) -> np.ndarray:
+        codes, found = level_codes(values, f"Column {self.column!r}")
+        allowed = None if self.known is None else set(map(level_key, self.known))
+        for code, level in enumerate(found):
+            if allowed is not None and level_key(level) not in allowed:
+                listed = ", ".join(map(level_text, self.levels[:_LISTED_LEVELS]))
+                raise ValueError(
+                    f"Column {self.column!r} has {'a gap' if level is None else f'the level {level_text(level)}'} "
+                    f"in row {row_label(values, int((codes == code).argmax()))}, which the model has not seen. "
+                    f"It knows {listed}{', ...' * (len(self.levels) > _LISTED_LEVELS)}."
+                )
+        by_key = {level_key(level): number for level, number in numbers.items()}
+        return np.array([by_key.get(level_key(level), otherwise) for level in found], float)[codes]
+
+
+class Filled(Derived):
+    """`(age if known else 28)`."""
+
+    number: float
+
+    def __new__(cls, column: str, number: float) -> Self:
+        filled = cls._named(f"({quoted_name(column)} if known else {number_text(number)})", column, None)
+        filled.number = number
+        return filled
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        numbers = numeric_column(values, f"Column {self.column!r}", gaps=True)
+        return np.where(np.isnan(numbers), self.number, numbers)
+
+    def shown(self, digits: int | None) -> str:
+        return f"({quoted_name(self.column)} if known else {number_text(self.number, digits)})"
+
+    @property
+    def span(self) -> None:
+        return None
+
+
+class Missing(Derived):
+    """`(age is missing)`: 1 at a gap, and otherwise 0."""
+
+    def __new__(cls, column: str, known: Sequence[Level] | None = None) -> Self:
+        return cls._named(f"({quoted_name(column)} is missing)", column, known)
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        return self._look_up(values, {None: 1.0}, 0.0) if self.known else is_gap(values).astype(float)
+
+
+class Indicator(Derived):
+    """`(sex == "F")`: 1 at that level, and otherwise 0."""
+
+    level: str | float
+
+    def __new__(cls, column: str, level: str | float, known: Sequence[Level] | None = None) -> Self:
+        indicator = cls._named(f"({quoted_name(column)} == {level_text(level)})", column, known)
+        indicator.level = level
+        return indicator
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        return self._look_up(values, {self.level: 1.0}, 0.0)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.known or (self.level,)
+
+
+class PerLevel(Derived):
+    """`Subject{"S1": 2.7, "S2": 3.1}`: a constant for each level."""
+
+    numbers: dict[Level, float]
+
+    def __new__(cls, column: str, numbers: Mapping[Level, float]) -> Self:
+        per_level = cls._named(_braces(column, numbers, None), column, list(numbers))
+        per_level.numbers = dict(numbers)
+        return per_level
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        return self._look_up(values, self.numbers, np.nan)
+
+    def shown(self, digits: int | None) -> str:
+        return _braces(self.column, self.numbers, digits)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return min(self.numbers.values()), max(self.numbers.values())
+
+
+def _braces(column: str, numbers: Mapping[Level, float], digits: int | None) -> str:
+    entries = (f"{level_text(level)}: {number_text(number, digits)}" for level, number in numbers.items())
+    return f"{quoted_name(column)}{{{', '.join(entries)}}}"
+
+
+def source_of(name: str) -> str:
+    """The user's column that an input is, or is read off."""
+    return name.column if isinstance(name, Derived) else name
+
+
+def is_measured(name: str) -> bool:
+    """Whether an input varies freely, unlike one that stands for levels."""
+    return not isinstance(name, Derived) or isinstance(name, Filled)

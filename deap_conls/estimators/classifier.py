@@ -1,0 +1,193 @@
+"""`SymbolicClassifier`."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from ..complexity.lookup import Complexity
+from ..data.columns import RawColumn, is_gap
+from ..data.tables import Table, TableLike
+from ..evolution.run import Callback
+from ..knowledge.statement import Span
+from ..results.classes import ClassFormulas
+from ..results.front import Front
+from ..results.model import Model
+from ..results.rounding import Text
+from ..results.summary import Findings
+from ..runtime.storage import PathLike
+from ..search.deterministic.pge import FUNCTIONS
+from ..search.measured.calibration import calibrated, smoothed_targets
+from ..trees.functions import Function
+from ..trees.limits import ArgumentLimits, NestingLimits
+from .base import Outcome, SymbolicEstimator
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from matplotlib.figure import Figure
+
+MAX_CLASSES = 50
+
+
+class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
+    """Finds a short formula for the log-odds of a class.
+
+    The arguments are those of `SymbolicRegressor`, without `loss`. What they say of the formula,
+    such as `monotonic`, they say of the log-odds, and so they need two classes. With more, each
+    class gets a formula and an equal share of the budget; `checkpoint` needs two classes as well.
+
+    Attributes
+    ----------
+    classes_
+        The labels, sorted.
+    formulas_
+        The `ClassFormulas`, which `predict` and `predict_proba` compute, and which can be saved.
+    model_, front_
+        For two classes, the `Model` of the second one's log-odds, and the `Front` that it was
+        chosen from. For more, `formulas_`, and a dict of each class's front against the rest.
+
+    Examples
+    --------
+    >>> x = np.linspace(-3, 3, 60)
+    >>> classifier = SymbolicClassifier(max_evaluations=300).fit({"x": x}, np.where(x > 1, "high", "low"))
+    >>> classifier.predict({"x": [0, 2]}).tolist()
+    ['low', 'high']
+    """
+
+    _outcomes: list[Outcome]
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        max_evaluations: int | None = None,
+        algorithm: str = "nsga2",
+        functions: Iterable[str | Function] = FUNCTIONS,
+        max_length: int = 60,
+        complexity: Complexity = "length",
+        pick: str | Callable[[Front], Model] = "auto",
+        group: str | None = None,
+        units: Mapping[str, str] | None = None,
+        template: str | None = None,
+        monotonic: Mapping[str, int] | None = None,
+        target_bounds: Span | None = None,
+        domain: Mapping[str, Span] | None = None,
+        known_points: Sequence[tuple[Mapping[str, float], float]] | None = None,
+        required: Sequence[str] | None = None,
+        starting_formulas: Iterable[str | Model] | None = None,
+        nesting_limits: NestingLimits | None = None,
+        argument_limits: ArgumentLimits | None = None,
+        population_size: int = 300,
+        n_islands: int = 1,
+        n_jobs: int | None = None,
+        client: "Client | None" = None,
+        random_state: int | np.random.RandomState | None = 0,
+        warm_start: bool = False,
+        checkpoint: PathLike | None = None,
+        progress: bool = False,
+        callbacks: Callback | Sequence[Callback] | None = None,
+    ) -> None:
+        self._keep_arguments(locals())
+
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "SymbolicClassifier":
+        """Search. Ctrl-C ends the search early and keeps the best models."""
+        with self._searching() as started:
+            self._check_arguments()
+            table = self._read_classes(X, self._target_column(y), sample_weight)
+            modelled = [1] if len(self.classes_) == 2 else range(len(self.classes_))
+            earlier = getattr(self, "_outcomes", []) if self.warm_start else []
+            outcomes: list[Outcome] = []
+            for turn, code in enumerate(modelled):
+                task = self._task(replace(table, y=smoothed_targets(table, code)), "log_loss")
+                previous = earlier[turn] if len(earlier) == len(modelled) else None
+                start = time.monotonic() if turn else started
+                outcomes.append(self._search(task, (), start, previous, 1 / len(modelled), self.checkpoint))
+            self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
+            self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]
+            self.formulas_ = ClassFormulas(
+                self.classes_.tolist(), models if len(models) == 1 else calibrated(models, table)
+            )
+        fronts = {
+            label: outcome.front for label, outcome in zip(self.formulas_.models, outcomes, strict=True)
+        }
+        self.model_, self.front_ = (
+            (models[0], outcomes[0].front) if len(models) == 1 else (self.formulas_, fronts)
+        )
+        self.logbook_, self.parameters_, self.holes_ = (
+            outcomes[-1].logbook,
+            outcomes[-1].parameters,
+            outcomes[-1].holes,
+        )
+        return self
+
+    def _read_classes(self, X: TableLike, y: RawColumn, weights: ArrayLike | None) -> Table:
+        """The table's target is each row's place in `classes_`."""
+        known = ~is_gap(y)
+        labels = np.asarray(y)[known]
+        labels = (
+            np.array(labels.tolist())
+            if labels.dtype == object and not any(isinstance(c, str) for c in labels)
+            else labels
+        )
+        if len(labels):
+            check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        numbered = np.full(len(known), np.nan)
+        numbered[known] = codes
+        table = self._read(X, numbered, weights)
+        if len(np.unique(table.y)) < 2:
+            raise ValueError("The target has only one class, so there is nothing to tell apart.")
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(f"The target has {len(self.classes_):,} classes; the limit is {MAX_CLASSES}.")
+        for name in ("template", "monotonic", "target_bounds", "known_points", "checkpoint"):
+            if getattr(self, name) and len(self.classes_) > 2:
+                raise ValueError(
+                    f"{name} is about one formula, and so needs two classes; the target has {len(self.classes_)}."
+                )
+        return table
+
+    def decision_function(self, X: TableLike) -> np.ndarray:
+        """The formulas' values: for two classes the log-odds, and for more a column for each class."""
+        rows = self._rows_to_predict(X)
+        values = self.formulas_.log_odds(rows)
+        return values[:, 0] if len(self.classes_) == 2 else values
+
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """A column for each of `classes_`."""
+        rows = self._rows_to_predict(X)
+        return self.formulas_.predict_proba(rows)
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The likeliest class of each row."""
+        rows = self._rows_to_predict(X)
+        return self.classes_[self.formulas_.likeliest(rows)]
+
+    def summary(self) -> str:
+        """For each formula: its constants with errors, a cross-validated score, what matters, and warnings."""
+        parts = [findings.text() for findings in self._findings()]
+        together = f"Each class against the rest, as above, and scaled to be used together:\n{self.formulas_:.4short}"
+        return Text("\n\n".join([*parts, together][: len(parts) + (len(parts) > 1)]))
+
+    def _findings(self) -> list[Findings]:
+        check_is_fitted(self, "model_")
+        return [
+            Findings(
+                outcome.model, f"log-odds of {label}", outcome.rows, None, outcome.row_count, outcome.doubts
+            )
+            for label, outcome in zip(self.formulas_.models, self._outcomes, strict=True)
+        ]
+
+    def _picture(self) -> "Figure":
+        from ..results import pictures
+
+        figure, table = pictures.new_figure(for_pyplot=False), self._seen
+        pictures.calibration(
+            self, pictures.raw_columns(table), self.classes_[table.y.astype(int)], figure.subplots()
+        )
+        return figure

@@ -1,0 +1,228 @@
+"""Nonlinear regression in which parameters may differ by the level of a category.
+
+A row's parameter is the sum of its effects: one that all rows share, and one for its level of each
+category that it differs by. A row touches few effects, so the normal equations are sparse, and
+many groups cost about what their rows cost.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ...data.derived import PerLevel, level_label
+from ...data.tables import Category, Table
+from ...trees.evaluation import evaluate
+from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
+from ..likelihoods import Loss
+from ..shrinkage import shared_variance
+from .regression import Form, Regression
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_LARGEST_DENSE_SYSTEM = 200
+_LARGEST_COVARIANCE = 5000
+
+
+class Effect(NamedTuple):
+    slot: int
+    column: str | None  # None if all rows share it
+
+
+class LevelRegression(Regression):
+    """Its parameters are the effects' values, one effect after the other."""
+
+    def __init__(
+        self, form: Form, table: Table, loss: Loss, effects: Sequence[Effect], box: np.ndarray | None = None
+    ) -> None:
+        """`box` has the bounds of each slot. It needs every slot to have a single effect."""
+        super().__init__(form, table, loss, box)
+        self.effects, self.categories = (
+            list(effects),
+            {category.column: category for category in table.categories},
+        )
+        sizes = [1 if column is None else len(self.categories[column].levels) for _, column in effects]
+        self.starts = np.cumsum([0, *sizes])
+        self._places = self._places_in(table)
+        self._slots = np.array([effect.slot for effect in effects], int)
+        self.box = None if self.box is None else np.repeat(self.box[self._slots], sizes, axis=0)
+        columns, self._count = len(table.names), max(form.slots.values()) + 1
+        # Each parameter is read from a column after the table's own, beside a 0 to differentiate by.
+        tree: list[Node] = []
+        slots = {}
+        for i, node in enumerate(form.tree):
+            if i in form.slots:
+                tree += [OPERATORS["add"], Variable(Column(columns + form.slots[i], "", ""))]
+                slots[len(tree)] = form.slots[i]
+            tree.append(Constant(0.0) if i in form.slots else node)
+        self._by_row = Form(tree, slots)
+
+    def _places_in(self, table: Table) -> np.ndarray:
+        """For each row and effect, where its value is among the parameters."""
+        places = np.tile(self.starts[:-1], (len(table.y), 1))
+        for k, (_, column) in enumerate(self.effects):
+            for category in table.categories:
+                if category.column == column:
+                    known = self.categories[column].levels
+                    numbering = PerLevel(column, {level: float(i) for i, level in enumerate(known)})
+                    places[:, k] += numbering.read(category.levels).astype(int)[category.codes]
+        return places
+
+    def part(self, parameters: np.ndarray, effect: int) -> np.ndarray:
+        return parameters[self.starts[effect] : self.starts[effect + 1]]
+
+    def _columns(self, parameters: np.ndarray, X: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return np.column_stack([X, parameters[places] @ (self._slots[:, None] == np.arange(self._count))])
+
+    def predict(self, parameters: np.ndarray) -> np.ndarray:
+        columns = self._columns(parameters, self.table.X, self._places)
+        return evaluate(self._by_row.tree, columns.T, len(columns))
+
+    def slot_gradients(self, parameters: np.ndarray) -> np.ndarray:
+        return self._by_row.jacobian(
+            np.zeros(self._count), self._columns(parameters, self.table.X, self._places)
+        )
+
+    def gradients_on(self, parameters: np.ndarray, table: Table) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        places = self._places if table is self.table else self._places_in(table)
+        X = self.table.X if table is self.table else self._inputs_in(table)
+        gradients = self._by_row.jacobian(np.zeros(self._count), self._columns(parameters, X, places))
+        starts = np.arange(0, places.size + 1, places.shape[1])
+        return csr_array(
+            (gradients[:, self._slots].ravel(), places.ravel(), starts), (len(X), self.starts[-1])
+        )
+
+    def solve(
+        self, start: np.ndarray, iterations: int = 200, shrink: bool = False
+    ) -> tuple[np.ndarray, bool]:
+        """Levenberg-Marquardt. With `shrink`, the levels' effects are drawn towards 0 as `shrinkage` has it."""
+        from scipy.sparse import diags_array
+        from scipy.sparse.linalg import spsolve
+
+        parameters, damping = start, 1e-4
+        for _ in range(iterations):
+            misfit, residuals, roots = self.data.weigh(self.predict(parameters))
+            if not misfit < np.inf:
+                return parameters, False
+            jacobian = diags_array(roots) @ self.gradients_on(parameters, self.table)
+            sizes = np.sqrt((jacobian * jacobian).sum(axis=0))
+            units = np.where((sizes > 1e-150) & (sizes < np.inf), sizes, 1.0)
+            jacobian = jacobian @ diags_array(1 / units)
+            ridges = self._ridges(parameters, sizes, misfit) if shrink else np.zeros(len(sizes))
+            gram, slope = jacobian.T @ jacobian, jacobian.T @ residuals - ridges * parameters / units
+            before = misfit + ridges @ parameters**2
+            blocked = self.is_at_bound(parameters) & (
+                self.within_bounds(parameters + slope / units) == parameters
+            )
+            while damping < 1e8:
+                system = gram + diags_array(damping + ridges / units**2 + 1e30 * blocked)
+                dense = len(units) <= _LARGEST_DENSE_SYSTEM
+                step = np.linalg.solve(system.toarray(), slope) if dense else spsolve(system.tocsc(), slope)
+                trial = self.within_bounds(parameters + step / units)
+                if (after := self.data.weigh(self.predict(trial))[0] + ridges @ trial**2) < before:
+                    break
+                damping *= 20
+            else:
+                return parameters, True
+            parameters, damping = trial, max(damping / 20, 1e-13)
+            if before - after < (1e-5 if shrink else 1e-14) * before:
+                return parameters, True
+        return parameters, False
+
+    def _ridges(self, parameters: np.ndarray, sizes: np.ndarray, misfit: float) -> np.ndarray:
+        ridges, information = (
+            np.zeros(len(parameters)),
+            self.data.information(max(misfit, 1e-30), len(parameters)),
+        )
+        for k, effect in enumerate(self.effects):
+            if effect.column is not None:
+                curvature, values = float(np.mean(self.part(sizes, k) ** 2)), self.part(parameters, k)
+                # An effect that is yet to be fitted is held back only a little.
+                variance = (
+                    shared_variance(curvature * information * float(values.var())) if values.any() else 100.0
+                )
+                self.part(ridges, k)[:] = curvature / max(variance, 0.1)
+        return ridges
+
+    def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if len(parameters) > _LARGEST_COVARIANCE:
+            raise ValueError(
+                f"The fit has {len(parameters):,} parameters; the limit is {_LARGEST_COVARIANCE:,}."
+            )
+        weighted = self.gradients_on(parameters, self.table) * self.precisions(parameters)[:, None]
+        gram = (weighted.T @ weighted).toarray()
+        norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
+        spectrum, directions = np.linalg.eigh(gram / np.outer(norms, norms))
+        kept = spectrum > 1e-13 * spectrum.max()
+        undetermined = np.sum(directions[:, kept] ** 2, axis=1) < 1 - 1e-6
+        return directions[:, kept] / np.sqrt(spectrum[kept]) / norms[:, None], undetermined
+
+    def labels(self, names: Sequence[str]) -> list[str]:
+        return [
+            names[slot] + f"[{label}]" * (column is not None)
+            for slot, column in self.effects
+            for label in ([""] if column is None else map(level_label, self.categories[column].levels))
+        ]
+
+    def by_level(self, parameters: np.ndarray) -> dict[int, PerLevel]:
+        return {
+            slot: PerLevel(
+                column,
+                dict(zip(self.categories[column].levels, self.part(parameters, k).tolist(), strict=True)),
+            )
+            for k, (slot, column) in enumerate(self.effects)
+            if column is not None
+        }
+
+    def formula(self, parameters: np.ndarray, digits: int = 17) -> list[Node]:
+        """The tree, with a leaf for each set of constants by level. The first of a slot takes in the shared value."""
+        shared, leaves = np.zeros(self._count), [list[Node]() for _ in range(self._count)]
+        for k, (slot, column) in sorted(
+            enumerate(self.effects), key=lambda entry: entry[1].column is not None
+        ):
+            values = self.part(parameters, k) + shared[slot]
+            shared[slot] = values[0] if column is None else 0.0
+            if column is not None:
+                rounded = [float(f"{value:.{digits}g}") for value in values]
+                name = PerLevel(column, dict(zip(self.categories[column].levels, rounded, strict=True)))
+                leaves[slot].append(Variable(Column(0, name, name)))
+        parts = [
+            [OPERATORS["add"]] * (len(own) - 1) + own or [Constant(float(f"{s:.{digits}g}"))]
+            for own, s in zip(leaves, shared, strict=True)
+        ]
+        slots = self.form.slots
+        return [
+            part
+            for i, node in enumerate(self.form.tree)
+            for part in (parts[slots[i]] if i in slots else [node])
+        ]
+
+    def gains(
+        self, parameters: np.ndarray, slots: Sequence[int], categories: Sequence[Category]
+    ) -> dict[Effect, float]:
+        """The nats that each further effect would gain for its cost, if nothing else moved (a score test)."""
+        misfit, residuals, roots = self.data.weigh(self.predict(parameters))
+        gradients, gains = np.nan_to_num(self.slot_gradients(parameters) * roots[:, None]), {}
+        information = self.data.information(max(misfit, 1e-30), len(parameters))
+        for category in categories:
+            size, codes = len(category.levels), category.codes
+            own = [slot for slot, column in self.effects if column == category.column]
+            columns = gradients.copy()
+            for slot in (*own, *(slot for slot in slots if slot not in own)):
+                column = columns[:, slot]
+                squares = np.maximum(np.bincount(codes, column**2, size), 1e-300)
+                if slot in own:
+                    # What already differs by level can make up for a further effect, level by level.
+                    overlaps = np.array([np.bincount(codes, column * other, size) for other in columns.T]).T
+                    columns = columns - column[:, None] * (overlaps / squares[:, None])[codes]
+                elif squares.sum() > 1e-9 * np.sum(gradients[:, slot] ** 2):
+                    mean = information * float(
+                        np.mean(np.bincount(codes, column * residuals, size) ** 2 / squares)
+                    )
+                    gains[Effect(slot, category.column)] = (
+                        0.5 * size * (mean - 1 - np.log(mean)) if mean > 1 else 0.0
+                    )
+        return gains

@@ -1,0 +1,102 @@
+"""Variable projection (Golub and Pereyra, with Kaufman's Jacobian).
+
+The parameters in which a formula is linear are solved for exactly at every step, so only the others
+need a start, and the fit has fewer ways to go wrong.
+"""
+
+import math
+
+import numpy as np
+
+from ...trees.nodes import Constant, Node, fold
+from .regression import Form, Regression, unit_columns
+
+_NOT_FINITE = 1e100
+
+
+def linear_slots(form: Form) -> list[int]:
+    """Parameters in which the formula is linear all at once. Of a*b*x, that is one of the two."""
+    marked = [_Slot(form.slots[i]) if i in form.slots else node for i, node in enumerate(form.tree)]
+    chosen: set[int] = set()
+
+    def branch(node: Node, *degrees: float) -> float:
+        if node.name in ("add", "sub", "neg"):
+            return max(degrees)
+        if node.name == "mul" or (node.name == "div" and not degrees[1]):
+            return sum(degrees)
+        return math.inf if any(degrees) else 0
+
+    for slot in sorted(set(form.slots.values())):
+        trial = chosen | {slot}
+        if (
+            fold(
+                marked, lambda leaf, trial=trial: float(type(leaf) is _Slot and leaf.number in trial), branch
+            )
+            <= 1
+        ):  # type: ignore[misc]
+            chosen = trial
+    return sorted(chosen)
+
+
+class _Slot(Constant):
+    __slots__ = ()
+
+
+class Projection:
+    """Least squares, with the weights by which that mimics the regression's likelihood."""
+
+    def __init__(self, regression: Regression) -> None:
+        self.regression, self.linear = regression, linear_slots(regression.form)
+        self.nonlinear = sorted(set(regression.form.slots.values()) - set(self.linear))
+        self._roots = np.sqrt(regression.data.likelihood.row_weights(regression.table, None))
+        self._latest: tuple[bytes, np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def project(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The parameters with the best linear ones, the residuals, and the linear ones' columns."""
+        if self._latest is None or self._latest[0] != parameters[self.nonlinear].tobytes():
+            solved = parameters.copy()
+            solved[self.linear] = 0.0
+            residuals = (self.regression.table.y - self.regression.predict(solved)) * self._roots
+            columns, norms = unit_columns(
+                self.regression.gradients(solved)[:, self.linear] * self._roots[:, None]
+            )
+            if not np.isfinite(residuals).all():
+                residuals = np.full(len(residuals), _NOT_FINITE)
+            elif self.linear:
+                weights = np.linalg.lstsq(columns, residuals, rcond=1e-12)[0]
+                solved[self.linear], residuals = np.nan_to_num(weights / norms), residuals - columns @ weights
+            self._latest = parameters[self.nonlinear].tobytes(), solved, residuals, columns
+        return self._latest[1:]
+
+    def cost(self, parameters: np.ndarray) -> float:
+        return float(np.hypot.reduce(self.project(parameters)[1]))
+
+    def solve(self, start: np.ndarray, evaluations: int) -> np.ndarray:
+        from scipy.optimize import least_squares
+
+        def whole(nonlinear: np.ndarray) -> np.ndarray:
+            parameters = start.copy()
+            parameters[self.nonlinear] = nonlinear
+            return parameters
+
+        def jacobian(nonlinear: np.ndarray) -> np.ndarray:
+            parameters, _, columns = self.project(whole(nonlinear))
+            slopes = np.nan_to_num(
+                self.regression.gradients(parameters)[:, self.nonlinear] * self._roots[:, None]
+            )
+            return (
+                columns @ np.linalg.lstsq(columns, slopes, rcond=1e-12)[0] if self.linear else 0.0
+            ) - slopes
+
+        best = start[self.nonlinear]
+        if 0 < len(best) <= len(self._roots) and self.cost(start) < _NOT_FINITE:
+            found = least_squares(
+                lambda nonlinear: self.project(whole(nonlinear))[1],
+                best,
+                jacobian,
+                method="lm",
+                x_scale="jac",
+                max_nfev=evaluations,
+            ).x
+            best = found if np.isfinite(found).all() else best
+        return self.project(whole(best))[0]

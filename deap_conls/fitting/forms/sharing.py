@@ -1,0 +1,127 @@
+"""Finds out which constants of a formula differ by group or category, and which all levels share."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...trees.nodes import OPERATORS, Constant, Node
+from ...trees.structural_numbers import is_fitted, structural_numbers, summands, term_weights
+from ...trees.text import as_written
+from ..task import Task
+from .levels import Effect, LevelRegression
+from .regression import Form
+
+# The effects that look best before a fit, and get one.
+_TRIED = 2
+# In nats: an effect that promises less is not tried.
+_LEAST_PROMISE = 1.0
+_STEPS = 12
+
+
+class Sharing(NamedTuple):
+    score: float
+    regression: LevelRegression
+    parameters: np.ndarray
+
+    def formula(self, digits: int = 17) -> list[Node]:
+        return self.regression.formula(self.parameters, digits)
+
+    def misfit(self) -> float:
+        return self.regression.cost(self.parameters)
+
+    def typical_formula(self) -> list[Node]:
+        """With the shared values alone."""
+        shared = {
+            e.slot: self.regression.part(self.parameters, k)[0]
+            for k, e in enumerate(self.regression.effects)
+            if e.column is None
+        }
+        return self.regression.form.with_values(np.array([shared[slot] for slot in range(len(shared))]))
+
+
+def _judged(task: Task, regression: LevelRegression, start: np.ndarray, steps: int = _STEPS) -> Sharing:
+    parameters = regression.solve(start, steps, shrink=True)[0]
+    if not np.isfinite(parameters).all():
+        return Sharing(math.inf, regression, start)
+    host, (tree,) = task.hosting([regression.formula(parameters)])
+    return Sharing(host.judge(tree).score, regression, parameters)
+
+
+def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float = math.inf) -> Sharing:
+    """Effects are added while the criterion gains, and dropped again if later ones have replaced them."""
+    table, slots = task.table, range(len(values))
+
+    def trial(effects: Sequence[Effect], origin: Sharing) -> Sharing:
+        regression = LevelRegression(form, table, task.loss, effects)
+        start = np.zeros(regression.starts[-1])
+        for k, effect in enumerate(origin.regression.effects):
+            if effect in effects:
+                regression.part(start, effects.index(effect))[:] = origin.regression.part(
+                    origin.parameters, k
+                )
+        return _judged(task, regression, start)
+
+    best = _judged(
+        task, LevelRegression(form, table, task.loss, [Effect(slot, None) for slot in slots]), values, 0
+    )
+    while best.score < math.inf and time.monotonic() < deadline:
+        gains, effects = (
+            best.regression.gains(best.parameters, slots, table.categories),
+            best.regression.effects,
+        )
+        promising = [
+            effect
+            for effect in sorted(gains, key=gains.__getitem__, reverse=True)
+            if gains[effect] > _LEAST_PROMISE
+        ]
+        trials = [trial([*effects, effect], best) for effect in promising[:_TRIED]]
+        if not trials or (better := min(trials, key=lambda sharing: sharing.score)).score >= best.score:
+            break
+        best = better
+    for effect in best.regression.effects[len(values) : -1]:
+        if time.monotonic() < deadline:
+            without = trial([other for other in best.regression.effects if other != effect], best)
+            best = min(best, without, key=lambda sharing: sharing.score)
+    return min(
+        best, _judged(task, best.regression, best.parameters, 3 * _STEPS), key=lambda sharing: sharing.score
+    )
+
+
+def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing | None:
+    """A found formula's numbers may differ by level, and so may a factor or an offset that it does not show."""
+    tree = list(as_written(tree))
+    structural = structural_numbers(tree)
+    has_offset = any(type(tree[start]) is Constant for start in summands(tree))
+    has_factor = len(summands(tree)) == 1 + has_offset and bool(term_weights(tree))
+    before = [OPERATORS["add"], Constant(0.0)] * (not has_offset) + [OPERATORS["mul"], Constant(1.0)] * (
+        not has_factor and len(tree) > 1
+    )
+    numbers = [i for i, node in enumerate(before) if not node.arity]
+    numbers += [
+        len(before) + i for i, node in enumerate(tree) if type(node) is Constant and i not in structural
+    ]
+    form = Form([*before, *tree], {position: slot for slot, position in enumerate(numbers)})
+    best = choose_sharing(task, form, np.array([form.tree[i].number for i in numbers]), deadline)
+    varying = {slot for slot, column in best.regression.effects if column is not None}
+    if not varying or best.score == math.inf:
+        return None
+    # What was simple or absent, and does not differ after all, goes back to its old value.
+    held = [slot for slot, i in enumerate(numbers) if slot not in varying and not is_fitted(form.tree[i])]
+    return min(best, _holding(task, best, held), key=lambda sharing: sharing.score) if held else best
+
+
+def _holding(task: Task, sharing: Sharing, held: Sequence[int]) -> Sharing:
+    old = sharing.regression
+    renumbered = {
+        slot: k for k, slot in enumerate(s for s in sorted(set(old.form.slots.values())) if s not in held)
+    }
+    kept = [k for k, effect in enumerate(old.effects) if effect.slot in renumbered]
+    form = Form(
+        old.form.tree, {i: renumbered[slot] for i, slot in old.form.slots.items() if slot in renumbered}
+    )
+    effects = [Effect(renumbered[old.effects[k].slot], old.effects[k].column) for k in kept]
+    start = np.concatenate([old.part(sharing.parameters, k) for k in kept])
+    return _judged(task, LevelRegression(form, task.table, task.loss, effects), start, 3 * _STEPS)

@@ -1,0 +1,195 @@
+"""Directions, bounds and known points: proved throughout a domain, and imposed on a formula's constants."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..fitting.forms.regression import Form, Regression
+from ..fitting.task import Task
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Node, Variable
+from .ranges import ranges_in
+
+_MOST_BOXES, _MOST_HALVINGS = 3000, 40
+_PROBES = 256
+# Relative to the target's deviation: a known point is met to within this.
+_POINT_TOLERANCE = 1e-9
+# A fit keeps these distances from a breach, in turn, since intervals cannot prove a bound that is touched.
+_MARGINS = (1e-4, 3e-3, 3e-2)
+_STEP = 1e-4  # of a column's range, between the two probes that stand for a slope
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    box: np.ndarray  # the lowest and highest value of each input
+    directions: Mapping[int, int]
+    bounds: tuple[float, float]
+    points: Sequence[tuple[Mapping[int, float], float]]
+    scale: float  # the target's deviation
+
+    def _box_for(self, task: Task) -> np.ndarray:
+        """Constants by level are inputs after the table's own."""
+        return np.vstack([self.box, task.ranges[len(self.box) :]])
+
+    def holds(self, task: Task, tree: Sequence[Node]) -> bool:
+        box = self._box_for(task)
+        probes = self._probes if len(box) == len(self.box) else Probes(self, box)
+        if probes.are_breached_by(evaluate(tree, probes.X.T, len(probes.X)), with_points=True):
+            return False
+        low, high = self.bounds
+        claims = [(box, None, low, high)] * math.isfinite(min(-low, high))
+        claims += [
+            (box, column, *((0.0, math.inf) if sign > 0 else (-math.inf, 0.0)))
+            for column, sign in self.directions.items()
+        ]
+        for where, value in self.points:
+            at_point = box.copy()
+            at_point[list(where)] = np.array(list(where.values()))[:, None]
+            tolerance = _POINT_TOLERANCE * max(self.scale, abs(value))
+            claims.append((at_point, None, value - tolerance, value + tolerance))
+        return all(_is_proved(tree, *claim) for claim in claims)
+
+    @cached_property
+    def _probes(self) -> "Probes":
+        return Probes(self, self.box)
+
+    def imposed(
+        self, task: Task, form: Form, start: np.ndarray, holds: Callable[[list[Node]], bool]
+    ) -> np.ndarray | None:
+        """The best constants that keep the constraints, by a penalty on the probes; None if none are found."""
+        from scipy.optimize import least_squares
+
+        regression, probes = Regression(form, task.table, task.loss), Probes(self, self._box_for(task))
+        weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-8))
+
+        def slacks(values: np.ndarray) -> np.ndarray:
+            return np.nan_to_num(
+                probes.slacks(evaluate(form.with_values(values), probes.X.T, len(probes.X))), nan=-1e6
+            ).clip(-1e9, 1e9)
+
+        def slopes(values: np.ndarray) -> np.ndarray:
+            return probes.linear_part(form.jacobian(values, probes.X))
+
+        for margin in _MARGINS if len(start) else ():
+            margins = np.where(probes.is_equality, 0.0, margin * probes.keeps_distance)
+
+            def residuals(values: np.ndarray, margins: np.ndarray = margins) -> np.ndarray:
+                breaches = slacks(values) - margins
+                return np.append(
+                    regression.residuals(values),
+                    weight * np.where(probes.is_equality, breaches, np.minimum(breaches, 0)),
+                )
+
+            def jacobian(values: np.ndarray, margins: np.ndarray = margins) -> np.ndarray:
+                active = probes.is_equality | (slacks(values) < margins)
+                return np.nan_to_num(
+                    np.vstack([regression.jacobian(values), weight * slopes(values) * active[:, None]])
+                )
+
+            start = least_squares(
+                residuals, start, jacobian, method="lm", x_scale="jac", max_nfev=60, ftol=1e-6
+            ).x
+            if not np.isfinite(start).all():
+                return None
+            for _ in range(4 if self.points else 0):  # a penalty only comes close
+                sizes = np.maximum(np.abs(start), 1e-300)
+                system = np.nan_to_num(slopes(start)[probes.is_equality] * sizes)
+                start = (
+                    start - sizes * np.linalg.lstsq(system, slacks(start)[probes.is_equality], rcond=1e-10)[0]
+                )
+            if not np.isfinite(start).all() or slacks(start).min() < -margin:
+                return None
+            if holds(form.with_values(start)):
+                return start
+        return None
+
+
+class Probes:
+    """Points of the domain. Each constraint is a linear function of a formula's values there, its slack."""
+
+    def __init__(self, shape: Shape, box: np.ndarray) -> None:
+        low, high = box.T
+        # Breaches show first on the faces and in the corners, so a third of all coordinates lie on one.
+        shares = np.clip(np.random.default_rng(0).uniform(-0.25, 1.25, (_PROBES, len(box))), 0, 1)
+        base, blocks = low + shares * (high - low), list[np.ndarray]()
+        plus, minus, factors, offsets, equalities, distances = [], [], [], [], [], []
+
+        def demand(
+            at: np.ndarray, less: np.ndarray | None, factor: float, offset: float, is_equality: bool = False
+        ) -> None:
+            first = 1 + sum(map(len, blocks))
+            blocks.extend([at] if less is None else [at, less])
+            plus.append(first + np.arange(len(at)))
+            minus.append(np.zeros(len(at), int) if less is None else plus[-1] + len(at))
+            # Next to a known point that lies on a bound, no distance from that bound can be kept.
+            keeps = less is not None or not any(value in shape.bounds for _, value in shape.points)
+            for part, value in (
+                (factors, factor),
+                (offsets, offset),
+                (equalities, is_equality),
+                (distances, keeps),
+            ):
+                part.append(np.full(len(at), value))
+
+        for sign, bound in zip((1, -1), shape.bounds, strict=True):
+            if math.isfinite(bound):
+                demand(base, None, sign / shape.scale, -sign * bound / shape.scale)
+        for column, sign in shape.directions.items():
+            below, above, step = base.copy(), base.copy(), _STEP * (high[column] - low[column])
+            below[:, column] = np.minimum(base[:, column], high[column] - step)
+            above[:, column] = below[:, column] + step
+            demand(above, below, sign / shape.scale / _STEP, 0.0)
+        for where, value in shape.points:
+            at = base[:16].copy()
+            at[:, list(where)] = list(where.values())
+            demand(at, None, 1 / shape.scale, -value / shape.scale, True)
+        self.X = np.vstack(blocks)
+        self._plus, self._minus, self._factors, self._offsets, self.is_equality, self.keeps_distance = map(
+            np.concatenate, (plus, minus, factors, offsets, equalities, distances)
+        )
+
+    def linear_part(self, values: np.ndarray) -> np.ndarray:
+        """`values` has an entry or a row for each probe."""
+        padded = np.concatenate([np.zeros_like(values[:1]), values])
+        return ((padded[self._plus] - padded[self._minus]).T * self._factors).T
+
+    def slacks(self, values: np.ndarray) -> np.ndarray:
+        return self.linear_part(values) + self._offsets
+
+    def are_breached_by(self, values: np.ndarray, with_points: bool = False) -> bool:
+        slacks = self.slacks(values)
+        return not np.where(
+            self.is_equality, (np.abs(slacks) < 1e-6) | (not with_points), slacks > -1e-7
+        ).all()
+
+
+def _is_proved(tree: Sequence[Node], box: np.ndarray, along: int | None, low: float, high: float) -> bool:
+    """Whether the value, or the slope, stays within limits. Boxes in doubt are halved, up to a budget."""
+    used = sorted({node.column.position for node in tree if isinstance(node, Variable)})
+    if along is not None and along not in used:
+        return True
+    lows, highs, widths = box[None, :, 0], box[None, :, 1], np.maximum(box[:, 1] - box[:, 0], 1e-300)
+    for _ in range(_MOST_HALVINGS):
+        value, slope = ranges_in(tree, lows, highs, along)
+        least, most = value if along is None else slope
+        doubtful = ~((least >= low) & (most <= high) & np.isfinite(value[0]) & np.isfinite(value[1]))
+        if not doubtful.any():
+            return True
+        lows, highs = lows[doubtful], highs[doubtful]
+        if not used or 2 * len(lows) > _MOST_BOXES or (most < low).any() or (least > high).any():
+            return False
+        # A pass costs about as much for one box as for a hundred, so few boxes are halved several times.
+        for _ in range(max(1, 6 - len(lows).bit_length())):
+            rows, widest = (
+                np.arange(len(lows)),
+                np.array(used)[((highs - lows) / widths)[:, used].argmax(axis=1)],
+            )
+            upper_lows, lower_highs = lows.copy(), highs.copy()
+            upper_lows[rows, widest] = lower_highs[rows, widest] = (
+                lows[rows, widest] + highs[rows, widest]
+            ) / 2
+            lows, highs = np.vstack([lows, upper_lows]), np.vstack([lower_highs, highs])
+    return False

@@ -1,0 +1,78 @@
+"""Formulas for the log-odds of classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.tables import TableLike
+from ..runtime.storage import PathLike, damaged, read_document, write_document
+from .model import Model
+
+FORMAT, VERSION = "classes", 1
+Label = str | float | bool
+
+
+class ClassFormulas:
+    """For two classes, one formula: the log-odds of the second. For more, a formula f for each class,
+    whose probability is exp(f) over the sum of all exp(f). So two formulas differ by their log-odds.
+
+    Attributes
+    ----------
+    classes
+        The labels, sorted.
+    models
+        Each formula, by its class.
+    """
+
+    def __init__(self, classes: Sequence[Label], models: Sequence[Model]) -> None:
+        if len(classes) < 2 or len(models) != (1 if len(classes) == 2 else len(classes)):
+            raise ValueError(f"{len(classes)} classes cannot have {len(models)} formula(s).")
+        self.classes = tuple(classes)
+        self.models = dict(zip(self.classes[-len(models) :], models, strict=True))
+
+    def log_odds(self, X: TableLike) -> np.ndarray:
+        """A column for each formula."""
+        return np.column_stack([model.predict(X) for model in self.models.values()])
+
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """A column for each class."""
+        from scipy.special import softmax
+
+        values = np.clip(self.log_odds(X), -1e300, 1e300)  # an overflow is certainty
+        return softmax(
+            np.column_stack([np.zeros(len(values)), values]) if len(self.models) == 1 else values, axis=1
+        )
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The likeliest class of each row."""
+        return np.array(self.classes)[self.likeliest(X)]
+
+    def likeliest(self, X: TableLike) -> np.ndarray:
+        """Its place in `classes`."""
+        probabilities = self.predict_proba(X)
+        if (undefined := np.isnan(probabilities).any(axis=1)).any():
+            raise ValueError(
+                f"A formula has no value in {undefined.sum()} row(s), the first at position {undefined.argmax()}. "
+                "Those rows lie outside the training ranges."
+            )
+        return probabilities.argmax(axis=1)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON, atomically."""
+        content = {"classes": self.classes, "models": [model._to_json() for model in self.models.values()]}
+        write_document(path, FORMAT, VERSION, content, indent=1)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "ClassFormulas":
+        document = read_document(path, FORMAT, VERSION)
+        with damaged(path):
+            return cls(document["classes"].copy(), [Model._from_json(entry) for entry in document["models"]])
+
+    def __format__(self, specification: str) -> str:
+        word = "log-odds" if len(self.models) == 1 else "score"
+        return "\n".join(
+            f"{word} of {label} = {model:{specification}}" for label, model in self.models.items()
+        )
+
+    def __repr__(self) -> str:
+        return format(self, "")

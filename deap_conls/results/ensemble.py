@@ -1,0 +1,75 @@
+"""A weighted average of formulas (after DataModeler)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.tables import TableLike
+from ..runtime.storage import PathLike, damaged, read_document, write_document
+from .model import Model
+
+FORMAT, VERSION = "ensemble", 1
+
+
+class Ensemble:
+    """Diverse formulas that all fit well. Their average predicts better than one, and their spread shows doubt.
+
+    Attributes
+    ----------
+    models, weights
+        The members, and their shares, which add up to 1.
+    """
+
+    def __init__(self, models: Sequence[Model], weights: Sequence[float] | None = None) -> None:
+        shares = np.ones(len(models)) if weights is None else np.array(weights, float)
+        if (
+            not models
+            or shares.shape != (len(models),)
+            or not (shares.min() >= 0 and 0 < shares.sum() < math.inf)
+        ):
+            raise ValueError("An ensemble needs at least one model, and for each a weight of 0 or more.")
+        self.models, self.weights = tuple(models), shares / math.fsum(shares)
+
+    def _predictions(self, X: TableLike) -> tuple[np.ndarray, np.ndarray]:
+        """Each member's predictions and weights. Outside its domain a member has no weight."""
+        predictions = np.array([model.predict(X) for model in self.models])
+        weights = np.isfinite(predictions) * self.weights[:, None]
+        with np.errstate(invalid="ignore"):
+            return np.where(weights > 0, predictions, 0.0), weights / weights.sum(axis=0)
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        """The weighted mean of the members that have a value on each row."""
+        predictions, weights = self._predictions(X)
+        return np.sum(weights * predictions, axis=0)
+
+    def spread(self, X: TableLike, around: np.ndarray | None = None) -> np.ndarray:
+        """The members' root mean square distance from their mean, or from other predictions."""
+        predictions, weights = self._predictions(X)
+        centre = np.sum(weights * predictions, axis=0) if around is None else around
+        return np.hypot.reduce(np.sqrt(weights) * (predictions - centre), axis=0, initial=0.0)
+
+    def save(self, path: PathLike) -> None:
+        """Write versioned JSON, atomically."""
+        members = [
+            m._to_json() | {"weight": w} for m, w in zip(self.models, self.weights.tolist(), strict=True)
+        ]
+        write_document(path, FORMAT, VERSION, {"models": members}, indent=1)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Ensemble":
+        document = read_document(path, FORMAT, VERSION)
+        with damaged(path):
+            weights = [float(entry["weight"]) for entry in document["models"]]
+            ensemble = cls([Model._from_json(entry) for entry in document["models"]], weights)
+        if math.isclose(math.fsum(weights), 1):
+            ensemble.weights = np.array(weights)  # to the last digit
+        return ensemble
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            f"{weight:6.1%}  {model:.4short}" for model, weight in zip(self.models, self.weights, strict=True)
+        )

@@ -1,0 +1,34 @@
+"""Numbers for people to read: as many digits as their errors support."""
+
+import math
+from html import escape
+
+# Past this many digits, the error is that of the arithmetic.
+_MOST_DIGITS = 12
+
+
+class Text(str):
+    """Text that shows as it is, in a terminal and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(self)}</pre>'
+
+
+def with_error(value: float, error: float) -> tuple[str, str]:
+    """The error to two digits, and the value to the same place. An error below rounding is left empty.
+
+    >>> with_error(6.12345, 0.0234), with_error(1234567.0, 8912.0)
+    (('6.123', '0.023'), ('1.2346e+06', '8.9e+03'))
+    """
+    if not math.isfinite(error):
+        return f"{value:.4g}", "inf"
+    if error <= abs(value) * 10.0**-_MOST_DIGITS:
+        return f"{value:.{_MOST_DIGITS}g}", ""
+    place = math.floor(math.log10(float(f"{error:.1e}"))) - 1
+    if -7 <= place <= 1 and abs(value) < 1e7:
+        return f"{round(value, -place):.{max(-place, 0)}f}", f"{round(error, -place):.{max(-place, 0)}f}"
+    digits = max(math.floor(math.log10(abs(value) or error)) - place, 0)
+    return f"{value:.{digits}e}", f"{error:.1e}"

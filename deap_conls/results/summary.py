@@ -1,0 +1,207 @@
+"""What a user needs to know before trusting a found formula."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.derived import PerLevel, is_measured, source_of
+from ..data.tables import Table
+from ..fitting.likelihoods import Bernoulli
+from ..fitting.shrinkage import Standardized, weighted_sum
+from ..fitting.task import Task
+from ..trees.building import variable_of
+from ..trees.nodes import Constant, Node
+from ..trees.structural_numbers import count_parameters, holding
+from . import impacts
+from .model import Model
+from .noise import Noise
+from .rounding import Text, with_error
+
+_FOLDS = 5
+# As much as moving one constant by a third of its standard error.
+_NATS_LOST_TO_ROUNDING = 0.05
+_FEWEST_ROWS_PER_CONSTANT = 10
+# The ranges are widened by this share on each side, and a formula is wild there if it strays by more
+# than this many times the target's range.
+_WIDENING, _WILD = 0.25, 3.0
+
+
+def _linear_model(task: Task) -> list[Node]:
+    """Ridge regression, or for classes its logistic kin."""
+    tree = task.constant()
+    terms = [
+        variable_of(task.table.names, i).tree
+        for i, name in enumerate(task.table.names)
+        if not isinstance(name, PerLevel)
+    ]
+    everyone = list(range(len(terms)))
+    for _ in range(6 if isinstance(task.likelihood, Bernoulli) else 1):
+        rows = task.linearized(tree) if isinstance(task.likelihood, Bernoulli) else task.table
+        design = Standardized(rows.X.T[everyone], rows.y, rows.weights)
+        tree = weighted_sum(terms, *design.coefficients(everyone, design.ridge(everyone, rows.count).weights))
+    return tree
+
+
+def _score(task: Task, predictions: np.ndarray) -> float:
+    is_deviance = isinstance(task.likelihood, Bernoulli)
+    return 1 - (task.data.misfit(predictions) if is_deviance else task.table.nmse(predictions))
+
+
+def cross_validated(model: Model, task: Task) -> tuple[float, float]:
+    """The scores of the formula with its constants refitted, and of a linear model, on unseen rows."""
+    if (
+        task.table.repeats > 1
+        and task.table.weights is not None
+        and not (task.table.weights % 1).any()
+        and task.table.count < 1e5
+    ):
+        # Equal rows were merged, and would otherwise all fall into one fold.
+        repeated = task.table.take(np.repeat(np.arange(len(task.table.y)), task.table.weights.astype(int)))
+        task = replace(task, table=replace(repeated, weights=None, repeats=1.0))
+    host, (tree,) = task.hosting([model._tree_on(task.table)])
+    rows = len(task.table.y)
+    folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
+    for fold in range(min(_FOLDS, rows) if rows > 2 else 0):
+        seen = np.flatnonzero(folds != fold)
+        part = replace(task.unconstrained(), table=task.table.take(seen), box=task.ranges)
+        if host is task:
+            fitted = part.shrunk(part.judge(part.fit([holding(tree)], 30)[0][0])).tree
+        else:
+            fitted = tuple(model._refit_on(part.table, task.loss).model._tree_on(task.table))
+        whole, (fitted_there,) = task.hosting([fitted])
+        for row, values in enumerate((whole.predict(fitted_there), task.predict(_linear_model(part)))):
+            predictions[row, folds == fold] = values[folds == fold]
+    return _score(task, predictions[0]), _score(task, predictions[1])
+
+
+def _wild_variables(model: Model, table: Table) -> list[str]:
+    wild, sample = [], table.take(np.arange(min(len(table.y), 200)))
+    host, (tree,) = Task(sample).hosting([model._tree_on(sample)])
+    inside = host.predict(tree)
+    reach = _WILD * max(float(np.ptp(inside)), 1e-300)
+    for position, name in enumerate(table.names):
+        low, high = table.box[position]
+        for value in (
+            high + _WIDENING * (high - low),
+            max(low - _WIDENING * (high - low), 0.75 * low if low >= 0 else -math.inf),
+        ):
+            X = host.table.X.copy()
+            X[:, position] = value
+            outside = replace(host, table=replace(host.table, X=X)).predict(tree)
+            if is_measured(name) and not (np.abs(outside - np.median(inside)) < reach).all():
+                wild.append(source_of(name))
+    return list(dict.fromkeys(wild))
+
+
+def doubts_about(model: Model, task: Task, scores: tuple[float, float], rows: int) -> list[str]:
+    doubts, constants = [], count_parameters(model.nodes)
+    if rows < _FEWEST_ROWS_PER_CONSTANT * max(constants, 2) and scores[0] < 1 - 1e-12:
+        doubts.append(
+            f"Too few rows: with {rows} for {constants} constant(s), other formulas fit as well as this one."
+        )
+    if not model.variables:
+        doubts.append("No formula does better than a constant.")
+    elif not scores[0] > scores[1] + 0.02 * (1 - scores[1]):
+        doubts.append("It predicts no better than a straight line through all columns.")
+    if wild := _wild_variables(model, task.table):
+        doubts.append(
+            f"Do not extrapolate: just outside the range of {', '.join(wild)} it runs far off, or has no value."
+        )
+    elif model.ranges:
+        spans = ", ".join(
+            f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in list(model.ranges.items())[:4]
+        )
+        doubts.append(
+            f"Beyond the data ({spans}{', ...' * (len(model.ranges) > 4)}) it is extrapolation, and untested."
+        )
+    return doubts
+
+
+def supported_digits(model: Model, task: Task) -> int:
+    """The fewest digits at which the rounded formula fits as well as the data can tell."""
+    host, (tree,) = task.hosting([model._tree_on(task.table)])
+
+    def nats(digits: int) -> float:
+        rounded = [
+            Constant(float(f"{n.number:.{digits}g}"))
+            if type(n) is Constant and abs(n.number) != math.pi
+            else n
+            for n in tree
+        ]
+        return host.data.nats(max(host.data.misfit(host.predict(rounded)), host.floor(tree), 1e-18))
+
+    return next((digits for digits in range(3, 17) if nats(digits) <= nats(17) + _NATS_LOST_TO_ROUNDING), 17)
+
+
+class Findings:
+    """`task` has the training rows, or a sample of them if there were many more `rows`."""
+
+    def __init__(
+        self, model: Model, target: str, task: Task, noise: Noise | None, rows: float, notes: Sequence[str]
+    ) -> None:
+        self._model, self._noise, self._is_sampled = model, noise, task.table.count < rows / 1.5
+        self._kind = "share of log loss explained" if isinstance(task.likelihood, Bernoulli) else "R2"
+        with np.errstate(all="ignore"):
+            host, (tree,) = task.hosting([model._tree_on(task.table)])
+            self.formula = f"{target} = {model:.{supported_digits(model, task)}short}"
+            self._fit, self._scores = (
+                model._refit_on(task.table, task.loss, move=False),
+                cross_validated(model, task),
+            )
+            self._impacts = {
+                name: impacts.variable_impact(tree, host, name, "shuffle") for name in model.variables
+            }
+            self.doubts = [*notes, *doubts_about(model, task, self._scores, round(rows))]
+
+    def constant_lines(self, most: int) -> list[str]:
+        """The numbers from left to right, which have no names, and then the constants by level."""
+        pairs = {
+            name: with_error(value, self._fit.standard_errors[name])
+            for name, value in self._fit.parameters.items()
+        }
+        entries = [
+            f"{name} = " * ("[" in name) + value + f" +/- {error}" * bool(error)
+            for name, (value, error) in pairs.items()
+        ]
+        if not any(error for _, error in pairs.values()) and not any("[" in name for name in pairs):
+            return []
+        text = ", ".join(entry.replace(" ", "\0") for entry in entries)
+        lines = textwrap.wrap(
+            text,
+            96,
+            initial_indent="  ",
+            subsequent_indent="  ",
+            max_lines=most - 1,
+            placeholder=" ...",
+            break_on_hyphens=False,
+        )
+        of_sample = ", from a sample of the rows" * self._is_sampled
+        return [
+            f"Rounded to the digits that the data supports. The constants with their errors{of_sample}:",
+            *(line.replace("\0", " ") for line in lines),
+        ]
+
+    def noise_lines(self) -> list[str]:
+        lines = [f"Noise: {self._noise}"] * (self._noise is not None)
+        if self._model._knowledge.keys() & {"units", "target_unit"}:
+            units = [
+                f"{number:.4g} is in {unit}" for number, unit in self._model.constant_units() if unit != "1"
+            ]
+            lines.append(f"Units: {'; '.join(units) or 'they agree, and no constant needs one'}")
+        return lines
+
+    def score_line(self) -> str:
+        return f"Cross-validated {self._kind}: {self._scores[0]:.4f}, and {self._scores[1]:.4f} for a linear model."
+
+    def text(self) -> Text:
+        lines = [self.formula, *self.constant_lines(40), *self.noise_lines(), self.score_line()]
+        lines.append("  Only the constants were refitted. The form has seen all rows, which flatters it.")
+        if ranked := sorted(self._impacts.items(), key=lambda entry: -entry[1]):
+            listed = ", ".join(f"{name} {share:.2g}" for name, share in ranked[:8]) + ", ..." * (
+                len(ranked) > 8
+            )
+            lines.append(f"Variables that matter, by the score lost when one is shuffled: {listed}")
+        return Text("\n".join([*lines, *(f"Warning: {doubt}" for doubt in self.doubts)]))

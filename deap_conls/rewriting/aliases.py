@@ -1,0 +1,40 @@
+"""On evenly spaced rows a wave equals many faster ones. Only the slowest is right between the rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.tables import Table
+from ..trees.building import Expression
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Node, Variable, subtree_end
+
+
+def with_slowest_waves(tree: Sequence[Node], table: Table) -> list[Node]:
+    tree = list(tree)
+    for position in reversed(range(len(tree))):
+        if tree[position].arity and tree[position].name in ("sin", "cos"):
+            end = subtree_end(tree, position + 1)
+            tree[position + 1 : end] = _slowest(tree[position + 1 : end], table)
+    return tree
+
+
+def _slowest(angle: list[Node], table: Table) -> list[Node]:
+    variables = {node.column for node in angle if isinstance(node, Variable)}
+    if len(variables) != 1:
+        return angle
+    (column,) = variables
+    x = np.unique(table.X[:, column.position])
+    if len(x) < 3:
+        return angle
+    angles, step = evaluate(angle, {column.position: x}, len(x)), float(np.diff(x).min())
+    frequency = float((angles[-1] - angles[0]) / (x[-1] - x[0]))
+    if not math.pi < abs(frequency) * step < 1e9:
+        return angle
+    slowest = math.remainder(frequency, 2 * math.pi / step)
+    phase = math.remainder(angles[0] - slowest * x[0], 2 * math.pi)
+    # This holds only if the angle is linear and the rows are on a grid.
+    if not np.abs(np.sin((slowest * x + phase - angles) / 2)).max() < 1e-5:
+        return angle
+    return (slowest * Expression([Variable(column)]) + phase).tree

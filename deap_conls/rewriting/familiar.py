@@ -1,0 +1,186 @@
+"""Among equal forms, the one that people write. This comes last, since folding would undo it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ..data.tables import Table
+from ..fitting.task import Candidate, Task
+from ..trees.building import Expression, call, substituted, variable_of
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Constant, Node, Variable, subtree_end
+from ..trees.simple_numbers import as_simple
+from ..trees.structural_numbers import summands
+from .folding import folded_forms
+from .simplifier import Simplifier
+
+_Rule = Callable[[list[Node], Task], Expression | None]
+# A form may cost this many more nats than the one that it replaces, and still be shown.
+_ALLOWANCE = 6.0
+
+
+def _replaced(tree: Sequence[Node], task: Task, name: str, rule: _Rule) -> list[Node]:
+    tree = list(tree)
+    for position in reversed(range(len(tree))):
+        if tree[position].arity and tree[position].name == name:
+            end = subtree_end(tree, position)
+            if (better := rule(tree[position:end], task)) is not None:
+                tree[position:end] = better.tree
+    return tree
+
+
+def _polynomial(tree: Sequence[Node], task: Task, degree: int) -> tuple[Expression, np.ndarray, float] | None:
+    """The one variable, and the coefficients about its middle, if the tree is a polynomial of this degree."""
+    columns = {node.column for node in tree if isinstance(node, Variable)}
+    if len(columns) != 1 or any(
+        node.name not in ("add", "sub", "mul", "neg", "square") for node in tree if node.arity
+    ):
+        return None
+    (column,) = columns
+    low, high = task.ranges[column.position]
+    middle, steps = (low + high) / 2, np.linspace(-0.5, 0.5, 7)
+    values = evaluate(tree, {column.position: middle + steps * (high - low)}, 7)
+    if not (high > low and np.isfinite(values).all()):
+        return None
+    coefficients = np.polynomial.polynomial.polyfit(steps, values, degree)
+    is_exact = (
+        np.abs(np.polynomial.polynomial.polyval(steps, coefficients) - values).max()
+        <= 1e-9 * np.abs(values).max()
+    )
+    is_full = abs(coefficients[-1]) > 1e-9 * np.abs(values).max()
+    return (
+        (Expression([Variable(column)]), coefficients / (high - low) ** np.arange(degree + 1), middle)
+        if is_exact and is_full
+        else None
+    )
+
+
+def _completed_square(tree: list[Node], task: Task) -> Expression | None:
+    """exp(a*x - b*x**2) is a bell curve with a centre."""
+    if (found := _polynomial(tree[1:], task, 2)) is None or found[1][2] > 0:
+        return None
+    x, (level, slope, curvature), middle = found
+    centre, height = middle - slope / (2 * curvature), level - slope**2 / (4 * curvature)
+    return math.exp(height) * call("exp", curvature * (x - centre) ** 2) if abs(height) < 700 else None
+
+
+def _halved_angle(tree: list[Node], task: Task) -> Expression | None:
+    """The square of a wave is a wave of twice the frequency."""
+    if tree[1].name not in ("sin", "cos"):
+        return None
+    return (0.5 if tree[1].name == "cos" else -0.5) * call("cos", 2.0 * Expression(tree[2:])) + 0.5
+
+
+def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
+    """Terms in the sine and cosine of one angle, or of its double, as a single wave with a phase."""
+    for position, node in enumerate(tree):
+        if node.name in ("sin", "cos") and sum(other.name in ("sin", "cos") for other in tree) > 1:
+            angle, values = Expression(tree[position + 1 : subtree_end(tree, position)]), task.predict(tree)
+            for multiple in (1.0, 2.0):
+                turned = multiple * task.predict(angle.tree)
+                design = np.column_stack([np.sin(turned), np.cos(turned), np.ones(len(turned))])
+                a, b, offset = weights = np.linalg.lstsq(design, values, rcond=None)[0]
+                if np.abs(design @ weights - values).max() < 1e-9 * np.ptp(values):
+                    return (
+                        math.hypot(a, b) * call("sin", multiple * angle + math.atan2(b, a)) + float(offset)
+                    ).tree
+    return list(tree)
+
+
+def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
+    """Forms with the same values that folding does not find. The criterion says whether they are better."""
+    forms = [
+        _replaced(tree, task, "exp", _completed_square),
+        _replaced(tree, task, "square", _halved_angle),
+        _one_wave(tree, task),
+    ]
+    return (form for form in forms if form != list(tree))
+
+
+def _width_as_divisor(tree: list[Node], task: Task) -> Expression | None:
+    """exp(-(x - 543)**2/72)."""
+    if len(tree) > 4 and tree[1].name == "mul" and type(tree[2]) is Constant and tree[3].name == "square":
+        rate = tree[2].number
+        if -1 < rate < 0 and not as_simple(rate) and tree[4].name in ("add", "sub"):
+            return call("exp", call("neg", Expression(tree[3:])) / (-1 / rate))
+    return None
+
+
+def _constant_first(tree: list[Node], task: Task) -> Expression | None:
+    """6.1*S/(2.3 + S)."""
+    below = subtree_end(tree, 1)
+    if (
+        tree[below].name == "add"
+        and type(tree[-1]) is Constant
+        and subtree_end(tree, below + 1) == len(tree) - 1
+    ):
+        return Expression([*tree[: below + 1], tree[-1], *tree[below + 1 : -1]])
+    return None
+
+
+def _small_phase(tree: list[Node], task: Task) -> Expression | None:
+    angle = tree[1:]
+    if (
+        len(angle) > 1
+        and type(angle[-1]) is Constant
+        and len(angle) - 1 in summands(angle)
+        and abs(angle[-1].number) > math.pi
+    ):
+        return Expression([*tree[:-1], Constant(math.remainder(angle[-1].number, 2 * math.pi))])
+    return None
+
+
+def _origin(low: float, high: float) -> float:
+    """The roundest number near the start of a range."""
+    unit = 10.0 ** math.floor(math.log10(high - low))
+    return float(f"{math.floor(low / unit) * unit:.15g}")
+
+
+def _with_origins(tree: Sequence[Node], task: Task) -> list[Node]:
+    """Counts a column far from zero, such as a year, from an origin, where that ends a cancellation."""
+    table, tree = task.table, list(tree)
+    for position in sorted({node.column.position for node in tree if isinstance(node, Variable)}):
+        low, high = task.ranges[position]
+        if 0 < 10 * (high - low) < min(abs(low), abs(high)) and _cancels(tree, table):
+            plain = [variable_of(table.names, i) for i in range(len(table.names))]
+            origin = _origin(low, high)
+            moved = substituted(
+                tree, [(x + origin if i == position else x).tree for i, x in enumerate(plain)]
+            )
+            moved = min(folded_forms(moved, task.positive_columns - {position}), key=len, default=moved)  # type: ignore[assignment]
+            if len(moved) <= len(tree) + 2 and not _cancels(moved, table, {position: origin}):
+                fixed = Expression([Constant(origin, fixed=True)])
+                tree = substituted(
+                    moved, [(x - fixed if i == position else x).tree for i, x in enumerate(plain)]
+                )
+    return tree
+
+
+def _cancels(tree: Sequence[Node], table: Table, origins: dict[int, float] | None = None) -> bool:
+    columns = {i: x[:50] - (origins or {}).get(i, 0.0) for i, x in enumerate(table.X.T)}
+    sizes = [
+        np.abs(evaluate(tree[i : subtree_end(tree, i)], columns, len(table.y[:50]))).max()
+        for i in (0, *summands(tree))
+    ]
+    return bool(max(sizes) > 5 * sizes[0])
+
+
+def familiar(candidate: Candidate, task: Task) -> Candidate:
+    tree = _with_origins(candidate.tree, task)
+    for name, rule in (
+        ("exp", _width_as_divisor),
+        ("div", _constant_first),
+        ("sin", _small_phase),
+        ("cos", _small_phase),
+    ):
+        tree = _replaced(tree, task, name, rule)
+    if tuple(tree) == candidate.tree or not all(
+        math.isfinite(node.number) for node in tree if not node.arity
+    ):
+        return candidate
+    has_origin = len(tree) > len(candidate.tree) + 1
+    result = task.judge(Simplifier(task).rounded(tree))
+    same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
+    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * has_origin)
+    return result if same and allowed and task.allows(result.tree) else candidate

@@ -1,0 +1,111 @@
+"""Derived inputs as sympy expressions in the user's columns."""
+
+from collections.abc import Sequence
+
+import sympy
+from sympy.core.symbol import Str
+
+from ..data.columns import Level
+from ..data.derived import Derived, Filled, Indicator, Missing, PerLevel, source_of
+from ..trees.building import variable_of
+from ..trees.nodes import Node
+from .symbolic import from_sympy, sympy_number
+
+
+class Label(sympy.AtomicExpr):
+    """A level that is text. Unlike sympy's `Str`, it stays text in the code of `lambdify`."""
+
+    is_commutative = True
+    text: str
+
+    def __new__(cls, text: str) -> "Label":
+        label = super().__new__(cls)
+        label.text = text
+        return label
+
+    def __getnewargs__(self) -> tuple[str]:
+        return (self.text,)
+
+    def _hashable_content(self) -> tuple[str]:
+        return (self.text,)
+
+    def _eval_Eq(self, other: sympy.Basic) -> sympy.Basic | None:
+        return (
+            sympy.S(self.text == str(getattr(other, "text", other)))
+            if isinstance(other, Label | Str)
+            else None
+        )
+
+    def _sympystr(self, _: object) -> str:
+        return repr(self.text)
+
+    _numpycode = _scipycode = _pythoncode = _lambdacode = _mpmathcode = _sympystr
+
+    def _sympyrepr(self, _: object) -> str:
+        return f"Str({self.text!r})"
+
+
+def _is(column: sympy.Symbol, level: Level) -> sympy.Basic:
+    if level is None:
+        return sympy.Ne(column, column, evaluate=False)  # only NaN differs from itself
+    return sympy.Eq(column, Label(level) if isinstance(level, str) else sympy_number(level), evaluate=False)
+
+
+def input_as_sympy(name: str) -> sympy.Expr:
+    if not isinstance(name, Derived):
+        return sympy.Symbol(name)
+    column = sympy.Symbol(name.column)
+    if isinstance(name, Filled):
+        pieces = [(sympy_number(name.number), _is(column, None)), (column, True)]
+    elif isinstance(name, PerLevel):
+        pieces = [(sympy_number(number), _is(column, level)) for level, number in name.numbers.items()]
+    elif isinstance(name, Indicator) or not name.known:
+        pieces = [(1, _is(column, name.level if isinstance(name, Indicator) else None)), (0, True)]
+    else:
+        pieces = [*((0, _is(column, level)) for level in name.known if level is not None), (1, True)]
+    return sympy.Piecewise(*pieces, evaluate=False)
+
+
+def _level_in(condition: sympy.Basic) -> tuple[str, Level]:
+    if isinstance(condition, sympy.Eq | sympy.Ne) and condition.lhs.is_Symbol:
+        if isinstance(condition, sympy.Ne) and condition.lhs == condition.rhs:
+            return condition.lhs.name, None
+        if isinstance(condition, sympy.Eq) and isinstance(level := condition.rhs, Label | Str | sympy.Number):
+            return condition.lhs.name, float(level) if isinstance(level, sympy.Number) else getattr(
+                level, "text", None
+            ) or str(level)
+    raise ValueError(f"A formula has no way to write the condition {condition}.")
+
+
+def _derived_from(piecewise: sympy.Piecewise) -> Derived:
+    """The inverse of `input_as_sympy`."""
+    *pieces, (otherwise, last) = piecewise.args
+    pieces += [(otherwise, last)] * (last is not sympy.true)
+    columns, levels = zip(*(_level_in(condition) for _, condition in pieces), strict=True)
+    values = [value for value, _ in pieces]
+    if len(set(columns)) == 1 and all(value.is_Number for value in values):
+        if last is not sympy.true:
+            return PerLevel(columns[0], dict(zip(levels, map(float, values), strict=True)))
+        if levels == (None,) and otherwise == sympy.Symbol(columns[0]):
+            return Filled(columns[0], float(values[0]))
+        if (values, otherwise) == ([1], 0):
+            return Missing(columns[0]) if levels[0] is None else Indicator(columns[0], levels[0])
+        if otherwise == 1 and not any(values):
+            return Missing(columns[0], [*levels, None])
+    raise ValueError(f"A formula has no way to write {piecewise}.")
+
+
+def read_sympy(
+    expression: sympy.Expr, columns: Sequence[str], closed: bool
+) -> tuple[list[Node], tuple[str, ...]]:
+    """As `parse` does for text."""
+    found: dict[sympy.Expr, str] = {
+        piece: _derived_from(piece) for piece in expression.atoms(sympy.Piecewise)
+    }
+    found |= {symbol: symbol.name for symbol in expression.free_symbols}
+    sources = sorted(set(map(source_of, found.values())) - set(columns))
+    if closed and sources:
+        raise ValueError(f"Unknown column {sources[0]!r}. The columns are {', '.join(columns[:20])}.")
+    names = (*columns, *sources, *sorted(name for name in found.values() if isinstance(name, Derived)))
+    leaves = {part: variable_of(names, names.index(name)).tree[0] for part, name in found.items()}
+    return from_sympy(expression, leaves, {}), names

@@ -1,0 +1,1 @@
+"""Stages and results for measured tables: weak effects, groups, classes and ensembles."""

@@ -1,0 +1,52 @@
+"""Keeps probabilities honest: targets that no formula can fit by going to infinity, and scales for several classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...data.tables import Table
+from ...fitting.task import Task
+from ...results.model import Model, model_of
+from ...rewriting.folding import folded_forms
+from ...trees.building import Expression
+from ...trees.nodes import Constant
+from ...trees.text import as_written
+
+
+def smoothed_targets(table: Table, code: int) -> np.ndarray:
+    """Platt's targets: by the rule of succession, n rows of a class are worth (n + 1)/(n + 2), and not 1."""
+    weights, inside = np.ones(len(table.y)) if table.weights is None else table.weights, table.y == code
+    if (weights % 1).any():  # only whole weights count rows
+        weights = weights / weights.mean()
+    return np.where(inside, 1 - 1 / (weights[inside].sum() + 2), 1 / (weights[~inside].sum() + 2))
+
+
+def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
+    """Each class's log-odds against the rest, with the scale and the offset under which their softmax fits best."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    host, trees = Task(table).hosting([model._tree_on(table) for model in models])
+    values, classes = np.column_stack([host.predict(tree) for tree in trees]), len(models)
+    weights = np.ones(len(table.y)) if table.weights is None else table.weights
+    weights = weights / weights.mean() if (weights % 1).any() else weights
+    targets = (table.y[:, None] == np.arange(classes)) * weights[:, None]
+
+    def nats(changes: np.ndarray) -> tuple[float, np.ndarray]:
+        # A standard normal prior around no change keeps classes that separate from infinite scales.
+        logs = log_softmax(values * (1 + changes[:classes]) + changes[classes:], axis=1)
+        slopes = np.exp(logs) * weights[:, None] - targets
+        gradient = np.concatenate([np.sum(slopes * values, axis=0), slopes.sum(axis=0)]) + changes
+        return float(changes @ changes / 2 - np.sum(targets * logs)), gradient
+
+    changes = minimize(nats, np.zeros(2 * classes), jac=True, method="L-BFGS-B").x.round(6).tolist()
+    results = []
+    for model, tree, tilt, offset in zip(models, trees, changes[:classes], changes[classes:], strict=True):
+        scaled = as_written(((1 + tilt) * Expression(tree) + offset).tree)
+        short = next(iter(folded_forms(scaled, host.positive_columns)), scaled)
+        rounded = [
+            Constant(float(f"{node.number:.10g}")) if type(node) is Constant else node for node in short
+        ]
+        results.append(model_of(rounded, host))
+        results[-1].loss, results[-1]._likelihood = model.loss, model._likelihood
+    return results

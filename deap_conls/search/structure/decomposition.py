@@ -1,0 +1,124 @@
+"""Finds inputs that act only as a factor, or only together: through a sum, a difference, a product or a ratio.
+
+The slopes of a surrogate propose such a symmetry, and a surrogate in the fewer inputs tests it: if
+the symmetry is true, that predicts unseen rows at least as well (after AI Feynman, by Udrescu and Tegmark).
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from ...data.derived import is_measured
+from ...fitting.task import Task
+from ...trees.building import Expression, variable_of
+from ..pool import Pool
+from .reduction import Reduction
+from .surrogate import Surrogate
+
+_ROWS, _FEWEST_ROWS, _MOST_TERMS, _MOST_COLUMNS = 500, 60, 230, 10
+_TESTED = 3
+# A surrogate's error varies by about this factor when nothing real has changed.
+_ALLOWED_LOSS = 1.08
+# A surrogate that misses by more than this share of the target's scatter has no slopes to go by.
+_LARGEST_USEFUL_ERROR = 0.25
+_EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
+
+
+class _View:
+    """The rows under a reduction. A target of one sign is seen in logarithms, where factors add."""
+
+    def __init__(self, task: Task, reduction: Reduction) -> None:
+        self.reduction, y = reduction, task.table.y
+        factor = np.ones(len(y)) if reduction.factor is None else task.predict(reduction.factor.tree)
+        X = np.array([task.predict(part.tree) for part in reduction.inputs]).reshape(-1, len(y)).T
+        roots, ratios = np.sqrt(task.likelihood.row_weights(task.table, None)), y / factor
+        sign = math.copysign(1.0, float(np.median(ratios)))
+        self.in_logarithms = bool(np.quantile(sign * ratios, 0.05) > 0)
+        if self.in_logarithms:
+            target, self.roots = (
+                np.log(np.maximum(sign * ratios, 1e-300)),
+                roots * np.abs(y) * (sign * ratios > 0),
+            )
+        else:
+            target, self.roots = ratios, roots * np.abs(factor)
+        self.X, self.levels, self.error = X, np.ones(len(y)) if self.in_logarithms else ratios, math.inf
+        if np.isfinite(X).all() and np.isfinite(target * self.roots).all():
+            terms, kinds = min(_MOST_TERMS, len(y) // 2), (True, False)[: 1 + (X.shape[1] <= 4)]
+            self.surrogate = min(
+                (Surrogate(X, target, self.roots, terms, logs) for logs in kinds), key=lambda s: s.error
+            )
+            self.error = self.surrogate.error
+
+    def proposals(self) -> Iterator[tuple[float, Reduction]]:
+        """Each with the error that it would make, by the slopes."""
+        inputs, X = self.reduction.inputs, self.X
+        slopes, levels = self.surrogate.slopes() * self.roots, self.levels * self.roots
+        for b, (column, part) in enumerate(zip(X.T, inputs, strict=True)):
+            yield float(np.linalg.norm(slopes[b]) * column.std()), self._without(b)
+            if column.min() > 0 or column.max() < 0 or not self.in_logarithms:
+                power, error = _power_in(slopes[b] * column, levels, column)
+                if power:
+                    yield error, self._without(b, factor=part**power)
+        for a, b in permutations(range(len(inputs)), 2):
+            for sign in (1, -1) if a < b else ():
+                # The larger comes first, so that a difference is positive if it can be.
+                first, second = (
+                    (inputs[b], inputs[a]) if X[:, a].mean() < X[:, b].mean() else (inputs[a], inputs[b])
+                )
+                error = float(np.linalg.norm(slopes[b] - sign * slopes[a]) * X[:, b].std())
+                yield error, self._without(b, a, first + second if sign > 0 else first - second)
+            for exponent in _EXPONENTS if X[:, b].min() > 0 else _EXPONENTS[:1]:
+                power, error = _power_in(
+                    slopes[b] * X[:, b] - exponent * slopes[a] * X[:, a], levels, X[:, b]
+                )
+                merged = (
+                    inputs[a] * inputs[b] ** exponent if exponent > 0 else inputs[a] / inputs[b] ** -exponent
+                )
+                # Of two ways to write one symmetry, the plainer one wins.
+                error *= 1 + 0.2 * (abs(exponent) != 1) + 0.2 * (exponent % 1 != 0) + 0.1 * bool(power)
+                yield error, self._without(b, a, merged, inputs[b] ** power if power else None)
+
+    def _without(
+        self, gone: int, changed: int = -1, to: Expression | None = None, factor: Expression | None = None
+    ) -> Reduction:
+        inputs = [
+            to if k == changed and to else part for k, part in enumerate(self.reduction.inputs) if k != gone
+        ]
+        old = self.reduction.factor
+        return Reduction(inputs, old * factor if old and factor else old or factor)
+
+
+def _power_in(elasticities: np.ndarray, levels: np.ndarray, column: np.ndarray) -> tuple[float, float]:
+    """The power of a column that these slopes amount to, in halves, and the error of taking it for that."""
+    power = float(elasticities @ levels / (levels @ levels))
+    power = (round(2 * power) / 2 if column.min() > 0 else round(power)) if abs(power) < 20 else 0.0
+    return power, float(np.linalg.norm(elasticities - power * levels) * np.log(np.abs(column) + 1e-300).std())
+
+
+def symmetries(task: Task, pool: Pool) -> Reduction | None:
+    rows, table = task.sample(_ROWS), task.table
+    varying = [i for i, (low, high) in enumerate(table.box) if low < high]
+    if not (
+        1 < len(varying) <= _MOST_COLUMNS
+        and len(table.y) >= _FEWEST_ROWS
+        and all(map(is_measured, table.names))
+    ):
+        return None
+    first = view = _View(rows, Reduction([variable_of(table.names, i) for i in varying]))
+    scatter = np.mean(
+        np.abs(rows.table.y - np.median(rows.table.y))
+        * np.sqrt(rows.likelihood.row_weights(rows.table, None))
+    )
+    while view.reduction.inputs and view.error < math.inf:
+        proposals = sorted((p for p in view.proposals() if p[0] < math.inf), key=lambda proposal: proposal[0])
+        tested = (_View(rows, reduction) for _, reduction in proposals[:_TESTED])
+        better = next(
+            (smaller for smaller in tested if smaller.error <= _ALLOWED_LOSS * view.error + 1e-11 * scatter),
+            None,
+        )
+        if better is None:
+            break
+        view = better
+    return view.reduction if view is not first and view.error < _LARGEST_USEFUL_ERROR * scatter else None

@@ -1,0 +1,125 @@
+"""A smaller task whose solution gives one of the whole: y = offset + factor * g(inputs)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.derived import is_measured
+from ...data.tables import Table
+from ...fitting.likelihoods import Absolute, Likelihood, Relative, Robust
+from ...fitting.task import Task
+from ...runtime.budget import Budget
+from ...trees.building import Expression, substituted, variable_of
+from ...trees.nodes import Node
+from ..evolution import search_space
+from ..pool import Pool
+from ..stages import Stage, run_stages
+
+Stages = Callable[[], Sequence[tuple[Stage, float]]]
+_LIFTED = 10
+
+
+class Reduction(NamedTuple):
+    inputs: Sequence[Expression]
+    factor: Expression | None = None
+    offset: Expression | None = None
+
+    def lift(self, tree: Sequence[Node]) -> list[Node]:
+        formula = Expression(substituted(tree, [part.tree for part in self.inputs]))
+        formula = formula if self.factor is None else formula * self.factor
+        return (formula if self.offset is None else formula + self.offset).tree
+
+    def task(self, whole: Task) -> Task | None:
+        """The rows keep the weights that they had in the whole. None if too few rows have values."""
+        table, likelihood = whole.table, whole.likelihood
+        factor = np.ones(len(table.y)) if self.factor is None else whole.predict(self.factor.tree)
+        y = (table.y - (0.0 if self.offset is None else whole.predict(self.offset.tree))) / factor
+        X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(len(y))])
+        loss: Likelihood = likelihood if isinstance(likelihood, Absolute | Robust) else Likelihood()
+        sigma, weights = None, table.weights
+        if (
+            isinstance(likelihood, Relative)
+            and self.offset is None
+            and likelihood.floor < 0.1 * np.abs(table.y).min()
+        ):
+            loss = Relative()
+        else:
+            sizes = likelihood.shape(table.y + likelihood.name.count("poisson")) * (
+                1.0 if table.sigma is None else table.sigma
+            )
+            sigma = sizes / np.abs(factor)
+        usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
+        if len(usable) < 0.9 * len(y):
+            return None
+        names = tuple(f"u{i}" for i in range(X.shape[1]))
+        rows = Table(names, X, y, weights, None, repeats=table.repeats).take(usable)
+        if sigma is not None and np.ptp(sigma[usable]):
+            # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
+            rows = replace(
+                rows, sigma=sigma[usable] / np.median(sigma[usable]) * 1e-30 * (np.abs(rows.y).max() or 1.0)
+            )
+        return task_like(whole, rows, loss)
+
+
+def task_like(whole: Task, rows: Table, loss: Likelihood) -> Task:
+    """A task on other rows and inputs, with the whole one's functions."""
+    assert whole.space is not None
+    return Task(rows, loss, search_space(rows, whole.space.functions, whole.space.max_length, None, None))
+
+
+def solve(part: Task, stages: Stages, budget: Budget) -> Pool:
+    """The pool of a smaller task, with its leaders pruned."""
+    pool = Pool(part)
+    run_stages(stages(), pool, budget.rest(0.9))
+    pool.tidy(2, budget.deadline)
+    return pool
+
+
+@dataclass
+class Reduced:
+    """A stage that searches the smaller task which `reduce` finds, if it finds one."""
+
+    reduce: Callable[[Task, Pool], Reduction | None]
+    stages: Stages
+
+    @property
+    def __name__(self) -> str:
+        return self.reduce.__name__
+
+    def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
+        reduction = self.reduce(task, pool) if task.likelihood.may_exceed else None
+        if reduction is not None and (part := reduction.task(task)) is not None:
+            found = solve(part, self.stages, budget).ranked()[:_LIFTED]
+            pool.add((reduction.lift(candidate.tree) for candidate in found), budget.deadline)
+
+
+def _columns(task: Task) -> list[Expression]:
+    return [variable_of(task.table.names, position) for position in range(len(task.table.names))]
+
+
+def ratio_to_leader(task: Task, pool: Pool) -> Reduction | None:
+    """A law is often a product that is easy to find, and a correction that is not."""
+    products = (c.tree for c in pool.ranked() if len(c.tree) > 1 and c.tree[0].name in ("mul", "div"))
+    return next((Reduction(_columns(task), Expression(tree)) for tree in products), None)
+
+
+def residual_of_leader(task: Task, pool: Pool) -> Reduction | None:
+    leader = pool.leader.tree
+    return Reduction(_columns(task), offset=Expression(leader)) if len(leader) > 1 else None
+
+
+def far_from_zero(table: Table) -> np.ndarray:
+    """Columns, such as years, whose powers and exponentials all look alike."""
+    low, high = table.box.T
+    return (
+        (np.minimum(np.abs(low), np.abs(high)) > 3 * (high - low))
+        & (high > low)
+        & list(map(is_measured, table.names))
+    )
+
+
+def centred_inputs(task: Task, pool: Pool) -> Reduction:
+    moved = zip(_columns(task), far_from_zero(task.table), task.table.box.tolist(), strict=True)
+    return Reduction([x - (low - 0.1 * (high - low)) if is_far else x for x, is_far, (low, high) in moved])

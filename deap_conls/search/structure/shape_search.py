@@ -1,0 +1,194 @@
+"""Grows formulas by small generic shapes: added, multiplied in, or wrapped around a part.
+
+A move's worth is read off the residuals before any fit. Every start of a shape is projected, with
+all of the formula's present constants, on the residuals, and only the best moves are fitted.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+
+import numpy as np
+
+from ...data.derived import is_measured
+from ...fitting.forms.regression import Form, unit_columns
+from ...fitting.task import Candidate, Task
+from ...rewriting.simplifier import Simplifier
+from ...runtime.budget import Budget, Stop
+from ...trees.building import Expression, call, fixed, variable_of
+from ...trees.nodes import Constant, Node, Nodes, Variable, subtree_end
+from ...trees.structural_numbers import holding, summands
+from ..deterministic.enumeration import most_relevant_columns
+from ..pool import Pool
+from .shapes import Shape, shapes_of, waves_of
+
+_ROWS = 600
+_MOST_COLUMNS, _MOST_COLUMNS_IN_PAIRS = 6, 3
+_FITTED_MOVES = 30
+_BEAM = 3
+_MOST_MOVES_IN_A_ROW = 5
+_LONGEST_TREE = 56
+_STEPS = 25
+# In evaluations, by their time beside a fit in evolution.
+_COST_OF_A_MOVE = 6
+
+
+class _ShapeSearch:
+    def __init__(self, task: Task) -> None:
+        assert task.space is not None
+        self.task, self.functions = task, task.space.pset.mapping.keys()
+        self.wave = next((name for name in ("sin", "cos") if name in self.functions), None)
+        self.arguments = [
+            (a, u) for a in self._arguments() if np.isfinite(u := task.predict(a.tree)).all() and np.ptp(u)
+        ]
+        self.shapes = [shape for a, u in self.arguments for shape in shapes_of(a, u, self.functions)]
+
+    def _arguments(self) -> Iterator[Expression]:
+        table = self.task.table
+        columns = most_relevant_columns(table.X, table.y, _MOST_COLUMNS)
+        columns = [c for c in columns if is_measured(table.names[c]) and len(np.unique(table.X[:, c])) > 3]
+        plain = [variable_of(table.names, column) for column in columns]
+        yield from plain
+        for x, (low, high) in (
+            zip(plain, table.box[columns], strict=True) if len(plain) <= _MOST_COLUMNS_IN_PAIRS else ()
+        ):
+            if "log" in self.functions and 0 < 20 * low < high:
+                yield call("log", x)
+            if "div" in self.functions and low > 0:
+                yield x**-1
+            if "square" in self.functions and abs(low) < 0.5 * abs(high):
+                yield x**2
+        for a, b in combinations(plain, 2) if len(plain) <= _MOST_COLUMNS_IN_PAIRS else ():
+            yield from (a * b, a / b, b / a) if "div" in self.functions else (a * b,)
+
+    def moves(self, tree: Nodes) -> list[list[Node]]:
+        task, whole = self.task, Expression(tree)
+        _, residuals, roots = task.data.weigh(task.predict(tree))
+        numbers = [i for i, node in enumerate(holding(tree)) if type(node) is Constant and not node.fixed]
+        slopes = Form(tree, {i: k for k, i in enumerate(numbers)}).jacobian(
+            np.array([tree[i].number for i in numbers]), task.table.X
+        )
+        basis = np.linalg.qr(
+            unit_columns(np.column_stack([slopes, np.ones(len(roots))]) * roots[:, None])[0]
+        )[0]
+        residuals = residuals - basis @ (basis.T @ residuals)
+        ranked: list[tuple[float, int, Shape, int, float, slice | None]] = []
+        for span in (None, *_terms(tree)):
+            carrier = roots if span is None else roots * task.predict(tree[span])
+            carrier = carrier / (size := float(np.abs(carrier).max()) or 1.0)
+            waves = [
+                wave
+                for a, u in self.arguments
+                if self.wave
+                for wave in waves_of(a, u, residuals * carrier, self.wave)
+            ]
+            for shape in (*self.shapes, *waves):
+                products = shape.values @ (np.column_stack([residuals, basis]) * carrier[:, None])
+                norms = shape.values**2 @ carrier**2
+                free = norms - np.sum(products[:, 1:] ** 2, axis=1)
+                gains = np.nan_to_num(
+                    np.where(free > 1e-12 * norms, products[:, 0] ** 2 / free, 0.0), posinf=0.0
+                )
+                if gains[best := int(gains.argmax())] > 0:
+                    ranked.append(
+                        (
+                            gains[best],
+                            len(ranked),
+                            shape,
+                            best,
+                            float(products[best, 0] / free[best] / size),
+                            span,
+                        )
+                    )
+        moves = []
+        for _, _, shape, start, weight, span in heapq.nlargest(_FITTED_MOVES, ranked):
+            built = shape.build(start)
+            if span is None:
+                moves.append(self._with_linear_constants(whole + weight * built))
+                continue
+            typical = float(np.abs(shape.values[start]).mean())
+            for factor in (weight * built + 1.0, (1 / typical) * built):
+                moves.append(
+                    [*tree[: span.start], *(Expression(tree[span]) * factor).tree, *tree[span.stop :]]
+                )
+        return [move for move in (*moves, *self._wraps(tree)) if len(move) <= _LONGEST_TREE]
+
+    def _with_linear_constants(self, formula: Expression) -> list[Node]:
+        return (
+            formula.tree
+            if any(type(formula.tree[i]) is Constant for i in summands(formula.tree))
+            else (formula + 1e-300).tree
+        )
+
+    def _wraps(self, tree: Nodes) -> Iterator[list[Node]]:
+        """A part goes into a shape that starts out nearly straight, so that the formula loses nothing."""
+        parts = [i + 1 for i, node in enumerate(tree) if node.name in ("exp", "sin", "cos", "log", "sqrt")]
+        parts += [subtree_end(tree, i + 1) for i, node in enumerate(tree) if node.name == "div"]
+        parts += [i for i, node in enumerate(tree) if isinstance(node, Variable)] + [
+            span.start for span in _terms(tree)
+        ]
+        for start in list(dict.fromkeys(parts))[:8]:
+            end = subtree_end(tree, start)
+            part, values = Expression(tree[start:end]), self.task.predict(tree[start:end])
+            if not (0 < (size := float(np.abs(values).max())) < math.inf and np.ptp(values)):
+                continue
+            wrapped = [
+                part / (0.05 / size * part + fixed(1.0)),
+                -2.5 * size * (call("exp", -0.4 / size * part) - 1.0),
+            ]
+            wrapped += [1.25 * size * call("sin", 0.8 / size * part)]
+            if values.min() >= 0 or values.max() <= 0:
+                sign = math.copysign(1.0, float(values.sum()))
+                wrapped.append(
+                    call("pow", part, 1.001) if sign > 0 else -1.0 * call("pow", -1.0 * part, 1.001)
+                )
+            for shape in wrapped:
+                if all(
+                    node.name in (*self.functions, "add", "sub", "mul") for node in shape.tree if node.arity
+                ):
+                    yield [*tree[:start], *shape.tree, *tree[end:]]
+
+
+def _terms(tree: Sequence[Node]) -> list[slice]:
+    spans = [slice(start, subtree_end(tree, start)) for start in summands(tree)]
+    return [span for span in spans if any(isinstance(node, Variable) for node in tree[span])][:4]
+
+
+def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
+    """A beam search from a constant, and then from the pool's leaders."""
+    rows = task.sample(_ROWS).unconstrained()
+    search, simplifier, found = _ShapeSearch(rows), Simplifier(rows), list[Candidate]()
+    seen: set[str] = set()
+    with suppress(Stop):
+        for origin in (
+            ([rows.judge(rows.constant())], [rows.judge(c.tree) for c in pool.ranked()[:2]])
+            if search.arguments
+            else ()
+        ):
+            beam = origin
+            for _ in range(_MOST_MOVES_IN_A_ROW):
+                children = []
+                for parent in (candidate for candidate in beam if candidate.score < math.inf):
+                    budget.check()
+                    moves = search.moves(parent.tree)
+                    budget.evaluations += _COST_OF_A_MOVE * len(moves)
+                    children += [
+                        (rows.rough_score(t, m), t, m)
+                        for t, m in rows.fit(moves, _STEPS)
+                        if m < parent.misfit
+                    ]
+                beam = []
+                for _, tree, misfit in sorted(children, key=lambda child: child[0])[: 4 * _BEAM]:
+                    if len(beam) < _BEAM and (key := f"{misfit:.3g}") not in seen:
+                        seen.add(key)
+                        with suppress(ValueError):  # past a formula's limits
+                            beam.append(simplifier.fold(tree, 60))
+                beam.sort(key=lambda candidate: candidate.score)
+                if beam:
+                    beam[0] = simplifier.tidy(beam[0], budget.deadline)
+                found += beam
+                if beam and rows.is_exact(beam[0].tree, beam[0].misfit):
+                    raise Stop("exact")
+    pool.add((candidate.tree for candidate in found), budget.deadline)
