@@ -188,7 +188,10 @@ class SymbolicEstimator(BaseEstimator):
         pool = _first_pool(task, () if is_of_version_1 else rivals, starts, earlier, template)
         end = started + share * (self.max_time or np.inf)
         with seeded(seed if earlier is None else f"{seed} {earlier.logbook.evaluations}"):
-            run_stages(default_stages(evolution, task, template), pool, self._search_budget(task, end, share))
+            stages, budget = default_stages(evolution, task, template), self._search_budget(task, end, share)
+            run_stages(
+                stages, pool, budget, may_settle=self.max_time is None and self.max_evaluations is None
+            )
         front = finish(pool, self.complexity, end)
         model = self.pick(front) if callable(self.pick) else front.pick(self.pick)
         rows = replace(

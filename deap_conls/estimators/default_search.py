@@ -20,12 +20,10 @@ from ..search.stages import (
 )
 from ..search.structure.decomposition import symmetries
 from ..search.structure.holes import HoleSearch
+from ..search.structure.ratios import exact_ratios
 from ..search.structure.reduction import (
     Reduced,
-    centred_inputs,
-    far_from_zero,
-    ratio_to_leader,
-    residual_of_leader,
+    natural_coordinates,
 )
 from ..search.structure.shape_search import shape_moves
 from ..search.structure.unit_groups import dimensionless_groups
@@ -43,14 +41,23 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
     )
 
     def quick() -> Plan:
-        return [(PowerSums(False), 0.5), (shape_moves, 0.5)]
+        return [(PowerSums(False), 0.6), (shape_moves, 0.4)]
 
     def thorough() -> Plan:
-        aside = replace(evolution, islands=1, callbacks=(), progress=False, checkpoint=None, turn=0)
+        aside = replace(
+            evolution,
+            islands=1,
+            callbacks=(),
+            progress=False,
+            checkpoint=None,
+            turn=0,
+            population_size=min(100, evolution.population_size),
+        )
         return [
-            (PowerSums(False), 0.2),
+            (exact_ratios, 0.1),
+            (PowerSums(False), 0.4),
             (shape_moves, 0.2),
-            (replace(grammar, progress=False), 0.35),
+            (replace(grammar, progress=False), 0.25),
             (aside, 0.25),
         ]
 
@@ -76,21 +83,19 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
     else:
         stages = [
             *for_units,
-            (least_squares, 2),
+            (least_squares, 1),
+            (exact_ratios, 4),
             *for_groups,
-            (multi_gene, 3),
-            (power_sums, 15),
-            (power_sums, 6),  # if the first has changed the kind of noise
-            (shape_moves, 9),
-            (Reduced(symmetries, thorough), 22),
-            (Reduced(ratio_to_leader, quick), 4),
-            (Reduced(residual_of_leader, quick), 4),
-            *[(Reduced(centred_inputs, thorough), 10)] * bool(far_from_zero(task.table).any()),
-            (multi_gene, 3),
-            (grammar, 16),
-            (evolution, 20),
+            (power_sums, 24),
+            (power_sums, 10),  # if the first has changed the kind of noise
+            (shape_moves, 10),
+            (Reduced(symmetries, thorough), 45),
+            (Reduced(natural_coordinates, quick), 8),
+            (multi_gene, 4),
+            (grammar, 20),
+            (evolution, 28),
             (explain_residuals, 1),
-            (evolution, 8),
+            (evolution, 10),
         ]
     return [(stage, share / sum(share for _, share in stages)) for stage, share in stages]
 

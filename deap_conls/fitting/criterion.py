@@ -35,6 +35,8 @@ _PI_COST = 1.0
 _SIMPLE_NUMBER_COST = 0.5
 # Half a nat is what rounding to the best step loses, and the rest names the sign and the magnitude.
 _FITTED_NUMBER_COST = 2.0
+# A shared scale has no sign, and need be known only roughly.
+_SCALE_COST = 1.0
 # For a formula that may have a pole, or no value, between the rows. One bit a row means that it is
 # no candidate unless it halves the noise, in which case the rows themselves show the pole.
 POLE_COST_PER_ROW = math.log(2)
@@ -95,7 +97,7 @@ def _per_level_cost(constants: PerLevel, significance: float) -> float:
     numbers = numbers / (np.abs(numbers).max() or 1.0)
     varying = significance * float(numbers.var() / (np.mean(numbers**2) or 1.0))
     each = cost_per_shared_number(varying / len(numbers))
-    return _number_cost(significance - varying) + _FITTED_NUMBER_COST + (len(numbers) - 1) * each
+    return _number_cost(significance - varying) + _SCALE_COST + (len(numbers) - 1) * each
 
 
 class SharedScale(NamedTuple):
@@ -115,8 +117,9 @@ def shared_scale(tree: Sequence[Node], columns: int, significances: Sequence[flo
         named |= {node.column.position for node, _ in zip(variables, range(1), strict=False)}
         separately += _number_cost(significances[position]) + _SYMBOL_COSTS["add"] + _SYMBOL_COSTS["mul"]
         total += significances[position]
-        as_set = math.log((columns + 1) * math.comb(max(columns, len(named)), len(named)))
-        together = _FITTED_NUMBER_COST + count * cost_per_shared_number(total / count) + as_set
+        # Half of the code space goes to the set of all columns, and the other half evenly to each size.
+        as_set = math.log(2 * (columns * math.comb(columns, len(named)) if len(named) < columns else 1))
+        together = _SCALE_COST + count * cost_per_shared_number(total / count) + as_set
         saving = separately + len(named) * math.log(columns + 1) - together
         if count > 1 and saving > best.saving:
             best = SharedScale(tuple(p for _, p in weights[:count]), shared_variance(total / count), saving)

@@ -16,8 +16,8 @@ from ..engine.levenberg_marquardt import Steps
 from ..runtime.storage import Json
 from ..trees.building import variable_of
 from ..trees.evaluation import evaluate
-from ..trees.nodes import OPERATORS, Constant, Node, Nodes
-from ..trees.structural_numbers import count_parameters, is_per_level, offset_of, term_weights
+from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
+from ..trees.structural_numbers import count_parameters, is_per_level, offset_of, signs_of_terms, term_weights
 from ..trees.text import as_written
 from .criterion import POLE_COST_PER_ROW, RoundingFloor, SharedScale, formula_cost, shared_scale
 from .dataset import Dataset, encode
@@ -240,19 +240,18 @@ class Task:
 
     def shrunk(self, candidate: Candidate) -> Candidate:
         """With the weights that share a scale moved towards 0, as far as the criterion gains by it."""
-        for _ in range(3):
+        for _ in range(2):
             shared, tree = candidate.shared, candidate.tree
             if shared.variance > _NEGLIGIBLE_SHRINKAGE or self.data.own_loss:
                 break
             offset = offset_of(tree)
-            free = [position for _, position in term_weights(tree)] + [offset] * (offset is not None)
-            predictions = self.predict(tree)
-            _, residuals, roots = self.data.weigh(predictions)
-            # The formula is linear in each of these numbers, so a difference is its exact derivative.
+            starts = {position: start for start, position in term_weights(tree)} | (
+                {} if offset is None else {offset: offset}
+            )
+            free, signs = list(starts), signs_of_terms(tree)
+            _, residuals, roots = self.data.weigh(self.predict(tree))
             terms = (
-                np.array(
-                    [predictions - self.predict([*tree[:i], Constant(0.0), *tree[i + 1 :]]) for i in free]
-                )
+                np.array([signs[i] * self.predict(tree[i : subtree_end(tree, i)]) for i in starts.values()])
                 * roots
             )
             spreads = np.sum(terms**2, axis=1) - (offset is not None) * (terms @ roots) ** 2 / (roots @ roots)

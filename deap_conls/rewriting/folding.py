@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import product
 from math import pi
 
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
@@ -50,7 +51,8 @@ class _Writer:
             forms = [expression]
             if self.factorize and len(expression) <= _MOST_FACTORED_TERMS:
                 forms += [form for form in (_factored(expression),) if form != expression]
-            self.written[expression] = min(map(self._terms, forms), key=reading_effort)
+            trees = list(map(self._terms, forms))
+            self.written[expression] = min(trees, key=reading_effort) if len(trees) > 1 else trees[0]
         return self.written[expression]
 
     def _terms(self, expression: Sum) -> list[Node]:
@@ -141,9 +143,11 @@ def rewrite(
 
 def folded_forms(tree: Sequence[Node], positive: Collection[int], shift_phases: bool = True) -> list[Nodes]:
     """Equivalent forms with their constants merged, shortest first."""
-    forms = [rewrite(tree, positive, expand, shift_phases=shift_phases) for expand in (False, True)]
-    if any(node.arity and node.name in ("div", "pow") for node in tree):
-        forms += [
-            rewrite(tree, positive, expand, True, shift_phases=shift_phases) for expand in (False, True)
-        ]
-    return sorted(filter(None, forms), key=reading_effort)
+    has_fractions = any(node.arity and node.name in ("div", "pow") for node in tree)
+    forms: dict[Sum, Nodes] = {}
+    for clear_fractions, expand in product((False, True)[: 1 + has_fractions], (False, True)):
+        algebra = Algebra(positive, expand, clear_fractions, shift_phases)
+        with suppress(ArithmeticError, ValueError, RecursionError):
+            if (expression := algebra.read(tree)) not in forms:
+                forms[expression] = as_written(_Writer(algebra, True).sum(expression))
+    return sorted(forms.values(), key=reading_effort)

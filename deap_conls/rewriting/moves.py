@@ -29,6 +29,8 @@ def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
         stack.append(node.function(*arguments) if node.arity else leaf_value(node, X.T))
         if np.ndim(stack[-1]) and np.isfinite(stack[-1]).all():
             yield Move([*tree[:start], Constant(float(np.median(stack[-1]))), *tree[end:]])
+        if node.arity == 1 and tree[start + 1].arity == 1:  # such as the root of a square
+            yield Move(tree[:start] + tree[start + 2 :])
         child = start + 1
         while child < end:
             yield Move(tree[:start] + tree[child : (child := subtree_end(tree, child))] + tree[end:])

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..fitting.task import Candidate, Task
 from ..trees.nodes import Constant, Node
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import holding
+from ..trees.structural_numbers import holding, is_fitted
 from ..trees.text import is_whole
 from .equivalents import factored
 from .folding import folded_forms, rewrite
@@ -66,6 +66,8 @@ class Simplifier:
             )
             results = []
             for move in self._most_promising(moves, len(current.tree), deadline):
+                if results and time.monotonic() > deadline:
+                    break
                 with suppress(ValueError):  # past a formula's limits
                     results.append(Step(self.fold(move.tree), move.snapped))
             better = [
@@ -109,6 +111,11 @@ class Simplifier:
     def polish(self, candidate: Candidate, iterations: int = 100) -> Candidate:
         """The numbers at their optimum, by SciPy, and with no more digits than the fit can tell apart."""
         task = self.task
+        if not iterations and candidate.misfit > 1e-8:  # no time for more than a look that is nearly as good
+            quick = task.judge(
+                [Constant(float(f"{n.number:.8g}")) if is_fitted(n) else n for n in candidate.tree]
+            )
+            return quick if quick.score < candidate.score + 0.01 and task.constraints is None else candidate
         tree = self.rounded(task.fit([holding(candidate.tree)], iterations, "scipy")[0][0])
         became_simple = any(
             type(node) is Constant and as_simple(node.number) and node.number != old.number

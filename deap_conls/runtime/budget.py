@@ -27,6 +27,7 @@ class Budget:
         self.bounded = max_time is not None or max_evaluations is not None
         self.evaluations = 0
         self.started = time.monotonic()
+        self.is_unused = False  # set by a stage that does not apply
         self._batch = 4
 
     @property

@@ -9,12 +9,16 @@ import numpy as np
 from ..data.tables import Table
 from ..fitting.likelihoods import Likelihood, Relative, Robust
 from ..fitting.task import Candidate, Task
-from ..trees.nodes import Nodes
+from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 # Over this range of sizes, a fit that is exact under squared error has six digits right in every row.
 _RANGE_SEEN_BY_SQUARES = 1e6
+# Neighbouring rows' residuals that correlate more than this are the formula's error, and no noise.
+_SYSTEMATIC = 0.2
+# Least squares gives all rows a say while the large targets are at most this many times the small ones.
+_RANGE_STEERED_BY_SQUARES = 300.0
 
 
 def automatic_rivals(table: Table) -> list[Likelihood]:
@@ -42,17 +46,53 @@ def _best_under(task: Task, trees: Sequence[Nodes], iterations: int) -> Candidat
     return min((task.judge(tree) for tree, _ in fitted), key=lambda candidate: candidate.score)
 
 
+def is_systematic(task: Task, tree: Nodes) -> bool:
+    """Whether a row's residual foretells its nearest neighbour's. The largest residuals count most."""
+    from scipy.spatial import KDTree
+
+    rows = task.sample(1000)
+    used = sorted({node.column.position for node in tree if isinstance(node, Variable)}) or slice(None)
+    ranks = rows.table.X[:, used].argsort(axis=0, kind="stable").argsort(axis=0)
+    residuals = np.nan_to_num(rows.data.weigh(rows.predict(tree))[1])
+    if len(residuals) < 2:
+        return False
+    neighbours = KDTree(ranks).query(ranks, 2)[1][:, 1]
+    by_chance = 2 / math.sqrt(len(residuals))
+    return bool(residuals @ residuals[neighbours] > max(_SYSTEMATIC, by_chance) * (residuals @ residuals))
+
+
+def _fit_to_steer(task: Task, rivals: Sequence[Likelihood], leader: Nodes) -> list[Likelihood]:
+    """What an imperfect formula misses is heavy-tailed too, and a search that took that for outliers
+    would ignore the rows that show it the way."""
+    sizes = np.abs(task.table.y)
+    is_wide = sizes.max() > _RANGE_STEERED_BY_SQUARES * np.quantile(sizes, 0.1)
+    plain = task.under(Likelihood())
+    if not is_systematic(plain, tuple(plain.fit([holding(leader)], 5)[0][0])):
+        return list(rivals)
+    return [
+        rival
+        for rival in rivals
+        if rival == Likelihood()
+        or (is_wide and isinstance(rival, Relative))
+        or type(rival) is type(task.likelihood)
+    ]
+
+
 def likeliest_noise(
-    task: Task, rivals: Sequence[Likelihood], trees: Sequence[Nodes]
+    task: Task, rivals: Sequence[Likelihood], trees: Sequence[Nodes], steering: bool = False
 ) -> tuple[Likelihood, list[Nodes]]:
     """The rival under which some tree scores best, and each rival's best tree. The first tree leads now."""
+    if steering and len(rivals) > 1:
+        rivals = _fit_to_steer(task, rivals, trees[0])
+        if rivals == [Likelihood()]:
+            return rivals[0], []
     spread = replace(task, table=_with_ties_spread(task.table))
     verdicts = []
     for rival in rivals:
         likelihood = rival.calibrated(spread.table, task.predict(trees[0]))
-        best = _best_under(task.under(likelihood), trees, 15)
-        likelihood = rival.calibrated(spread.table, task.predict(best.tree))
-        best = _best_under(task.under(likelihood), [best.tree], 10)
+        best = _best_under(task.under(likelihood), trees, 10)
+        if (again := rival.calibrated(spread.table, task.predict(best.tree))) != likelihood:
+            likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
         # Any but the plainest noise is one more thing to state, and costs what a fitted number does.
         premium = 0.0 if rival == rivals[0] else 1 + 0.5 * math.log(task.table.count)
         verdicts.append((spread.under(likelihood).judge(best.tree).score + premium, likelihood, best))

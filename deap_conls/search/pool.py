@@ -23,9 +23,12 @@ from .noise_choice import likeliest_noise
 SAMPLE_ROWS = 2000
 # The rows of a large table that the leader fits worst, and that samples therefore keep.
 _TELLING_ROWS = 50
+_TELLING = 10.0  # times the median distance, which normal noise never reaches
 # Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
 _RUNNERS_UP = 12
-_KINDS = 20
+_KINDS = 12
+_REFITTED_WORK = 2_000_000  # rows times nodes times place
+_NEWS_PER_ROW = 0.02  # nats
 # A formula that has no value on up to this share of the rows casts doubt on those rows, not on itself.
 FEW_ROWS = 0.01
 
@@ -56,6 +59,7 @@ class Pool:
         self.finalists: list[Nodes] = []  # best first, once the search is finished
         self.forms: list[Nodes] = []
         self.is_exact_by_group = False
+        self._reviewed_at = math.inf
         self.population: list[Sequence[Node]] = []
         self.logbook = Logbook()
         self._candidates: dict[Nodes, Candidate] = {}
@@ -139,21 +143,25 @@ class Pool:
             ]
         )
 
-    def review(self) -> None:
+    def review(self, steering: bool = False) -> None:
         """Learn from the leaders what the noise is like, and which rows the sample must not miss."""
         if self.template or not self._candidates:
             return
         self._trim()
+        # A leader that has gained little has nothing new to tell.
+        if steering and self.leader.score > self._reviewed_at - _NEWS_PER_ROW * len(self.sample.table.y):
+            return
         if self.sample is not self.task:
             self._look_at_all_rows()
         if self.rivals:
             ranked = self.ranked()
             most_accurate = min(ranked, key=lambda candidate: candidate.misfit)
-            trees = [*(c.tree for c in (*ranked[:3], most_accurate)), *self._champions]
+            trees = [*(c.tree for c in (*ranked[:2], most_accurate)), *self._champions]
             noise, self._champions = likeliest_noise(
-                self.sample.unconstrained(), self.rivals, list(dict.fromkeys(trees))
+                self.sample.unconstrained(), self.rivals, list(dict.fromkeys(trees)), steering
             )
             self.use(self.task.under(noise))
+        self._reviewed_at = self.leader.score
 
     def use(self, task: Task, sample_rows: int | None = None) -> None:
         """Go on with this task, or with a larger sample. Every candidate is fitted and judged anew."""
@@ -161,8 +169,17 @@ class Pool:
         if task is self.task and len(self.sample.table.y) == min(self._sample_rows, len(task.table.y)):
             return
         self.task, self.sample = task, task.sample(self._sample_rows)
-        trees = [self.sample.constant(), *map(holding, (*self._candidates, *self._champions))]
-        judged = [self.sample.shrunk(self.sample.judge(tree)) for tree, _ in self.sample.fit(trees, 8)]
+        self._trim()
+        # On a large sample, long formulas that are far behind are not worth their refit.
+        affordable = _REFITTED_WORK // len(self.sample.table.y)
+        kept = [
+            c.tree for place, c in enumerate(self.ranked()) if place < 4 or len(c.tree) * place < affordable
+        ]
+        trees = [self.sample.constant(), *map(holding, dict.fromkeys((*kept, *self._champions)))]
+        judged = sorted(
+            (self.sample.judge(tree) for tree, _ in self.sample.fit(trees, 5)), key=lambda c: c.score
+        )
+        judged[:_RUNNERS_UP] = map(self.sample.shrunk, judged[:_RUNNERS_UP])
         if task.constraints is not None:
             # A refit knows nothing of the constraints, so where it breaches them the old numbers stay.
             judged = [c for c in judged if c.score == math.inf or self.sample.keeps_constraints(c.tree)]
@@ -179,6 +196,13 @@ class Pool:
             worst = np.argpartition(np.where(undefined, -np.inf, -distances), _TELLING_ROWS)[:_TELLING_ROWS]
             # Rows that told against an earlier leader stay, or the next would forget what they showed.
             rows = list(dict.fromkeys([*np.flatnonzero(undefined)[:10], *task.telling_rows, *worst]))
+            if (
+                not undefined.any()
+                and np.isin(
+                    worst[distances[worst] > _TELLING * np.median(distances)], task.telling_rows
+                ).all()
+            ):
+                return
             self.use(task.with_telling_rows(np.array(rows)))
             if not undefined.any():
                 return

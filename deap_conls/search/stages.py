@@ -15,6 +15,7 @@ from .deterministic.enumeration import Enumeration
 from .deterministic.ffx import extract_functions
 from .deterministic.pge import enumerate_grammar
 from .deterministic.power_sums import enumerate_power_sums
+from .noise_choice import is_systematic
 from .pool import FEW_ROWS, Pool
 
 Stage = Callable[[Task, Pool, Budget], None]
@@ -23,29 +24,56 @@ Stage = Callable[[Task, Pool, Budget], None]
 # out the search for it, so for a while the searches keep to lengths that laws have.
 _PRECISE = 5e-4
 LAW_LENGTH = 22
+# A search has settled on a law with a misfit under _EASY if this share of the budget has not gained _PROGRESS nats.
+_PATIENCE, _PROGRESS, _EASY = 0.25, 2.0, 0.02
 # PGE writes every weight as a product, and so needs more nodes for the same formula.
 _PGE_LAW_LENGTH, _PGE_LENGTH = 34, 50
 
 
-def run_stages(stages: Sequence[tuple[Stage, float]], pool: Pool, budget: Budget) -> None:
-    """Each stage gets its share of the budget."""
-    reached = 0.0
+def run_stages(
+    stages: Sequence[tuple[Stage, float]], pool: Pool, budget: Budget, may_settle: bool = False
+) -> None:
+    """Each stage gets its share of the budget. With `may_settle`, an easy noisy law ends the search early."""
+    best, improved_at = pool.leader.score, 0.0
+    left, spent = sum(share for _, share in stages), 0.0
     for stage, share in stages:
-        # What is left is shared anew, so that every later stage gains from one that ended early.
-        until = budget.share_of_time + (1 - budget.share_of_time) * share / max(1 - reached, share)
-        reached += share
         if budget.share_of_time >= 1 and len(pool.ranked()) > 1:
             pool.logbook.stop_reason = "max_time"
             return
-        stage(pool.sample, pool, budget.part(share, until))
+        # What is left is shared anew, so that all later stages gain from one that ended early or did not apply.
+        portion, left = min(1.0, share / left), max(left - share, 1e-12)
+        stage(
+            pool.sample,
+            pool,
+            own := budget.part(
+                portion * (1 - spent), budget.share_of_time + portion * (1 - budget.share_of_time)
+            ),
+        )
+        if own.is_unused:
+            continue
+        spent += portion * (1 - spent)
         if pressed():
             pool.logbook.stop_reason = "interrupted"
         if pool.logbook.stop_reason in ("interrupted", "callback"):
             return
-        pool.review()
+        pool.review(steering=True)
         if pool.is_solved():
             pool.logbook.stop_reason = "exact"
             return
+        if pool.leader.score < best - _PROGRESS:
+            best, improved_at = pool.leader.score, spent
+        if may_settle and 1 > spent > improved_at + _PATIENCE and _leaves_only_noise(pool):
+            pool.logbook.stop_reason = "settled"
+            return
+
+
+def _leaves_only_noise(pool: Pool) -> bool:
+    leader = pool.leader
+    return (
+        leader.misfit < _EASY
+        and len(leader.tree) <= LAW_LENGTH
+        and not is_systematic(pool.sample, leader.tree)
+    )
 
 
 def looks_like_a_law(pool: Pool) -> bool:
@@ -96,6 +124,7 @@ class PowerSums:
 
     def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
         if type(task.likelihood) is self.searched_under:
+            budget.is_unused = True
             return
         self.searched_under = type(task.likelihood)
         # A few rows at or below zero must not keep roots and ratios of a column out of sight.

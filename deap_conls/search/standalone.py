@@ -22,6 +22,7 @@ from .pool import Pool
 from .stages import GrammarEnumeration, PowerSums, Stage, run_stages
 from .structure.decomposition import symmetries
 from .structure.holes import HoleSearch
+from .structure.ratios import exact_ratios
 from .structure.reduction import Reduced
 from .structure.shape_search import shape_moves
 
@@ -29,7 +30,12 @@ _DEFAULT_EVALUATIONS, _MAX_LENGTH = 30_000, 60
 
 
 def _deterministic() -> list[tuple[Stage, float]]:
-    return [(PowerSums(False), 0.25), (shape_moves, 0.25), (GrammarEnumeration("length", False), 0.5)]
+    return [
+        (exact_ratios, 0.05),
+        (PowerSums(False), 0.25),
+        (shape_moves, 0.25),
+        (GrammarEnumeration("length", False), 0.5),
+    ]
 
 
 def _task(

@@ -39,12 +39,13 @@ class Function:
         )
 
     @cached_property
-    def _numeric(self) -> Callable[..., np.ndarray]:
+    def on_floats(self) -> Callable[..., np.ndarray]:
+        """For NumPy's floats and arrays of them, under the caller's own `errstate`."""
         return numeric_function(self.arguments, self.expression)
 
     def __call__(self, *values: ArrayLike) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return self._numeric(*(np.asarray(value, dtype=float) for value in values))
+            return self.on_floats(*(np.asarray(value, dtype=float) for value in values))
 
     def __reduce__(self) -> tuple[object, ...]:
         if BUILT_IN.get(self.name) is self:

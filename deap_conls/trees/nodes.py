@@ -173,11 +173,14 @@ class Variable(Leaf):
 def fold(tree: Sequence[Node], leaf: Callable[[Node], T], branch: Callable[..., T]) -> T:
     """Reduce a prefix-order tree without recursion: `branch(node, *results of its children)`."""
     stack: list[T] = []
+    push, pop = stack.append, stack.pop
     for node in reversed(tree):
-        if node.arity:
-            stack.append(branch(node, *[stack.pop() for _ in range(node.arity)]))
+        if not (arity := node.arity):
+            push(leaf(node))
+        elif arity == 2:
+            push(branch(node, pop(), pop()))
         else:
-            stack.append(leaf(node))
+            push(branch(node, *[pop() for _ in range(arity)]))
     return stack[0]
 
 

@@ -38,4 +38,5 @@ def simple_near(number: float, tolerance: float) -> list[Simple]:
 
 
 def as_simple(number: float) -> Simple | None:
-    return next(iter(simple_near(number, 1e-15)), None)
+    place = bisect_left(_VALUES, abs(number) * (1 - 1e-15))
+    return _TABLE[place] if place < len(_VALUES) and _VALUES[place] < abs(number) * (1 + 1e-15) else None

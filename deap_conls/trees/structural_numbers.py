@@ -54,16 +54,21 @@ def is_fitted(node: Node) -> bool:
     return type(node) is Constant and node.number != 0 and not as_simple(node.number)
 
 
-def summands(tree: Sequence[Node]) -> list[int]:
-    """Where the terms of the outermost sum start. A formula that is no sum is its only term."""
-    starts, position = [], 0
-    while position < len(tree):
+def signs_of_terms(tree: Sequence[Node]) -> dict[int, int]:
+    """The sign of each term of the outermost sum, by where it starts. A formula that is no sum is its only term."""
+    signs, waiting, position = {}, [1], 0
+    while waiting:
+        sign = waiting.pop()
         if tree[position].arity and tree[position].name in ("add", "sub"):
+            waiting += [sign if tree[position].name == "add" else -sign, sign]
             position += 1
         else:
-            starts.append(position)
-            position = subtree_end(tree, position)
-    return starts
+            signs[position], position = sign, subtree_end(tree, position)
+    return signs
+
+
+def summands(tree: Sequence[Node]) -> list[int]:
+    return list(signs_of_terms(tree))
 
 
 def term_weights(tree: Sequence[Node]) -> list[tuple[int, int]]:

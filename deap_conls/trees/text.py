@@ -13,7 +13,7 @@ MAX_NESTING = 60
 
 SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
 INFIX = {"add": (" + ", SUM), "sub": (" - ", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
-_ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
+_ADD, _SUB, _MUL, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "neg"))
 
 
 def quote(name: str, digits: int | None = None) -> str:
@@ -30,19 +30,19 @@ _Spelled = deque[Node]
 
 
 def _first_factor(tree: _Spelled) -> int:
-    return next(i for i, node in enumerate(tree) if node not in (_MUL, _DIV))
+    return next(i for i, node in enumerate(tree) if not node.arity or node.name not in ("mul", "div"))
 
 
 def _is_negative(tree: _Spelled) -> bool:
     node = tree[_first_factor(tree)]
-    return node == _NEG or (isinstance(node, Constant) and node.number < 0)
+    return node.name == "neg" if node.arity else type(node) is Constant and node.number < 0
 
 
 def _negated(tree: _Spelled) -> _Spelled:
     i = _first_factor(tree)
     if isinstance(tree[i], Constant):
         tree[i] = Constant(0.0 - tree[i].number)
-    elif tree[i] == _NEG:
+    elif tree[i].arity and tree[i].name == "neg":
         del tree[i]
     else:
         tree.insert(i, _NEG)
@@ -52,18 +52,18 @@ def _negated(tree: _Spelled) -> _Spelled:
 def _spell_leaf(leaf: Node) -> _Spelled:
     if not math.isfinite(leaf.number):
         raise ValueError(f"A formula's numbers must be finite, and this one holds {leaf.number}.")
-    number = Constant(leaf.number + 0.0)
-    if isinstance(leaf, Variable):
-        return deque([Variable(leaf.column)] if leaf.weight == 1 else [_MUL, number, Variable(leaf.column)])
-    return deque([number])
+    if type(leaf) is Constant:
+        return deque([Constant(leaf.number + 0.0) if leaf.fixed or not leaf.number else leaf])
+    plain = leaf if leaf.fixed else Variable(leaf.column)
+    return deque([plain] if leaf.weight == 1 else [_MUL, Constant(leaf.weight + 0.0), plain])
 
 
 def _spell_branch(node: Node, first: _Spelled, *others: _Spelled) -> _Spelled:
-    if node == _NEG:
+    if node.name == "neg":
         return _negated(first)
-    if node in (_ADD, _SUB) and _is_negative(others[0]):
-        node, others = _SUB if node == _ADD else _ADD, (_negated(others[0]),)
-    elif node.name == "pow" and others[0][0] in (Constant(2), Constant(3)):
+    if node.name in ("add", "sub") and _is_negative(others[0]):
+        node, others = _SUB if node.name == "add" else _ADD, (_negated(others[0]),)
+    elif node.name == "pow" and type(others[0][0]) is Constant and others[0][0].number in (2, 3):
         node, others = OPERATORS["square" if others[0][0].number == 2 else "cube"], ()
     first.appendleft(node)
     for other in others:
@@ -71,16 +71,23 @@ def _spell_branch(node: Node, first: _Spelled, *others: _Spelled) -> _Spelled:
     return first
 
 
+class _Written(tuple[Node, ...]):
+    """Marks a tree that needs no second look."""
+
+    __slots__ = ()
+
+
 def as_written(tree: Sequence[Node]) -> tuple[Node, ...]:
     """The tree as its text shows it: weights are products, and `a + -2*x` is `a - 2*x`."""
+    if type(tree) is _Written:
+        return tree
     if len(tree) <= MAX_NODES:
         tree = fold(tree, _spell_leaf, _spell_branch)
     if len(tree) > MAX_NODES:
         raise ValueError(f"The formula has {len(tree):,} nodes; the limit is {MAX_NODES:,}.")
-    nesting = fold(tree, lambda _: (0, ATOM), _nesting)[0]
-    if nesting > MAX_NESTING:
+    if len(tree) > MAX_NESTING and (nesting := fold(tree, lambda _: (0, ATOM), _nesting)[0]) > MAX_NESTING:
         raise ValueError(f"The formula is nested {nesting} deep; the limit on depth is {MAX_NESTING}.")
-    return tuple(tree)
+    return _Written(tree)
 
 
 def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:

@@ -7,6 +7,7 @@ residual of the transformed target stands for the same residual of y.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -56,8 +57,9 @@ class _Atoms:
         self.positive = (self.values.min(axis=1) > 0) & ~self.is_call
         self.invertible = self.positive & ("div" in functions)
         self.rootable = self.positive & ("sqrt" in functions and "pow" in functions)
+        self.term, self.cost = lru_cache(2000)(self._term), cache(self._cost)
         self.steps = np.array(list(self._steps()))
-        self.step_values = np.array([self.term(step) for step in self.steps])
+        self.step_values = np.array([self._term(step) for step in self.steps.tolist()])
         self.step_squares = self.step_values**2
 
     def _steps(self) -> Iterator[np.ndarray]:
@@ -86,22 +88,20 @@ class _Atoms:
             return power in (1, 2)
         return bool((power > 0 or self.invertible[atom]) and (power % 1 == 0 or self.rootable[atom]))
 
-    def term(self, exponents: np.ndarray | Term) -> np.ndarray:
+    def _term(self, exponents: Term) -> np.ndarray:
         result = np.ones(self.values.shape[1])
-        for atom in np.flatnonzero(exponents):
-            result = result * self.values[atom] ** exponents[atom]
+        for values, exponent in zip(self.values, exponents, strict=True):
+            if exponent:
+                result = result * values**exponent
         return result
 
-    def cost(self, terms: np.ndarray) -> np.ndarray:
-        """Roughly the nats that each term takes to write."""
-        used = terms != 0
-        parts = (
-            used * (2.5 + 3 * self.is_call)
-            + 2 * (used & (np.abs(terms) != 1))
-            + 2 * (terms % 1 != 0)
-            + 3 * (terms % 0.5 != 0)
+    def _cost(self, term: Term) -> float:
+        """Roughly the nats that a term takes to write."""
+        parts = ((e, a >= len(term) - self.calls) for a, e in enumerate(term) if e)
+        return 5 + sum(
+            2.5 + 3 * is_call + 2 * (abs(e) != 1) + 2 * (e % 1 != 0) + 3 * (e % 0.5 != 0)
+            for e, is_call in parts
         )
-        return 5 + parts.sum(axis=-1)
 
     def monomial(self, term: Term) -> tuple[Monomial, float]:
         """The term in the columns' own units, and the factor that undoes their scaling."""
@@ -153,18 +153,17 @@ class _Transformed:
         self.lowest = self.beam[0].score if self.beam else np.inf
 
     def _design(self, terms: Iterable[Term]) -> np.ndarray:
-        return np.nan_to_num(
-            np.vstack([self.fixed, *map(self.atoms.term, terms)]) * self.roots, posinf=0, neginf=0
-        ).T
+        design = (
+            np.array([*self.fixed, *map(self.atoms.term, terms)]).reshape(-1, len(self.roots)) * self.roots
+        )
+        return (design if np.isfinite(design).all() else np.nan_to_num(design, posinf=0, neginf=0)).T
 
     def solve(self, terms: tuple[Term, ...]) -> tuple[np.ndarray, _State]:
         design = self._design(terms)
         norms = np.abs(design).max(axis=0, initial=1e-300)
         coefficients = np.linalg.lstsq(design / norms, self.weighted, rcond=1e-13)[0] / norms
         misfit = 0.5 * len(design) * np.log(np.sum((self.weighted - design @ coefficients) ** 2) + self.floor)
-        return coefficients, _State(
-            float(misfit + self.atoms.cost(np.array(terms)).sum() if terms else misfit), terms
-        )
+        return coefficients, _State(float(misfit) + sum(map(self.atoms.cost, terms)), terms)
 
     def additions(self, terms: tuple[Term, ...], bases: Iterable[Term], count: int) -> list[_State]:
         """The best states that have one more term, a step away from one of `bases`."""
@@ -177,16 +176,15 @@ class _Transformed:
             products = atoms.step_values @ (np.column_stack([residuals, basis]) * scale[:, None])
             norms = atoms.step_squares @ (scale * scale)
             free = norms - np.sum(products[:, 1:] ** 2, axis=1)
-            gains = np.nan_to_num(np.where(free > 1e-11 * norms, products[:, 0] ** 2 / free, 0.0))
+            gains = np.where(free > 1e-11 * norms, np.fmin(products[:, 0] ** 2 / free, total), 0.0)
             top = np.argsort(-gains, kind="stable")[:20]
-            candidates = np.array(base) + atoms.steps[top]
-            scores = 0.5 * len(scale) * np.log(
-                np.maximum(total - gains[top], 1e-12 * total) + self.floor
-            ) + atoms.cost(candidates)
-            for score, candidate in zip(scores.tolist(), candidates.tolist(), strict=True):
-                plain = sum(candidate[len(candidate) - atoms.calls :]) <= _MOST_CALLS
-                if plain and max(map(abs, candidate)) <= _LARGEST_EXPONENT and tuple(candidate) not in terms:
-                    found[tuple(candidate)] = score
+            scores = 0.5 * len(scale) * np.log(np.maximum(total - gains[top], 1e-12 * total) + self.floor)
+            for score, term in zip(
+                scores.tolist(), map(tuple, (base + atoms.steps[top]).tolist()), strict=True
+            ):
+                plain = sum(term[len(term) - atoms.calls :]) <= _MOST_CALLS
+                if plain and max(map(abs, term)) <= _LARGEST_EXPONENT and term not in terms:
+                    found[term] = score + atoms.cost(term)
         return [self.solve((*terms, term))[1] for term in sorted(found, key=found.__getitem__)[:count]]
 
     def descend(self, state: _State) -> _State:

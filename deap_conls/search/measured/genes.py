@@ -9,7 +9,7 @@ from ...data.tables import Table
 from ...trees.building import Expression, call, variable_of
 from ...trees.nodes import Node
 
-_KNOTS = (0.15, 0.5, 0.85)
+_KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
 # In the column's interquartile ranges.
 _WIDTHS = (0.35, 1.0)
 

@@ -8,17 +8,19 @@ import numpy as np
 
 from ...data.derived import is_measured
 from ...data.tables import Table
-from ...fitting.likelihoods import Absolute, Likelihood, Relative, Robust
+from ...fitting.likelihoods import Absolute, Likelihood, Poisson, Relative, Robust
 from ...fitting.task import Task
 from ...runtime.budget import Budget
-from ...trees.building import Expression, substituted, variable_of
+from ...trees.building import Expression, call, substituted, variable_of
 from ...trees.nodes import Node
 from ..evolution import search_space
 from ..pool import Pool
 from ..stages import Stage, run_stages
 
 Stages = Callable[[], Sequence[tuple[Stage, float]]]
-_LIFTED = 10
+_LIFTED = 6
+# With more columns than this, the few that change are lost among the others.
+_MOST_COORDINATES = 4
 
 
 class Reduction(NamedTuple):
@@ -46,7 +48,7 @@ class Reduction(NamedTuple):
         ):
             loss = Relative()
         else:
-            sizes = likelihood.shape(table.y + likelihood.name.count("poisson")) * (
+            sizes = likelihood.shape(table.y + isinstance(likelihood, Poisson)) * (
                 1.0 if table.sigma is None else table.sigma
             )
             sigma = sizes / np.abs(factor)
@@ -72,7 +74,7 @@ def task_like(whole: Task, rows: Table, loss: Likelihood) -> Task:
 def solve(part: Task, stages: Stages, budget: Budget) -> Pool:
     """The pool of a smaller task, with its leaders pruned."""
     pool = Pool(part)
-    run_stages(stages(), pool, budget.rest(0.9))
+    run_stages(stages(), pool, budget.rest(0.92))
     pool.tidy(2, budget.deadline)
     return pool
 
@@ -93,33 +95,22 @@ class Reduced:
         if reduction is not None and (part := reduction.task(task)) is not None:
             found = solve(part, self.stages, budget).ranked()[:_LIFTED]
             pool.add((reduction.lift(candidate.tree) for candidate in found), budget.deadline)
+        else:
+            budget.is_unused = True
 
 
-def _columns(task: Task) -> list[Expression]:
-    return [variable_of(task.table.names, position) for position in range(len(task.table.names))]
+def _natural_coordinate(table: Table, position: int) -> Expression:
+    x, (low, high) = variable_of(table.names, position), table.box[position].tolist()
+    if is_measured(table.names[position]) and min(abs(low), abs(high)) > 3 * (high - low) > 0:
+        return x - (low - 0.1 * (high - low))
+    return call("log", x) if is_measured(table.names[position]) and 0 < 1000 * low < high else x
 
 
-def ratio_to_leader(task: Task, pool: Pool) -> Reduction | None:
-    """A law is often a product that is easy to find, and a correction that is not."""
-    products = (c.tree for c in pool.ranked() if len(c.tree) > 1 and c.tree[0].name in ("mul", "div"))
-    return next((Reduction(_columns(task), Expression(tree)) for tree in products), None)
-
-
-def residual_of_leader(task: Task, pool: Pool) -> Reduction | None:
-    leader = pool.leader.tree
-    return Reduction(_columns(task), offset=Expression(leader)) if len(leader) > 1 else None
-
-
-def far_from_zero(table: Table) -> np.ndarray:
-    """Columns, such as years, whose powers and exponentials all look alike."""
-    low, high = table.box.T
+def natural_coordinates(task: Task, pool: Pool) -> Reduction | None:
+    """A column far from zero, whose powers all look alike, counts from its start; one of many decades in logarithms."""
+    inputs = [_natural_coordinate(task.table, position) for position in range(len(task.table.names))]
     return (
-        (np.minimum(np.abs(low), np.abs(high)) > 3 * (high - low))
-        & (high > low)
-        & list(map(is_measured, table.names))
+        Reduction(inputs)
+        if len(inputs) <= _MOST_COORDINATES and any(len(x.tree) > 1 for x in inputs)
+        else None
     )
-
-
-def centred_inputs(task: Task, pool: Pool) -> Reduction:
-    moved = zip(_columns(task), far_from_zero(task.table), task.table.box.tolist(), strict=True)
-    return Reduction([x - (low - 0.1 * (high - low)) if is_far else x for x, is_far, (low, high) in moved])

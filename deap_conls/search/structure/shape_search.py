@@ -26,9 +26,10 @@ from .shapes import Shape, shapes_of, waves_of
 
 _ROWS = 600
 _MOST_COLUMNS, _MOST_COLUMNS_IN_PAIRS = 6, 3
-_FITTED_MOVES = 30
-_BEAM = 3
-_MOST_MOVES_IN_A_ROW = 5
+_FITTED_MOVES = 20
+_BEAM = 4
+_FEW_ROWS = 12
+_NEARLY_EXACT = 1e-20
 _LONGEST_TREE = 56
 _STEPS = 25
 # In evaluations, by their time beside a fit in evolution.
@@ -43,7 +44,11 @@ class _ShapeSearch:
         self.arguments = [
             (a, u) for a in self._arguments() if np.isfinite(u := task.predict(a.tree)).all() and np.ptp(u)
         ]
-        self.shapes = [shape for a, u in self.arguments for shape in shapes_of(a, u, self.functions)]
+        shapes = [(a, shape) for a, u in self.arguments for shape in shapes_of(a, u, self.functions)]
+        self.shapes, self.of_plain_columns = (
+            [shape for _, shape in shapes],
+            {id(s) for a, s in shapes if len(a.tree) == 1},
+        )
 
     def _arguments(self) -> Iterator[Expression]:
         table = self.task.table
@@ -103,7 +108,12 @@ class _ShapeSearch:
                         )
                     )
         moves = []
-        for _, _, shape, start, weight, span in heapq.nlargest(_FITTED_MOVES, ranked):
+        # Adding a shape of a plain column is the cheapest move to state, so the best few are always fitted.
+        plain = [entry for entry in ranked if entry[5] is None and id(entry[2]) in self.of_plain_columns]
+        chosen = {
+            entry[1]: entry for entry in (*heapq.nlargest(_FITTED_MOVES, ranked), *heapq.nlargest(6, plain))
+        }
+        for _, _, shape, start, weight, span in chosen.values():
             built = shape.build(start)
             if span is None:
                 moves.append(self._with_linear_constants(whole + weight * built))
@@ -125,6 +135,7 @@ class _ShapeSearch:
     def _wraps(self, tree: Nodes) -> Iterator[list[Node]]:
         """A part goes into a shape that starts out nearly straight, so that the formula loses nothing."""
         parts = [i + 1 for i, node in enumerate(tree) if node.name in ("exp", "sin", "cos", "log", "sqrt")]
+        parts += [i for i, node in enumerate(tree) if node.name == "exp"]
         parts += [subtree_end(tree, i + 1) for i, node in enumerate(tree) if node.name == "div"]
         parts += [i for i, node in enumerate(tree) if isinstance(node, Variable)] + [
             span.start for span in _terms(tree)
@@ -135,7 +146,9 @@ class _ShapeSearch:
             if not (0 < (size := float(np.abs(values).max())) < math.inf and np.ptp(values)):
                 continue
             wrapped = [
-                part / (0.05 / size * part + fixed(1.0)),
+                fixed(1.0) / (fixed(1.0) / part + 0.05 / size)
+                if values.min() * values.max() > 0
+                else part / (0.05 / size * part + fixed(1.0)),
                 -2.5 * size * (call("exp", -0.4 / size * part) - 1.0),
             ]
             wrapped += [1.25 * size * call("sin", 0.8 / size * part)]
@@ -156,39 +169,52 @@ def _terms(tree: Sequence[Node]) -> list[slice]:
     return [span for span in spans if any(isinstance(node, Variable) for node in tree[span])][:4]
 
 
+def _next_beam(rows: Task, fitted: list[tuple[list[Node], float]], seen: set[str]) -> list[list[Node]]:
+    """The best by the criterion, and those that would be if there were few rows.
+
+    On precise data a contrived first step beats a plain one by many nats, and still leads nowhere.
+    """
+    beam = []
+    for share, places in ((min(1.0, _FEW_ROWS / rows.table.count), _BEAM - 1), (1.0, _BEAM)):
+
+        def score(entry: tuple[list[Node], float], share: float = share) -> float:
+            return rows.rough_score(entry[0], 1.0) + share * rows.data.nats(max(entry[1], rows.floor.least))
+
+        for tree, misfit in sorted(fitted, key=score):
+            if len(beam) < places and (key := f"{misfit:.3g}") not in seen:
+                seen.add(key)
+                beam.append(tree)
+    return beam
+
+
 def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
     """A beam search from a constant, and then from the pool's leaders."""
     rows = task.sample(_ROWS).unconstrained()
-    search, simplifier, found = _ShapeSearch(rows), Simplifier(rows), list[Candidate]()
-    seen: set[str] = set()
+    search, simplifier, found, seen = _ShapeSearch(rows), Simplifier(rows), list[Candidate](), set[str]()
+    leaders = [rows.judge(candidate.tree) for candidate in pool.ranked()[:2] if len(candidate.tree) > 1]
     with suppress(Stop):
-        for origin in (
-            ([rows.judge(rows.constant())], [rows.judge(c.tree) for c in pool.ranked()[:2]])
-            if search.arguments
-            else ()
+        for beam, depth in (
+            (([rows.judge(rows.constant())], 3), (leaders, 2), (found, 2)) if search.arguments else ()
         ):
-            beam = origin
-            for _ in range(_MOST_MOVES_IN_A_ROW):
-                children = []
+            beam = sorted(beam, key=lambda candidate: candidate.score)[:_BEAM]
+            for _ in range(depth):
+                fitted = []
                 for parent in (candidate for candidate in beam if candidate.score < math.inf):
                     budget.check()
                     moves = search.moves(parent.tree)
                     budget.evaluations += _COST_OF_A_MOVE * len(moves)
-                    children += [
-                        (rows.rough_score(t, m), t, m)
-                        for t, m in rows.fit(moves, _STEPS)
-                        if m < parent.misfit
-                    ]
-                beam = []
-                for _, tree, misfit in sorted(children, key=lambda child: child[0])[: 4 * _BEAM]:
-                    if len(beam) < _BEAM and (key := f"{misfit:.3g}") not in seen:
-                        seen.add(key)
-                        with suppress(ValueError):  # past a formula's limits
-                            beam.append(simplifier.fold(tree, 60))
-                beam.sort(key=lambda candidate: candidate.score)
-                if beam:
-                    beam[0] = simplifier.tidy(beam[0], budget.deadline)
+                    fitted += [entry for entry in rows.fit(moves, _STEPS) if entry[1] < parent.misfit]
+                    if any(misfit < _NEARLY_EXACT for _, misfit in fitted):
+                        break
+                beam = [simplifier.fold(tree, 60) for tree in _next_beam(rows, fitted, seen)]
                 found += beam
-                if beam and rows.is_exact(beam[0].tree, beam[0].misfit):
+                if exact := [
+                    candidate for candidate in beam if rows.is_exact(candidate.tree, candidate.misfit)
+                ]:
+                    found.append(
+                        simplifier.tidy(
+                            min(exact, key=lambda candidate: candidate.score), budget.deadline + 0.1
+                        )
+                    )
                     raise Stop("exact")
     pool.add((candidate.tree for candidate in found), budget.deadline)

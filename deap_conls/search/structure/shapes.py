@@ -28,7 +28,7 @@ def _grid(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def shapes_of(argument: Expression, u: np.ndarray, functions: Collection[str]) -> Iterator[Shape]:
-    """A decay, a saturation, a power, two bumps, a step and a kink. Each is centred, so that a shift changes nothing."""
+    """A line, a decay, a saturation, a power, two bumps, a step and a kink. Each is centred, so that a shift changes nothing."""
     low, span = float(u.min()), float(np.ptp(u))
     places = np.quantile(u, (np.arange(_LOCATIONS) + 0.5) / _LOCATIONS)
     centres, widths = _grid(places, span * _WIDTHS)
@@ -40,6 +40,7 @@ def shapes_of(argument: Expression, u: np.ndarray, functions: Collection[str]) -
     def squared_distance(k: int, sign: float) -> Expression:
         return sign * float(widths[k, 0]) ** -2 * (argument - float(centres[k, 0])) ** 2
 
+    yield Shape(u[None], lambda _: argument)
     if has("exp"):
         rates = _RATES / span
         shifted = argument - low if abs(low) > span else argument

@@ -10,7 +10,7 @@ _HIGHEST_DEGREE = 20
 
 
 @cache
-def _exponents(dimensions: int, most_terms: int) -> np.ndarray:
+def exponents_by_degree(dimensions: int, most_terms: int) -> np.ndarray:
     """Whole degrees, lowest first, as far as they fit into `most_terms`."""
     rows = [np.zeros(dimensions, int)]
     for degree in range(1, _HIGHEST_DEGREE + 1 if dimensions else 0):
@@ -30,7 +30,7 @@ class Basis:
         self._logarithmic = (X.min(axis=0, initial=math.inf) > 0) & logarithms
         stretched = self._stretched(X)
         self._low, self._span = stretched.min(axis=0), np.maximum(np.ptp(stretched, axis=0), 1e-300)
-        self.exponents = _exponents(X.shape[1], most_terms)
+        self.exponents = exponents_by_degree(X.shape[1], most_terms)
 
     def _stretched(self, X: np.ndarray) -> np.ndarray:
         return np.where(self._logarithmic, np.log(np.abs(X)), X)

@@ -1,0 +1,141 @@
+"""Finds y or y² exactly as a ratio of two sparse polynomials, in the columns or in a function of one.
+
+y = P/Q means P - y*Q = 0, which is linear in all coefficients. With the terms in the order of
+their degree, one QR factorization shows the first term that depends on those before it. Noise hides
+that, so this is for clean data, where it takes milliseconds.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+import sympy
+
+from ...data.derived import is_measured
+from ...fitting.task import Task
+from ...runtime.budget import Budget
+from ...trees.building import Expression, call, fixed, variable_of
+from ..pool import Pool
+from .surrogate import exponents_by_degree
+
+_ROWS, _MOST_COLUMNS, _MOST_MONOMIALS, _HIGHEST_DEGREE = 450, 6, 130, 8
+# A term that the earlier ones give to within this share depends on them.
+_EXACT = 2e-12
+# Dense ratios imitate any smooth curve to the last digit, and so prove nothing.
+_MOST_TERMS = 10
+
+
+def _coordinates(task: Task) -> Iterator[list[Expression]]:
+    """The columns, and then the columns with a function of one in its place, or for one or two beside it."""
+    assert task.space is not None
+    table, functions = task.table, task.space.pset.mapping
+    positions = [i for i, (low, high) in enumerate(table.box) if low < high and is_measured(table.names[i])]
+    plain = [variable_of(table.names, i) for i in positions]
+    if not 0 < len(plain) <= _MOST_COLUMNS:
+        return
+    yield plain
+    for k, (x, (low, high)) in enumerate(zip(plain, table.box[positions], strict=True)):
+        others = [call(name, x) for name in ("cos", "sin") if name in functions and 0.5 < high - low < 50]
+        others += [call("log", x)] * bool("log" in functions and 0 < 20 * low < high)
+        if "exp" in functions and len(plain) <= 2:
+            others += [call("exp", x)] * bool(max(-low, high) < 30) + [call("exp", x**-1)] * bool(
+                low > 1 / 30
+            )
+        for other in others:
+            yield [*plain[:k], other, *plain[k + 1 :]]
+            yield from [[*plain, other]] * (len(plain) == 1)
+
+
+def _relation(columns: np.ndarray) -> np.ndarray | None:
+    """The sparse coefficients under which the fewest first columns add up to 0."""
+    from scipy.linalg import qr, solve_triangular
+
+    norms = np.linalg.norm(columns, axis=0)
+    triangle = qr(columns / norms, mode="r", check_finite=False)[0]
+    dependent = np.flatnonzero(np.abs(np.diag(triangle)) < _EXACT)
+    if not len(dependent) or not (last := int(dependent[0])):
+        return None
+    weights = solve_triangular(triangle[:last, :last], triangle[:last, last])
+    order = np.argsort(-np.abs(weights), kind="stable")
+    for count in range(1, min(last, _MOST_TERMS - 1) + 1):
+        kept = order[:count]
+        fitted = np.linalg.lstsq(triangle[:, kept], triangle[:, last], rcond=None)[0]
+        if np.linalg.norm(triangle[:, kept] @ fitted - triangle[:, last]) < 50 * _EXACT:
+            coefficients = np.zeros(len(norms))
+            coefficients[kept], coefficients[last] = fitted, -1.0
+            return coefficients / norms
+    return None
+
+
+def _factors(
+    exponents: np.ndarray, coefficients: np.ndarray, atoms: Sequence[Expression]
+) -> list[tuple[Expression, int]]:
+    """A polynomial up to its scale, as factors with their powers. It splits if its coefficients are simple fractions."""
+    used = np.flatnonzero(coefficients)
+    terms = {tuple(exponents[i].tolist()): float(coefficients[i] / coefficients[used[0]]) for i in used}
+    fractions = {powers: Fraction(c).limit_denominator(64) for powers, c in terms.items()}
+    parts = [(terms, 1)]
+    if all(abs(fractions[powers] - c) < 1e-8 * abs(c) < 1e-4 for powers, c in terms.items()):
+        polynomial = sympy.Poly.from_dict(
+            {p: sympy.Rational(f.numerator, f.denominator) for p, f in fractions.items()},
+            *sympy.symbols(f"u:{len(atoms)}"),
+        )
+        parts = [
+            ({p: float(c) for p, c in factor.terms()}, power) for factor, power in polynomial.factor_list()[1]
+        ]
+
+    def term(powers: tuple[int, ...], coefficient: float) -> Expression:
+        return reduce(
+            Expression.__mul__,
+            (x**p for x, p in zip(atoms, powers, strict=True) if p),
+            coefficient * fixed(1.0),
+        )
+
+    return [
+        (reduce(Expression.__add__, (term(*entry) for entry in part.items())), power) for part, power in parts
+    ]
+
+
+def _formula(
+    task: Task, atoms: Sequence[Expression], exponents: np.ndarray, coefficients: np.ndarray, power: int
+) -> Expression:
+    formula, under_root = fixed(1.0), fixed(1.0)
+    for side, sign in ((coefficients[0::2], 1), (coefficients[1::2], -1)):
+        for factor, times in _factors(exponents, side, atoms):
+            whole, half = divmod(times, power)
+            formula = formula * factor ** (sign * whole) if whole else formula
+            under_root = under_root * factor**sign if half else under_root
+    if len(under_root.tree) > 1:
+        formula = (
+            formula * (fixed(float(np.sign(np.median(task.predict(under_root.tree))))) * under_root) ** 0.5
+        )
+    return float(np.nanmedian(task.table.y / task.predict(formula.tree))) * formula
+
+
+def exact_ratios(task: Task, pool: Pool, budget: Budget) -> None:
+    rows = task.sample(_ROWS)
+    y = rows.table.y / (np.median(np.abs(rows.table.y)) or 1.0)
+    for atoms in _coordinates(rows):
+        values = np.array([rows.predict(atom.tree) for atom in atoms])
+        sizes = np.maximum(np.median(np.abs(values), axis=1), 1e-300)
+        exponents = exponents_by_degree(len(atoms), min(_MOST_MONOMIALS, len(y) // 3))
+        exponents = exponents[exponents.sum(axis=1) <= _HIGHEST_DEGREE]
+        tables = (values / sizes[:, None])[:, None, :] ** np.arange(_HIGHEST_DEGREE + 1)[:, None]
+        monomials = np.prod(
+            [table[column] for table, column in zip(tables, exponents.T, strict=True)], axis=0
+        )
+        for power in (1, 2) if 2 * len(exponents) < len(y) else ():
+            columns = np.stack([monomials, -(y**power) * monomials], axis=1).reshape(-1, len(y)).T
+            # Every row counts alike, however large its values.
+            columns = columns / np.abs(columns[:, : 2 * len(atoms) + 2]).max(axis=1, keepdims=True) ** 2
+            found = _relation(columns) if np.isfinite(columns).all() and columns.any(axis=0).all() else None
+            if found is not None and found[0::2].any() and found[1::2].any():
+                unscaled = found / np.repeat(np.prod(sizes**exponents, axis=1), 2)
+                if np.isfinite(unscaled).all():
+                    pool.add([_formula(rows, atoms, exponents, unscaled, power).tree])
+                if pool.is_solved():
+                    return
+        if time.monotonic() > budget.deadline:
+            return
