@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+TESTS ?= tests
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint oldest
 
 demo: $(VENV)/installed
 	$(BIN)/deap-conls fit data/heat_transfer.csv --target Nu --max-evaluations 50000
@@ -14,6 +15,19 @@ lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the wheel from the sdist, installs it with the oldest dependencies that setup.cfg allows,
+# and runs the demo and the sdist's tests outside the checkout.
+oldest: | $(BIN)/python
+	$(BIN)/pip install --quiet build
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(BIN)/python -m build --outdir $$scratch/dist . > $$scratch/build.log; \
+	sed -n 's/^\(.* = \| *\)\([a-z-]*\)\(\[[a-z]*\]\)\?>=\([0-9.]*\)$$/\2==\4/p' setup.cfg > $$scratch/oldest.txt; \
+	$(PYTHON) -m venv $$scratch/venv; cd $$scratch; \
+	venv/bin/pip install --quiet --constraint oldest.txt "$$(ls dist/*.whl)[test]"; \
+	mkdir source; tar -xzf dist/*.tar.gz -C source --strip-components 1; rm -r source/deap_conls source/*.egg-info; cd source; \
+	../venv/bin/deap-conls fit data/heat_transfer.csv --target Nu --max-evaluations 5000 --quiet; \
+	../venv/bin/pytest -n auto $(TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -53,6 +53,6 @@ def test_the_api_page_lists_every_public_name():
         *dc.__all__,
         *dc.complexity.__all__,
         *dc.plots.__all__,
-        *(n for c in (dc.Model, dc.Front) for n in vars(c) if n[0] != "_"),
+        *(n for c in (dc.Model, dc.Front, dc.Ensemble, dc.ClassFormulas) for n in vars(c) if n[0] != "_"),
     ]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []

@@ -1,3 +1,6 @@
+from decimal import Decimal
+
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -10,7 +13,7 @@ EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")
 
 def read(tmp_path, content, **options):
     (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_table(tmp_path / "t.csv", **options).reset_index(drop=True)
+    return read_table(tmp_path / "t.csv", **options).frame.reset_index(drop=True)
 
 
 @pytest.mark.parametrize(
@@ -26,20 +29,25 @@ def read(tmp_path, content, **options):
         PLAIN.replace("\n", "\n\n,\n"),
         PLAIN.replace("\n", ",,\n"),
         "Run 7, second batch; 2024\n\n" + EUROPEAN,
+        "# Tc y\n1.5 10\n-2.25 0.125\n1234.5 3e-7\n".replace("Tc", '"T °C"'),
+        "# " + PLAIN,
+        "setting,on\n" * 26 + PLAIN,
+        PLAIN.replace("y\n", "y\ndegC,kg\n"),
+        PLAIN.replace("0.125", "12.5%"),
         "Measurements,\n,\n" + PLAIN,
         "sep=;\n" + EUROPEAN.replace("1234", "1.234"),
         PLAIN.replace("1234.5", '"1,234.5"').replace("-2", "\u22122"),
     ],
 )
 def test_files_as_people_save_them(content, tmp_path):
-    pd.testing.assert_frame_equal(read(tmp_path, content), CLEAN)
+    pd.testing.assert_frame_equal(read(tmp_path, content, wanted=["y"]), CLEAN)
 
 
 def test_spreadsheets_and_parquet(tmp_path):
     CLEAN.to_excel(tmp_path / "t.XLSX", startrow=2, startcol=1, index=False, engine="openpyxl")
     CLEAN.to_parquet(tmp_path / "t.parquet")
     for name in ("t.XLSX", "t.parquet"):
-        pd.testing.assert_frame_equal(read_table(tmp_path / name).reset_index(drop=True), CLEAN)
+        pd.testing.assert_frame_equal(read_table(tmp_path / name).frame.reset_index(drop=True), CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +59,8 @@ def test_spreadsheets_and_parquet(tmp_path):
         ("a,a\n1,2\n", "2 columns named 'a'"),
         ("a,b\n1,2\n3,4\n5,6\n1,5,2\n", "Line 5 has 3 cells"),
         ("a;b\n1,234;2\n5,678;3\n", "line 2.*--decimal"),
+        ('a,b,c\n1,2,x\n3,6,"big pipe\n4,8,y\n', "quotation mark in line 3"),
+        ('a,b,c\n1,2,x\n3,6,"big\n4,8,y\n5,10,12"\n', "quotation mark in line 3"),
         (b"PK\x03\x04\x00\x00", "not a text table"),
     ],
 )
@@ -62,3 +72,32 @@ def test_ambiguous_or_broken_files(content, message, tmp_path):
 def test_text_dates_and_codes_stay_text(tmp_path):
     frame = read(tmp_path, "day;code;a\n01.02.2024;007;1,234\n02.02.2024;010;\n", decimal=",")
     assert frame.iloc[0].tolist() == ["01.02.2024", "007", 1.234] and frame["a"].isna()[1]
+
+
+def test_a_file_from_savetxt_keeps_its_names(tmp_path):
+    np.savetxt(tmp_path / "t.txt", [[1.5, 2], [3, 4.5]], header="a b")
+    assert read_table(tmp_path / "t.txt").frame.to_dict("list") == {"a": [1.5, 3], "b": [2, 4.5]}
+
+
+@pytest.mark.parametrize("rows", [3, 60_000])
+def test_a_column_has_one_reading_at_every_size(rows, tmp_path):
+    frame = read(tmp_path, "code,ok,share,x\n" + "12345,TRUE,76%,1.5\n" * rows + "00417,false,5%,2\n")
+    assert frame.iloc[[0, -1]].to_numpy().tolist() == [["12345", 1, 0.76, 1.5], ["00417", 0, 0.05, 2]]
+
+
+def test_parquet_decimals_are_numbers(tmp_path):
+    pd.DataFrame({"price": [Decimal("1.25"), None]}).to_parquet(tmp_path / "t.parquet")
+    assert read_table(tmp_path / "t.parquet").frame["price"].sum() == 1.25
+
+
+def test_a_note_may_run_over_several_lines(tmp_path):
+    assert len(read(tmp_path, 'a,note\n1,"first\nand, second"\n2,x\n')) == 2
+
+
+def test_every_row_that_is_left_out_is_counted(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\nm,s\n1,2\n# pause\na,b\n,\n3,4\n")
+    table = read_table(tmp_path / "t.csv")
+    assert (
+        list(table.frame.index) == [3, 7] and table.empty_rows == [6] and table.units == {"a": "m", "b": "s"}
+    )
+    assert [note.split(":")[0][-3:] for note in table.notes] == ["(5)", "(4)", "(2)"]

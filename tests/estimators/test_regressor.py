@@ -52,7 +52,7 @@ def test_algorithms_match_columns_by_name_and_leave_global_state(algorithm):
     )
 
 
-def test_traps_7_and_8_scales_and_constants(x):
+def test_scales_and_constants(x):
     assert str(quick().fit(x[:, None], np.full(20, 7)).model_) == "7"
     assert str(quick().fit(np.c_[x, 0 * x, 0 * x + 5], 2 * x).model_) == "2*x0"
     for k in (1e25, 1e12, 1e-34):

@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import nullcontext
 
 import pytest
 from helpers import noisy_rows
@@ -32,3 +33,19 @@ def test_the_same_result_on_a_cluster_that_loses_a_worker(tmp_path):
             for c in (None, client)
         )
     assert here["Keijzer-14", "conls-fast"][0]["formula"] == there["Keijzer-14", "conls-fast"][0]["formula"]
+
+
+def test_a_cluster_without_workers_costs_a_warning_and_changes_no_result(monkeypatch):
+    monkeypatch.setattr("deap_conls.evolution.cluster.PATIENCE_SECONDS", 0.2)
+    X, y = noisy_rows()
+    with (
+        distributed.LocalCluster(
+            n_workers=0, host="127.0.0.1", dashboard_address=None, processes=False, protocol="tcp://"
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        for islands in (1, 2):
+            options = {"max_evaluations": 400, "n_islands": islands, "population_size": 10}
+            with pytest.warns(UserWarning, match="worker") if islands > 1 else nullcontext():
+                stranded = dc.SymbolicRegressor(**options, client=client).fit(X, y)
+            assert stranded.front_ == dc.SymbolicRegressor(**options).fit(X, y).front_

@@ -105,7 +105,7 @@ def test_an_unknown_primitive_is_named_and_can_be_declared():
     assert_fitness_is_true(dc.eaElitist(toolbox.population(n=30), toolbox, 1, 0.3, 1)[0], pset)
 
 
-def test_trap_13_every_map_gives_the_same_run():
+def test_every_map_gives_the_same_run():
     def run(make_toolbox, algorithm, map_function):
         random.seed(1)
         toolbox = make_toolbox()

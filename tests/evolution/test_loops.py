@@ -40,7 +40,7 @@ def test_the_best_never_gets_worse_and_is_on_the_front(loop):
 
 
 @every_loop
-def test_trap_23_a_resumed_run_equals_an_unbroken_one(loop, tmp_path):
+def test_a_resumed_run_equals_an_unbroken_one(loop, tmp_path):
     halls = tools.HallOfFame(3), tools.HallOfFame(3)
     whole, whole_log = run(loop, 4, halloffame=halls[0])
     run(loop, 2, checkpoint=tmp_path / "c", halloffame=tools.HallOfFame(3))
@@ -62,7 +62,7 @@ def test_the_version_1_checkpoint_resumes(tmp_path):
     assert len(population) == 4 and log.select("evaluations") == [4, 8, 12]
 
 
-def test_trap_22_a_failed_save_leaves_the_earlier_file(tmp_path):
+def test_a_failed_save_leaves_the_earlier_file(tmp_path):
     run(dc.eaElitist, 1, checkpoint=tmp_path / "c")
     stats, before = tools.Statistics(), (tmp_path / "c").read_bytes()
     stats.register("lock", lambda _: threading.Lock())
@@ -78,7 +78,7 @@ def test_budgets_callbacks_and_progress(loop, capsys):
     assert (len(log), log.stop_reason) == (3, "callback") and "x" in capsys.readouterr().err.split("best")[-1]
 
 
-def test_trap_21_the_clock_is_read_during_initialization(rng):
+def test_the_clock_is_read_during_initialization(rng):
     big = rng.normal(size=(200_000, 2))
     toolbox = dc.make_toolbox(big, big[:, 0], solver="compiled")
     log = dc.eaElitist(toolbox.population(n=1000), toolbox, 1, 0.25, max_time=1e-3)[1]
@@ -87,7 +87,7 @@ def test_trap_21_the_clock_is_read_during_initialization(rng):
 
 @every_loop
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_trap_20_ctrl_c_keeps_the_models_and_leaves_no_threads(loop, n_jobs):
+def test_ctrl_c_keeps_the_models_and_leaves_no_threads(loop, n_jobs):
     with pytest.warns(UserWarning, match="interrupted"):
         log = run(
             loop,
@@ -99,7 +99,7 @@ def test_trap_20_ctrl_c_keeps_the_models_and_leaves_no_threads(loop, n_jobs):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("deap_conls_")]
 
 
-def test_trap_16_an_exact_seed_stays_on_the_front(x):
+def test_an_exact_seed_stays_on_the_front(x):
     toolbox = dc.make_toolbox({"x": x}, 2 * x)
     log = dc.eaElitist(
         [dc.Model.parse("2*x").to_individual(toolbox) for _ in range(8)], toolbox, 0, 1, 3, elites=0

@@ -51,7 +51,7 @@ def test_iterations_are_accepted_steps(solver, x):
 @both_solvers
 @pytest.mark.parametrize("k", [1e25, 1e12, 1e-34])
 @pytest.mark.parametrize("scaling", [True, False])
-def test_trap_7_any_scale_of_target(solver, k, scaling, x):
+def test_any_scale_of_target(solver, k, scaling, x):
     individual = tree("x", PSET)
     dc.CoNLS(PSET, x, k * x, solver=solver, linear_scaling=scaling, objective="nmse")(individual)
     model = dc.Model.from_individual(individual, PSET, x, k * x, linear_scaling=scaling)
@@ -115,7 +115,7 @@ def test_fitness_is_the_models_error_and_fitting_never_hurts(objective, seed):
 
 
 @pytest.mark.parametrize("objective", ["r2", "mse", "mae"])
-def test_traps_9_and_10_trees_that_are_not_finite_rank_last(objective):
+def test_trees_that_are_not_finite_rank_last(objective):
     toolbox = dc.make_toolbox({"x": [-1, 0, 1, 2]}, [-1, 0, 1, 2], pset=PSET, objective=objective)
     population = [dc.Model.parse(text).to_individual(toolbox) for text in ("x", "log(x)", "1/x", "3")]
     for individual in population:

@@ -42,7 +42,7 @@ def test_no_operator_breaks_length_or_depth(seed, length, depth, functions):
 
 
 @given(seeds)
-def test_trap_17_no_operator_breaks_nesting_or_argument_limits(seed):
+def test_no_operator_breaks_nesting_or_argument_limits(seed):
     limits = {"nesting_limits": {"sin": {"sin": 0}}, "argument_limits": {"exp": 1, "pow": (None, "constant")}}
     for individual in evolve(dc.primitive_set(2, ("add", "sin", "exp", "pow"), **limits), seed, 25, 8):
         for i, node in enumerate(individual):

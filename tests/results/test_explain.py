@@ -30,7 +30,7 @@ def test_derivative_matches_finite_differences(seed):
     np.testing.assert_allclose(model.derivative("a").predict(X)[usable], fine[usable], rtol=1e-4, atol=1e-6)
 
 
-def test_trap_6_the_table_is_true_and_undominated(x):
+def test_the_table_is_true_and_undominated(x):
     y = 1e4 + x + 1e-3 * np.sin(40 * x)
     toolbox = dc.make_toolbox(x, y, ("add", "mul", "sin"), complexity="length", solver="compiled")
     front = dc.eaNSGA2(toolbox.population(n=60), toolbox, 1, 0.25, 8)[1].front

@@ -8,10 +8,13 @@ import pandas as pd
 import pytest
 import sympy
 from helpers import random_tree, seeds
-from hypothesis import given
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib.mathtext import MathTextParser
+from sympy.parsing.latex import parse_latex
 
 import deap_conls as dc
+from deap_conls.data.derived import Indicator, PerLevel
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 parse = dc.Model.parse
@@ -89,19 +92,19 @@ def test_c_agrees_with_predict(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["N", "S", "E", "I", "pi", "e", "gamma", "sin", "lambda", "numpy"])
-def test_trap_1_names_that_sympy_knows(name):
+def test_names_that_sympy_knows(name):
     model = parse(f"2*`{name}`")
     assert model.predict({name: [3]}) == by_numpy(model, np.array([[3]])) == 6
     assert model.to_sympy() == 2 * sympy.Symbol(name)
 
 
-def test_trap_2_similar_names_stay_distinct():
+def test_similar_names_stay_distinct():
     frame = pd.DataFrame({"a_b": [2], "a b": [5]})
     assert parse("`a b` - a_b").predict(frame) == 3 and list(frame) == ["a_b", "a b"]
     assert len(set(re.findall(r"\\mathrm\{.*?\}", parse("x1 + x_1").to_latex()))) == 2
 
 
-def test_trap_3_names_stay_text():
+def test_names_stay_text():
     model = parse("`load %` + `T-1`*`Δp [Pa]` + `$\\input{x}\n#`")
     assert len(model.to_sympy().free_symbols) == 4
     assert r"load\ \%" in model.to_latex() and r"\input" not in model.to_latex()
@@ -129,7 +132,7 @@ def test_trap_3_names_stay_text():
         ("min(3, max(x - 1, 2 - 1))", 2.5, 1.5),
     ],
 )
-def test_traps_4_5_and_19_every_form_has_the_exact_value(form, text, at, value):
+def test_every_form_has_the_exact_value(form, text, at, value):
     np.testing.assert_array_equal(form(parse(text), np.array([[at]], float)), [value])
 
 
@@ -146,3 +149,136 @@ def test_own_functions_export():
     model = parse("probit(x)")
     assert by_numpy(model, np.array([[1.0]])) == pytest.approx(0.841344746) == model.predict([1])[0]
     assert "erf(" in model.to_c() and "ERF(" in model.to_spreadsheet()
+
+
+def by_latex(model, X):
+    text = model.to_latex().replace("e^{", r"\exp{").replace(r"\left(", "(").replace(r"\right)", ")")
+    with sympy.evaluate(False):
+        expression = parse_latex(text, strict=False)
+    names = [*sympy.symbols(model.columns), sympy.Symbol("pi")]
+    return sympy.lambdify(names, expression, [{"log": lambda u, *_: np.log(u)}, "numpy"])(*X.T, np.pi)
+
+
+@settings(max_examples=25)
+@given(seeds)
+def test_latex_parses_back_to_the_same_values(seed):
+    functions = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "sin", "log")
+    model = dc.Model.from_individual(*random_tree(seed, functions, 8))
+    X = np.abs(ROWS)
+    finite = np.isfinite(model.predict(X))
+    if finite.any():
+        assert_agrees(model, by_latex(model, X[finite]), X[finite])
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("100*1.05^t", r"100 \cdot 1.05^{t}"),
+        ("2.5e-5^x", r"\left(2.5 \cdot 10^{-5}\right)^{x}"),
+        ("(-2)^x*(1/x)", r"\left(-2\right)^{x} \cdot \frac{1}{x}"),
+        ("(x^2)^y - (x - 1)", r"\left(x^{2}\right)^{y} - \left(x - 1\right)"),
+        ("x*(y + 1)*2", r"x \cdot \left(y + 1\right) \cdot 2"),
+    ],
+)
+def test_latex_keeps_numbers_apart(text, latex):
+    assert parse(text).to_latex() == latex
+
+
+def test_what_a_spreadsheet_cannot_hold_is_refused():
+    dc.define_function("twice", lambda u: sympy.sin(sympy.cos(u)))
+    with pytest.raises(ValueError, match="nests 66"):
+        parse("twice(" * 33 + "x" + ")" * 33).to_spreadsheet()
+    with pytest.raises(ValueError, match="XFD"):
+        parse("x16384", 16385).to_spreadsheet()
+    assert parse("x16383", 16385).to_spreadsheet() == "=XFD2"
+
+
+def test_a_long_sum_becomes_one_flat_sympy_sum():
+    assert len(parse(" + ".join(f"{i}.5*x{i}" for i in range(3333))).to_sympy().args) == 3333
+
+
+LEVELS = st.lists(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=6),
+    min_size=2,
+    max_size=2,
+    unique=True,
+)
+
+
+def with_levels(one, other):
+    frame = pd.DataFrame({"kind": [one, other, None, one], "age": [1.0, np.nan, 3.0, 4.0], "n": [4, 6, 4, 6]})
+    names = Indicator("kind", one, [one, other, None]), PerLevel("kind", {one: 2.5, other: -1.0, None: 7.0})
+    text = f"{names[0]}*(age if known else 2.5) + {names[1]} + (age is missing)/4 + 3*(n == 6)"
+    return parse(text, frame.columns), frame, [3.5, 2.25, 7.0, 9.5]
+
+
+@given(LEVELS)
+def test_levels_and_gaps_agree_in_every_form(levels):
+    model, frame, expected = with_levels(*levels)
+    columns, namespace = [frame[name].to_numpy(object if name == "kind" else float) for name in frame], {}
+    exec(model.to_numpy(), namespace)
+    assert parse(str(model), frame.columns) == model and list(model.predict(frame)) == expected
+    assert list(namespace["model"](*columns)) == expected
+    columns[0] = np.where(frame["kind"].isna(), np.nan, columns[0])
+    assert list(sympy.lambdify(sympy.symbols("kind age n"), model.to_sympy())(*columns)) == expected
+    assert list(dc.Model.from_sympy(model.to_sympy()).predict(frame)) == expected
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_levels_and_gaps_in_c(tmp_path):
+    model, frame, expected = with_levels('a"); */ é', "??/\\")
+    (tmp_path / "m.c").write_text(model.to_c())
+    subprocess.run(
+        ["cc", "-std=c99", "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm"], cwd=tmp_path, check=True
+    )
+    function = ctypes.CDLL(str(tmp_path / "m.so")).model
+    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_char_p, ctypes.c_double, ctypes.c_double]
+    rows = frame.itertuples(index=False)
+    assert [
+        function(kind.encode() if isinstance(kind, str) else None, *rest) for kind, *rest in rows
+    ] == expected
+
+
+def test_levels_and_gaps_in_a_spreadsheet():
+    model, frame, expected = with_levels("Big one", "big one")
+    functions = {
+        "IF": lambda condition, then, otherwise: then if condition else otherwise,
+        "EXACT": lambda cell, texts: np.array(texts) == (f"{cell:g}" if isinstance(cell, int) else cell),
+        "ISNUMBER": lambda cell: cell != "",
+        "SUMPRODUCT": np.sum,
+    }
+    code = model.to_spreadsheet()[1:].replace("{", "[").replace("}", "]")
+    rows = frame.astype(object).fillna("").itertuples(index=False)
+    assert [
+        eval(code, functions | dict(zip(("A2", "B2", "C2"), row, strict=True))) for row in rows
+    ] == expected
+
+
+@given(seeds)
+def test_sympy_goes_both_ways(seed):
+    model = dc.Model.from_individual(
+        *random_tree(seed, ("add", "sub", "mul", "div", "square", "exp", "sin", "abs"))
+    )
+    assert_agrees(model, dc.Model.from_sympy(sympy.sympify(model), model.columns).predict(ROWS))
+
+
+TRAINABLE = parse("2.5*exp(-0.3*a)/(1 + b**2) + max(abs(a), 1.5)*tanh(b)", "a b".split())
+
+
+def test_jax_predicts_and_differentiates():
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_enable_x64", True)
+    function, constants = TRAINABLE.to_jax()
+    np.testing.assert_allclose(function(constants, ROWS), TRAINABLE.predict(ROWS), rtol=1e-12)
+    slope = jax.grad(lambda c: function(c, ROWS).sum())(constants)[0]
+    assert slope == pytest.approx(np.sum(np.exp(-0.3 * ROWS[:, 0]) / (1 + ROWS[:, 1] ** 2)))
+
+
+def test_torch_predicts_and_differentiates():
+    pytest.importorskip("torch")
+    module = TRAINABLE.to_torch()
+    np.testing.assert_allclose(module(ROWS).detach(), TRAINABLE.predict(ROWS), rtol=1e-12)
+    module(ROWS).sum().backward()
+    assert float(module.constants.grad[0]) == pytest.approx(
+        np.sum(np.exp(-0.3 * ROWS[:, 0]) / (1 + ROWS[:, 1] ** 2))
+    )

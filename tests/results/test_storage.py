@@ -1,4 +1,6 @@
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -59,3 +61,34 @@ def test_bad_files(change, message, tmp_path):
     (tmp_path / "m.json").write_text(change(json.loads((SAMPLES / "model-v1.json").read_text())))
     with pytest.raises(ValueError, match=message):
         dc.Model.load(tmp_path / "m.json")
+
+
+def test_later_samples_open():
+    rows = {"t": [2.0, None], "kind": ["a", "b"]}
+    model = dc.Model.load(SAMPLES / "model-v2.json")
+    assert list(model.predict(rows)) == [5.0, 4.5] and model.loss == "relative_error"
+    assert dc.Front.load(SAMPLES / "front-v2.json").pick() == model
+    assert list(dc.Ensemble.load(SAMPLES / "ensemble-v1.json").predict(rows)) == [4.0, 3.625]
+    assert list(dc.ClassFormulas.load(SAMPLES / "classes-v1.json").predict(rows)) == ["yes", "yes"]
+    with pytest.raises(ValueError, match='level "c"'):
+        model.predict({"t": [1], "kind": ["c"]})
+
+
+def test_models_of_version_1_fill_no_gaps():
+    with pytest.raises(ValueError, match="missing value"):
+        dc.Model.load(SAMPLES / "model-v1.json").predict([[np.nan, np.nan, np.nan]])
+
+
+def test_saving_keeps_the_mode_refuses_read_only_files_and_writes_to_streams(tmp_path):
+    model, path = dc.Model.parse("x"), tmp_path / "m.json"
+    path.touch(0o600)
+    model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o400)
+    with pytest.raises(PermissionError, match="read-only"):
+        dc.Model.parse("2*x").save(path)
+    os.mkfifo(tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit((tmp_path / "pipe").read_text)
+        model.save(tmp_path / "pipe")
+        assert reading.result() == path.read_text() and (tmp_path / "pipe").is_fifo()

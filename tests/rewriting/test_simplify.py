@@ -58,7 +58,7 @@ def test_a_form_with_another_domain_is_refused():
         assert str(parse("sqrt(x)**2").simplify()) == "sqrt(x)**2"
 
 
-def test_trap_18_the_deadline_holds_in_a_thread():
+def test_the_deadline_holds_in_a_thread():
     model, started = parse("sin(a+b)**24 + cos(a-b)**24"), time.monotonic()
     with pytest.warns(UserWarning, match="out of time"), ThreadPoolExecutor(1) as pool:
         result = pool.submit(model.simplify, timeout=0.5).result(timeout=30)
@@ -105,3 +105,20 @@ def test_snapping_keeps_what_is_not_simple_and_reports_its_cost(rng):
 
 def test_a_tree_with_an_infinite_number_has_an_infinite_error(x):
     assert Task(make_table(x, x)).fit([[Constant(np.inf)]], 5)[0][1] == np.inf
+
+
+@pytest.mark.filterwarnings("ignore:simplify ran out", "ignore:the shorter forms")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1/(y + " * 29 + "x" + ")" * 29,
+        " + ".join(f"{i}.5*sin({i}*x + y)" for i in range(300)),
+        "x/9**9**9**9",
+        "(((2*x)**64)**64)**64*0 + y",
+    ],
+    ids=["nested", "long", "tower", "powers"],
+)
+def test_no_formula_keeps_simplify_from_returning(text, x):
+    X = {"x": x / 4, "y": x[::-1]}
+    assert parse(text).simplify(X, x, timeout=0.3).length <= 2 * parse(text).length
+    assert parse(text).simplify(timeout=0.3).length <= parse(text).length

@@ -12,7 +12,7 @@ from deap_conls.search.deterministic.forms import shape
 searches = pytest.mark.parametrize("search", [dc.searchFFX, dc.searchPGE, dc.searchPowerSums])
 
 
-def test_trap_15_identical_fronts_across_processes_hash_seeds_and_workers():
+def test_identical_fronts_across_processes_hash_seeds_and_workers():
     code = """
 import os, random, deap_conls as dc
 from helpers import noisy_rows

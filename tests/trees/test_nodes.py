@@ -20,7 +20,7 @@ def test_nodes_are_immutable_hashable_and_compare_by_content():
             setattr(node, name, 1)
 
 
-def test_trap_11_changing_a_clone_leaves_the_original(x):
+def test_changing_a_clone_leaves_the_original(x):
     pset = dc.primitive_set(["x"])
     original = tree("x + 1", pset)
     before, shaken, fitted = str(original), copy.deepcopy(original), copy.deepcopy(original)
@@ -29,7 +29,7 @@ def test_trap_11_changing_a_clone_leaves_the_original(x):
     assert str(original) == before and len({before, str(shaken), str(fitted)}) == 3
 
 
-def test_trap_12_trees_sets_and_own_functions_unpickle_in_a_new_process(tmp_path):
+def test_trees_sets_and_own_functions_unpickle_in_a_new_process(tmp_path):
     dc.define_function("double", lambda u: 2 * u, complexity=lambda c: c + 5)
     pset = dc.primitive_set(["x"], ("add", "double"))
     (tmp_path / "p").write_bytes(pickle.dumps((tree("double(x) + 1", pset), pset)))

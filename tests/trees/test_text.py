@@ -59,7 +59,7 @@ def test_errors_point_at_the_position(text, position):
         parse(text)
 
 
-def test_trap_14_depth_and_size_limits():
+def test_depth_and_size_limits():
     for text in ("-" * 250 + "x", "(" * 5000 + "x" + ")" * 5000, "sin(" * 61 + "x" + ")" * 61):
         with pytest.raises(ValueError, match="depth"):
             parse(text)

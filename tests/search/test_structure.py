@@ -1,0 +1,73 @@
+"""Shapes, symmetries and exact ratios, and the forms that their results are written in."""
+
+import numpy as np
+import pytest
+
+import deap_conls as dc
+from deap_conls.data.tables import make_table
+from deap_conls.fitting.task import Task
+from deap_conls.rewriting.aliases import with_slowest_waves
+from deap_conls.rewriting.familiar import other_forms
+from deap_conls.search.deterministic.forms import digest, variable
+
+parse = dc.Model.parse
+T = np.linspace(0, 80, 400)
+
+
+def found(X, y, evaluations=4000):
+    return dc.SymbolicRegressor(max_evaluations=evaluations, population_size=40).fit(X, y).model_
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_wave_of_fifty_periods(noise, rng):
+    assert f"{found({'x': T}, np.sin(4.4 * T) + noise * rng.normal(size=400)):.3}" == "sin(4.4*x)"
+
+
+def test_an_alias_becomes_the_slowest_wave():
+    alias = parse(f"sin({4.4 + 10 * np.pi / T[1]}*x)")
+    slowest = dc.Model(with_slowest_waves(alias.nodes, make_table({"x": T}, T)), ["x"])
+    np.testing.assert_allclose(slowest.predict(T + 0.05), np.sin(4.4 * (T + 0.05)), atol=1e-8)
+
+
+@pytest.mark.parametrize("centre", [0, 543])
+def test_a_peak_is_found_wherever_it_lies(centre, rng):
+    x = np.linspace(-43, 57, 101) + centre
+    model = found({"x": x}, 40 * np.exp(-((x - centre) ** 2) / 72) + 0.4 * rng.normal(size=101))
+    far = np.linspace(-500, 500, 1001) + centre
+    np.testing.assert_allclose(model.predict(far), 40 * np.exp(-((far - centre) ** 2) / 72), atol=0.6)
+
+
+@pytest.mark.parametrize("law", ["40*exp(-(x - 543)**2/72)", "6.1*x/(23.7 + x)"])
+def test_laws_are_written_as_people_write_them(law):
+    x = T + 500 * ("543" in law) + 1
+    assert str(found({"x": x}, parse(law).predict(x))) == law
+
+
+@pytest.mark.parametrize(
+    "text", ["exp(0.4*x - 0.01*x**2)", "3*sin(0.2*x)**2", "2*sin(x) + 3*cos(x)", "sin(x)*cos(x)"]
+)
+def test_other_forms_have_the_same_values(text):
+    model, task = parse(text), Task(make_table({"x": T}, T))
+    forms = list(other_forms(model.nodes, task))
+    assert forms and all(np.allclose(task.predict(form), model.predict(T)) for form in forms)
+
+
+def test_shapes_build_a_damped_wave():
+    law = parse("2.4*exp(-0.05*x)*sin(1.3*x + 0.4)")
+    assert dc.searchShapes({"x": T}, law.predict(T)).pick().nmse(2 * T, law.predict(2 * T)) < 1e-16
+
+
+def test_symmetries_make_a_law_of_six_variables_small(rng):
+    law = parse("a*b/(c*(1 + (d - e)**2*f**2))")
+    X, wider = ({name: rng.uniform(1, high, 400) for name in "abcdef"} for high in (2, 5))
+    assert dc.searchSymmetries(X, law.predict(X)).pick().nmse(wider, law.predict(wider)) < 1e-16
+
+
+@pytest.mark.parametrize("text", ["(1.7 + a*b**2)/(a**3 + 0.3*b + 2)", "b/sqrt(a**2 + 9 - 3*a*cos(b))"])
+def test_exact_ratios_need_hardly_any_budget(text, rng):
+    X, wider = ({name: rng.uniform(1, high, 300) for name in "ab"} for high in (4, 9))
+    assert found(X, parse(text).predict(X), 50).nmse(wider, parse(text).predict(wider)) < 1e-14
+
+
+def test_forms_that_python_hashes_alike_stay_apart():
+    assert len({digest(((((variable(0), power),), 1.0),)) for power in (-1.0, -2.0)}) == 2
