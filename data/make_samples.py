@@ -17,3 +17,18 @@ pipes.to_csv(here / "heat_transfer.csv", index=False, float_format="%.5g")
 
 problem = dc.problems.load("F2")
 problem.X_train.assign(y=problem.y_train).to_csv(here / "f2.csv", index=False)
+
+substrate = np.round(np.geomspace(0.2, 20, 24), 2)
+rate = 6.1 * substrate / (2.3 + substrate) + rng.normal(0, 0.08, 24)
+pd.DataFrame({"S": substrate, "rate": rate}).to_csv(here / "enzyme.csv", index=False, float_format="%.3g")
+
+assays = pd.DataFrame(
+    {"batch": np.repeat(list("ABCD"), 30), "S": np.round(np.exp(rng.uniform(-1.6, 3, 120)), 2)}
+)
+assays["buffer"], assays["pH"] = rng.choice(["phosphate", "tris"], 120), np.round(rng.uniform(6.5, 8, 120), 1)
+top = assays["batch"].map({"A": 5.2, "B": 6.1, "C": 6.9, "D": 7.6})
+assays["rate"] = (
+    top * assays["S"] / (2.3 + assays["S"]) + 0.7 * (assays["buffer"] == "tris") + rng.normal(0, 0.1, 120)
+)
+assays.loc[::9, "pH"] = np.nan
+assays.to_csv(here / "assays.csv", index=False, float_format="%.3g")

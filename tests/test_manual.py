@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,11 @@ def test_examples_run(page, tmp_path):
     for script in scripts:
         result = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
+
+
+def test_the_api_page_has_todays_signatures():
+    reference = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]
+    assert (ROOT / "docs" / "api.md").read_text().endswith(reference())
 
 
 def test_the_api_page_lists_every_public_name():

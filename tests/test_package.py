@@ -74,19 +74,20 @@ def copy_of_package(folder):
     return os.environ | {"PYTHONPATH": str(folder), "NUMBA_CACHE_DIR": ""}
 
 
-RANKS = """
+USE_A_KERNEL = """
 import numpy as np
-from deap_conls.engine.dominance import pareto_ranks
-print(pareto_ranks(np.eye(2), True).tolist(), len(pareto_ranks.stats.cache_hits))
+from deap_conls.engine.batches import hash_trees
+from deap_conls.trees.encoding import RECORD
+print(len(hash_trees(np.zeros(1, RECORD), np.arange(2), 0)), len(hash_trees.stats.cache_hits))
 """
 
 
 def test_a_change_anywhere_in_the_engine_discards_cached_kernels(tmp_path):
     environment = copy_of_package(tmp_path)
-    assert [python(RANKS, cwd=tmp_path, env=environment)[-2] for _ in range(2)] == ["0", "1"]
+    assert [python(USE_A_KERNEL, cwd=tmp_path, env=environment)[-2] for _ in range(2)] == ["0", "1"]
     with open(tmp_path / "deap_conls/engine/machine/elementary.py", "a") as source:
         source.write("# changed\n")
-    assert python(RANKS, cwd=tmp_path, env=environment) == "[0, 0] 0\n"
+    assert python(USE_A_KERNEL, cwd=tmp_path, env=environment) == "1 0\n"
 
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):
@@ -95,6 +96,6 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     for folder in {path.parent for path in tmp_path.rglob("*.py")}:
         (folder / "__pycache__").touch()
     assert (
-        python("import deap_conls as dc; dc.Model.parse('x')" + RANKS, cwd=tmp_path, env=environment)
-        == "[0, 0] 0\n"
+        python("import deap_conls as dc; dc.Model.parse('x')" + USE_A_KERNEL, cwd=tmp_path, env=environment)
+        == "1 0\n"
     )

@@ -128,7 +128,10 @@ def _without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     start = len(frame)
     while start > max(1, len(frame) - 4) and is_labelled(start - 1):
         start -= 1
-    lines = [line for line, row in frame.iloc[start:].iterrows() if _is_summary(row, frame.iloc[:start])]
+    lines: list[int] = []
+    for place in range(start, len(frame)):
+        if _is_summary(frame.iloc[place], frame.iloc[:place].drop(index=lines)):
+            lines.append(frame.index[place])
     notes += [f"Left out row {line}: it is a summary of the rows above." for line in lines]
     return frame.drop(index=lines).infer_objects() if lines else frame
 
@@ -184,7 +187,8 @@ def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selecti
     for name in needed:
         if table[name].isna().any():
             raise ValueError(
-                f"Column {name!r} has a missing value in row {table[name].isna().idxmax()}. Pass --drop-missing to leave such rows out."
+                f"Column {name!r} has a missing value in row {table[name].isna().idxmax()}. "
+                "Pass --drop-missing to leave such rows out."
             )
     for name in inputs:
         if (gaps := table[name].isna()).any():

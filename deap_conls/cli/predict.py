@@ -63,8 +63,8 @@ def run(options: Namespace) -> int:
     if without_rule.any(axis=None) and not options.keep_missing:
         line = without_rule.any(axis=1).idxmax()
         raise ValueError(
-            f"Column {without_rule.loc[line].idxmax()!r} has a missing value in row {line}, and the model has no rule for its gaps. "
-            "Pass --keep-missing to leave such rows' predictions empty."
+            f"Column {without_rule.loc[line].idxmax()!r} has a missing value in row {line}, and the model has "
+            "no rule for its gaps. Pass --keep-missing to leave such rows' predictions empty."
         )
     inputs = inputs.dropna() if options.keep_missing else inputs
     header, rows, finite = _columns(stored, inputs)

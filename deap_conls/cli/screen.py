@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from typing import cast
 
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
@@ -105,7 +106,7 @@ def answer(
         for line in _wrapped(f"Warning: {text}", 3)
     ][:7]
     lines = [*_wrapped(read, 1), "", *core, *score_lines(result), *stopped]
-    others = _alternatives(front, estimator.model_) if front else []
+    others = _alternatives(front, cast(Model, estimator.model_)) if front else []
     others = others[: max(0, _HEIGHT - len(lines) - len(doubts) - 2)]
     return "\n".join(
         [

@@ -23,7 +23,7 @@ def find_measures(complexity: Complexity, table: Table) -> list[Measure]:
     for measure in [complexity] if isinstance(complexity, str) or callable(complexity) else complexity:
         if not callable(measure):
             check_choice("complexity measure", measure, MEASURES)
-        function = MEASURES[measure] if isinstance(measure, str) else measure
+        function: Callable[..., float] = MEASURES[measure] if isinstance(measure, str) else measure
         if function in (order_of_nonlinearity, functional):
             columns = dict(zip(table.names, table.X.T, strict=True))
             function = update_wrapper(partial(function, X=columns), function)

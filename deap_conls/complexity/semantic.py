@@ -70,7 +70,7 @@ def _own_rule(node: Node) -> ComplexityRule:
     return node.function.complexity or _exponential
 
 
-def _degree(exponent: float) -> float:
+def _degree(exponent: Node) -> float:
     """For a constant exponent e, the larger of |e| and 1/|e|; otherwise 0."""
     if exponent.arity or is_variable(exponent):
         return 0

@@ -80,7 +80,7 @@ def level_codes(values: RawColumn, label: str) -> tuple[np.ndarray, list[Level]]
         if all(map(is_real, distinct))
         else [str(level_key(float(cell)) if is_real(cell) else cell) for cell in distinct]
     )
-    levels: list[Level] = [*sorted(set(found))]  # type: ignore[type-var]
+    levels: list[Level] = list(np.unique(np.array(found, dtype=object)))
     places = {level: place for place, level in enumerate(levels)}
     result = np.full(len(cells), len(levels))
     result[~missing] = np.array([places[level] for level in found], int)[codes]

@@ -133,7 +133,7 @@ class SymbolicEstimator(BaseEstimator):
         cells = np.asarray(X, dtype=object) if isinstance(X, list | tuple) else X
         kind = getattr(getattr(cells, "dtype", None), "kind", "O" if hasattr(X, "iloc") else "f")
         has_text = kind in "UT" or (
-            kind == "O" and any(isinstance(cell, str) or cell is None for cell in np.ravel(cells))
+            kind == "O" and any(isinstance(cell, str) or cell is None for cell in np.asarray(cells).ravel())
         )
         return validate_data(
             self,

@@ -16,7 +16,7 @@ from ..data.columns import RawColumn, is_gap
 from ..data.tables import Table, TableLike
 from ..evolution.run import Callback
 from ..knowledge.statement import Span
-from ..results.classes import ClassFormulas
+from ..results.classes import ClassFormulas, Label
 from ..results.front import Front
 from ..results.model import Model
 from ..results.rounding import Text
@@ -60,6 +60,8 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
     ['low', 'high']
     """
 
+    model_: Model | ClassFormulas
+    front_: Front | dict[Label, Front]
     _outcomes: list[Outcome]
 
     def __init__(

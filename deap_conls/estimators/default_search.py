@@ -74,6 +74,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
         if task.constraints and "units" in task.constraints.statement
         else []
     )
+    stages: Plan
     if evolution.algorithm in DETERMINISTIC:
         # The linear models give the first idea of the noise.
         stages = [

@@ -47,7 +47,7 @@ class thread_map:
         largest = max(1, min(_TREES_PER_CALL, _WORK_PER_CALL // len(conls._data.table.y)))
         evaluator = cast(CoNLS, unwrap(function))  # or a MultiObjective, which batches alike
         chunks = self._run(evaluator.evaluate_batch, self._chunks(list(iterables[0]), largest))
-        return [fitness for chunk in chunks for fitness in chunk]
+        return cast(list[T], [fitness for chunk in chunks for fitness in chunk])
 
     def _chunks(self, items: list[Tree], largest: int) -> Iterator[list[Tree]]:
         start = 0
@@ -70,7 +70,7 @@ class thread_map:
 
 def _evaluate_and_report(
     evaluate: Callable[[Tree], Fitness], individual: Tree
-) -> tuple[Fitness, list[Node], list[Tally]]:
+) -> tuple[Fitness, dict[int, float], list[Tally]]:
     before = list(individual)
     with collecting() as tallies:
         fitness = evaluate(individual)

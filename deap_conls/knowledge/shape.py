@@ -40,7 +40,9 @@ class Shape:
         if probes.are_breached_by(evaluate(tree, probes.X.T, len(probes.X)), with_points=True):
             return False
         low, high = self.bounds
-        claims = [(box, None, low, high)] * math.isfinite(min(-low, high))
+        claims: list[tuple[np.ndarray, int | None, float, float]] = [(box, None, low, high)] * math.isfinite(
+            min(-low, high)
+        )
         claims += [
             (box, column, *((0.0, math.inf) if sign > 0 else (-math.inf, 0.0)))
             for column, sign in self.directions.items()
@@ -63,7 +65,7 @@ class Shape:
         from scipy.optimize import least_squares
 
         regression, probes = Regression(form, task.table, task.loss), Probes(self, self._box_for(task))
-        weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-8))
+        weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
 
         def slacks(values: np.ndarray) -> np.ndarray:
             return np.nan_to_num(
@@ -115,7 +117,7 @@ class Probes:
         # Breaches show first on the faces and in the corners, so a third of all coordinates lie on one.
         shares = np.clip(np.random.default_rng(0).uniform(-0.25, 1.25, (_PROBES, len(box))), 0, 1)
         base, blocks = low + shares * (high - low), list[np.ndarray]()
-        plus, minus, factors, offsets, equalities, distances = [], [], [], [], [], []
+        plus, minus, factors, offsets, equalities, distances = (list[np.ndarray]() for _ in range(6))
 
         def demand(
             at: np.ndarray, less: np.ndarray | None, factor: float, offset: float, is_equality: bool = False

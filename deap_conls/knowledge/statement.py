@@ -129,7 +129,8 @@ class Knowledge:
                 here[c] == there[c] or directions.get(c, 0) * (there[c] - here[c]) < 0 for c in shared
             ):
                 raise ValueError(
-                    f"The constraints contradict each other: no formula with these directions has both known values {low:g} and {high:g}."
+                    f"The constraints contradict each other: "
+                    f"no formula with these directions has both known values {low:g} and {high:g}."
                 )
         if not (directions or points or math.isfinite(min(-bounds[0], bounds[1]))):
             return None

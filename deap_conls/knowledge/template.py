@@ -79,7 +79,8 @@ class Template:
                 ):
                     name = node.name if isinstance(node, Hole) else node.column.name
                     raise ValueError(
-                        f"In the template, the arguments of {hole.name} may hold only columns and numbers, and {name!r} is neither."
+                        f"In the template, the arguments of {hole.name} may hold only columns and numbers, "
+                        f"and {name!r} is neither."
                     )
         return Call(
             hole.name,
@@ -90,7 +91,7 @@ class Template:
     def form(self, parts: Sequence[tuple[Sequence[Node], Mapping[int, int]]]) -> Form:
         """With a tree and its slots for each call. The template's constants take the first slots."""
         tree: list[Node] = []
-        slots, position, waiting = {}, 0, iter(parts)
+        slots, position, waiting = dict[int, int](), 0, iter(parts)
         while position < len(self.nodes):
             node = self.nodes[position]
             if isinstance(node, Hole):

@@ -33,6 +33,10 @@ def _registry() -> "pint.UnitRegistry":
     return pint.UnitRegistry(autoconvert_offset_to_baseunit=False)
 
 
+def _powers(unit: "pint.Unit") -> dict[str, float]:
+    return {atom.removeprefix("delta_"): float(str(power)) for atom, power in unit._units.items()}
+
+
 def parse_unit(text: object, owner: str) -> "pint.Unit":
     """pint works out the arithmetic in a unit, so powers of powers are refused before it sees them."""
     if not isinstance(text, str) or len(text) > _LONGEST_UNIT:
@@ -51,7 +55,7 @@ def parse_unit(text: object, owner: str) -> "pint.Unit":
         ):
             raise ValueError("it has a number that is no plain exponent")
         unit = _registry().parse_units("" if plain.strip() in ("1", "-") else plain)
-        if any(abs(power) > _LARGEST_EXPONENT for power in unit._units.values()):
+        if any(abs(power) > _LARGEST_EXPONENT for power in _powers(unit).values()):
             raise ValueError("an exponent is too large")
     except Exception as error:  # pint's parser fails in many ways
         raise ValueError(f"Unknown unit {text!r} for {owner}: {error}") from error
@@ -70,9 +74,7 @@ class Units:
         parsed = {name: parse_unit(text, f"column {name!r}") for name, text in units.items()}
         target = None if target_unit is None else parse_unit(target_unit, "the target")
         every = [*parsed.values(), *([] if target is None else [target])]
-        self._atoms = list(
-            dict.fromkeys(atom.removeprefix("delta_") for unit in every for atom in unit._units)
-        )
+        self._atoms = list(dict.fromkeys(atom for unit in every for atom in _powers(unit)))
         bases = [_registry().Quantity(1.0, _as_difference(atom)).to_base_units() for atom in self._atoms]
         kinds = sorted({kind for base in bases for kind in base.dimensionality})
         # A row for each dimension, and a last one for the logarithm of the size in SI units.
@@ -86,8 +88,7 @@ class Units:
         self.target_zero = 0.0 if target is None else _absolute_zero(target)
 
     def _exponents(self, unit: "pint.Unit") -> Exponents:
-        powers = {atom.removeprefix("delta_"): power for atom, power in unit._units.items()}
-        return tuple(float(powers.get(atom, 0)) for atom in self._atoms)
+        return tuple(_powers(unit).get(atom, 0.0) for atom in self._atoms)
 
     def dimensions(self, unit: Exponents) -> np.ndarray:
         return self._meaning[:-1] @ unit

@@ -532,7 +532,7 @@ class Model:
 
     def __format__(self, specification: str) -> str:
         if match := re.fullmatch(r"(?:\.([0-9]+)g?)?(short)?", specification):
-            short = {
+            short: dict[str, str] = {
                 name: f"{k}[{quote(name.column)}]" for name, k in self._short_names().items() if match[2]
             }
             return format_tree(self.nodes, int(match[1] or 0), "pi" not in self.columns, short)

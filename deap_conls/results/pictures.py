@@ -58,6 +58,8 @@ class _Rows:
             check_choice("variable", variable, measured)
         self.variable = variable or next((name for name in ranked if name in measured), None)
         self.category = next((name for name in ranked if name not in measured), None)
+        self.codes: np.ndarray
+        self.levels: list[Level]
         self.codes, self.levels = (
             level_codes(self.raw[self.category], "")
             if self.category
@@ -209,7 +211,7 @@ def draw_fit(
     known = ~is_gap(y)
     if not known.all():
         X = {name: np.asarray(values, dtype=object)[known] for name, values in model._raw(X).items()}
-        sigma = sigma if np.ndim(sigma) == 0 else np.asarray(sigma)[known]
+        sigma = sigma if sigma is None or np.ndim(sigma) == 0 else np.asarray(sigma)[known]
     with np.errstate(all="ignore"):
         return fit_figure(
             model,

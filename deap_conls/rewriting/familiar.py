@@ -72,6 +72,18 @@ def _halved_angle(tree: list[Node], task: Task) -> Expression | None:
     return (0.5 if tree[1].name == "cos" else -0.5) * call("cos", 2.0 * Expression(tree[2:])) + 0.5
 
 
+def _other_wave(tree: list[Node], task: Task) -> Expression | None:
+    """sqrt(1 - cos(x)**2) is sin(x), also where the rows do not show its sign."""
+    wave = next((i for i, node in enumerate(tree) if node.name in ("sin", "cos")), None)
+    if wave is None:
+        return None
+    other = call(
+        "sin" if tree[wave].name == "cos" else "cos", Expression(tree[wave + 1 : subtree_end(tree, wave)])
+    )
+    ratios = task.predict(tree) / task.predict(other.tree)
+    return float(ratios[0]) * other if np.ptp(ratios) < 1e-6 * abs(ratios[0]) else None
+
+
 def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
     """Terms in the sine and cosine of one angle, or of its double, as a single wave with a phase."""
     for position, node in enumerate(tree):
@@ -93,6 +105,7 @@ def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
     forms = [
         _replaced(tree, task, "exp", _completed_square),
         _replaced(tree, task, "square", _halved_angle),
+        _replaced(tree, task, "sqrt", _other_wave),
         _one_wave(tree, task),
     ]
     return (form for form in forms if form != list(tree))
@@ -148,7 +161,9 @@ def _with_origins(tree: Sequence[Node], task: Task) -> list[Node]:
             moved = substituted(
                 tree, [(x + origin if i == position else x).tree for i, x in enumerate(plain)]
             )
-            moved = min(folded_forms(moved, task.positive_columns - {position}), key=len, default=moved)  # type: ignore[assignment]
+            moved = list(
+                min(folded_forms(moved, task.positive_columns - {position}) or [tuple(moved)], key=len)
+            )
             if len(moved) <= len(tree) + 2 and not _cancels(moved, table, {position: origin}):
                 fixed = Expression([Constant(origin, fixed=True)])
                 tree = substituted(

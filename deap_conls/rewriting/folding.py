@@ -8,6 +8,7 @@ from math import pi
 
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ..trees.simple_numbers import as_simple
+from ..trees.structural_numbers import is_per_level
 from ..trees.text import as_written, is_whole
 from .algebra import BRACKET, VARIABLE, Algebra, Atom, Monomial, Sum, bracket, collect, common_factor, scaled
 
@@ -44,6 +45,7 @@ def _chain(operator: Node, parts: list[list[Node]]) -> list[Node]:
 class _Writer:
     def __init__(self, algebra: Algebra, factorize: bool) -> None:
         self.nodes, self.factorize = algebra.nodes, factorize
+        self.by_level = {key for key, node in self.nodes.items() if is_per_level(node)}
         self.written: dict[Sum, list[Node]] = {}
 
     def sum(self, expression: Sum) -> list[Node]:
@@ -84,6 +86,10 @@ class _Writer:
             monomial = (
                 *(f for f in monomial if (f[0], 2 * f[1]) not in roots),
                 ((BRACKET, 0, (((roots, 1.0),),)), 0.5),
+            )
+        if self.by_level:  # such constants are coefficients, and come first
+            monomial = tuple(
+                sorted(monomial, key=lambda f: f[0][0] != VARIABLE or f[0][1] not in self.by_level)
             )
         for atom, exponent in monomial:
             (above if exponent > 0 else below).append(self._power(self._atom(atom), abs(exponent)))

@@ -64,12 +64,19 @@ class Simplifier:
             moves = chain(
                 self._prunings(current) if prune else (), snaps(holding(current.tree)) if snap else ()
             )
-            results = []
+            results: list[Step] = []
             for move in self._most_promising(moves, len(current.tree), deadline):
                 if results and time.monotonic() > deadline:
                     break
                 with suppress(ValueError):  # past a formula's limits
-                    results.append(Step(self.fold(move.tree), move.snapped))
+                    # The form that reads best may cost more symbols than the move has saved.
+                    folded = self.fold(move.tree)
+                    unfolded = (
+                        folded.score >= current.score
+                        and len(move.tree) < len(current.tree)
+                        and not move.snapped
+                    )
+                    results.append(Step(self.task.judge(move.tree) if unfolded else folded, move.snapped))
             better = [
                 step
                 for step in results

@@ -13,13 +13,14 @@ from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
 from ..rewriting.familiar import familiar, other_forms
+from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
 from ..runtime.interrupts import pressed
 from ..trees.nodes import Node
 from .evolution import LARGER_SAMPLE_ROWS
 from .measured.groups import best_sharings, forms_to_vary
 from .noise_choice import likeliest_noise
-from .pool import Pool
+from .pool import FEW_ROWS, Pool
 from .structure.holes import fitted_form
 
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
@@ -219,10 +220,15 @@ def warn_of_doubts(model: Model, pool: Pool) -> list[str]:
 
 
 def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
-    task, table = replace(pool.sample, charges_poles=False), pool.task.table
+    task, table = replace(pool.sample, charges_poles=False, constraints=None), pool.task.table
     gains = []
-    for tree in dict.fromkeys(pool.partial):
-        rest = replace(task, table=task.table.take(np.flatnonzero(np.isfinite(task.predict(tree)))))
+    # The chosen formula may be longer than it need be, only to have a value on a few negative inputs.
+    mostly_positive = np.flatnonzero((table.X < 0).sum(axis=0) <= max(1, FEW_ROWS * len(table.y))).tolist()
+    for tree in dict.fromkeys([*pool.partial, *folded_forms(chosen, mostly_positive)[:1]]):
+        finite = np.isfinite(task.predict(tree))
+        if finite.all() or not finite.any():
+            continue
+        rest = replace(task, table=task.table.take(np.flatnonzero(finite)), box=None)
         candidate = Simplifier(rest).fold(tree, 10)
         gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
     gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))

@@ -17,12 +17,17 @@ _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _RANGE_SEEN_BY_SQUARES = 1e6
 # Neighbouring rows' residuals that correlate more than this are the formula's error, and no noise.
 _SYSTEMATIC = 0.2
+_DISCRETE = 0.2  # the share of the rows
 # Least squares gives all rows a say while the large targets are at most this many times the small ones.
 _RANGE_STEERED_BY_SQUARES = 300.0
 
 
 def automatic_rivals(table: Table) -> list[Likelihood]:
     """The first is the plainest, and holds until another is shown to be better."""
+    commonest = int(np.unique(table.y[:100_000], return_counts=True)[1].max())
+    # Where many rows share one target, as with yes and no, the other likelihoods would fit that value alone.
+    if commonest >= max(5, _DISCRETE * len(table.y[:100_000])):
+        return [Likelihood()]
     return [Likelihood(), Robust()] + [Relative()] * (table.sigma is None)
 
 

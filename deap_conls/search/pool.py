@@ -153,7 +153,7 @@ class Pool:
             return
         if self.sample is not self.task:
             self._look_at_all_rows()
-        if self.rivals:
+        if self.rivals and list(self.rivals) != [Likelihood()]:
             ranked = self.ranked()
             most_accurate = min(ranked, key=lambda candidate: candidate.misfit)
             trees = [*(c.tree for c in (*ranked[:2], most_accurate)), *self._champions]

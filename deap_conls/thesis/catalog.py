@@ -76,7 +76,7 @@ def _read(name: str, data_dir: str | os.PathLike[str] | None) -> Problem:
         )
     from ..data.table_files import read_table
 
-    frame = read_table(files[0]).reset_index(drop=True)
+    frame = read_table(files[0]).frame.reset_index(drop=True)
     if len(frame) != rows:
         raise ValueError(f"{files[0]} has {len(frame)} rows, but the thesis's {name} has {rows}.")
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1]

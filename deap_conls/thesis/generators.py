@@ -10,7 +10,7 @@ Sampler = Callable[[np.random.Generator], np.ndarray]
 
 
 class Generator(NamedTuple):
-    target: Callable[..., np.ndarray]
+    target: Callable[..., np.ndarray | float]
     train: Sampler
     test: Sampler
     noise: float = 0.0
@@ -31,11 +31,11 @@ def _breiman(rows: int) -> Sampler:
     )
 
 
-def _keijzer(target: Callable[..., np.ndarray]) -> Generator:
+def _keijzer(target: Callable[..., np.ndarray | float]) -> Generator:
     return Generator(target, _uniform(20, 2, -3, 3), _grid(61, 2, -3, 3))
 
 
-def _table_4_3(columns: int, target: Callable[..., np.ndarray]) -> Generator:
+def _table_4_3(columns: int, target: Callable[..., np.ndarray | float]) -> Generator:
     return Generator(target, _uniform(100, columns, -5, 5), _uniform(400, columns, -5, 5))
 
 

@@ -17,7 +17,11 @@ def limits_for(function: Function, nesting: NestingLimits, arguments: ArgumentLi
     if not isinstance(inner, Mapping) or not all(_is_count(n, 0) for n in inner.values()):
         raise ValueError(f"nesting_limits[{function.name!r}] must look like {{'sin': 0}}.")
     given = arguments.get(function.name)
-    each = tuple(given) if isinstance(given, tuple | list) else (given,) * function.arity
+    each = (
+        (given,) * function.arity
+        if isinstance(given, str) or not isinstance(given, Sequence)
+        else tuple(given)
+    )
     if len(each) != function.arity or not all(n in (None, "constant") or _is_count(n, 1) for n in each):
         raise ValueError(
             f"argument_limits[{function.name!r}] needs, for each of {function.arity} argument(s), "

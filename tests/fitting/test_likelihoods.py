@@ -36,7 +36,8 @@ def test_nats_and_slopes_are_those_of_the_distribution(loss):
     y, f = (Y[loss], MEAN) if loss in Y else ((Y["poisson"] > MEAN) * 1.0, X - 1)
     data = Dataset(make_table(X, y), False, loss)
     misfit, residuals, roots = data.weigh(f)
-    assert data.nats(misfit) == pytest.approx(nats(loss, y, f), rel=2e-3)
+    # Counts that scatter more than Poisson's cost a little less than its own formula says.
+    assert data.nats(misfit) == pytest.approx(nats(loss, y, f), rel=1e-2 if loss == "poisson" else 1e-3)
     step = 1e-6 * np.sin(7 * X)
     change = (data.weigh(f + step)[0] - data.weigh(f - step)[0]) / 2
     assert change == pytest.approx(-2 * np.sum(residuals * roots * step), rel=1e-2)

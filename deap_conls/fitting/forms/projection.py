@@ -26,15 +26,13 @@ def linear_slots(form: Form) -> list[int]:
             return sum(degrees)
         return math.inf if any(degrees) else 0
 
+    def leaf(node: Node) -> float:
+        return float(type(node) is _Slot and node.number in chosen)
+
     for slot in sorted(set(form.slots.values())):
-        trial = chosen | {slot}
-        if (
-            fold(
-                marked, lambda leaf, trial=trial: float(type(leaf) is _Slot and leaf.number in trial), branch
-            )
-            <= 1
-        ):  # type: ignore[misc]
-            chosen = trial
+        chosen.add(slot)
+        if fold(marked, leaf, branch) > 1:
+            chosen.remove(slot)
     return sorted(chosen)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ _TRIED = 2
 # In nats: an effect that promises less is not tried.
 _LEAST_PROMISE = 1.0
 _STEPS = 12
+_SMALL_FIT = 50_000  # rows times nodes; such a fit is finished even if it is late
 
 
 class Sharing(NamedTuple):
@@ -77,7 +78,11 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
             for effect in sorted(gains, key=gains.__getitem__, reverse=True)
             if gains[effect] > _LEAST_PROMISE
         ]
-        trials = [trial([*effects, effect], best) for effect in promising[:_TRIED]]
+        trials = [
+            trial([*effects, e], best)
+            for k, e in enumerate(promising[:_TRIED])
+            if not k or time.monotonic() < deadline
+        ]
         if not trials or (better := min(trials, key=lambda sharing: sharing.score)).score >= best.score:
             break
         best = better
@@ -85,8 +90,9 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
         if time.monotonic() < deadline:
             without = trial([other for other in best.regression.effects if other != effect], best)
             best = min(best, without, key=lambda sharing: sharing.score)
+    steps = 3 * _STEPS if time.monotonic() < deadline else 0
     return min(
-        best, _judged(task, best.regression, best.parameters, 3 * _STEPS), key=lambda sharing: sharing.score
+        best, _judged(task, best.regression, best.parameters, steps), key=lambda sharing: sharing.score
     )
 
 
@@ -96,9 +102,10 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     structural = structural_numbers(tree)
     has_offset = any(type(tree[start]) is Constant for start in summands(tree))
     has_factor = len(summands(tree)) == 1 + has_offset and bool(term_weights(tree))
-    before = [OPERATORS["add"], Constant(0.0)] * (not has_offset) + [OPERATORS["mul"], Constant(1.0)] * (
-        not has_factor and len(tree) > 1
-    )
+    before: list[Node] = [OPERATORS["add"], Constant(0.0)] * (not has_offset) + [
+        OPERATORS["mul"],
+        Constant(1.0),
+    ] * (not has_factor and len(tree) > 1)
     numbers = [i for i, node in enumerate(before) if not node.arity]
     numbers += [
         len(before) + i for i, node in enumerate(tree) if type(node) is Constant and i not in structural
@@ -108,20 +115,30 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     varying = {slot for slot, column in best.regression.effects if column is not None}
     if not varying or best.score == math.inf:
         return None
+    if time.monotonic() > deadline and len(task.table.y) * len(tree) > _SMALL_FIT:
+        return best
     # What was simple or absent, and does not differ after all, goes back to its old value.
     held = [slot for slot, i in enumerate(numbers) if slot not in varying and not is_fitted(form.tree[i])]
-    return min(best, _holding(task, best, held), key=lambda sharing: sharing.score) if held else best
+    best = min(best, _holding(task, best, held), key=lambda sharing: sharing.score) if held else best
+    # An offset may have stood in for the groups' differences.
+    form = best.regression.form
+    for position in (i for i in summands(form.tree) if i in form.slots):
+        if all(column is None for slot, column in best.regression.effects if slot == form.slots[position]):
+            without = _holding(task, best, [form.slots[position]], {position: Constant(0.0)})
+            return min(best, without, key=lambda sharing: sharing.score)
+    return best
 
 
-def _holding(task: Task, sharing: Sharing, held: Sequence[int]) -> Sharing:
+def _holding(
+    task: Task, sharing: Sharing, held: Sequence[int], changes: Mapping[int, Node] | None = None
+) -> Sharing:
     old = sharing.regression
     renumbered = {
         slot: k for k, slot in enumerate(s for s in sorted(set(old.form.slots.values())) if s not in held)
     }
     kept = [k for k, effect in enumerate(old.effects) if effect.slot in renumbered]
-    form = Form(
-        old.form.tree, {i: renumbered[slot] for i, slot in old.form.slots.items() if slot in renumbered}
-    )
+    tree = [(changes or {}).get(i, node) for i, node in enumerate(old.form.tree)]
+    form = Form(tree, {i: renumbered[slot] for i, slot in old.form.slots.items() if slot in renumbered})
     effects = [Effect(renumbered[old.effects[k].slot], old.effects[k].column) for k in kept]
     start = np.concatenate([old.part(sharing.parameters, k) for k in kept])
     return _judged(task, LevelRegression(form, task.table, task.loss, effects), start, 3 * _STEPS)

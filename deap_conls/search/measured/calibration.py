@@ -30,7 +30,8 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
     values, classes = np.column_stack([host.predict(tree) for tree in trees]), len(models)
     weights = np.ones(len(table.y)) if table.weights is None else table.weights
     weights = weights / weights.mean() if (weights % 1).any() else weights
-    targets = (table.y[:, None] == np.arange(classes)) * weights[:, None]
+    targets = np.column_stack([smoothed_targets(table, code) for code in range(classes)])
+    targets *= (weights / targets.sum(axis=1))[:, None]
 
     def nats(changes: np.ndarray) -> tuple[float, np.ndarray]:
         # A standard normal prior around no change keeps classes that separate from infinite scales.

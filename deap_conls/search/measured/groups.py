@@ -25,7 +25,7 @@ def forms_to_vary(pool: Pool) -> list[Nodes]:
     ranked = [candidate.tree for candidate in pool.ranked()]
     if not any(category.is_group for category in pool.task.table.categories):
         by_length = sorted(ranked[:_MOST_FORMS], key=len)
-        return list(dict.fromkeys([ranked[0], by_length[0], *ranked[1:3], *pool.forms]))
+        return list(dict.fromkeys([by_length[0], *ranked[:3], *pool.forms]))
     by_count = {count_parameters(tree): tree for tree in reversed(ranked)}
     spread = [by_count[count] for count in sorted(by_count) if count <= _MOST_CONSTANTS_OF_A_GROUPED_FORM]
     return list(dict.fromkeys([ranked[0], *pool.forms, *ranked[1:3], *spread, *ranked[3:]]))[:_MOST_FORMS]

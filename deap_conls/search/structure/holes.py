@@ -86,7 +86,12 @@ class _Flexible:
         X, slots = self._at(parameters)
         return self.task.data.weigh(evaluate(self.form.with_values(slots), X.T, len(X)))
 
-    def fit(self) -> None:
+    def fit(self) -> float:
+        """Returns the misfit."""
+        self._descend()
+        return self._weighed(self.parameters)[0]
+
+    def _descend(self) -> None:
         """Levenberg-Marquardt, whose damping also settles what the holes and the constants share, such as a scale."""
         count, damping = len(self.template.constants), 1e-3
         for _ in range(_STEPS):
@@ -138,6 +143,10 @@ class _Flexible:
         return dict(zip(self.template.constants, self.parameters.tolist(), strict=False))
 
 
+def _plain_filling(template: Template) -> Filling:
+    return Filling({hole: [Constant(1.1)] for hole in template.holes}, dict.fromkeys(template.constants, 1.0))
+
+
 def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
     """A hole's formula, and the same without an offset or a scale, which the template may supply."""
     yield list(tree)
@@ -166,8 +175,12 @@ class HoleSearch:
                 break
             # In the first round the other holes stay flexible, so that no early guess misleads.
             settled = [name for name in template.holes if name != hole] if turn >= len(template.holes) else []
-            flexible = _Flexible(template, pool.sample, best if settled else filling, settled)
-            flexible.fit()
+            if turn == 0 or turn >= len(template.holes):
+                # Constant holes can lead the template's constants astray, so plain ones are a second start.
+                starts = [best] if settled else [filling, _plain_filling(template)]
+                flexible = min(
+                    (_Flexible(template, pool.sample, start, settled) for start in starts), key=_Flexible.fit
+                )
             if len((rows := flexible.table_of(hole)).y):
                 found = solve(
                     task_like(task, rows, Likelihood()),
@@ -190,10 +203,7 @@ class HoleSearch:
 
     def _first_filling(self, task: Task) -> Filling:
         """Every hole as a constant."""
-        filling = Filling(
-            {hole: [Constant(1.1)] for hole in self.template.holes},
-            dict.fromkeys(self.template.constants, 1.0),
-        )
+        filling = _plain_filling(self.template)
         form, values = self.template.filled(filling)
         with suppress(ValueError):
             values = best_fit(

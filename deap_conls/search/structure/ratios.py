@@ -45,7 +45,7 @@ def _coordinates(task: Task) -> Iterator[list[Expression]]:
             )
         for other in others:
             yield [*plain[:k], other, *plain[k + 1 :]]
-            yield from [[*plain, other]] * (len(plain) == 1)
+            yield from [[*plain, other]] * (len(plain) <= 2)
 
 
 def _relation(columns: np.ndarray) -> np.ndarray | None:

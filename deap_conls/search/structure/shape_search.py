@@ -174,7 +174,7 @@ def _next_beam(rows: Task, fitted: list[tuple[list[Node], float]], seen: set[str
 
     On precise data a contrived first step beats a plain one by many nats, and still leads nowhere.
     """
-    beam = []
+    beam: list[list[Node]] = []
     for share, places in ((min(1.0, _FEW_ROWS / rows.table.count), _BEAM - 1), (1.0, _BEAM)):
 
         def score(entry: tuple[list[Node], float], share: float = share) -> float:
