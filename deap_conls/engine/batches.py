@@ -10,6 +10,7 @@ import numpy as np
 from .levenberg_marquardt import Steps, levenberg_marquardt
 from .machine.compilation import kernel
 from .machine.rules import Library
+from .machine.signatures import Blocks, Floats, FloatTable, Hashes, Integers, Records
 from .machine.tape import build_tape
 from .noise import ABSOLUTE, ROOTS, Observations, Scaling
 from .passes import errors, gradient_moments, misfit_of, workspace
@@ -20,21 +21,21 @@ MISFIT, MEAN_ABSOLUTE, SLOPE, CENTRE, LEVEL = range(5)
 
 @kernel
 def score_trees(
-    nodes: np.ndarray,
-    numbers: np.ndarray,
-    starts: np.ndarray,
-    chosen: np.ndarray,
+    nodes: Records,
+    numbers: Floats,
+    starts: Integers,
+    chosen: Integers,
     library: Library,
-    blocks: np.ndarray,
+    blocks: Blocks,
     observed: Observations,
     first_scaling: Scaling,
     scaled: bool,
     absolute: bool,
-) -> np.ndarray:
+) -> FloatTable:
     """A row of scores for each chosen tree. The absolute error takes a pass of its own."""
     scores, work = np.empty((len(chosen), 5)), workspace(observed)
     for row, t in enumerate(chosen):
-        tape = build_tape(nodes[starts[t] : starts[t + 1]], numbers[starts[t] : starts[t + 1]], library)
+        tape = build_tape(nodes[starts[t] : starts[t + 1]], numbers[starts[t] : starts[t + 1]], library, False)
         misfit, scaling = misfit_of(tape, blocks, observed, work, first_scaling, scaled)
         wanted = absolute and math.isfinite(misfit)
         scores[row, MISFIT] = misfit
@@ -45,14 +46,14 @@ def score_trees(
 
 @kernel
 def fit_trees(
-    nodes: np.ndarray,
-    numbers: np.ndarray,
-    starts: np.ndarray,
-    chosen: np.ndarray,
+    nodes: Records,
+    numbers: Floats,
+    starts: Integers,
+    chosen: Integers,
     library: Library,
-    blocks: np.ndarray,
+    blocks: Blocks,
     observed: Observations,
-    scores: np.ndarray,
+    scores: FloatTable,
     scaled: bool,
     steps: Steps,
 ) -> tuple[int, int]:
@@ -60,7 +61,7 @@ def fit_trees(
     value_passes = jacobian_passes = 0
     for row, t in enumerate(chosen):
         own = numbers[starts[t] : starts[t + 1]]
-        tape = build_tape(nodes[starts[t] : starts[t + 1]], own, library)
+        tape = build_tape(nodes[starts[t] : starts[t + 1]], own, library, True)
         scaling = (scores[row, SLOPE], scores[row, CENTRE], scores[row, LEVEL])
         if len(tape.free) and math.isfinite(scores[row, MISFIT]):
             values, jacobians = levenberg_marquardt(
@@ -74,37 +75,36 @@ def fit_trees(
 
 @kernel
 def sensitivities(
-    nodes: np.ndarray,
-    numbers: np.ndarray,
+    nodes: Records,
+    numbers: Floats,
     library: Library,
-    blocks: np.ndarray,
+    blocks: Blocks,
     observed: Observations,
     scaling: Scaling,
     scaled: bool,
-) -> tuple[float, np.ndarray]:
+) -> tuple[float, FloatTable]:
     """One tree's misfit, and for each node what doubling its number would add to that, to second order.
 
     The first row is for the number alone, and the second for the number with an offset that follows it.
     """
-    tape, work = build_tape(nodes, numbers, library), workspace(observed)
+    tape, work = build_tape(nodes, numbers, library, True), workspace(observed)
     misfit, scaling = misfit_of(tape, blocks, observed, work, scaling, scaled)
-    effects = np.zeros((2, len(nodes)))
+    effects = np.empty((2, len(nodes)))
+    for i in range(len(nodes)):
+        effects[0, i] = effects[1, i] = 0.0
     if observed.kind == ABSOLUTE:
         # The solver's weights are endless where the formula passes through a row; the information is not.
         for row in range(work.shape[1]):
             work[ROOTS, row] = observed.roots[row] * observed.precisions[row] / math.sqrt(observed.null)
     if math.isfinite(misfit):
-        moments = gradient_moments(tape, blocks, work, scaling[0])
-        for k, position in enumerate(tape.free):
-            effects[0, position], effects[1, position] = (
-                moments[0, k],
-                max(moments[0, k] - moments[1, k] ** 2, 0.0),
-            )
+        gradient_moments(tape, blocks, work, scaling[0], effects)
+        for i in range(len(nodes)):
+            effects[1, i] = max(effects[0, i] - effects[1, i] * effects[1, i], 0.0)
     return misfit, effects
 
 
 @kernel
-def hash_trees(nodes: np.ndarray, starts: np.ndarray, seed: int) -> np.ndarray:
+def hash_trees(nodes: Records, starts: Integers, seed: int) -> Hashes:
     """64 well-mixed bits for each tree that are the same in every process (SplitMix64)."""
     hashes = np.empty(len(starts) - 1, np.uint64)
     for t in range(len(hashes)):

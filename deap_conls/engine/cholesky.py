@@ -4,22 +4,24 @@ import math
 
 import numpy as np
 
-from .machine.compilation import inlined, kernel
+from .machine.compilation import kernel, subroutine
 from .machine.instructions import aligned_empty
+from .machine.signatures import Floats, FloatTable
 from .machine.simd import LANES, address_of, load, multiply_add, store
 
 
-@inlined
-def padded_matrix(size: int) -> np.ndarray:
+@kernel
+def padded_matrix(size: int) -> FloatTable:
     """Zeros, with rows that are whole vectors."""
     width = -(-size // LANES) * LANES
     memory = aligned_empty(size * width)
-    memory[:] = 0.0
+    for i in range(len(memory)):
+        memory[i] = 0.0
     return memory.reshape((size, width))
 
 
-@kernel
-def factorize(matrix: np.ndarray, diagonal: np.ndarray, upper: np.ndarray) -> bool:
+@subroutine
+def factorize(matrix: FloatTable, diagonal: Floats, upper: FloatTable) -> bool:
     """Write U, where UᵀU = matrix + diag(diagonal), for as many rows as `diagonal` has entries.
 
     Further columns come out multiplied by U⁻ᵀ, which is the first half of a solve. Entries left
@@ -46,7 +48,7 @@ def factorize(matrix: np.ndarray, diagonal: np.ndarray, upper: np.ndarray) -> bo
 
 
 @kernel
-def triangular_problem(gram: np.ndarray) -> np.ndarray:
+def triangular_problem(gram: FloatTable) -> FloatTable:
     """The Jacobian after a rotation of the rows that takes the residuals to (|r|, 0, 0, ...).
 
     It has one row more than columns, and the same JᵀJ and Jᵀr as the whole Jacobian. A last row
@@ -63,9 +65,13 @@ def triangular_problem(gram: np.ndarray) -> np.ndarray:
         for j in range(size):
             if norms[i] and norms[j]:
                 matrix[i, j] = gram[i - 1, j - 1] / norms[i] / norms[j]
-    result = np.zeros((size + 1, size))
+    result = np.empty((size + 1, size))
+    for i in range(size + 1):
+        for j in range(size):
+            result[i, j] = 0.0
     for amount in (1e-14, 1e-11, 1e-8):
-        ridge[:] = amount
+        for i in range(size):
+            ridge[i] = amount
         if factorize(matrix, ridge, upper):
             for i in range(size):
                 for j in range(max(i, 1), size):

@@ -3,18 +3,19 @@
 import numpy as np
 
 from ..trees.encoding import ARITY_OFFSET, LIMITED_OFFSET, RECORD_BYTES
-from .machine.compilation import inlined, kernel
+from .machine.compilation import kernel, subroutine
+from .machine.signatures import IntegerTable
 
-_LENGTH, _DEPTH, _LEVEL = range(3)
+# The columns of a shape, which has a row for each node. The last two are lists that `_pick` makes.
+_LENGTH, _DEPTH, _LEVEL, _FITTING_BRANCH, _FITTING_LEAF = range(5)
 
 
-@inlined
-def _shape(records: bytes) -> tuple[np.ndarray, bool]:
-    """Each node's subtree length, subtree depth and level, and whether any node has limits."""
-    count = len(records) // RECORD_BYTES
-    shape = np.ones((count, 3), np.int64)
-    limited = False
+@subroutine
+def _measure(records: bytes, shape: IntegerTable) -> bool:
+    """Writes each node's subtree length, subtree depth and level. Returns whether any node has limits."""
+    count, limited = len(shape), False
     for i in range(count - 1, -1, -1):
+        shape[i, _LENGTH] = shape[i, _DEPTH] = shape[i, _LEVEL] = 1
         limited |= records[i * RECORD_BYTES + LIMITED_OFFSET] > 0
         for _ in range(records[i * RECORD_BYTES + ARITY_OFFSET]):
             child = i + shape[i, _LENGTH]
@@ -27,35 +28,34 @@ def _shape(records: bytes) -> tuple[np.ndarray, bool]:
         while child < i + shape[i, _LENGTH]:
             shape[child, _LEVEL] = shape[i, _LEVEL] + 1
             child += shape[child, _LENGTH]
-    return shape, limited
+    return limited
 
 
-@kernel
-def _pick(shape: np.ndarray, max_length: int, max_depth: int, internal: float, draw: float) -> int:
+@subroutine
+def _pick(shape: IntegerTable, max_length: int, max_depth: int, internal: float, draw: float) -> int:
     """A branch within the limits, an internal one with probability `internal`; -1 if none fits."""
-    fitting = np.empty((2, len(shape)), np.int64)
     leaves = branches = 0
     for i in range(len(shape)):
         if shape[i, _LENGTH] <= max_length and shape[i, _DEPTH] <= max_depth:
             if shape[i, _LENGTH] > 1:
-                fitting[0, branches] = i
+                shape[branches, _FITTING_BRANCH] = i
                 branches += 1
             else:
-                fitting[1, leaves] = i
+                shape[leaves, _FITTING_LEAF] = i
                 leaves += 1
     if leaves == 0:
         return -1
     if branches == 0:
-        return fitting[1, int(draw * leaves)]
+        return shape[int(draw * leaves), _FITTING_LEAF]
     if draw < internal:
-        return fitting[0, min(int(draw / internal * branches), branches - 1)]
-    return fitting[1, min(int((draw - internal) / (1 - internal) * leaves), leaves - 1)]
+        return shape[min(int(draw / internal * branches), branches - 1), _FITTING_BRANCH]
+    return shape[min(int((draw - internal) / (1 - internal) * leaves), leaves - 1), _FITTING_LEAF]
 
 
-@inlined
+@subroutine
 def _graft(
-    receiver: np.ndarray,
-    donor: np.ndarray,
+    receiver: IntegerTable,
+    donor: IntegerTable,
     max_length: int,
     max_depth: int,
     internal: float,
@@ -88,7 +88,9 @@ def choose_cuts(
     """
     if len(first) == 0 or len(second) == 0:
         raise ValueError("Cannot cross an empty tree.")
-    (one, one_limited), (two, two_limited) = _shape(first), _shape(second)
+    one = np.empty((len(first) // RECORD_BYTES, _FITTING_LEAF + 1), np.int64)
+    two = np.empty((len(second) // RECORD_BYTES, _FITTING_LEAF + 1), np.int64)
+    one_limited, two_limited = _measure(first, one), _measure(second, two)
     return (
         _graft(one, two, max_length, max_depth, internal, a, b),
         _graft(two, one, max_length, max_depth, internal, c, d),

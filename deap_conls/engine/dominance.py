@@ -3,14 +3,15 @@
 import numpy as np
 
 from .machine.compilation import kernel
+from .machine.signatures import FloatTable, Integers
 
 
 @kernel
-def _ranks_in_order(values: np.ndarray, relaxed: bool) -> np.ndarray:
+def _ranks_in_order(values: FloatTable, relaxed: bool) -> Integers:
     # Rows come best first, so a row can be dominated only by earlier ones. Whatever a front
     # dominates, all fronts before it dominate too, which allows a binary search.
     count, objectives = values.shape
-    ranks, last, previous = np.empty(count, np.int64), np.full(count, -1), np.empty(count, np.int64)
+    ranks, last, previous = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
     fronts = 0
     for i in range(count):
         low, high = 0, fronts
@@ -24,7 +25,7 @@ def _ranks_in_order(values: np.ndarray, relaxed: bool) -> np.ndarray:
                     better |= values[member, m] > values[i, m]
                 member, dominated = previous[member], no_worse and better
             low, high = (middle + 1, high) if dominated else (low, middle)
-        ranks[i], previous[i], last[low] = low, last[low], i
+        ranks[i], previous[i], last[low] = low, last[low] if low < fronts else -1, i
         fronts = max(fronts, low + 1)
     return ranks
 
@@ -33,7 +34,7 @@ def pareto_ranks(values: np.ndarray, relaxed: bool) -> np.ndarray:
     """The front of each row, from 0. If `relaxed`, the earlier of two equal rows dominates."""
     order = np.lexsort(-values.T[::-1])
     ranks = np.empty(len(values), np.int64)
-    ranks[order] = _ranks_in_order(values[order], relaxed)
+    ranks[order] = _ranks_in_order(np.ascontiguousarray(values[order], float), bool(relaxed))
     return ranks
 
 

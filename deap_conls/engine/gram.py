@@ -5,168 +5,122 @@ import math
 import numpy as np
 
 from .blocks import block_addresses
-from .machine.compilation import inlined, kernel
-from .machine.instructions import BLOCK_BYTES, aligned_empty
-from .machine.interpreter import execute, fill
-from .machine.simd import (
-    LANES,
-    VECTOR_BYTES,
-    Vector,
-    absolute,
-    address_of,
-    if_less,
-    load,
-    multiply_add,
-    store,
-    total,
-)
-from .machine.tape import CENTRED, RESIDUAL, SEED, ZERO, Tape, register
+from .machine.compilation import kernel, subroutine
+from .machine.instructions import BLOCK_BYTES, CENTRED, RESIDUAL, SEED, ZERO, aligned_empty
+from .machine.interpreter import compute_factors, execute
+from .machine.signatures import Blocks, Floats, FloatTable, Integers
+from .machine.simd import VECTOR_BYTES, absolute, address_of, if_less, load, multiply_add, store
+from .machine.tape import Tape, register
+from .machine.tiles import SHAPE, tile_adder
+from .machine.tracing import FACTOR, VECTOR
 from .noise import RESIDUALS, ROOTS, Scaling
 from .passes import copy_block
 
-# Products are taken 4 x 4 columns at a time: 16 sums stay in registers, at 8 loads a step.
-_TILE = 4
-_ROW_BYTES = _TILE * VECTOR_BYTES
-Four = tuple[Vector, Vector, Vector, Vector]
+_LANES, _SIDE = SHAPE
+_TILE_BYTES = _SIDE * _SIDE * SHAPE.sum_bytes
+_add_tile, _add_diagonal_tile = tile_adder(SHAPE, False), tile_adder(SHAPE, True)
 
 
-@inlined
-def _load_four(at: int) -> Four:
-    return load(at), load(at + VECTOR_BYTES), load(at + 2 * VECTOR_BYTES), load(at + 3 * VECTOR_BYTES)
+@subroutine
+def _add_block(columns: Integers, sums: int) -> None:
+    first = address_of(columns)
+    for rows in range(first, first + 8 * len(columns), 8 * _SIDE):
+        for others in range(first, rows, 8 * _SIDE):
+            _add_tile(rows, others, sums)
+            sums += _TILE_BYTES
+        _add_diagonal_tile(rows, rows, sums)
+        sums += _TILE_BYTES
 
 
-@inlined
-def _store_four(at: int, four: Four) -> None:
-    store(at, four[0])
-    store(at + VECTOR_BYTES, four[1])
-    store(at + 2 * VECTOR_BYTES, four[2])
-    store(at + 3 * VECTOR_BYTES, four[3])
+@subroutine
+def _add_blocks(
+    tape: Tape, blocks: Blocks, work: FloatTable, scaling: Scaling, columns: Integers, sums: int, mend: bool
+) -> None:
+    slope, centre, level = scaling
+    seed, centred, residual = register(tape, SEED), register(tape, CENTRED), register(tape, RESIDUAL)
+    for index in range(len(blocks)):
+        inputs, roots, target = block_addresses(blocks, index)
+        if work.size:
+            roots = address_of(work) + ROOTS * work.strides[0] + index * BLOCK_BYTES
+        execute(tape.forward, inputs, tape.callback)
+        for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
+            root = load(roots + i)
+            f = (load(tape.result + i) - centre) * root
+            store(seed + i, root)
+            store(centred + i, f)
+            store(residual + i, multiply_add(f, -slope, (load(target + i) - level) * root))
+        if work.size:
+            copy_block(residual, address_of(work) + RESIDUALS * work.strides[0] + index * BLOCK_BYTES)
+        execute(tape.backward, inputs, tape.callback)
+        for k in range(len(tape.directions) if mend else 0):
+            for at in range(columns[k], columns[k] + BLOCK_BYTES, VECTOR_BYTES):
+                store(at, if_less(absolute(load(at)), math.inf, load(at), 0.0))
+        _add_block(columns, sums)
 
 
-@inlined
-def _add_products(sums: Four, a: Vector, b: Four) -> Four:
-    return (
-        multiply_add(a, b[0], sums[0]),
-        multiply_add(a, b[1], sums[1]),
-        multiply_add(a, b[2], sums[2]),
-        multiply_add(a, b[3], sums[3]),
-    )
-
-
-@inlined
-def _add_tile(columns: np.ndarray, i: int, j: int, sums: int, height: int) -> None:
-    """Callers pass a constant `height`, so that the rows below it compile to nothing."""
-    a0, a1, a2, a3 = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
-    b0, b1, b2, b3 = columns[j], columns[j + 1], columns[j + 2], columns[j + 3]
-    row0, row1 = _load_four(sums), _load_four(sums + _ROW_BYTES)
-    row2, row3 = _load_four(sums + 2 * _ROW_BYTES), _load_four(sums + 3 * _ROW_BYTES)
-    for k in range(0, BLOCK_BYTES, VECTOR_BYTES):
-        b = load(b0 + k), load(b1 + k), load(b2 + k), load(b3 + k)
-        row0 = _add_products(row0, load(a0 + k), b)
-        row1 = _add_products(row1, load(a1 + k), b)
-        row2 = _add_products(row2, load(a2 + k), b)
-        row3 = _add_products(row3, load(a3 + k), b)
-    _store_four(sums, row0)
-    if height > 1:
-        _store_four(sums + _ROW_BYTES, row1)
-    if height > 2:
-        _store_four(sums + 2 * _ROW_BYTES, row2)
-    if height > 3:
-        _store_four(sums + 3 * _ROW_BYTES, row3)
-
-
-@inlined
-def _add_diagonal_tile(columns: np.ndarray, i: int, sums: int) -> None:
-    """Only the lower triangle is stored, so only its ten products are compiled."""
-    a0, a1, a2, a3 = columns[i], columns[i + 1], columns[i + 2], columns[i + 3]
-    row0, row1 = _load_four(sums), _load_four(sums + _ROW_BYTES)
-    row2, row3 = _load_four(sums + 2 * _ROW_BYTES), _load_four(sums + 3 * _ROW_BYTES)
-    for k in range(0, BLOCK_BYTES, VECTOR_BYTES):
-        a = load(a0 + k), load(a1 + k), load(a2 + k), load(a3 + k)
-        row0, row1 = _add_products(row0, a[0], a), _add_products(row1, a[1], a)
-        row2, row3 = _add_products(row2, a[2], a), _add_products(row3, a[3], a)
-    store(sums, row0[0])
-    store(sums + _ROW_BYTES, row1[0])
-    store(sums + _ROW_BYTES + VECTOR_BYTES, row1[1])
-    store(sums + 2 * _ROW_BYTES, row2[0])
-    store(sums + 2 * _ROW_BYTES + VECTOR_BYTES, row2[1])
-    store(sums + 2 * _ROW_BYTES + 2 * VECTOR_BYTES, row2[2])
-    _store_four(sums + 3 * _ROW_BYTES, row3)
+@subroutine
+def _collect(sums: Floats, products: FloatTable) -> bool:
+    """Adds up the lanes. Returns whether all products are finite."""
+    trace = 0.0
+    for i in range(len(products)):
+        for j in range(i + 1):
+            tile = (i // _SIDE) * (i // _SIDE + 1) // 2 + j // _SIDE
+            first, product = ((tile * _SIDE + i % _SIDE) * _SIDE + j % _SIDE) * _LANES, 0.0
+            for lane in range(_LANES):
+                product += sums[np.uint64(first + lane)]
+            products[i, j] = products[j, i] = product
+        trace += products[i, i]
+    return math.isfinite(trace)
 
 
 @kernel
-def _add_block(columns: np.ndarray, size: int, sums: int) -> None:
-    """`columns` is padded from `size` to whole tiles."""
-    for i in range(0, size, _TILE):
-        for j in range(0, i, _TILE):
-            if size - i > 3:
-                _add_tile(columns, i, j, sums, 4)
-            elif size - i == 3:
-                _add_tile(columns, i, j, sums, 3)
-            elif size - i == 2:
-                _add_tile(columns, i, j, sums, 2)
-            else:
-                _add_tile(columns, i, j, sums, 1)
-            sums += _TILE * _ROW_BYTES
-        _add_diagonal_tile(columns, i, sums)
-        sums += _TILE * _ROW_BYTES
-
-
-@kernel
-def gram_matrix(
-    tape: Tape, blocks: np.ndarray, work: np.ndarray, scaling: Scaling, scaled: bool
-) -> np.ndarray:
-    """[J r]ᵀ[J r]. J has a column for each free number and, if `scaled`, for slope and level.
+def direction_products(
+    tape: Tape, blocks: Blocks, work: FloatTable, scaling: Scaling, scaled: bool
+) -> FloatTable:
+    """[D r]ᵀ[D r]. D has a column for each of the tape's directions and, if `scaled`, for slope and level.
 
     The rows' weights and residuals are the workspace's, or if that is empty those of squared error.
     Where the model is finite and its derivative is not, as for sqrt(w*x) at x = 0, that
     derivative counts as 0.
     """
-    slope, centre, level = scaling
-    forward, backward, result, callback = tape.forward, tape.backward, tape.result, tape.library.callback
-    seed, centred, residual = register(tape, SEED), register(tape, CENTRED), register(tape, RESIDUAL)
-    n_free = len(tape.free)
-    size = n_free + (3 if scaled else 1)
-    tiles = -(-size // _TILE)
-    columns = np.full(tiles * _TILE, register(tape, ZERO))
-    for k in range(n_free):
-        columns[k] = tape.gradients[k]
+    count = len(tape.directions)
+    size = count + (3 if scaled else 1)
+    tiles = -(-size // _SIDE)
+    columns = np.empty(tiles * _SIDE, np.int64)
+    for k in range(len(columns)):
+        columns[k] = tape.directions[k] if k < count else register(tape, ZERO)
     if scaled:
-        columns[n_free] = centred
-    columns[size - 1] = residual
-    sums = aligned_empty(tiles * (tiles + 1) // 2 * _TILE * _TILE * LANES)
-    gram = np.empty((size, size))
-    fill(tape.fills)
-
-    for mend in (False, True):
-        sums[:] = 0.0
-        for index in range(len(blocks)):
-            inputs, roots, target = block_addresses(blocks, index)
-            if work.size:
-                roots = address_of(work[ROOTS]) + index * BLOCK_BYTES
-            execute(forward, inputs, callback)
-            for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
-                root = load(roots + i)
-                f = (load(result + i) - centre) * root
-                store(seed + i, root * slope)
-                store(centred + i, f)
-                store(residual + i, multiply_add(f, -slope, (load(target + i) - level) * root))
-            if work.size:
-                copy_block(residual, address_of(work[RESIDUALS]) + index * BLOCK_BYTES)
-            execute(backward, inputs, callback)
-            if scaled:
-                columns[n_free + 1] = roots
-            for k in range(n_free if mend else 0):
-                for at in range(columns[k], columns[k] + BLOCK_BYTES, VECTOR_BYTES):
-                    store(at, if_less(absolute(load(at)), math.inf, load(at), 0.0))
-            _add_block(columns, size, address_of(sums))
-        trace = 0.0
-        for i in range(size):
-            for j in range(i + 1):
-                tile = (i // _TILE) * (i // _TILE + 1) // 2 + j // _TILE
-                entry = (tile * _TILE + i % _TILE) * _TILE + j % _TILE
-                gram[i, j] = gram[j, i] = total(load(address_of(sums) + entry * VECTOR_BYTES))
-            trace += gram[i, i]
-        if math.isfinite(trace):
+        columns[count], columns[count + 1] = register(tape, CENTRED), register(tape, SEED)
+    columns[size - 1] = register(tape, RESIDUAL)
+    sums, products = aligned_empty(tiles * (tiles + 1) // 2 * _TILE_BYTES // 8), np.empty((size, size))
+    compute_factors(tape.factor_steps, tape.factors)
+    for attempt in range(2):
+        for k in range(len(sums)):
+            sums[k] = 0.0
+        _add_blocks(tape, blocks, work, scaling, columns, address_of(sums), attempt > 0)
+        if _collect(sums, products):
             break
+    return products
+
+
+@subroutine
+def place_parameters(tape: Tape, slope: float, places: Integers, factors: Floats) -> None:
+    """Column k of [J r] is `factors[k]` times column `places[k]` of [D r]."""
+    for k in range(len(places)):
+        if k < len(tape.free):
+            factor = slope * tape.factors[tape.gradients[k, FACTOR]]
+            places[k], factors[k] = tape.gradients[k, VECTOR], factor if math.isfinite(factor) else 0.0
+        else:
+            places[k], factors[k] = len(tape.directions) + k - len(tape.free), 1.0
+
+
+@kernel
+def gram_matrix(tape: Tape, blocks: Blocks, work: FloatTable, scaling: Scaling, scaled: bool) -> FloatTable:
+    """[J r]ᵀ[J r]. J has a column for each free number and, if `scaled`, for slope and level."""
+    products, size = direction_products(tape, blocks, work, scaling, scaled), len(tape.free) + (3 if scaled else 1)
+    places, factors, gram = np.empty(size, np.int64), np.empty(size), np.empty((size, size))
+    place_parameters(tape, scaling[0], places, factors)
+    for i in range(size):
+        for j in range(size):
+            gram[i, j] = products[places[i], places[j]] * factors[i] * factors[j]
     return gram

@@ -8,23 +8,25 @@ import math
 
 import numpy as np
 
+from ..trees.encoding import WEIGHTED_VARIABLE
 from .machine import instructions as op
-from .machine.compilation import inlined, kernel
+from .machine.compilation import inlined, kernel, subroutine
 from .machine.instructions import BLOCK, BLOCK_BYTES
-from .machine.interpreter import execute
+from .machine.interpreter import compute_factors
 from .machine.rules import Library
-from .machine.simd import address_of, load_scalar, store_scalar
-from .machine.tape import Tape, build_tape
+from .machine.signatures import Flags, Floats, FloatTable, Integers, Records
+from .machine.simd import address_of, call_back, load_scalar, store_scalar
+from .machine.tape import Tape, build_tape, register
 
 Interval = tuple[float, float]
 _UNBOUNDED = (math.nan, math.nan)
 
 
-@inlined
+@subroutine
 def _hull(a: float, b: float, c: float, d: float) -> Interval:
     if math.isnan(a) or math.isnan(b) or math.isnan(c) or math.isnan(d):
         return _UNBOUNDED
-    return min(a, b, c, d), max(a, b, c, d)
+    return min(min(a, b), min(c, d)), max(max(a, b), max(c, d))
 
 
 @inlined
@@ -32,18 +34,16 @@ def _reaches(low: float, high: float, phase: float, period: float) -> bool:
     return bool(np.ceil((low - phase) / period) * period + phase <= high)
 
 
-@kernel
+@subroutine
 def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -> Interval:
     """The range of the operation on [a, b] and [c, d], which are one quantity if `same`."""
     if operation == op.ADD:
         return a + c, b + d
-    if operation == op.SUBTRACT:
-        return a - d, b - c
-    if operation in (op.MULTIPLY, op.NEGATED_PRODUCT):
+    if operation == op.MULTIPLY:
         low, high = _hull(a * c, a * d, b * c, b * d)
         if same:
             low = 0.0 if a <= 0 <= b else min(a * a, b * b)
-        return (low, high) if operation == op.MULTIPLY else (-high, -low)
+        return low, high
     if operation == op.DIVIDE:
         return _UNBOUNDED if c <= 0 <= d else _hull(a / c, a / d, b / c, b / d)
     if operation == op.POWER:
@@ -55,8 +55,6 @@ def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -
         return min(a, c), min(b, d)
     if operation == op.MAXIMUM:
         return max(a, c), max(b, d)
-    if operation == op.NEGATE:
-        return -b, -a
     if operation == op.ABS:
         return (0.0 if a <= 0 <= b else min(abs(a), abs(b))), max(abs(a), abs(b))
     if operation in (op.SIN, op.COS):
@@ -81,75 +79,84 @@ def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -
     return np.sign(a), np.sign(b)
 
 
-@inlined
-def _sampled_image(tape: Tape, row: int, a: float, b: float, c: float, d: float) -> Interval:
+@subroutine
+def _sampled_image(tape: Tape, operation: int, a: float, b: float, c: float, d: float) -> Interval:
     """Nothing is known of an external function, so its range is taken from a block of points."""
-    points = np.empty((3, BLOCK))
+    values, xs, ys = register(tape, op.SEED), register(tape, op.CENTRED), register(tape, op.RESIDUAL)
     for i in range(BLOCK):
-        points[1, i] = a + (b - a) * i / (BLOCK - 1)
-        points[2, i] = c + (d - c) * (i * 37 % BLOCK) / (BLOCK - 1)
-    call = tape.forward[row : row + 1].copy()
-    for k in range(3):
-        call[0, k + 1] = address_of(points) + k * BLOCK_BYTES
-    execute(call, address_of(points), tape.library.callback)
-    low = high = points[0, 0]
+        store_scalar(xs + 8 * i, a + (b - a) * i / (BLOCK - 1))
+        store_scalar(ys + 8 * i, c + (d - c) * (i * 37 % BLOCK) / (BLOCK - 1))
+    call_back(tape.callback, operation, values, xs, ys)
+    low = high = load_scalar(values)
     for i in range(BLOCK):
-        low, high = _hull(low, high, points[0, i], low)
+        low, high = _hull(low, high, load_scalar(values + 8 * i), low)
     return low, high
 
 
-@kernel
-def _is_bounded(tape: Tape, box: np.ndarray) -> bool:
-    # The first two entries of each register hold its interval.
-    for row in range(len(tape.fills)):
-        for end in (0, 8):
-            store_scalar(tape.fills[row, 1] + end, load_scalar(tape.fills[row, 2]))
+@inlined
+def _interval_at(operand: int, factor: float, box: FloatTable) -> Interval:
+    # The first two entries of a register hold its interval.
+    at = operand if operand > 0 else address_of(box) + 16 * (-operand // BLOCK_BYTES)
+    a, b = load_scalar(at) * factor, load_scalar(at + 8) * factor
+    return (b, a) if factor < 0 else (a, b)
+
+
+@subroutine
+def _is_bounded(tape: Tape, box: FloatTable) -> bool:
     program = tape.forward
     for row in range(len(program)):
-        operation, target, x, y = program[row, 0], program[row, 1], program[row, 2], program[row, 3]
-        if operation == op.SCALE_COLUMN:
-            a, b = box[x // BLOCK_BYTES, 0] * load_scalar(y), box[x // BLOCK_BYTES, 1] * load_scalar(y)
-            low, high = min(a, b), max(a, b)
+        operation, x, y = program[row, op.OPERATION], program[row, op.A], program[row, op.B]
+        a, b = _interval_at(x, load_scalar(program[row, op.A_FACTOR]) if operation == op.ADD else 1.0, box)
+        c, d = _interval_at(y, load_scalar(program[row, op.B_FACTOR]) if operation == op.ADD else 1.0, box)
+        if operation >= op.EXTERNAL:
+            low, high = _sampled_image(tape, operation, a, b, c, d)
         else:
-            a, b, c, d = load_scalar(x), load_scalar(x + 8), load_scalar(y), load_scalar(y + 8)
-            if operation >= op.EXTERNAL:
-                low, high = _sampled_image(tape, row, a, b, c, d)
-            else:
-                low, high = _image(operation, a, b, c, d, x == y)
+            low, high = _image(operation, a, b, c, d, x == y)
         if not (math.isfinite(low) and math.isfinite(high)):
             return False
-        store_scalar(target, low)
-        store_scalar(target + 8, high)
+        store_scalar(program[row, op.TARGET], low)
+        store_scalar(program[row, op.TARGET] + 8, high)
     return True
+
+
+@subroutine
+def _bounded_by_halving(tape: Tape, nodes: Records, box: FloatTable, budget: int, pending: FloatTable) -> bool:
+    """`pending` is room for a stack of boxes."""
+    columns, top = len(box), 0
+    for k in range(columns):
+        pending[k, 0], pending[k, 1] = box[k, 0], box[k, 1]
+    for _ in range(budget):
+        if _is_bounded(tape, pending[top : top + columns]):
+            if top == 0:
+                return True
+            top -= columns
+            continue
+        widest, share = -1, 0.0
+        for i in range(len(nodes)):
+            if nodes[i].code <= WEIGHTED_VARIABLE:
+                k = nodes[i].column
+                left = (pending[top + k, 1] - pending[top + k, 0]) / (box[k, 1] - box[k, 0])
+                if left > share:
+                    widest, share = k, left
+        if share < 1e-3:
+            break
+        for k in range(top, top + columns):
+            pending[k + columns, 0], pending[k + columns, 1] = pending[k, 0], pending[k, 1]
+        middle = (pending[top + widest, 0] + pending[top + widest, 1]) / 2
+        pending[top + widest, 1] = pending[top + columns + widest, 0] = middle
+        top += columns
+    return False
 
 
 @kernel
 def bounded_trees(
-    nodes: np.ndarray, numbers: np.ndarray, starts: np.ndarray, library: Library, box: np.ndarray, budget: int
-) -> np.ndarray:
+    nodes: Records, numbers: Floats, starts: Integers, library: Library, box: FloatTable, budget: int
+) -> Flags:
     """Whether each tree is finite throughout `box` (a row of low, high for each column)."""
-    bounded = np.zeros(len(starts) - 1, np.bool_)
+    bounded, pending = np.empty(len(starts) - 1, np.bool_), np.empty(((budget + 1) * len(box), 2))
     for t in range(len(bounded)):
         own = nodes[starts[t] : starts[t + 1]]
-        tape = build_tape(own, numbers[starts[t] : starts[t + 1]], library)
-        pending = [box]
-        for _ in range(budget):
-            part = pending.pop()
-            if not _is_bounded(tape, part):
-                widest, share = -1, 0.0
-                for row in range(len(tape.forward)):
-                    if tape.forward[row, 0] == op.SCALE_COLUMN:
-                        k = tape.forward[row, 2] // BLOCK_BYTES
-                        left = (part[k, 1] - part[k, 0]) / (box[k, 1] - box[k, 0])
-                        if left > share:
-                            widest, share = k, left
-                if share < 1e-3:
-                    break
-                lower, upper = part.copy(), part.copy()
-                lower[widest, 1] = upper[widest, 0] = (part[widest, 0] + part[widest, 1]) / 2
-                pending.append(lower)
-                pending.append(upper)
-            if not pending:
-                bounded[t] = True
-                break
+        tape = build_tape(own, numbers[starts[t] : starts[t + 1]], library, False)
+        compute_factors(tape.factor_steps, tape.factors)
+        bounded[t] = _bounded_by_halving(tape, own, box, budget, pending)
     return bounded

@@ -8,6 +8,10 @@ get the largest of the first norms instead.
 The damping follows the ratio of actual to predicted gain (Nielsen's rule).
 Slope and level are parameters of the step, and a trial is judged at its best scaling,
 which under squared error its pass over the rows yields at no extra cost.
+
+Parameters whose columns are multiples of one direction enter the system as one unknown. Their
+dampings act as springs in series, and the step along the direction is shared out as a stretch
+would be. That is the same step as the whole system's, from a smaller one.
 """
 
 import math
@@ -16,8 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .cholesky import factorize, padded_matrix
-from .gram import gram_matrix
-from .machine.compilation import kernel
+from .gram import direction_products, place_parameters
+from .machine.compilation import kernel, subroutine
+from .machine.signatures import Blocks, Floats, FloatTable, Integers
 from .machine.tape import Tape
 from .noise import SQUARED, Observations, Scaling
 from .passes import misfit_of, workspace
@@ -39,10 +44,77 @@ class Steps(NamedTuple):
     deviation: float = 0.0
 
 
+class _System(NamedTuple):
+    """The normal equations, in directions of length 1 and parameters in units of their `norms`."""
+
+    places: Integers  # each parameter's direction
+    factors: Floats  # its column, as a multiple of that direction
+    norms: Floats  # the largest that its column has had
+    shares: Floats  # its damping, as a multiple of the common one
+    matrix: FloatTable
+    upper: FloatTable
+    diagonal: Floats
+    along: Floats  # for each direction, one over its length and then its step
+
+
+@subroutine
+def _normalize(products: FloatTable, system: _System) -> None:
+    """`factors` come in as multiples of the directions at their own lengths. An unusable one becomes 0."""
+    places, factors, norms, inverse, count = system.places, system.factors, system.norms, system.along, len(products) - 1
+    for d in range(count):
+        inverse[d] = 1 / math.sqrt(products[d, d]) if 1e-290 < products[d, d] < math.inf else 0.0
+    inverse[count] = 1.0
+    for d in range(count):
+        for e in range(d, count + 1):
+            system.matrix[d, e] = products[d, e] * inverse[d] * inverse[e] if inverse[d] and inverse[e] else 0.0
+    for k in range(len(places)):
+        length = factors[k] / inverse[places[k]]
+        usable = 1e-145 < abs(length) < 1e154
+        norms[k] = max(norms[k], abs(length)) if usable else norms[k]
+        factors[k] = length / norms[k] if usable else 0.0
+
+
+@subroutine
+def _common_norm(norms: Floats, count: int, deviation: float) -> float:
+    """The norm that uniform damping gives every parameter. Slope and level follow the tree's `count` numbers."""
+    own = scaling = 0.0
+    for k in range(len(norms)):
+        own, scaling = (max(own, norms[k]), scaling) if k < count else (own, max(scaling, norms[k]))
+    if deviation:
+        return max(own, scaling / deviation)
+    return min(max(own, scaling), _MOST_HELD_BACK * max(own, 1.0))
+
+
+@subroutine
+def _solve(system: _System, damping: float, step: Floats) -> float:
+    """Writes each parameter's step, and returns the predicted gain, or NaN if the damping is too low."""
+    places, factors, norms, shares, matrix, upper, diagonal, along = system
+    count = len(diagonal)
+    for d in range(count):
+        diagonal[d] = 1e-200
+    for k in range(len(places)):
+        step[k] = factors[k] / min(max(damping * shares[k], _SMALLEST_DAMPING), 1e200)
+        diagonal[places[k]] += factors[k] * step[k]
+    for d in range(count):
+        diagonal[d] = 1 / diagonal[d]
+    if not factorize(matrix, diagonal, upper):
+        return math.nan
+    predicted = 0.0
+    for d in range(count - 1, -1, -1):
+        rest = upper[d, count]
+        for e in range(count - 1, d, -1):
+            rest -= upper[d, e] * along[e]
+        along[d] = rest / upper[d, d]
+        predicted += along[d] * (matrix[d, count] + diagonal[d] * along[d])
+    for k in range(len(places)):
+        step[k] = step[k] * (diagonal[places[k]] * along[places[k]]) / norms[k] if factors[k] else 0.0
+    return predicted
+
+
 @kernel
 def levenberg_marquardt(
     tape: Tape,
-    blocks: np.ndarray,
+    blocks: Blocks,
     observed: Observations,
     error: float,
     scaling: Scaling,
@@ -54,69 +126,52 @@ def levenberg_marquardt(
     Returns the counts of value passes and of Jacobian passes.
     """
     free, numbers = tape.free, tape.numbers
-    size = len(free) + (2 if scaled else 0)
-    system, upper = padded_matrix(size + 1), padded_matrix(size + 1)
-    norms, inverse, step, diagonal = np.zeros(size), np.ones(size + 1), np.empty(size), np.empty(size)
-    start, shares = np.empty(len(free)), np.empty(size)
-    largest = shrink = 1.0
+    size, count = len(free) + 2 * scaled, len(tape.directions) + 2 * scaled
+    norms, shares, step, start = np.empty(size), np.empty(size), np.empty(size), np.empty(len(free))
+    matrices, vectors = (padded_matrix(count + 1), padded_matrix(count + 1)), (np.empty(count), np.empty(count + 1))
+    system = _System(np.empty(size, np.int64), np.empty(size), norms, shares, *matrices, *vectors)
+    for k in range(size):
+        norms[k] = 0.0
+    common = shrink = 1.0
     stepped = scaled and steps.deviation > 0
     work, reweighted = workspace(observed), observed.kind != SQUARED
     if stepped or reweighted:
-        # A literal False would make Numba compile the callee a second time.
-        error = misfit_of(tape, blocks, observed, work, scaling, stepped and not scaled)[0]
+        error = misfit_of(tape, blocks, observed, work, scaling, False)[0]
     damping, trials, jacobians = FIRST_DAMPING, 0, 0
     while jacobians < steps.iterations and EXACT < error < math.inf:
-        gram = gram_matrix(tape, blocks, work, scaling, scaled)
-        jacobians += 1
-        for i in range(size):
-            usable = 1e-290 < gram[i, i] < math.inf
-            if usable:
-                norms[i] = max(norms[i], math.sqrt(gram[i, i]))
-            inverse[i] = 1 / norms[i] if usable else 0.0
-        if jacobians == 1:
-            largest = max(norms[: len(free)].max(), 1.0)
-            if stepped:
-                largest = max(norms[: len(free)].max(), norms[len(free) :].max() / steps.deviation)
-            elif scaled:
-                largest = min(norms.max(), _MOST_HELD_BACK * largest)
-            else:
-                largest = norms.max()
-        for i in range(size):
-            shares[i] = (largest * inverse[i]) ** 2 if steps.uniform and inverse[i] else 1.0
-            if stepped and i >= len(free):
-                shares[i] *= steps.deviation**2
-            for j in range(i, size + 1):
-                system[i, j] = gram[i, j] * inverse[i] * inverse[j] if inverse[i] and inverse[j] else 0.0
+        products = direction_products(tape, blocks, work, scaling, scaled)
+        place_parameters(tape, scaling[0], system.places, system.factors)
+        _normalize(products, system)
+        if jacobians == 0:
+            common = _common_norm(norms, len(free), steps.deviation if stepped else 0.0)
+        jacobians, largest_share = jacobians + 1, 0.0
+        for k in range(size):
+            ratio = common / norms[k] if steps.uniform and system.factors[k] else 1.0
+            ratio *= steps.deviation if stepped and k >= len(free) else 1.0
+            shares[k], largest_share = ratio * ratio, max(largest_share, ratio * ratio)
         for k in range(len(free)):
             start[k] = numbers[free[k]]
 
         growth, gain = 2.0, 0.0
         while damping < _LARGEST_DAMPING:
-            for i in range(size):
-                diagonal[i] = min(max(damping * shares[i], _SMALLEST_DAMPING), 1e200)
-            if factorize(system, diagonal, upper):
-                predicted = 0.0
-                for i in range(size - 1, -1, -1):
-                    rest = upper[i, size]
-                    for j in range(size - 1, i, -1):
-                        rest -= upper[i, j] * step[j]
-                    step[i] = rest / upper[i, i]
-                    predicted += step[i] * (system[i, size] + diagonal[i] * step[i])
-                if not predicted > 1e-15 * error:
-                    break
+            predicted = _solve(system, damping, step)
+            if predicted <= 1e-15 * error:
+                break
+            if not math.isnan(predicted):
                 for k in range(len(free)):
-                    numbers[free[k]] = start[k] + step[k] * inverse[k]
+                    numbers[free[k]] = start[k] + step[k]
                 slope, centre, level = scaling
                 if stepped or (scaled and reweighted):
-                    slope, level = slope + step[-2] * inverse[-3], level + step[-1] * inverse[-2]
+                    slope, level = slope + step[size - 2], level + step[size - 1]
                 trial, trial_scaling = misfit_of(
                     tape, blocks, observed, work, (slope, centre, level), scaled and not stepped
                 )
                 trials += 1
                 if trial < error:
                     gain, error, scaling = error - trial, trial, trial_scaling
-                    shrink = max(0.1, 1 - (2 * gain / predicted - 1) ** 3)
-                    damping = max(damping * shrink, _SMALLEST_DAMPING / min(shares.max(), 1e200))
+                    agreement = 2 * gain / predicted - 1
+                    shrink = max(0.1, 1 - agreement * agreement * agreement)
+                    damping = max(damping * shrink, _SMALLEST_DAMPING / min(largest_share, 1e200))
                     break
             damping *= 2 * growth
             growth *= 2

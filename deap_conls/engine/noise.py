@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .machine import elementary
-from .machine.compilation import inlined, kernel
+from .machine.compilation import inlined, kernel, subroutine
+from .machine.signatures import Floats, FloatTable
 from .machine.simd import (
     VECTOR_BYTES,
     Vector,
@@ -49,9 +50,9 @@ class Observations(NamedTuple):
 
     kind: int
     floor: float  # for RELATIVE the size at which noise stops shrinking; for ROBUST the least scale
-    targets: np.ndarray  # for RELATIVE, asinh(target / floor)
-    roots: np.ndarray  # of the rows' weights; their squares add up to 1
-    precisions: np.ndarray  # proportional to 1 / sigma
+    targets: Floats  # for RELATIVE, asinh(target / floor)
+    roots: Floats  # of the rows' weights; their squares add up to 1
+    precisions: Floats  # proportional to 1 / sigma
     level: float  # the best constant
     null: float  # that constant's error, by which every error is divided
 
@@ -81,8 +82,8 @@ def _poisson_residual(count: Vector, mean: Vector) -> tuple[Vector, Vector]:
     return (count - mean) * ratio * slope, slope
 
 
-@kernel
-def _weigh_classes(work: np.ndarray, scaling: Scaling, observed: Observations) -> float:
+@subroutine
+def _weigh_classes(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     """The values are log-odds, and the misfit is twice the log loss. The weights are Newton's."""
     slope, centre, level = scaling
     values, roots, residuals = address_of(work[VALUES]), address_of(work[ROOTS]), address_of(work[RESIDUALS])
@@ -103,7 +104,7 @@ def _weigh_classes(work: np.ndarray, scaling: Scaling, observed: Observations) -
 
 
 @kernel
-def robust_width(errors: np.ndarray, roots: np.ndarray, start: float, least: float) -> float:
+def robust_width(errors: Floats, roots: Floats, start: float, least: float) -> float:
     """DEGREES times the squared scale of the likeliest Student's t, and at least `least`.
 
     There, the mean of e² / (width + e²) is 1 / (DEGREES + 1). Newton's method runs on the logit of
@@ -130,7 +131,7 @@ def robust_width(errors: np.ndarray, roots: np.ndarray, start: float, least: flo
 
 
 @kernel
-def weigh(work: np.ndarray, scaling: Scaling, observed: Observations) -> float:
+def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     """The misfit of the workspace's scaled values. Writes its root weights and residuals."""
     if observed.kind == BERNOULLI:
         return _weigh_classes(work, scaling, observed)
@@ -179,8 +180,8 @@ def weigh(work: np.ndarray, scaling: Scaling, observed: Observations) -> float:
     return misfit / observed.null
 
 
-@kernel
-def _scaling_step(work: np.ndarray) -> tuple[float, float, float, float]:
+@subroutine
+def _scaling_step(work: FloatTable) -> tuple[float, float, float, float]:
     """The values' weighted mean, Gauss-Newton's changes to slope and level, and their predicted gain."""
     values, roots, residuals = address_of(work[VALUES]), address_of(work[ROOTS]), address_of(work[RESIDUALS])
     sum_w = sum_wf = sum_r = sum_ff = sum_fr = spread(0.0)
@@ -198,9 +199,9 @@ def _scaling_step(work: np.ndarray) -> tuple[float, float, float, float]:
     return centre, tilt, rise, rise * total(sum_r) + (tilt * total(sum_fr) if varies else 0.0)
 
 
-@kernel
+@subroutine
 def _descend(
-    work: np.ndarray, scaling: Scaling, observed: Observations, iterations: int
+    work: FloatTable, scaling: Scaling, observed: Observations, iterations: int
 ) -> tuple[float, Scaling]:
     misfit = weigh(work, scaling, observed)
     for _ in range(iterations if misfit < math.inf else 0):
@@ -220,7 +221,7 @@ def _descend(
 
 
 @kernel
-def rescale(work: np.ndarray, guess: Scaling, observed: Observations) -> tuple[float, Scaling]:
+def rescale(work: FloatTable, guess: Scaling, observed: Observations) -> tuple[float, Scaling]:
     """The misfit at the best scaling of the workspace's values, and that scaling."""
     if not math.isnan(guess[1]):
         return _descend(work, guess, observed, 2)

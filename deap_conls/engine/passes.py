@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from .blocks import block_addresses
-from .machine.compilation import inlined, kernel
-from .machine.instructions import BLOCK, BLOCK_BYTES
-from .machine.interpreter import execute, fill
+from .machine.compilation import inlined, kernel, subroutine
+from .machine.instructions import BLOCK, BLOCK_BYTES, SEED
+from .machine.interpreter import compute_factors, execute
+from .machine.signatures import Blocks, Floats, FloatTable
 from .machine.simd import (
     VECTOR_BYTES,
     absolute,
@@ -20,45 +21,54 @@ from .machine.simd import (
     store,
     total,
 )
-from .machine.tape import SEED, Tape, register
+from .machine.tape import Tape, register
+from .machine.tracing import FACTOR, VECTOR
 from .noise import ROOTS, SMALLEST_VARIATION, SQUARED, VALUES, Observations, Scaling, rescale, weigh
 
 
-@inlined
+@subroutine
 def copy_block(target: int, source: int) -> None:
     for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
         store(target + i, load(source + i))
 
 
 @kernel
-def predict(tape: Tape, blocks: np.ndarray, values: np.ndarray) -> None:
+def predict(tape: Tape, blocks: Blocks, values: Floats) -> None:
     """Write the tree's value on every row, padding included."""
-    fill(tape.fills)
+    compute_factors(tape.factor_steps, tape.factors)
     for index in range(len(blocks)):
-        execute(tape.forward, block_addresses(blocks, index)[0], tape.library.callback)
+        execute(tape.forward, block_addresses(blocks, index)[0], tape.callback)
         copy_block(address_of(values) + index * BLOCK_BYTES, tape.result)
 
 
+@inlined
+def _derivative(tape: Tape, k: int) -> tuple[int, float]:
+    return tape.directions[tape.gradients[k, VECTOR]], tape.factors[tape.gradients[k, FACTOR]]
+
+
 @kernel
-def jacobian(tape: Tape, blocks: np.ndarray) -> np.ndarray:
+def jacobian(tape: Tape, blocks: Blocks) -> FloatTable:
     """A row for each free number: the tree's derivative, times the root weights."""
     result = np.empty((len(tape.free), len(blocks) * BLOCK))
-    fill(tape.fills)
+    compute_factors(tape.factor_steps, tape.factors)
     for index in range(len(blocks)):
         inputs, roots, _ = block_addresses(blocks, index)
         copy_block(register(tape, SEED), roots)
-        execute(tape.forward, inputs, tape.library.callback)
-        execute(tape.backward, inputs, tape.library.callback)
+        execute(tape.forward, inputs, tape.callback)
+        execute(tape.backward, inputs, tape.callback)
         for k in range(len(tape.free)):
-            copy_block(address_of(result) + k * result.strides[0] + index * BLOCK_BYTES, tape.gradients[k])
+            row = address_of(result) + k * result.strides[0] + index * BLOCK_BYTES
+            direction, factor = _derivative(tape, k)
+            for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
+                store(row + i, load(direction + i) * factor)
     return result
 
 
-@kernel
-def gradient_moments(tape: Tape, blocks: np.ndarray, work: np.ndarray, slope: float) -> np.ndarray:
-    """For each free number times its weighted derivative: the squared norm, and the part along a constant."""
-    moments, weight = np.zeros((2, len(tape.free))), 0.0
-    fill(tape.fills)
+@subroutine
+def gradient_moments(tape: Tape, blocks: Blocks, work: FloatTable, slope: float, moments: FloatTable) -> None:
+    """Adds, for each number times its weighted derivative, the squared norm and the part along a constant."""
+    weight = 0.0
+    compute_factors(tape.factor_steps, tape.factors)
     for index in range(len(blocks)):
         inputs, roots, _ = block_addresses(blocks, index)
         if work.size:
@@ -66,34 +76,34 @@ def gradient_moments(tape: Tape, blocks: np.ndarray, work: np.ndarray, slope: fl
         for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
             store(register(tape, SEED) + i, load(roots + i) * slope)
             weight += total(load(roots + i) * load(roots + i))
-        execute(tape.forward, inputs, tape.library.callback)
-        execute(tape.backward, inputs, tape.library.callback)
-        for k in range(len(tape.free)):
+        execute(tape.forward, inputs, tape.callback)
+        execute(tape.backward, inputs, tape.callback)
+        for k, position in enumerate(tape.free):
             squares = products = spread(0.0)
+            direction, factor = _derivative(tape, k)
             for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
-                effect = load(tape.gradients[k] + i) * tape.numbers[tape.free[k]]
+                effect = load(direction + i) * (factor * tape.numbers[position])
                 effect = if_less(absolute(effect), math.inf, effect, 0.0)
                 squares, products = (
                     multiply_add(effect, effect, squares),
                     multiply_add(effect, load(roots + i), products),
                 )
-            moments[0, k] += total(squares)
-            moments[1, k] += total(products)
-    for k in range(len(tape.free)):
-        moments[1, k] /= math.sqrt(weight)
-    return moments
+            moments[0, position] += total(squares)
+            moments[1, position] += total(products)
+    for position in tape.free:
+        moments[1, position] /= math.sqrt(weight)
 
 
-@kernel
-def errors(tape: Tape, blocks: np.ndarray, scaling: Scaling, scaled: bool) -> tuple[float, float, Scaling]:
+@subroutine
+def errors(tape: Tape, blocks: Blocks, scaling: Scaling, scaled: bool) -> tuple[float, float, Scaling]:
     """Mean squared error, mean absolute error and scaling; infinite errors if the tree is not finite.
 
     If `scaled`, the squared error and the scaling are those of the best scaling, for which
     the given one is only a first guess.
     """
     slope, centre, level = scaling
-    forward, result, callback = tape.forward, tape.result, tape.library.callback
-    fill(tape.fills)
+    forward, result, callback = tape.forward, tape.result, tape.callback
+    compute_factors(tape.factor_steps, tape.factors)
     for _ in range(3):
         sum_r = sum_rr = sum_abs = sum_f = sum_ff = sum_fr = spread(0.0)
         for index in range(len(blocks)):
@@ -140,7 +150,7 @@ def workspace(observed: Observations) -> np.ndarray:
 
 @kernel
 def misfit_of(
-    tape: Tape, blocks: np.ndarray, observed: Observations, work: np.ndarray, scaling: Scaling, scaled: bool
+    tape: Tape, blocks: Blocks, observed: Observations, work: FloatTable, scaling: Scaling, scaled: bool
 ) -> tuple[float, Scaling]:
     """The tree's misfit at this scaling or, if `scaled`, at its best one. Fills the workspace."""
     if observed.kind == SQUARED:

@@ -20,6 +20,7 @@ from ..data.derived import PerLevel
 from ..data.encoding import encoded_table
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, check_sizes, split_columns
+from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
 from ..evolution.run import Callback
 from ..fitting.likelihoods import Likelihood, Loss, find_likelihood
@@ -43,7 +44,6 @@ from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.nodes import Nodes
 from ..trees.randomness import seeded
 from .default_search import DEFAULT_EVALUATIONS, DETERMINISTIC, default_stages, run_identity
-from .warm_up import seconds_spent_compiling
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -164,7 +164,8 @@ class SymbolicEstimator(BaseEstimator):
     @contextmanager
     def _searching(self) -> Iterator[float]:
         """Yields the time at which the budget started."""
-        started = time.monotonic()
+        # Compiling, once after installation, is no part of the budget.
+        started = time.monotonic() + load_kernels()
         with watching(raising=False), threadpool_limits(1), np.errstate(all="ignore"):
             yield started
 
@@ -181,7 +182,6 @@ class SymbolicEstimator(BaseEstimator):
         starts, seed = self._starting_models(task), self._seed()
         template = None if self.template is None else Template(self.template, task)
         evolution = self._evolution(task, starts, seed, checkpoint)
-        started += seconds_spent_compiling()
         evolution.check_checkpoint(task)
         # A run of version 1 knew no noise but the one that it was given.
         is_of_version_1 = evolution.checkpoint is not None and "from_version" in evolution.checkpoint.recorded

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
     def tape(self, index: int) -> Tape:
         span = slice(self.starts[index], self.starts[index + 1])
-        return build_tape(self.nodes[span], self.numbers[span], self.library)
+        return build_tape(self.nodes[span], self.numbers[span], self.library, True)
 
 
 def encode(trees: Sequence[Sequence[Node]], columns: int) -> Batch:

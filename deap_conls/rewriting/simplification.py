@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ..engine.machine.compilation import load_kernels
 from ..fitting.task import Task
-from ..fitting.warm_up import load_kernels
 from ..runtime.deadline import finishes_within
 from ..trees.nodes import Nodes
 from ..trees.structural_numbers import holding

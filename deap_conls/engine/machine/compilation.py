@@ -1,37 +1,144 @@
-"""The two decorators that compile a function, and the cache that keeps the result."""
+"""The decorators that compile a function, and the cache that keeps the result.
 
+Numba would copy a callee into each of its callers, and optimize it again there, at every level.
+Here a kernel reaches another through a cell that holds its address, so each is compiled once and
+in any order. That also lets several processes share the first compilation.
+"""
+
+import ctypes
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 import numba
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
+from numba.core.typing.templates import infer_global, make_concrete_template
+from numba.extending import lower_builtin
 
-P, R = ParamSpec("P"), TypeVar("R")
+from ...runtime.garbage import rare_collections
+from .signatures import signature_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_MOST_HELPERS = 3
+_PACKAGE = Path(__file__).parents[2]
+_SOURCES = [*sorted(_PACKAGE.glob("engine/**/*.py")), *_PACKAGE.glob("trees/encoding.py")]
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
-def _digest_of_engine() -> str:
-    package = Path(__file__).parents[2]
-    sources = [*sorted((package / "engine").rglob("*.py")), package / "trees" / "encoding.py"]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.exists())).hexdigest()
+class Kernel:
+    """One compiled function, and the cell through which the others call it."""
+
+    def __init__(self, function: Callable[..., object], **options: bool) -> None:
+        self.signature = signature_of(function)
+        self.symbol, self.cell = f"{function.__module__}.{function.__name__}", ctypes.c_void_p()
+        binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
+        # The name is the cache's key. Numba's own stamp is of one file, and misses what that calls into.
+        function.__qualname__ += f"_{_DIGEST}"
+        self.dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)  # type: ignore[call-overload]
+        self.cached = False
+        # Without a folder to write to, Numba refuses to cache, and every process compiles anew.
+        with suppress(RuntimeError):
+            self.dispatcher.enable_caching()
+            self.cached = True
+
+    def load(self) -> bool:
+        """Returns whether it had to be compiled."""
+        self.dispatcher.compile(self.signature)
+        compiled = self.dispatcher.overloads[self.signature.args]
+        self.cell.value = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+        return bool(self.dispatcher.stats.cache_misses)
+
+    def emit_call(
+        self, context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        convention, result_type, argument_types = context.call_conv, self.signature.return_type, self.signature.args
+        pointer = convention.get_function_type(result_type, argument_types).as_pointer()
+        cell = builder.module.globals.get(self.symbol) or ir.GlobalVariable(builder.module, pointer, self.symbol)
+        status, result = convention.call_function(builder, builder.load(cell), result_type, argument_types, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
 
 
-_DIGEST = _digest_of_engine()
+KERNELS: list[Kernel] = []
+_waiting: list[Kernel] = []
+_lock = threading.Lock()
+
+
+def _compiled(function: Callable[P, R], **options: bool) -> Callable[P, R]:
+    compiled = Kernel(function, **options)
+    KERNELS.append(compiled)
+    _waiting.append(compiled)
+
+    @wraps(function)
+    def call(*arguments: object) -> object:
+        if _waiting:
+            load_kernels()
+        return compiled.dispatcher(*arguments)
+
+    infer_global(call, types.Function(make_concrete_template(compiled.symbol, call, [compiled.signature])))
+    lower_builtin(call, *compiled.signature.args)(partial(Kernel.emit_call, compiled))
+    return cast(Callable[P, R], call)
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compiled on first use, and cached until any of the engine's source changes."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    # Without a folder to write to, Numba refuses to cache, and every process compiles anew.
-    with suppress(RuntimeError):
-        dispatcher.enable_caching()
-        # Numba's own stamp is of the function's file alone, and misses a change in what it calls.
-        dispatcher._cache._cache_file._source_stamp = _DIGEST
-    return cast(Callable[P, R], dispatcher)
+    """Compiled for its annotated types, and cached until any of the engine's source changes."""
+    return _compiled(function)
+
+
+def subroutine(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that only other kernels call, and that allocates nothing, so it counts no references."""
+    return _compiled(function, no_cpython_wrapper=True, _nrt=False)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    """For functions that only other kernels call, and that LLVM should merge into them."""
+    """For small functions that LLVM should merge into the kernels that call them."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Callable[P, R], numba.njit(error_model="numpy", **options)(function))  # type: ignore[call-overload]
+
+
+def load_kernels() -> float:
+    """Makes every imported kernel ready. Returns the seconds that this took, if any was compiled."""
+    started, compiling = time.monotonic(), False
+    with _lock, rare_collections(), ExitStack() as stack:
+        while _waiting:
+            if _waiting[0].load() and not compiling:
+                compiling = True
+                print("deap_conls is compiling its kernels for this processor.", file=sys.stderr)
+                stack.enter_context(_helpers(_MOST_HELPERS * _waiting[0].cached))
+            del _waiting[0]
+    return time.monotonic() - started if compiling else 0.0
+
+
+@contextmanager
+def _helpers(most: int) -> Iterator[None]:
+    """Processes on the other cores, which fill the cache from other places in the list."""
+    count, processes = min(most, numba.config.NUMBA_DEFAULT_NUM_THREADS - 1), []
+    command = [sys.executable, "-P", "-m", f"{_PACKAGE.name}.engine.precompile"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (_PACKAGE.parent, *sys.path)))}
+    quiet = subprocess.DEVNULL
+    try:
+        # In a frozen application, the executable is the application itself.
+        for place in range(0 if getattr(sys, "frozen", False) else count):
+            with suppress(OSError):
+                share = str(1 - place / count)
+                processes.append(
+                    subprocess.Popen([*command, share], env=environment, stdin=quiet, stdout=quiet, stderr=quiet)
+                )
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

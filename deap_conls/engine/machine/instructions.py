@@ -1,4 +1,8 @@
-"""The instruction set. An instruction is (operation, target, a, b) and works on a block of rows."""
+"""The instruction set. An instruction works on a block of rows.
+
+It is (operation, target, a, b, factor of a, factor of b), all but the first being addresses. An
+operand that is not positive is a column of the data, at minus that offset into the block.
+"""
 
 import numpy as np
 
@@ -9,13 +13,16 @@ from .simd import address_of
 BLOCK = 128
 BLOCK_BYTES = 8 * BLOCK
 
-# FILL spreads the number at address a. The column operations read the data at offset a, and
-# multiply by the number at address b, or by register b.
-FILL, SCALE_COLUMN, MULTIPLY_COLUMN = range(3)
-ADD, SUBTRACT, MULTIPLY, NEGATED_PRODUCT, DIVIDE, POWER, MINIMUM, MAXIMUM = range(3, 11)
-NEGATE, SQRT, ABS, SIGN, EXP, LOG, SIN, COS, TAN, TANH, ATAN, ASIN = range(11, 23)
+OPERATION, TARGET, A, B, A_FACTOR, B_FACTOR = range(6)
+# Only ADD applies the factors. LITERAL stands for a number in a rule, and never reaches a tape.
+ADD, MULTIPLY, DIVIDE, LITERAL, POWER, MINIMUM, MAXIMUM = range(7)
+SQRT, ABS, SIGN, EXP, LOG, SIN, COS, TAN, TANH, ATAN, ASIN = range(7, 18)
 # EXTERNAL + n calls the n-th function that only NumPy or SciPy can compute.
-EXTERNAL = 23
+EXTERNAL = 18
+
+# The first registers of every tape. SEED is the adjoint of the root.
+SEED, ONES, ZERO, CENTRED, RESIDUAL = range(5)
+RESERVED = 5
 
 
 @inlined

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
-
 from . import elementary
 from . import instructions as op
-from .compilation import inlined, kernel
+from .compilation import inlined, subroutine
 from .instructions import BLOCK_BYTES
+from .signatures import Floats, IntegerTable
 from .simd import (
     VECTOR_BYTES,
     absolute,
@@ -16,7 +15,6 @@ from .simd import (
     if_less,
     load,
     load_scalar,
-    negate,
     spread,
     square_root,
     store,
@@ -30,52 +28,38 @@ def _vectors() -> range:
     return range(0, BLOCK_BYTES, VECTOR_BYTES)
 
 
-@kernel
-def fill(program: np.ndarray) -> None:
-    """Run the FILL instructions, whose results are the same for every block."""
-    for row in range(len(program)):
-        target, number = program[row, 1], spread(load_scalar(program[row, 2]))
-        for i in _vectors():
-            store(target + i, number)
+@subroutine
+def compute_factors(factor_steps: IntegerTable, factors: Floats) -> None:
+    """Needed whenever the tape's numbers have changed. The factors are the same for every block."""
+    for row in range(len(factor_steps)):
+        operation, a, b = factor_steps[row, 0], factors[factor_steps[row, 2]], factors[factor_steps[row, 3]]
+        factors[factor_steps[row, 1]] = a * b if operation == op.MULTIPLY else a + b if operation == op.ADD else a / b
 
 
-@kernel
-def execute(program: np.ndarray, block: int, callback: int) -> None:
+@subroutine
+def execute(program: IntegerTable, block: int, callback: int) -> None:
     """`block` is the address of the block's columns."""
     for row in range(len(program)):
-        operation, target, a, b = program[row, 0], program[row, 1], program[row, 2], program[row, 3]
-        if operation == op.SCALE_COLUMN:
-            weight = load_scalar(b)
-            for i in _vectors():
-                store(target + i, load(block + a + i) * weight)
-        elif operation == op.MULTIPLY_COLUMN:
-            for i in _vectors():
-                store(target + i, load(block + a + i) * load(b + i))
-        elif operation == op.ADD:
-            for i in _vectors():
-                store(target + i, load(a + i) + load(b + i))
-        elif operation == op.SUBTRACT:
-            for i in _vectors():
-                store(target + i, load(a + i) - load(b + i))
-        elif operation == op.MULTIPLY:
+        operation, target = program[row, op.OPERATION], program[row, op.TARGET]
+        a, b = program[row, op.A], program[row, op.B]
+        a, b = a if a > 0 else block - a, b if b > 0 else block - b
+        if operation == op.MULTIPLY:
             for i in _vectors():
                 store(target + i, load(a + i) * load(b + i))
-        elif operation == op.NEGATED_PRODUCT:
+        elif operation == op.ADD:
+            p, q = load_scalar(program[row, op.A_FACTOR]), load_scalar(program[row, op.B_FACTOR])
             for i in _vectors():
-                store(target + i, negate(load(a + i) * load(b + i)))
+                store(target + i, load(a + i) * p + load(b + i) * q)
         elif operation == op.DIVIDE:
             for i in _vectors():
                 store(target + i, load(a + i) / load(b + i))
-        elif operation == op.NEGATE:
-            for i in _vectors():
-                store(target + i, negate(load(a + i)))
         elif operation >= op.EXTERNAL:
             call_back(callback, operation, target, a, b)
         else:
             _apply_function(operation, target, a, b)
 
 
-@kernel
+@subroutine
 def _apply_function(operation: int, target: int, a: int, b: int) -> None:
     # Counts the rows that the vector forms do not cover.
     unusual = spread(0.0)

@@ -16,6 +16,7 @@ import sympy
 from ...trees.functions import ALL_FUNCTIONS, MAX_ARITY, Function, numeric_function
 from . import instructions as op
 from .externals import CALLBACK, add_external
+from .signatures import Floats, IntegerTable
 
 _UNARY = {
     sympy.Abs: op.ABS,
@@ -37,9 +38,9 @@ START, BACKWARD, END, RESULT = range(4)
 
 
 class Library(NamedTuple):
-    rules: np.ndarray  # a row for each function's code; END is 0 until its rule is derived
-    steps: np.ndarray  # (operation, a, b)
-    literals: np.ndarray  # for each step, the number that it fills in
+    rules: IntegerTable  # a row for each function's code; END is 0 until its rule is derived
+    steps: IntegerTable  # (operation, a, b)
+    literals: Floats  # for each LITERAL step, its number
     callback: int
 
 
@@ -66,10 +67,9 @@ class _Rule:
 
     def _lower(self, e: sympy.Expr) -> int:
         if e.is_number:
-            return self.emit(op.FILL, 0, literal=float(e))
+            return self.emit(op.LITERAL, 0, literal=float(e))
         if e.is_Add:
-            first, *others = sorted(e.args, key=lambda term: term.could_extract_minus_sign())
-            return reduce(self._add_term, others, self.lower(first))
+            return reduce(lambda a, b: self.emit(op.ADD, a, b), map(self.lower, e.args))
         if e.is_Mul or (e.is_Pow and e.exp.is_Number and e.exp < 0):
             return self._product(e)
         if e.is_Pow:
@@ -83,23 +83,17 @@ class _Rule:
             return self.emit(_UNARY[e.func], self.lower(e.args[0]))
         return self._external(e)
 
-    def _add_term(self, total: int, term: sympy.Expr) -> int:
-        if term.could_extract_minus_sign():
-            return self.emit(op.SUBTRACT, total, self.lower(-term))
-        return self.emit(op.ADD, total, self.lower(term))
-
     def _product(self, e: sympy.Expr) -> int:
         # The adjoint is divided first, so that the partials of a quotient share one division.
         factors = sorted(sympy.Mul.make_args(e), key=lambda factor: factor != _ADJOINT)
         below = [f for f in factors if f.is_Pow and f.exp.is_Number and f.exp < 0]
-        first, *above = [f for f in factors if f not in below and f != -1] or [sympy.S.One]
-        result, negative = self.lower(first), -1 in factors
+        first, *above = [f for f in factors if f not in below] or [sympy.S.One]
+        result = self.lower(first)
         for factor in below:
             result = self.emit(op.DIVIDE, result, self.lower(factor.base**-factor.exp))
         for factor in above:
-            result = self.emit(op.NEGATED_PRODUCT if negative else op.MULTIPLY, result, self.lower(factor))
-            negative = False
-        return self.emit(op.NEGATE, result) if negative else result
+            result = self.emit(op.MULTIPLY, result, self.lower(factor))
+        return result
 
     def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> int:
         x = self.lower(base)
@@ -145,7 +139,7 @@ def library_for(codes: Iterable[int]) -> Library:
         if missing or _library is None:
             _rules.update(missing)
             table = np.zeros((len(ALL_FUNCTIONS), RESULT + 1 + MAX_ARITY), np.int64)
-            steps: list[tuple[int, int, int, float]] = [(op.FILL, 0, 0, 0.0)]
+            steps: list[tuple[int, int, int, float]] = [(op.LITERAL, 0, 0, 0.0)]
             for code, rule in _rules.items():
                 start = len(steps)
                 steps += rule.steps

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.base import BaseContext
 from numba.core.typing import Signature
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
 VECTOR_BYTES = 8 * LANES
@@ -84,8 +84,14 @@ def _overload_operator(python_operator: Callable[..., object], instruction: str)
     def emit(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
         return getattr(builder, instruction)(a, b)
 
-    apply: Intrinsic = intrinsic(lambda _, a, b: _lanewise(emit, a, b))
-    overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if _VECTOR in (a, b) else None)
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
+        return _lanewise(emit)[1](context, builder, signature, values)
+
+    type_callable(python_operator)(lambda _: lambda a, b: _VECTOR if _VECTOR in (a, b) else None)
+    for operands in ((_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType)):
+        lower_builtin(python_operator, *operands)(generate)
 
 
 _overload_operator(operator.add, "fadd")

@@ -1,30 +1,65 @@
-"""Compiles a tree to a tape: a flat program for its value and, by reverse mode, its gradient."""
+"""Compiles a tree to a tape: a flat program for its value and, by reverse mode, its gradient.
+
+Steps whose results nothing needs are dropped, and a register is used again once its value is
+dead, so that a block's registers stay in the first-level cache.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...trees.encoding import CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE
-from .compilation import inlined, kernel
-from .instructions import BLOCK, BLOCK_BYTES, FILL, MULTIPLY_COLUMN, SCALE_COLUMN, aligned_empty
-from .rules import BACKWARD, END, RESULT, START, Library
+from .compilation import inlined, kernel, subroutine
+from .instructions import (
+    A_FACTOR,
+    B_FACTOR,
+    BLOCK,
+    BLOCK_BYTES,
+    ONES,
+    OPERATION,
+    RESERVED,
+    TARGET,
+    ZERO,
+    A,
+    B,
+    aligned_empty,
+)
+from .rules import END, START, Library
+from .signatures import Floats, Integers, IntegerTable, Records
 from .simd import address_of
+from .tracing import (
+    FACTOR,
+    FACTOR_STEPS,
+    FACTORS,
+    FINGERPRINT,
+    FIRST_NUMBER,
+    FORWARD_STEPS,
+    FREE,
+    MINUS_ZERO,
+    POSITION,
+    STEPS,
+    UNIT,
+    VECTOR,
+    Trace,
+    trace_tree,
+)
 
-# The first registers of every tape. SEED is the adjoint of the root.
-SEED, ZERO, CENTRED, RESIDUAL = range(4)
-_RESERVED = 4
+# The rows of the scratch table that registers are assigned with.
+_LAST_USE, _SLOT, _SPARE = range(3)
 
 
 class Tape(NamedTuple):
-    fills: np.ndarray  # instructions that run once for each set of numbers
-    forward: np.ndarray
-    backward: np.ndarray
-    numbers: np.ndarray  # one for each node; the instructions read them in place
-    free: np.ndarray  # the positions of the nodes whose numbers are fitted
-    gradients: np.ndarray  # for each of those, the address of the derivative
+    factor_steps: IntegerTable  # run once for each set of numbers
+    forward: IntegerTable
+    backward: IntegerTable
+    factors: Floats
+    numbers: Floats  # one for each node: a part of `factors`
+    free: Integers  # the positions of the nodes whose numbers are fitted
+    # The derivative by free number k is factors[gradients[k, FACTOR]] * directions[gradients[k, VECTOR]].
+    gradients: IntegerTable
+    directions: Integers  # addresses
     result: int
-    registers: np.ndarray
-    library: Library
+    registers: Floats
+    callback: int
 
 
 @inlined
@@ -32,93 +67,117 @@ def register(tape: Tape, number: int) -> int:
     return address_of(tape.registers) + number * BLOCK_BYTES
 
 
-@inlined
-def _put(program: np.ndarray, row: int, operation: int, target: int, a: int, b: int) -> int:
-    program[row, 0], program[row, 1], program[row, 2], program[row, 3] = operation, target, a, b
-    return row + 1
-
-
-@kernel
-def build_tape(nodes: np.ndarray, numbers: np.ndarray, library: Library) -> Tape:
-    """`nodes` are records in prefix order, whose functions are all in `library`."""
-    rules, steps = library.rules, library.steps
-    count = len(nodes)
-    # Each node has a frame, which holds the addresses of its rule's local registers.
-    frame = np.empty(count + 1, np.int64)
-    frame[0], open_slots = 0, 1
-    for i in range(count):
+@subroutine
+def _lay_out_frames(nodes: Records, rules: IntegerTable, frames: Integers) -> None:
+    frames[0], open_slots = 0, 1
+    for i in range(len(nodes)):
         if open_slots == 0:
             raise ValueError("The tree has nodes left over after its last leaf.")
         code, arity = nodes[i].code, np.int64(nodes[i].arity)
         open_slots += int(arity) - 1
-        frame[i + 1] = frame[i] + (2 if code < 0 else arity + 1 + rules[code, END] - rules[code, START])
+        frames[i + 1] = frames[i] + (0 if code < 0 else arity + 1 + rules[code, END] - rules[code, START])
     if open_slots:
         raise ValueError("The tree is incomplete: a function lacks an argument.")
 
-    size = frame[count]
-    own_numbers = numbers.copy()
-    registers = aligned_empty((_RESERVED + size) * BLOCK)
-    registers[ZERO * BLOCK : (ZERO + 1) * BLOCK] = 0.0
-    unused = address_of(registers) + _RESERVED * BLOCK_BYTES
-    local, stack = np.empty(size, np.int64), np.empty(count, np.int64)
-    fills, program = np.empty((size, 4), np.int64), np.empty((size, 4), np.int64)
-    free, gradients = np.empty(count, np.int64), np.empty(count, np.int64)
-    n_fills = n_steps = n_forward = n_free = height = result = 0
 
-    # The forward sweep meets children first and keeps values on the stack; the backward sweep
-    # meets parents first and keeps adjoints there.
-    for visit in range(2 * count):
-        forward = visit < count
-        if visit == count:
-            result, n_forward = stack[0], n_steps
-            stack[0] = address_of(registers) + SEED * BLOCK_BYTES
-        i = count - 1 - visit if forward else visit - count
-        code, arity, base = nodes[i].code, np.int64(nodes[i].arity), frame[i]
-        if code >= 0:
-            for k in range(0 if forward else arity, arity if forward else arity + 1):
-                height -= 1
-                local[base + k] = stack[height]
-            first = rules[code, START if forward else BACKWARD]
-            for s in range(first, rules[code, BACKWARD if forward else END]):
-                local[base + arity + 1 + s - rules[code, START]] = unused
-                if steps[s, 0] == FILL:
-                    n_fills = _put(fills, n_fills, FILL, unused, address_of(library.literals) + 8 * s, 0)
-                else:
-                    a, b = local[base + steps[s, 1]], local[base + steps[s, 2]]
-                    n_steps = _put(program, n_steps, steps[s, 0], unused, a, b)
-                unused += BLOCK_BYTES
-            for k in range(0 if forward else arity, -1 if forward else 0, -1):
-                stack[height] = local[base + rules[code, RESULT + k]]
-                height += 1
-            continue
-        column = nodes[i].column * BLOCK_BYTES
-        if forward:
-            number = address_of(own_numbers) + 8 * i
-            if code in (CONSTANT, FIXED_CONSTANT):
-                n_fills = _put(fills, n_fills, FILL, unused, number, 0)
-            else:
-                n_steps = _put(program, n_steps, SCALE_COLUMN, unused, column, number)
-            stack[height] = unused
-            height += 1
-            unused += BLOCK_BYTES
-            continue
-        height -= 1
-        if code in (CONSTANT, WEIGHTED_VARIABLE):
-            free[n_free], gradients[n_free] = i, stack[height]
-            if code == WEIGHTED_VARIABLE:
-                n_steps = _put(program, n_steps, MULTIPLY_COLUMN, unused, column, stack[height])
-                gradients[n_free] = unused
-                unused += BLOCK_BYTES
-            n_free += 1
+@subroutine
+def _share_directions(trace: Trace, directions: Integers, free: Integers) -> int:
+    """Gives derivatives with one fingerprint one vector. Returns the number of vectors."""
+    steps, gradients, count = trace.steps, trace.gradients, 0
+    for k in range(trace.counts[FREE]):
+        vector, place = gradients[k, VECTOR], 0
+        while place < count and steps[directions[place], FINGERPRINT] != steps[vector, FINGERPRINT]:
+            place += 1
+        if place == count:
+            directions[place], count = vector, count + 1
+        gradients[k, VECTOR], free[k] = place, gradients[k, POSITION]
+    return count
 
+
+@subroutine
+def _assign_slots(steps: IntegerTable, result: int, directions: Integers, scratch: IntegerTable) -> int:
+    """Finds each vector's last use, or 0, and gives those in use a slot. Returns the number of slots."""
+    end = len(steps)
+    for row in range(end):
+        scratch[_LAST_USE, row], scratch[_SLOT, row] = end if row < RESERVED or row == result else 0, row
+    for vector in directions:
+        scratch[_LAST_USE, vector] = end
+    for row in range(end - 1, RESERVED - 1, -1):
+        for side in range(A, B + 1):
+            if scratch[_LAST_USE, row] and steps[row, side] >= 0 and not scratch[_LAST_USE, steps[row, side]]:
+                scratch[_LAST_USE, steps[row, side]] = row
+    slots, spare = RESERVED, 0
+    for row in range(RESERVED, end):
+        if not scratch[_LAST_USE, row]:
+            continue
+        if spare:
+            spare -= 1
+            scratch[_SLOT, row] = scratch[_SPARE, spare]
+        else:
+            scratch[_SLOT, row], slots = slots, slots + 1
+        # Only now, because some instructions read their operands again after writing.
+        for side in range(A, A + 1 if steps[row, A] == steps[row, B] else B + 1):
+            if steps[row, side] >= 0 and scratch[_LAST_USE, steps[row, side]] == row:
+                scratch[_SPARE, spare], spare = scratch[_SLOT, steps[row, side]], spare + 1
+    return slots
+
+
+@subroutine
+def _write_addresses(trace: Trace, scratch: IntegerTable, registers: int) -> tuple[int, int]:
+    """Moves the steps in use to the front. Returns where the forward and the backward ones end."""
+    steps, written, forward = trace.steps, 0, 0
+    for row in range(RESERVED, trace.counts[STEPS]):
+        if scratch[_LAST_USE, row]:
+            steps[written, OPERATION] = steps[row, OPERATION]
+            for side in range(TARGET, B + 1):
+                vector = steps[row, side]
+                steps[written, side] = (
+                    (vector + 1) * BLOCK_BYTES if vector < 0 else registers + scratch[_SLOT, vector] * BLOCK_BYTES
+                )
+            for side in range(A_FACTOR, B_FACTOR + 1):
+                steps[written, side] = address_of(trace.factors) + 8 * steps[row, side]
+            written += 1
+            forward += row < trace.counts[FORWARD_STEPS]
+    return forward, written
+
+
+@kernel
+def build_tape(nodes: Records, numbers: Floats, library: Library, with_gradient: bool) -> Tape:
+    """`nodes` are in prefix order, and their functions are all in `library`."""
+    count = len(nodes)
+    frames = np.empty(count + 1, np.int64)
+    _lay_out_frames(nodes, library.rules, frames)
+    # A step of a rule makes one factor at most, and three vectors if it multiplies out its operands.
+    size = frames[count] + count + 1
+    factors, counts = np.empty(FIRST_NUMBER + size + count), np.empty(5, np.int64)
+    factors[UNIT], factors[MINUS_ZERO] = 1.0, -0.0
+    for i in range(count):
+        factors[FIRST_NUMBER + i] = numbers[i]
+    counts[STEPS], counts[FACTOR_STEPS], counts[FACTORS], counts[FREE] = RESERVED, 0, FIRST_NUMBER + count, 0
+    steps, factor_steps = np.empty((RESERVED + 3 * size, FINGERPRINT + 1), np.int64), np.empty((size, 4), np.int64)
+    trace = Trace(steps, factor_steps, factors, np.empty((count, FACTOR + 1), np.int64), counts)
+    result = trace_tree(nodes, library, frames, np.empty((size, 2), np.int64), trace, 2 if with_gradient else 1)
+
+    free, directions = np.empty(counts[FREE], np.int64), np.empty(counts[FREE], np.int64)
+    directions = directions[: _share_directions(trace, directions, free)]
+    scratch = np.empty((_SPARE + 1, counts[STEPS]), np.int64)
+    registers = aligned_empty(_assign_slots(steps[: counts[STEPS]], result, directions, scratch) * BLOCK)
+    for i in range(BLOCK):
+        registers[ONES * BLOCK + i], registers[ZERO * BLOCK + i] = 1.0, 0.0
+    first = address_of(registers)
+    forward, end = _write_addresses(trace, scratch, first)
+    for k in range(len(directions)):
+        directions[k] = first + scratch[_SLOT, directions[k]] * BLOCK_BYTES
     return Tape(
-        fills[:n_fills],
-        program[:n_forward],
-        program[n_forward:n_steps],
-        own_numbers,
-        free[:n_free],
-        gradients[:n_free],
-        result,
+        factor_steps[: counts[FACTOR_STEPS]],
+        steps[:forward],
+        steps[forward:end],
+        factors,
+        factors[FIRST_NUMBER : FIRST_NUMBER + count],
+        free,
+        trace.gradients,
+        directions,
+        first + scratch[_SLOT, result] * BLOCK_BYTES,
         registers,
-        library,
+        library.callback,
     )
