@@ -7,14 +7,13 @@ import numpy as np
 from .blocks import block_addresses
 from .machine.compilation import kernel, subroutine
 from .machine.instructions import BLOCK_BYTES, CENTRED, RESIDUAL, SEED, ZERO, aligned_empty
-from .machine.interpreter import compute_factors, execute
+from .machine.interpreter import compute_factors, copy_block, execute
 from .machine.signatures import Blocks, Floats, FloatTable, Integers
 from .machine.simd import VECTOR_BYTES, absolute, address_of, if_less, load, multiply_add, store
-from .machine.tape import Tape, register
+from .machine.tape import Tape, memory_of, register
 from .machine.tiles import SHAPE, tile_adder
 from .machine.tracing import FACTOR, VECTOR
 from .noise import RESIDUALS, ROOTS, Scaling
-from .passes import copy_block
 
 _LANES, _SIDE = SHAPE
 _TILE_BYTES = _SIDE * _SIDE * SHAPE.sum_bytes
@@ -42,7 +41,7 @@ def _add_blocks(
         inputs, roots, target = block_addresses(blocks, index)
         if work.size:
             roots = address_of(work) + ROOTS * work.strides[0] + index * BLOCK_BYTES
-        execute(tape.forward, inputs, tape.callback)
+        execute(tape.forward, inputs, tape.callback, -memory_of(tape, index))
         for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
             root = load(roots + i)
             f = (load(tape.result + i) - centre) * root
@@ -51,7 +50,7 @@ def _add_blocks(
             store(residual + i, multiply_add(f, -slope, (load(target + i) - level) * root))
         if work.size:
             copy_block(residual, address_of(work) + RESIDUALS * work.strides[0] + index * BLOCK_BYTES)
-        execute(tape.backward, inputs, tape.callback)
+        execute(tape.backward, inputs, tape.callback, 0)
         for k in range(len(tape.directions) if mend else 0):
             for at in range(columns[k], columns[k] + BLOCK_BYTES, VECTOR_BYTES):
                 store(at, if_less(absolute(load(at)), math.inf, load(at), 0.0))

@@ -22,7 +22,9 @@ import numpy as np
 from .cholesky import factorize, padded_matrix
 from .gram import direction_products, place_parameters
 from .machine.compilation import kernel, subroutine
+from .machine.instructions import BLOCK, DIVIDE, OPERATION, aligned_empty
 from .machine.signatures import Blocks, Floats, FloatTable, Integers
+from .machine.simd import address_of, keep_alive
 from .machine.tape import Tape
 from .noise import SQUARED, Observations, Scaling
 from .passes import misfit_of, workspace
@@ -33,6 +35,8 @@ _SMALLEST_DAMPING, _LARGEST_DAMPING = 1e-15, 1e12
 _MOST_HELD_BACK = 1e3
 # Below this, the error of a target with variance 1 is only rounding.
 EXACT = 1e-30
+# Past the last cache, reading a value back is no faster than computing it.
+_MOST_REMEMBERED_BYTES = 2**22
 
 
 class Steps(NamedTuple):
@@ -111,6 +115,15 @@ def _solve(system: _System, damping: float, step: Floats) -> float:
     return predicted
 
 
+@subroutine
+def _room_for_functions(tape: Tape, blocks: int) -> int:
+    """The numbers for each block that keep the values of the tape's functions, or 0 if those are too many."""
+    room = 0
+    for row in range(len(tape.forward)):
+        room += BLOCK * (tape.forward[row, OPERATION] > DIVIDE)
+    return room if 8 * room * blocks <= _MOST_REMEMBERED_BYTES else 0
+
+
 @kernel
 def levenberg_marquardt(
     tape: Tape,
@@ -137,12 +150,16 @@ def levenberg_marquardt(
     work, reweighted = workspace(observed), observed.kind != SQUARED
     if stepped or reweighted:
         error = misfit_of(tape, blocks, observed, work, scaling, False)[0]
+    room = _room_for_functions(tape, len(blocks))
+    memory = aligned_empty(room * len(blocks))
     damping, trials, jacobians = FIRST_DAMPING, 0, 0
     while jacobians < steps.iterations and EXACT < error < math.inf:
         products = direction_products(tape, blocks, work, scaling, scaled)
         place_parameters(tape, scaling[0], system.places, system.factors)
         _normalize(products, system)
         if jacobians == 0:
+            # From here on, a pass for the gradient always follows one for the value at the same numbers.
+            tape.memory[0], tape.memory[1] = address_of(memory) if room else 0, 8 * room
             common = _common_norm(norms, len(free), steps.deviation if stepped else 0.0)
         jacobians, largest_share = jacobians + 1, 0.0
         for k in range(size):
@@ -181,4 +198,6 @@ def levenberg_marquardt(
         # A step that did all that was predicted was short only because of the damping.
         if gain == 0 or (gain <= steps.tolerance * error and not (steps.uniform and shrink == 0.1)):
             break
+    tape.memory[0] = tape.memory[1] = 0
+    keep_alive(memory)
     return trials, jacobians

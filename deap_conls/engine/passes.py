@@ -7,7 +7,7 @@ import numpy as np
 from .blocks import block_addresses
 from .machine.compilation import inlined, kernel, subroutine
 from .machine.instructions import BLOCK, BLOCK_BYTES, SEED
-from .machine.interpreter import compute_factors, execute
+from .machine.interpreter import compute_factors, copy_block, execute
 from .machine.signatures import Blocks, Floats, FloatTable
 from .machine.simd import (
     VECTOR_BYTES,
@@ -21,15 +21,9 @@ from .machine.simd import (
     store,
     total,
 )
-from .machine.tape import Tape, register
+from .machine.tape import Tape, memory_of, register
 from .machine.tracing import FACTOR, VECTOR
 from .noise import ROOTS, SMALLEST_VARIATION, SQUARED, VALUES, Observations, Scaling, rescale, weigh
-
-
-@subroutine
-def copy_block(target: int, source: int) -> None:
-    for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
-        store(target + i, load(source + i))
 
 
 @kernel
@@ -37,7 +31,7 @@ def predict(tape: Tape, blocks: Blocks, values: Floats) -> None:
     """Write the tree's value on every row, padding included."""
     compute_factors(tape.factor_steps, tape.factors)
     for index in range(len(blocks)):
-        execute(tape.forward, block_addresses(blocks, index)[0], tape.callback)
+        execute(tape.forward, block_addresses(blocks, index)[0], tape.callback, memory_of(tape, index))
         copy_block(address_of(values) + index * BLOCK_BYTES, tape.result)
 
 
@@ -54,8 +48,8 @@ def jacobian(tape: Tape, blocks: Blocks) -> FloatTable:
     for index in range(len(blocks)):
         inputs, roots, _ = block_addresses(blocks, index)
         copy_block(register(tape, SEED), roots)
-        execute(tape.forward, inputs, tape.callback)
-        execute(tape.backward, inputs, tape.callback)
+        execute(tape.forward, inputs, tape.callback, 0)
+        execute(tape.backward, inputs, tape.callback, 0)
         for k in range(len(tape.free)):
             row = address_of(result) + k * result.strides[0] + index * BLOCK_BYTES
             direction, factor = _derivative(tape, k)
@@ -76,8 +70,8 @@ def gradient_moments(tape: Tape, blocks: Blocks, work: FloatTable, slope: float,
         for i in range(0, BLOCK_BYTES, VECTOR_BYTES):
             store(register(tape, SEED) + i, load(roots + i) * slope)
             weight += total(load(roots + i) * load(roots + i))
-        execute(tape.forward, inputs, tape.callback)
-        execute(tape.backward, inputs, tape.callback)
+        execute(tape.forward, inputs, tape.callback, 0)
+        execute(tape.backward, inputs, tape.callback, 0)
         for k, position in enumerate(tape.free):
             squares = products = spread(0.0)
             direction, factor = _derivative(tape, k)
@@ -108,7 +102,7 @@ def errors(tape: Tape, blocks: Blocks, scaling: Scaling, scaled: bool) -> tuple[
         sum_r = sum_rr = sum_abs = sum_f = sum_ff = sum_fr = spread(0.0)
         for index in range(len(blocks)):
             inputs, roots, target = block_addresses(blocks, index)
-            execute(forward, inputs, callback)
+            execute(forward, inputs, callback, memory_of(tape, index))
             if math.isnan(centre):
                 centre = load_scalar(result)
             for i in range(0, BLOCK_BYTES, VECTOR_BYTES):

@@ -1,5 +1,6 @@
 """Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -13,7 +14,7 @@ from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..engine.machine.rules import library_for
 from ..runtime.checks import check_choice, check_count, check_range
-from ..trees.nodes import Node, PrimitiveSet, Tree
+from ..trees.nodes import Node, PrimitiveSet, Tree, refitted_leaves
 from ..trees.stock import Translator, with_number
 from .counts import Counts
 from .dataset import Batch, Dataset
@@ -253,11 +254,11 @@ def _write_back(
     changed = np.flatnonzero((numbers != batch.numbers) & is_kept[owners])
     owners = owners[changed]
     positions = changed - batch.starts[owners]
+    trees, places = list(map(individuals.__getitem__, owners.tolist())), positions.tolist()
+    old = list(map(list.__getitem__, trees, places))
+    if rebuild:
+        new = list(map(rebuild, old, numbers[changed].tolist()))
+    else:
+        new = refitted_leaves(old, batch.nodes[changed], numbers[changed])
     # PrimitiveTree's own setter would spend more time on checks than this does in all.
-    set_node = list.__setitem__
-    for owner, position, number in zip(
-        owners.tolist(), positions.tolist(), numbers[changed].tolist(), strict=True
-    ):
-        tree = individuals[owner]
-        leaf = tree[position]
-        set_node(tree, position, rebuild(leaf, number) if rebuild else leaf.with_number(number))
+    deque(map(list.__setitem__, trees, places, new), 0)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 from deap import gp
 
-from .encoding import CONSTANT, FIXED_CONSTANT, PLAIN_VARIABLE, WEIGHTED_VARIABLE, pack_record
+from .encoding import CONSTANT, FIXED_CONSTANT, PLAIN_VARIABLE, RECORD_BYTES, WEIGHTED_VARIABLE, pack_record
 from .functions import BUILT_IN, Function
 
 # Trees may hold DEAP's own nodes beside ours.
@@ -168,6 +169,25 @@ class Variable(Leaf):
 
     def __reduce__(self) -> tuple[object, ...]:
         return Variable, (self._column, None if self._fixed else self._number)
+
+
+def refitted_leaves(leaves: Sequence[Leaf], records: np.ndarray, numbers: np.ndarray) -> list[Leaf]:
+    """`with_number` for many free leaves, given their records, in a third of the time.
+
+    A fit makes a new leaf for each number, and constructors would cost as much as its arithmetic.
+    """
+    records = records.copy()
+    records["number"] = numbers
+    packs, new, results = records.view(f"V{RECORD_BYTES}").tolist(), object.__new__, []
+    for leaf, number, packed in zip(leaves, numbers.tolist(), packs, strict=True):
+        if isinstance(leaf, Variable):
+            twin: Leaf = new(Variable)
+            twin._column = leaf._column  # type: ignore[attr-defined]
+        else:
+            twin = new(Constant)
+        twin._fixed, twin._number, twin.packed = False, number, packed
+        results.append(twin)
+    return results
 
 
 def fold(tree: Sequence[Node], leaf: Callable[[Node], T], branch: Callable[..., T]) -> T:

@@ -22,6 +22,7 @@ from .simd import (
     mantissa,
     multiply_add,
     nearest_integer,
+    negate_where_low_bit,
     product_error,
     spread,
 )
@@ -61,10 +62,15 @@ _ATANH_SERIES = tuple(2 / n for n in range(21, 1, -2))
 
 @inlined
 def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
-    result = spread(coefficients[0])
-    for coefficient in coefficients[1:]:
-        result = multiply_add(result, x, coefficient)
-    return result
+    """An even number of coefficients, highest first. Odd and even powers are summed side by side.
+
+    That halves the chain of operations that wait for each other. The last two terms, which decide
+    the rounding, are added one by one.
+    """
+    square, odd, even = x * x, spread(coefficients[0]), spread(coefficients[1])
+    for i in range(2, len(coefficients) - 2, 2):
+        odd, even = multiply_add(odd, square, coefficients[i]), multiply_add(even, square, coefficients[i + 1])
+    return multiply_add(multiply_add(multiply_add(odd, x, even), x, coefficients[-2]), x, coefficients[-1])
 
 
 @inlined
@@ -107,8 +113,7 @@ def _sine_from(x: Vector, multiple: Vector, half_turns: Vector) -> Vector:
 
 @inlined
 def _signed_sine(x: Vector, half_turns: Vector) -> Vector:
-    odd = absolute(multiply_add(nearest_integer(half_turns * 0.5), -2.0, half_turns))
-    x = x * multiply_add(odd, -2.0, 1.0)
+    x = negate_where_low_bit(x, half_turns + 1.5 * 2.0**52)
     return multiply_add(x * x * x, _polynomial(x * x, _SIN_SERIES), x)
 
 

@@ -37,8 +37,18 @@ def compute_factors(factor_steps: IntegerTable, factors: Floats) -> None:
 
 
 @subroutine
-def execute(program: IntegerTable, block: int, callback: int) -> None:
-    """`block` is the address of the block's columns."""
+def copy_block(target: int, source: int) -> None:
+    for i in _vectors():
+        store(target + i, load(source + i))
+
+
+@subroutine
+def execute(program: IntegerTable, block: int, callback: int, memory: int) -> None:
+    """`block` is the address of the block's columns.
+
+    Unless `memory` is 0, the values of functions are also written there, one after another. If it
+    is negative, they are read back from minus that address and not computed.
+    """
     for row in range(len(program)):
         operation, target = program[row, op.OPERATION], program[row, op.TARGET]
         a, b = program[row, op.A], program[row, op.B]
@@ -53,10 +63,17 @@ def execute(program: IntegerTable, block: int, callback: int) -> None:
         elif operation == op.DIVIDE:
             for i in _vectors():
                 store(target + i, load(a + i) / load(b + i))
-        elif operation >= op.EXTERNAL:
-            call_back(callback, operation, target, a, b)
+        elif memory < 0:
+            copy_block(target, -memory)
+            memory -= BLOCK_BYTES
         else:
-            _apply_function(operation, target, a, b)
+            if operation >= op.EXTERNAL:
+                call_back(callback, operation, target, a, b)
+            else:
+                _apply_function(operation, target, a, b)
+            if memory:
+                copy_block(memory, target)
+                memory += BLOCK_BYTES
 
 
 @subroutine

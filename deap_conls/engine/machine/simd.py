@@ -141,6 +141,14 @@ exponent_plus_2_to_52 = _on_bits(lambda b, bits: b.or_(b.lshr(bits, _each(52)), 
 mantissa = _on_bits(lambda b, bits: b.or_(b.and_(bits, _each(2**52 - 1)), _each(1023 << 52)))
 
 
+def _flip_signs(builder: ir.IRBuilder, a: ir.Value, marks: ir.Value) -> ir.Value:
+    signs = builder.shl(builder.bitcast(marks, _INTEGERS), _each(63))
+    return builder.bitcast(builder.xor(builder.bitcast(a, _INTEGERS), signs), _DOUBLES)
+
+
+negate_where_low_bit: Intrinsic = intrinsic(lambda _, a, marks: _lanewise(_flip_signs, a, marks))
+
+
 def _memory_access(value_type: types.Type, llvm_type: ir.Type) -> tuple[Intrinsic, Intrinsic]:
     def read(_: object, builder: ir.IRBuilder, __: object, values: Sequence[ir.Value]) -> ir.Value:
         return builder.load(builder.inttoptr(values[0], llvm_type.as_pointer()), align=8)
@@ -186,6 +194,8 @@ def _call_back(
 
 
 address_of: Intrinsic = intrinsic(lambda _, array: (types.int64(array), _address))
+# Numba frees an array after its last mention, and cannot see that its address is still in use.
+keep_alive: Intrinsic = intrinsic(lambda _, array: (types.void(array), lambda context, *_: context.get_dummy_value()))
 gather: Intrinsic = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
 # Calls the C function at an address with four integers.
 call_back: Intrinsic = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))

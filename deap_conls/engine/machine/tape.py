@@ -60,11 +60,19 @@ class Tape(NamedTuple):
     result: int
     registers: Floats
     callback: int
+    # Where a pass for the value leaves the functions' values for the next pass for the gradient:
+    # an address and the bytes for each block. Both are 0 unless the solver provides the room.
+    memory: Integers
 
 
 @inlined
 def register(tape: Tape, number: int) -> int:
     return address_of(tape.registers) + number * BLOCK_BYTES
+
+
+@inlined
+def memory_of(tape: Tape, block: int) -> int:
+    return tape.memory[0] + block * tape.memory[1]
 
 
 @subroutine
@@ -168,6 +176,8 @@ def build_tape(nodes: Records, numbers: Floats, library: Library, with_gradient:
     forward, end = _write_addresses(trace, scratch, first)
     for k in range(len(directions)):
         directions[k] = first + scratch[_SLOT, directions[k]] * BLOCK_BYTES
+    memory = np.empty(2, np.int64)
+    memory[0] = memory[1] = 0
     return Tape(
         factor_steps[: counts[FACTOR_STEPS]],
         steps[:forward],
@@ -180,4 +190,5 @@ def build_tape(nodes: Records, numbers: Floats, library: Library, with_gradient:
         first + scratch[_SLOT, result] * BLOCK_BYTES,
         registers,
         library.callback,
+        memory,
     )
