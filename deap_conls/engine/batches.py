@@ -35,7 +35,9 @@ def score_trees(
     """A row of scores for each chosen tree. The absolute error takes a pass of its own."""
     scores, work = np.empty((len(chosen), 5)), workspace(observed)
     for row, t in enumerate(chosen):
-        tape = build_tape(nodes[starts[t] : starts[t + 1]], numbers[starts[t] : starts[t + 1]], library, False)
+        tape = build_tape(
+            nodes[starts[t] : starts[t + 1]], numbers[starts[t] : starts[t + 1]], library, False
+        )
         misfit, scaling = misfit_of(tape, blocks, observed, work, first_scaling, scaled)
         wanted = absolute and math.isfinite(misfit)
         scores[row, MISFIT] = misfit

@@ -116,7 +116,10 @@ def place_parameters(tape: Tape, slope: float, places: Integers, factors: Floats
 @kernel
 def gram_matrix(tape: Tape, blocks: Blocks, work: FloatTable, scaling: Scaling, scaled: bool) -> FloatTable:
     """[J r]ᵀ[J r]. J has a column for each free number and, if `scaled`, for slope and level."""
-    products, size = direction_products(tape, blocks, work, scaling, scaled), len(tape.free) + (3 if scaled else 1)
+    products, size = (
+        direction_products(tape, blocks, work, scaling, scaled),
+        len(tape.free) + (3 if scaled else 1),
+    )
     places, factors, gram = np.empty(size, np.int64), np.empty(size), np.empty((size, size))
     place_parameters(tape, scaling[0], places, factors)
     for i in range(size):

@@ -120,7 +120,9 @@ def _is_bounded(tape: Tape, box: FloatTable) -> bool:
 
 
 @subroutine
-def _bounded_by_halving(tape: Tape, nodes: Records, box: FloatTable, budget: int, pending: FloatTable) -> bool:
+def _bounded_by_halving(
+    tape: Tape, nodes: Records, box: FloatTable, budget: int, pending: FloatTable
+) -> bool:
     """`pending` is room for a stack of boxes."""
     columns, top = len(box), 0
     for k in range(columns):

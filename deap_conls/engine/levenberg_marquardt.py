@@ -64,13 +64,21 @@ class _System(NamedTuple):
 @subroutine
 def _normalize(products: FloatTable, system: _System) -> None:
     """`factors` come in as multiples of the directions at their own lengths. An unusable one becomes 0."""
-    places, factors, norms, inverse, count = system.places, system.factors, system.norms, system.along, len(products) - 1
+    places, factors, norms, inverse, count = (
+        system.places,
+        system.factors,
+        system.norms,
+        system.along,
+        len(products) - 1,
+    )
     for d in range(count):
         inverse[d] = 1 / math.sqrt(products[d, d]) if 1e-290 < products[d, d] < math.inf else 0.0
     inverse[count] = 1.0
     for d in range(count):
         for e in range(d, count + 1):
-            system.matrix[d, e] = products[d, e] * inverse[d] * inverse[e] if inverse[d] and inverse[e] else 0.0
+            system.matrix[d, e] = (
+                products[d, e] * inverse[d] * inverse[e] if inverse[d] and inverse[e] else 0.0
+            )
     for k in range(len(places)):
         length = factors[k] / inverse[places[k]]
         usable = 1e-145 < abs(length) < 1e154
@@ -141,7 +149,10 @@ def levenberg_marquardt(
     free, numbers = tape.free, tape.numbers
     size, count = len(free) + 2 * scaled, len(tape.directions) + 2 * scaled
     norms, shares, step, start = np.empty(size), np.empty(size), np.empty(size), np.empty(len(free))
-    matrices, vectors = (padded_matrix(count + 1), padded_matrix(count + 1)), (np.empty(count), np.empty(count + 1))
+    matrices, vectors = (
+        (padded_matrix(count + 1), padded_matrix(count + 1)),
+        (np.empty(count), np.empty(count + 1)),
+    )
     system = _System(np.empty(size, np.int64), np.empty(size), norms, shares, *matrices, *vectors)
     for k in range(size):
         norms[k] = 0.0

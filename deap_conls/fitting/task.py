@@ -61,9 +61,13 @@ class Constraints(Protocol):
 
 
 def _rounded_before_offset(tree: Nodes, effects: np.ndarray) -> np.ndarray:
-    """A fitted offset is rounded last, and makes up for the shift from rounding the other numbers."""
+    """A fitted offset is rounded last, and makes up for the shift from rounding the other numbers.
+
+    It cannot do so for constants by level, each of which shifts other rows.
+    """
     offset = offset_of(tree)
-    return effects[0] if offset is None else np.where(np.arange(len(tree)) == offset, *effects)
+    alone = [i == offset or is_per_level(node) for i, node in enumerate(tree)]
+    return effects[0] if offset is None else np.where(alone, *effects)
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,7 +108,7 @@ def shorter_equivalents(
             with suppress(Exception):
                 source = _sympy_form(best, positive, step)
         for form in folded_forms(source, positive) if source else ():
-            if reading_effort(form)[0] < reading_effort(best)[0]:
+            if reading_effort(form) < reading_effort(best):
                 yield form, (same := agrees(form))
                 best = form if same else best
 

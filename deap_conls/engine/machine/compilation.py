@@ -46,7 +46,9 @@ class Kernel:
         binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
         # The name is the cache's key. Numba's own stamp is of one file, and misses what that calls into.
         function.__qualname__ += f"_{_DIGEST}"
-        self.dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)  # type: ignore[call-overload]
+        self.dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+            function
+        )  # type: ignore[call-overload]
         self.cached = False
         # Without a folder to write to, Numba refuses to cache, and every process compiles anew.
         with suppress(RuntimeError):
@@ -63,10 +65,18 @@ class Kernel:
     def emit_call(
         self, context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
     ) -> ir.Value:
-        convention, result_type, argument_types = context.call_conv, self.signature.return_type, self.signature.args
+        convention, result_type, argument_types = (
+            context.call_conv,
+            self.signature.return_type,
+            self.signature.args,
+        )
         pointer = convention.get_function_type(result_type, argument_types).as_pointer()
-        cell = builder.module.globals.get(self.symbol) or ir.GlobalVariable(builder.module, pointer, self.symbol)
-        status, result = convention.call_function(builder, builder.load(cell), result_type, argument_types, values)
+        cell = builder.module.globals.get(self.symbol) or ir.GlobalVariable(
+            builder.module, pointer, self.symbol
+        )
+        status, result = convention.call_function(
+            builder, builder.load(cell), result_type, argument_types, values
+        )
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)
         return result
@@ -135,7 +145,9 @@ def _helpers(most: int) -> Iterator[None]:
             with suppress(OSError):
                 share = str(1 - place / count)
                 processes.append(
-                    subprocess.Popen([*command, share], env=environment, stdin=quiet, stdout=quiet, stderr=quiet)
+                    subprocess.Popen(
+                        [*command, share], env=environment, stdin=quiet, stdout=quiet, stderr=quiet
+                    )
                 )
         yield
     finally:

@@ -69,7 +69,10 @@ def _polynomial(x: Vector, coefficients: tuple[float, ...]) -> Vector:
     """
     square, odd, even = x * x, spread(coefficients[0]), spread(coefficients[1])
     for i in range(2, len(coefficients) - 2, 2):
-        odd, even = multiply_add(odd, square, coefficients[i]), multiply_add(even, square, coefficients[i + 1])
+        odd, even = (
+            multiply_add(odd, square, coefficients[i]),
+            multiply_add(even, square, coefficients[i + 1]),
+        )
     return multiply_add(multiply_add(multiply_add(odd, x, even), x, coefficients[-2]), x, coefficients[-1])
 
 

@@ -33,7 +33,9 @@ def compute_factors(factor_steps: IntegerTable, factors: Floats) -> None:
     """Needed whenever the tape's numbers have changed. The factors are the same for every block."""
     for row in range(len(factor_steps)):
         operation, a, b = factor_steps[row, 0], factors[factor_steps[row, 2]], factors[factor_steps[row, 3]]
-        factors[factor_steps[row, 1]] = a * b if operation == op.MULTIPLY else a + b if operation == op.ADD else a / b
+        factors[factor_steps[row, 1]] = (
+            a * b if operation == op.MULTIPLY else a + b if operation == op.ADD else a / b
+        )
 
 
 @subroutine

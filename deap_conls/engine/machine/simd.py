@@ -195,7 +195,9 @@ def _call_back(
 
 address_of: Intrinsic = intrinsic(lambda _, array: (types.int64(array), _address))
 # Numba frees an array after its last mention, and cannot see that its address is still in use.
-keep_alive: Intrinsic = intrinsic(lambda _, array: (types.void(array), lambda context, *_: context.get_dummy_value()))
+keep_alive: Intrinsic = intrinsic(
+    lambda _, array: (types.void(array), lambda context, *_: context.get_dummy_value())
+)
 gather: Intrinsic = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
 # Calls the C function at an address with four integers.
 call_back: Intrinsic = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))

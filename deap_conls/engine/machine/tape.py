@@ -140,7 +140,9 @@ def _write_addresses(trace: Trace, scratch: IntegerTable, registers: int) -> tup
             for side in range(TARGET, B + 1):
                 vector = steps[row, side]
                 steps[written, side] = (
-                    (vector + 1) * BLOCK_BYTES if vector < 0 else registers + scratch[_SLOT, vector] * BLOCK_BYTES
+                    (vector + 1) * BLOCK_BYTES
+                    if vector < 0
+                    else registers + scratch[_SLOT, vector] * BLOCK_BYTES
                 )
             for side in range(A_FACTOR, B_FACTOR + 1):
                 steps[written, side] = address_of(trace.factors) + 8 * steps[row, side]
@@ -162,9 +164,14 @@ def build_tape(nodes: Records, numbers: Floats, library: Library, with_gradient:
     for i in range(count):
         factors[FIRST_NUMBER + i] = numbers[i]
     counts[STEPS], counts[FACTOR_STEPS], counts[FACTORS], counts[FREE] = RESERVED, 0, FIRST_NUMBER + count, 0
-    steps, factor_steps = np.empty((RESERVED + 3 * size, FINGERPRINT + 1), np.int64), np.empty((size, 4), np.int64)
+    steps, factor_steps = (
+        np.empty((RESERVED + 3 * size, FINGERPRINT + 1), np.int64),
+        np.empty((size, 4), np.int64),
+    )
     trace = Trace(steps, factor_steps, factors, np.empty((count, FACTOR + 1), np.int64), counts)
-    result = trace_tree(nodes, library, frames, np.empty((size, 2), np.int64), trace, 2 if with_gradient else 1)
+    result = trace_tree(
+        nodes, library, frames, np.empty((size, 2), np.int64), trace, 2 if with_gradient else 1
+    )
 
     free, directions = np.empty(counts[FREE], np.int64), np.empty(counts[FREE], np.int64)
     directions = directions[: _share_directions(trace, directions, free)]

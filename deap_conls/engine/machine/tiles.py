@@ -38,7 +38,9 @@ def shape_for(features: str) -> TileShape:
     return TileShape(2, 4 if binding.get_process_triple().startswith(("aarch64", "arm64")) else 3)
 
 
-SHAPE = shape_for(binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+SHAPE = shape_for(
+    binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
 
 
 def tile_adder(shape: TileShape, diagonal: bool) -> Intrinsic:
@@ -57,10 +59,13 @@ def tile_adder(shape: TileShape, diagonal: bool) -> Intrinsic:
         name, signature = f"llvm.fmuladd.v{shape.lanes}f64", ir.FunctionType(vector, [vector] * 3)
         multiply_add = cgutils.get_or_insert_function(builder.module, signature, name)
         rows, columns = (
-            [builder.load(pointer(listed, _INT64(i), _INT64)) for i in range(shape.side)] for listed in values[:2]
+            [builder.load(pointer(listed, _INT64(i), _INT64)) for i in range(shape.side)]
+            for listed in values[:2]
         )
         stored = {(i, j): pointer(values[2], _INT64(i * shape.side + j)) for i, j in pairs}
-        sums = {pair: cgutils.alloca_once_value(builder, builder.load(stored[pair], align=8)) for pair in pairs}
+        sums = {
+            pair: cgutils.alloca_once_value(builder, builder.load(stored[pair], align=8)) for pair in pairs
+        }
         with cgutils.for_range(builder, _INT64(BLOCK_BYTES // shape.sum_bytes)) as loop:
             b = [builder.load(pointer(column, loop.index), align=8) for column in columns]
             for i, j in pairs:

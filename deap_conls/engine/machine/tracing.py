@@ -52,7 +52,13 @@ def _vector_step(steps: IntegerTable, counts: Integers, operation: int, a: Term,
     counts[STEPS] += 1
     first = _scrambled(a[0]) if a[0] < 0 else steps[a[0], FINGERPRINT]
     second = _scrambled(b[0]) if b[0] < 0 else steps[b[0], FINGERPRINT]
-    mark = first + second if operation == MULTIPLY else first - second if operation == DIVIDE else _scrambled(row)
+    mark = (
+        first + second
+        if operation == MULTIPLY
+        else first - second
+        if operation == DIVIDE
+        else _scrambled(row)
+    )
     for column, entry in enumerate((operation, row, a[0], b[0], a[1], b[1], mark)):
         steps[row, column] = entry
     return row
@@ -80,7 +86,9 @@ def _multiplied_out(steps: IntegerTable, counts: Integers, term: Term) -> Term:
 
 
 @inlined
-def _apply(steps: IntegerTable, factor_steps: IntegerTable, counts: Integers, operation: int, a: Term, b: Term) -> Term:
+def _apply(
+    steps: IntegerTable, factor_steps: IntegerTable, counts: Integers, operation: int, a: Term, b: Term
+) -> Term:
     if operation <= DIVIDE and (operation != ADD or (a[0] == b[0] and (a[0] == ONES or a[0] < 0))):
         factor = _factor_step(factor_steps, counts, operation, a[1], b[1])
         if operation == ADD or b[0] == ONES:
@@ -117,7 +125,9 @@ def trace_tree(
             for k in range(0 if forward else arity, arity if forward else arity + 1):
                 top -= 1
                 terms[base + k, 0], terms[base + k, 1] = terms[top, 0], terms[top, 1]
-            for s in range(rules[code, START if forward else BACKWARD], rules[code, BACKWARD if forward else END]):
+            for s in range(
+                rules[code, START if forward else BACKWARD], rules[code, BACKWARD if forward else END]
+            ):
                 if rule_steps[s, 0] == LITERAL:
                     factors[counts[FACTORS]], term = library.literals[s], (ONES, counts[FACTORS])
                     counts[FACTORS] += 1
@@ -142,7 +152,9 @@ def trace_tree(
                     adjoint, row = (terms[top, 0], terms[top, 1]), counts[FREE]
                     gradients[row, POSITION], gradients[row, FACTOR] = i, adjoint[1]
                     gradients[row, VECTOR] = (
-                        adjoint[0] if vector == ONES else _vector_step(steps, counts, MULTIPLY, adjoint, (vector, UNIT))
+                        adjoint[0]
+                        if vector == ONES
+                        else _vector_step(steps, counts, MULTIPLY, adjoint, (vector, UNIT))
                     )
                     counts[FREE] += 1
         if visit == count - 1:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -121,24 +121,27 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     held = [slot for slot, i in enumerate(numbers) if slot not in varying and not is_fitted(form.tree[i])]
     best = min(best, _holding(task, best, held), key=lambda sharing: sharing.score) if held else best
     # An offset may have stood in for the groups' differences.
-    form = best.regression.form
+    form, last = best.regression.form, len(best.regression.form.tree) - 1
     for position in (i for i in summands(form.tree) if i in form.slots):
-        if all(column is None for slot, column in best.regression.effects if slot == form.slots[position]):
-            without = _holding(task, best, [form.slots[position]], {position: Constant(0.0)})
-            return min(best, without, key=lambda sharing: sharing.score)
+        slot = form.slots[position]
+        is_shared = all(column is None for other, column in best.regression.effects if other == slot)
+        if is_shared and (position == last or (position == 1 and form.tree[0].name == "add")):
+            return min(best, _holding(task, best, [slot], (0, position)), key=lambda sharing: sharing.score)
     return best
 
 
-def _holding(
-    task: Task, sharing: Sharing, held: Sequence[int], changes: Mapping[int, Node] | None = None
-) -> Sharing:
+def _holding(task: Task, sharing: Sharing, held: Sequence[int], dropped: Sequence[int] = ()) -> Sharing:
+    """Fitted anew with the `held` slots at their values in the form, and without the `dropped` nodes."""
     old = sharing.regression
     renumbered = {
         slot: k for k, slot in enumerate(s for s in sorted(set(old.form.slots.values())) if s not in held)
     }
     kept = [k for k, effect in enumerate(old.effects) if effect.slot in renumbered]
-    tree = [(changes or {}).get(i, node) for i, node in enumerate(old.form.tree)]
-    form = Form(tree, {i: renumbered[slot] for i, slot in old.form.slots.items() if slot in renumbered})
+    nodes = [i for i in range(len(old.form.tree)) if i not in dropped]
+    slots = {
+        k: renumbered[slot] for k, i in enumerate(nodes) if (slot := old.form.slots.get(i, -1)) in renumbered
+    }
+    form = Form([old.form.tree[i] for i in nodes], slots)
     effects = [Effect(renumbered[old.effects[k].slot], old.effects[k].column) for k in kept]
     start = np.concatenate([old.part(sharing.parameters, k) for k in kept])
     return _judged(task, LevelRegression(form, task.table, task.loss, effects), start, 3 * _STEPS)

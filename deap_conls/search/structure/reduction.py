@@ -10,6 +10,7 @@ from ...data.derived import is_measured
 from ...data.tables import Table
 from ...fitting.likelihoods import Absolute, Likelihood, Poisson, Relative, Robust
 from ...fitting.task import Task
+from ...rewriting.familiar import other_forms
 from ...runtime.budget import Budget
 from ...trees.building import Expression, call, substituted, variable_of
 from ...trees.nodes import Node
@@ -76,6 +77,7 @@ def solve(part: Task, stages: Stages, budget: Budget) -> Pool:
     pool = Pool(part)
     run_stages(stages(), pool, budget.rest(0.92))
     pool.tidy(2, budget.deadline)
+    pool.add(other_forms(pool.leader.tree, pool.sample))
     return pool
 
 
