@@ -10,29 +10,35 @@ import warnings
 
 import numpy as np
 from race_scoring import read_formula, recovers
-from race_tasks import Law
+from race_tasks import Law, Variable
 
 import deap_conls as dc
 
 FIVE, FOUR, TWO = (
     dict.fromkeys(names, bounds) for names, bounds in (("abcde", (-5, 5)), ("abcd", (-5, 5)), ("ab", (-3, 3)))
 )
+
+
+def law(formula, ranges):
+    return Law(formula, [Variable(name, *span) for name, span in ranges.items()])
+
+
 # Each law with its number of training rows.
 LAWS = {
-    "Nguyen-7": (Law("log(a + 1) + log(a**2 + 1)", {"a": (0, 2)}), 20),
-    "F1": (Law("a + b + (c - 2)**2 + d*e", FIVE), 100),
-    "F2": (Law("10*sin(a) + b + c*d + d*e", FIVE), 100),
-    "F4": (Law("log((a + b)**2)", FOUR), 100),
-    "F5": (Law("(a + b)**2*(c + d)", FOUR), 100),
-    "Keijzer-12": (Law("a**4 - a**3 + b**2/2 - b", TWO), 200),
-    "Keijzer-13": (Law("6*sin(a)*cos(b)", TWO), 200),
-    "Keijzer-14": (Law("8/(2 + a**2 + b**2)", TWO), 200),
-    "Keijzer-15": (Law("a**3/5 + b**3/2 - b - a", TWO), 200),
-    "Kepler": (Law("365.25*a**1.5", {"a": (0.39, 9.5)}), 6),
-    "saturation": (Law("7.3*a/(0.42 + a)", {"a": (0.05, 5)}), 500),
-    "rational": (Law("(1.7 + 0.6*a)/(2.2 + b**2)", {"a": (0, 4), "b": (-2, 3)}), 500),
-    "decay": (Law("4.1*exp(-0.73*a) + 1.9", {"a": (0, 6)}), 500),
-    "damped": (Law("2.6*b*exp(-1.4*a)", {"a": (0, 3), "b": (1, 4)}), 500),
+    "Nguyen-7": (law("log(a + 1) + log(a**2 + 1)", {"a": (0, 2)}), 20),
+    "F1": (law("a + b + (c - 2)**2 + d*e", FIVE), 100),
+    "F2": (law("10*sin(a) + b + c*d + d*e", FIVE), 100),
+    "F4": (law("log((a + b)**2)", FOUR), 100),
+    "F5": (law("(a + b)**2*(c + d)", FOUR), 100),
+    "Keijzer-12": (law("a**4 - a**3 + b**2/2 - b", TWO), 200),
+    "Keijzer-13": (law("6*sin(a)*cos(b)", TWO), 200),
+    "Keijzer-14": (law("8/(2 + a**2 + b**2)", TWO), 200),
+    "Keijzer-15": (law("a**3/5 + b**3/2 - b - a", TWO), 200),
+    "Kepler": (law("365.25*a**1.5", {"a": (0.39, 9.5)}), 6),
+    "saturation": (law("7.3*a/(0.42 + a)", {"a": (0.05, 5)}), 500),
+    "rational": (law("(1.7 + 0.6*a)/(2.2 + b**2)", {"a": (0, 4), "b": (-2, 3)}), 500),
+    "decay": (law("4.1*exp(-0.73*a) + 1.9", {"a": (0, 6)}), 500),
+    "damped": (law("2.6*b*exp(-1.4*a)", {"a": (0, 3), "b": (1, 4)}), 500),
 }
 
 
@@ -42,11 +48,11 @@ def timed(function, *arguments):
 
 
 def pge():
-    for name, (law, rows) in LAWS.items():
-        X, y = law.sample(np.random.default_rng(0))
+    for name, (truth, rows) in LAWS.items():
+        X, y = truth.sample(np.random.default_rng(0))
         front, seconds = timed(dc.searchPGE, X[:rows], y[:rows])
         print(
-            f"| {name} | {recovers(read_formula(str(front.pick())), law)} | {seconds:.1f} s | {front.pick():.4} |",
+            f"| {name} | {recovers(read_formula(str(front.pick())), truth)} | {seconds:.1f} s | {front.pick():.4} |",
             flush=True,
         )
     rng = np.random.default_rng(0)

@@ -46,6 +46,7 @@ def enter_on_a_whole_core(*arguments, **options):
                 "seconds": seconds,
                 "size": sum(map(size, formulas)),
             }
+        time.sleep(1)
     raise RuntimeError("the machine is too busy for a race at equal time; run again to resume")
 
 
@@ -182,7 +183,7 @@ def main():
         "--entrants",
         nargs="+",
         default=("ours",),
-        help="ours, ours-without-PIECE, operon, linear, boosting, forest",
+        help="ours, ours-without-PIECE, ours-with-pareto, ours-with-predictors, operon, linear, boosting, forest",
     )
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
     parser.add_argument("--seconds", type=float, default=10)

@@ -98,8 +98,35 @@ def enter(entrant, X, y, seconds, seed, kind="numbers", **options):
         return operon(X, y, seconds, seed)
     if entrant in BASELINES:
         return baseline(entrant, X, y, seed, kind)
-    with nullcontext() if entrant == "ours" else without(entrant.removeprefix("ours-without-")):
+    with variant(entrant):
         return ours(X, y, seconds, seed, kind, **options)
+
+
+def variant(entrant):
+    from deap_conls.search.evolution import ALGORITHMS
+
+    if entrant == "ours":
+        return nullcontext()
+    if entrant.startswith("ours-without-"):
+        return without(entrant.removeprefix("ours-without-"))
+    return patch.dict(
+        ALGORITHMS, nsga2={"ours-with-pareto": pareto_gp, "ours-with-predictors": predicted}[entrant]
+    )
+
+
+def pareto_gp(*arguments, **options):
+    import deap_conls as dc
+
+    return dc.eaParetoGP(*arguments, **options)
+
+
+def predicted(population, toolbox, *rates, callbacks, **options):
+    """NSGA-II on the rows of a fitness predictor."""
+    import deap_conls as dc
+
+    return dc.eaNSGA2(
+        population, toolbox, *rates, callbacks=[*callbacks, dc.FitnessPredictor(toolbox.evaluate)], **options
+    )
 
 
 def without(piece):

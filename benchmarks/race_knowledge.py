@@ -4,7 +4,18 @@ import numpy as np
 from scipy.optimize import least_squares
 
 # Laws that the plain search misses, with their collection and a template of one or two holes.
-TEMPLATES = {}
+TEMPLATES = {
+    "I_30_3": ("feynman", "x0*f(x2*x1)/f(x1)"),
+    "test_2": ("feynman", "x0*x1/x2**2*(1 + f(x3*x2**2/(x0*x1**2))*g(x4 - x5))"),
+    "test_11": ("feynman", "x0*f(x1)*g(x3*x2)/g(x2)"),
+    "planck": ("curves", "f(x0*x1)/x0**5"),
+    "liquid-drop": ("curves", "f(x0) - c*x1**2/x0**(1/3) - a*(x0 - 2*x1)**2/x0"),
+    "I_15_3t": ("srsd", "(x0 - k*x1*x2)*f(x1)"),
+    "I_32_17": ("srsd", "x0**2*x1**2*f(x3/x2)"),
+    "B12": ("srsd", "x0*x3*x4/x2**2 - x0**2*f(x4/x2)/(x1*x2**2)"),
+    "B14": ("srsd", "x0*f(x1)*(x3**3/x2**2*g(x4) - x2)"),
+    "I_50_26": ("srsd", "x0*(f(x1*x2) + x3*f(x1*x2)**2)"),
+}
 # For each table, columns by position, and whether the target should rise or fall along them.
 DIRECTIONS = {
     "abalone": [("x6", 1)],  # rings and shell weight

@@ -12,9 +12,6 @@ import sympy
 
 TRAINING_ROWS = 500
 FEW_ROWS, FEW_ROWS_NOISE = 40, 0.03
-FIXED_SPLITS = {"tower": 3136, "chemical": 711, "housing": 337}
-RANDOM_SPLITS = ("yacht", "energy_heating", "1028_SWD", "1089_USCrime", "192_vineyard", "210_cloud")
-TABLES = (*FIXED_SPLITS, *RANDOM_SPLITS)
 DISCOVERIES = ("kepler", "hubble", "leavitt")
 RANDOM_SEEDS = range(30)
 NOISE, OUTLIER_SHARE, STRAYS = 0.01, 0.03, 2
@@ -160,8 +157,6 @@ def table_rows(name, data_dir, extrapolate, seed):
             np.argsort(np.arange(len(y)) % 7 == 6 - seed, kind="stable"),
             np.sum(np.arange(len(y)) % 7 != 6 - seed),
         )
-    elif name in FIXED_SPLITS:
-        order, cut = np.arange(len(y)), FIXED_SPLITS[name]
     else:
         order, cut = np.random.default_rng(seed).permutation(len(y)), len(y) * 3 // 4
     train, test = np.sort(order[:cut]), np.sort(order[cut:])

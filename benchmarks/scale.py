@@ -5,8 +5,6 @@ python benchmarks/scale.py [PART ...]
 
 import operator
 import random
-import re
-import resource
 import subprocess
 import sys
 import time
@@ -51,53 +49,44 @@ def kernels():
 
     from deap_conls.data.tables import make_table
     from deap_conls.engine import gram
-    from deap_conls.engine.machine import interpreter, simd
+    from deap_conls.engine.machine import simd
+    from deap_conls.engine.machine.tiles import SHAPE
     from deap_conls.fitting.dataset import Dataset
+
+    @njit(forceinline=True)
+    def advanced(sums, x):
+        return (
+            simd.multiply_add(sums[0], x, x),
+            simd.multiply_add(sums[1], x, x),
+            simd.multiply_add(sums[2], x, x),
+        )
 
     @njit
     def peak(steps):
-        one = simd.spread(1.0)
-        a = b = c = d = (one, one * 2.0, one * 3.0, one * 4.0)
+        """Six vectors of eight are enough to hide the latency, and fit into sixteen registers of four."""
+        x = simd.spread(1 / steps)
+        a, b = (x, x * 2.0, x * 3.0), (x * 4.0, x * 5.0, x * 6.0)
         for _ in range(steps):
-            x = simd.spread(1e-9)
-            a, b = gram._add_products(a, x, a), gram._add_products(b, x * 2.0, b)
-            c, d = gram._add_products(c, x * 3.0, c), gram._add_products(d, x * 4.0, d)
-        return simd.total(sum_four(a) + sum_four(b) + sum_four(c) + sum_four(d))
+            a, b = advanced(a, x), advanced(b, x)
+        return simd.total(a[0] + a[1] + a[2] + b[0] + b[1] + b[2])
 
-    @njit(forceinline=True)
-    def sum_four(v):
-        return v[0] + v[1] + v[2] + v[3]
-
-    most = 16 * 16 * 10**7 / best_time(lambda: peak(10**7)) / 1e9
+    most = 6 * 16 * 10**7 / best_time(lambda: peak(10**7)) / 1e9
     random.seed(0)
     data, pset = Dataset(make_table(*poly10(5120)), True), dc.primitive_set(10)
     batch = data.encode([dc.genPTC2(pset, min_length=41) for _ in range(100)])
-    tapes = [batch.tape(i) for i in range(100)]
+    tapes, rows = [batch.tape(i) for i in range(100)], (data.blocks, data.workspace(), (1.0, 0.0, 0.0), True)
     # Only the needed products count: the lower triangle, without the padding of the tiles.
-    operations = 5120 * sum(
-        len(t.forward) + len(t.backward) + (len(t.free) + 3) * (len(t.free) + 4) for t in tapes
+    operations = sum(
+        len(t.forward) + len(t.backward) + (len(t.directions) + 3) * (len(t.directions) + 4) for t in tapes
     )
-    rate = (
-        operations
-        / best_time(
-            lambda: [gram.gram_matrix(t, data.blocks, data.workspace(), (1.0, 0.0, 0.0), True) for t in tapes]
-        )
-        / 1e9
+    rate = 5120 * operations / best_time(lambda: [gram.direction_products(t, *rows) for t in tapes]) / 1e9
+    numbers, directions = (
+        np.mean([len(getattr(t, field)) for t in tapes]) for field in ("free", "directions")
     )
+    print(f"{SHAPE}: {numbers:.0f} numbers have {directions:.0f} directions")
     print(
         f"Jacobian pass: {rate:.0f} GFLOP/s, {rate / most:.0%} of the {most:.0f} of a loop of multiply-adds in registers"
     )
-    for kernel, arguments in (
-        (gram._add_block, "(int64[::1], int64, int64)"),
-        (interpreter.execute, "(int64[:, ::1], int64, int64)"),
-    ):
-        fresh = njit(arguments, error_model="numpy")(kernel.py_func)
-        found = re.findall(
-            r"v(?:fn?madd\d+|add|sub|mul|div)([sp])d\s.*%([xyz])mm", fresh.inspect_asm(fresh.signatures[0])
-        )
-        print(
-            f"{kernel.__name__}: {found.count(('p', 'z'))} of {len(found)} arithmetic instructions are on 512-bit vectors"
-        )
 
 
 def libraries():
@@ -161,13 +150,8 @@ def growth():
         print(f"{change or 'usual'}: {microseconds(**change, generations=2):,.0f} µs a model")
 
 
-def large():
+def wide():
     rng = np.random.default_rng(1)
-    X, y = poly10(1_000_000)
-    started = time.perf_counter()
-    model = dc.SymbolicRegressor().fit(X, y + 0.01 * y.std() * rng.normal(size=len(y))).model_
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"1,000,000 rows: {time.perf_counter() - started:.0f} s, {megabytes:.0f} MB: {model:.4}")
     X = rng.uniform(1, 3, (2000, 1000))
     model = (
         dc.SymbolicRegressor(max_time=10)
@@ -178,6 +162,6 @@ def large():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, start, sorting, kernels, libraries, growth)}
+    parts = {part.__name__: part for part in (wide, start, sorting, kernels, libraries, growth)}
     for name in sys.argv[1:] or parts:
         parts[name]()

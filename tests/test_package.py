@@ -76,18 +76,21 @@ def copy_of_package(folder):
 
 USE_A_KERNEL = """
 import numpy as np
-from deap_conls.engine.batches import hash_trees
-from deap_conls.trees.encoding import RECORD
-print(len(hash_trees(np.zeros(1, RECORD), np.arange(2), 0)), len(hash_trees.stats.cache_hits))
+from deap_conls.engine.dominance import pareto_ranks
+from deap_conls.engine.machine.compilation import load_kernels
+print("compiled" if load_kernels() else "cached", pareto_ranks(np.array([[1.0], [2.0]]), True))
 """
 
 
 def test_a_change_anywhere_in_the_engine_discards_cached_kernels(tmp_path):
     environment = copy_of_package(tmp_path)
-    assert [python(USE_A_KERNEL, cwd=tmp_path, env=environment)[-2] for _ in range(2)] == ["0", "1"]
+    assert [python(USE_A_KERNEL, cwd=tmp_path, env=environment) for _ in range(2)] == [
+        "compiled [1 0]\n",
+        "cached [1 0]\n",
+    ]
     with open(tmp_path / "deap_conls/engine/machine/elementary.py", "a") as source:
         source.write("# changed\n")
-    assert python(USE_A_KERNEL, cwd=tmp_path, env=environment) == "1 0\n"
+    assert python(USE_A_KERNEL, cwd=tmp_path, env=environment) == "compiled [1 0]\n"
 
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):
@@ -96,6 +99,6 @@ def test_it_runs_where_no_cache_can_be_written(tmp_path):
     for folder in {path.parent for path in tmp_path.rglob("*.py")}:
         (folder / "__pycache__").touch()
     assert (
-        python("import deap_conls as dc; dc.Model.parse('x')" + USE_A_KERNEL, cwd=tmp_path, env=environment)
-        == "1 0\n"
+        python(USE_A_KERNEL + "import deap_conls as dc; dc.Model.parse('x')", cwd=tmp_path, env=environment)
+        == "compiled [1 0]\n"
     )

@@ -108,7 +108,12 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
             for turn, code in enumerate(modelled):
                 task = self._task(replace(table, y=smoothed_targets(table, code)), "log_loss")
                 previous = earlier[turn] if len(earlier) == len(modelled) else None
-                start = time.monotonic() if turn else started
+                # Each class has a fixed slot, so that one that overran costs the next and not the user.
+                start = (
+                    min(time.monotonic(), started + turn * (self.max_time or np.inf) / len(modelled))
+                    if turn
+                    else started
+                )
                 outcomes.append(self._search(task, (), start, previous, 1 / len(modelled), self.checkpoint))
             self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
             self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]

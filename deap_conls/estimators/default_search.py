@@ -25,7 +25,7 @@ from ..search.structure.reduction import (
     Reduced,
     natural_coordinates,
 )
-from ..search.structure.shape_search import shape_moves
+from ..search.structure.shape_search import regrow, shape_moves, shapes_by_squares
 from ..search.structure.unit_groups import dimensionless_groups
 
 DEFAULT_EVALUATIONS = 150_000
@@ -90,11 +90,13 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             (power_sums, 24),
             (power_sums, 10),  # if the first has changed the kind of noise
             (shape_moves, 10),
+            (shapes_by_squares, 12),
             (Reduced(symmetries, thorough), 45),
             (Reduced(natural_coordinates, quick), 8),
             (multi_gene, 4),
             (grammar, 20),
             (evolution, 28),
+            (regrow, 8),
             (explain_residuals, 1),
             (evolution, 10),
         ]

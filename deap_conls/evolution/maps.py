@@ -70,7 +70,7 @@ class thread_map:
 
 def _evaluate_and_report(
     evaluate: Callable[[Tree], Fitness], individual: Tree
-) -> tuple[Fitness, dict[int, float], list[Tally]]:
+) -> tuple[Fitness, dict[int, float] | list[Node], list[Tally]]:
     before = list(individual)
     with collecting() as tallies:
         fitness = evaluate(individual)

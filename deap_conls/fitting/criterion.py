@@ -22,7 +22,7 @@ from ..data.derived import PerLevel
 from ..data.tables import Table
 from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import term_weights
+from ..trees.structural_numbers import is_fitted, offset_of, term_weights
 from .shrinkage import cost_per_shared_number, shared_variance
 
 _SYMBOL_COSTS = {
@@ -31,7 +31,8 @@ _SYMBOL_COSTS = {
     **dict.fromkeys(("sqrt", "exp", "log"), 3.0),
 }
 _OTHER_FUNCTION_COST = 5.0
-_PI_COST = 1.0
+# As much as a fitted number that is known to 4%. A vaguer one that lies near pi does so by chance.
+_PI_COST = 4.0
 _SIMPLE_NUMBER_COST = 0.5
 # Half a nat is what rounding to the best step loses, and the rest names the sign and the magnitude.
 _FITTED_NUMBER_COST = 2.0
@@ -66,6 +67,24 @@ class RoundingFloor:
     def __call__(self, tree: Sequence[Node]) -> float:
         used = (self._by_column[node.column.position] for node in tree if type(node) is Variable)
         return max(self.least, max(used, default=0.0))
+
+
+def rounded_in_turn(tree: Sequence[Node], alone: list[float], centred: list[float]) -> list[float]:
+    """Each number's significance, from that of its whole effect and that of its effect less the mean.
+
+    One number is rounded last, and makes up for the shift that rounding the others has caused. It is
+    the offset, or else the number that acts most like one. Having to do so makes even an offset of 0
+    need digits. Nothing makes up for constants by level, each of which shifts other rows.
+    """
+    fitted, offset = [i for i, node in enumerate(tree) if is_fitted(node)], offset_of(tree)
+    last = max(fitted, key=lambda i: alone[i] / (centred[i] + 1), default=None) if offset is None else offset
+    significances = list(alone)
+    for i in fitted:
+        if i != last:
+            significances[i] = centred[i]
+            if offset is not None:
+                significances[offset] += (alone[i] - centred[i]) / (centred[i] + 1)
+    return significances
 
 
 def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:

@@ -328,7 +328,9 @@ class Poisson(Likelihood):
 
 
 def probability_of(log_odds: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0.0, -log_odds))
+    from scipy.special import expit
+
+    return expit(log_odds)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,14 @@ from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ..trees.structural_numbers import count_parameters, is_per_level, offset_of, signs_of_terms, term_weights
 from ..trees.text import as_written
-from .criterion import POLE_COST_PER_ROW, RoundingFloor, SharedScale, formula_cost, shared_scale
+from .criterion import (
+    POLE_COST_PER_ROW,
+    RoundingFloor,
+    SharedScale,
+    formula_cost,
+    rounded_in_turn,
+    shared_scale,
+)
 from .dataset import Dataset, encode
 from .forms.regression import Form
 from .likelihoods import Likelihood, Loss, find_likelihood, shares_of
@@ -58,16 +65,6 @@ class Constraints(Protocol):
     def mended(self, task: "Task", tree: Sequence[Node]) -> list[Node] | None: ...
     def imposed_on(self, task: "Task", form: Form, values: np.ndarray) -> np.ndarray | None: ...
     def screen(self, table: Table) -> Screen | None: ...
-
-
-def _rounded_before_offset(tree: Nodes, effects: np.ndarray) -> np.ndarray:
-    """A fitted offset is rounded last, and makes up for the shift from rounding the other numbers.
-
-    It cannot do so for constants by level, each of which shifts other rows.
-    """
-    offset = offset_of(tree)
-    alone = [i == offset or is_per_level(node) for i, node in enumerate(tree)]
-    return effects[0] if offset is None else np.where(alone, *effects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,10 +224,10 @@ class Task:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
         # An effect that overflows is at least as large as the target's own spread.
-        effects = np.nan_to_num(_rounded_before_offset(tree, effects), nan=1.0, posinf=1.0)
-        significances = np.minimum(
-            effects * data.information(floored, count_parameters(tree)), 1e300
-        ).tolist()
+        effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * data.information(
+            floored, count_parameters(tree)
+        )
+        significances = rounded_in_turn(tree, *np.minimum(effects, 1e300).tolist())
         shared = shared_scale(tree, self._choices, significances)
         score = data.nats(floored) + formula_cost(tree, self._choices, significances) - shared.saving
         score += self.constraints.price(tree) if self.constraints else 0.0

@@ -32,7 +32,7 @@ def cxSubtree(
     one, two = list(ind1), list(ind2)
     waiting = [(0, ind1, one, two)] if ind1 is ind2 else [(0, ind1, one, two), (1, ind2, two, one)]
     for _ in range(TRIES):
-        cuts = choose_cuts(
+        *cuts, has_limits = choose_cuts(
             first, second, max_length, max_depth, internal_probability, random(), random(), random(), random()
         )
         failed = []
@@ -40,7 +40,7 @@ def cxSubtree(
             side, child, receiver, donor = graft
             start, end, donor_start, donor_end = cuts[side]
             branch = donor[donor_start:donor_end]
-            if cuts[2] and first_breach(receiver[:start] + branch + receiver[end:]):
+            if has_limits and first_breach(receiver[:start] + branch + receiver[end:]):
                 failed.append(graft)
             else:
                 list.__setitem__(child, slice(start, end), branch)

@@ -63,7 +63,7 @@ class _Rows:
         self.codes, self.levels = (
             level_codes(self.raw[self.category], "")
             if self.category
-            else (np.zeros(len(self.y), int), [None])
+            else (np.zeros(len(self.y), int), list[Level]([None]))
         )
         self.typical: dict[str, Level] = {}
         for name in model.variables:

@@ -11,13 +11,14 @@ from ..trees.building import Expression, call, substituted, variable_of
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import summands
+from ..trees.structural_numbers import offset_of, summands, term_weights
 from .folding import folded_forms
 from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
 # A form may cost this many more nats than the one that it replaces, and still be shown.
 _ALLOWANCE = 6.0
+_NEARLY_ALIKE = 0.2
 
 
 def _replaced(tree: Sequence[Node], task: Task, name: str, rule: _Rule) -> list[Node]:
@@ -84,6 +85,29 @@ def _other_wave(tree: list[Node], task: Task) -> Expression | None:
     return float(ratios[0]) * other if np.ptp(ratios) < 1e-6 * abs(ratios[0]) else None
 
 
+def _from_zero(tree: list[Node], task: Task) -> Expression | None:
+    """b/(x + K) is an offset less a saturation x/(x + K). The offset may then prove to be none."""
+    if len(tree) > 4 and type(tree[1]) is Constant and tree[2].name == "add" and type(tree[-1]) is Constant:
+        height = tree[1].number / tree[-1].number if tree[-1].number > 0 else 0.0
+        if height and subtree_end(tree, 3) == len(tree) - 1:
+            return (-height * Expression(tree[3:-1])) / Expression(tree[2:]) + height
+    return None
+
+
+def _tied_to_offset(tree: Sequence[Node]) -> list[Node]:
+    """a - b*f is a*(1 - f), if a and b are nearly alike."""
+    offset, weights = offset_of(tree), term_weights(tree)
+    if offset is None or len(weights) != 1 or len(summands(tree)) != 2:
+        return list(tree)
+    size, weight = abs(tree[offset].number), weights[0][1]
+    if abs(abs(tree[weight].number) / size - 1) > _NEARLY_ALIKE:
+        return list(tree)
+    signs = [
+        Constant(math.copysign(1, n.number), True) if i in (offset, weight) else n for i, n in enumerate(tree)
+    ]
+    return (size * Expression(signs)).tree
+
+
 def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
     """Terms in the sine and cosine of one angle, or of its double, as a single wave with a phase."""
     for position, node in enumerate(tree):
@@ -101,11 +125,13 @@ def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
 
 
 def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
-    """Forms with the same values that folding does not find. The criterion says whether they are better."""
+    """Forms with the same values, or nearly, that folding does not find. The criterion says whether they are better."""
     forms = [
         _replaced(tree, task, "exp", _completed_square),
         _replaced(tree, task, "square", _halved_angle),
         _replaced(tree, task, "sqrt", _other_wave),
+        _replaced(tree, task, "div", _from_zero),
+        _tied_to_offset(tree),
         _one_wave(tree, task),
     ]
     return (form for form in forms if form != list(tree))
@@ -161,9 +187,8 @@ def _with_origins(tree: Sequence[Node], task: Task) -> list[Node]:
             moved = substituted(
                 tree, [(x + origin if i == position else x).tree for i, x in enumerate(plain)]
             )
-            moved = list(
-                min(folded_forms(moved, task.positive_columns - {position}) or [tuple(moved)], key=len)
-            )
+            shortest = min(folded_forms(moved, task.positive_columns - {position}), key=len, default=None)
+            moved = list(shortest or moved)
             if len(moved) <= len(tree) + 2 and not _cancels(moved, table, {position: origin}):
                 fixed = Expression([Constant(origin, fixed=True)])
                 tree = substituted(

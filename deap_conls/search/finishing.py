@@ -3,12 +3,14 @@
 import math
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
 from ..fitting.forms.sharing import choose_sharing
+from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
@@ -17,18 +19,25 @@ from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
 from ..runtime.interrupts import pressed
 from ..trees.nodes import Node
+from ..trees.structural_numbers import holding
 from .evolution import LARGER_SAMPLE_ROWS
 from .measured.groups import best_sharings, forms_to_vary
-from .noise_choice import likeliest_noise
+from .noise_choice import likeliest_noise, premium
 from .pool import FEW_ROWS, Pool
 from .structure.holes import fitted_form
 
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
 _TIDIED = 6
 _SECONDS_AFTER_INTERRUPT = 0.4
+_GRACE = 0.1  # seconds
+_COST_OF_A_TERM = 10.0  # nats
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
 _JUDGING_WORK = 2e8
 _REFITTING_WORK = 3e7
+# Set aside for those passes over all rows.
+_SECONDS_PER_ROW = 1.5e-6
+# In times that it takes to judge a formula on all rows: to refit it, and to put it on the front.
+_REFITTING_TIME, _LISTING_TIME = 15, 3
 # Of the time for finishing, if the table has categories.
 _SHARE_FOR_LEVELS = 0.7
 _DIGITS_BY_LEVEL = 8
@@ -37,9 +46,11 @@ _DIGITS_BY_LEVEL = 8
 def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
     """The pool's task is then the one that the front was judged on, but for constants by level."""
     has_levels = bool(pool.task.table.categories)
-    deadline = (
-        end - _SHARE_FOR_LEVELS * has_levels * max(end - time.monotonic(), 0) if end < math.inf else end
-    )
+    deadline = end_on_sample = end
+    if end < math.inf:
+        left = max(end - time.monotonic(), 0)
+        end_on_sample = end - min(0.7 * left, _SECONDS_PER_ROW * len(pool.task.table.y))
+        deadline = end_on_sample - _SHARE_FOR_LEVELS * has_levels * (left - (end - end_on_sample))
 
     def until() -> float:
         nonlocal deadline
@@ -66,9 +77,7 @@ def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
         tidy(_TIDIED // 2)
     simplifier = Simplifier(pool.sample)
     pool.keep([simplifier.factor(pool.leader, min(2.0, until() + 0.2 - time.monotonic()))])
-    for candidate in pool.ranked()[:_TIDIED]:
-        pool.add(other_forms(candidate.tree, pool.sample) if time.monotonic() < until() else ())
-    pool.tidy(1, until())
+    _try_other_forms(pool, until() + _GRACE)
     finalists = _finalists(pool, complexity)
     finalists = [
         simplifier.polish(candidate, 100 if place == 0 or time.monotonic() < until() else 0)
@@ -77,12 +86,14 @@ def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
     task, varied = pool.task, list[list[Node]]()
     if has_levels:
         task, varied = _with_constants_by_level(
-            pool, until() if pool.logbook.stop_reason == "interrupted" else end
+            pool, until() if pool.logbook.stop_reason == "interrupted" else end_on_sample
         )
-    if pool.sample is not task:
-        finalists = _on_all_rows(finalists, task)
+    is_sampled = pool.sample is not task
+    if is_sampled:
+        finalists = _on_all_rows(finalists, task, end)
     pool.task, pool.finalists = task, [candidate.tree for candidate in pool.ranked()]
-    host, hosted = task.hosting(varied)
+    is_late = is_sampled and time.monotonic() > end
+    host, hosted = task.hosting(varied[:1] if is_late else varied)
     finalists += [
         candidate for tree in hosted if host.allows((candidate := Simplifier(host).fold(tree, 0)).tree)
     ]
@@ -95,6 +106,19 @@ def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
             candidate.tree for candidate in sorted(finalists, key=lambda candidate: candidate.score)
         ]
     return front_of(_unless_beating_the_best(finalists, host, complexity), host, complexity)
+
+
+def _try_other_forms(pool: Pool, deadline: float) -> None:
+    task, simplifier = pool.sample, Simplifier(pool.sample)
+    for candidate in pool.ranked()[:_TIDIED]:
+        for form in other_forms(candidate.tree, task) if time.monotonic() < deadline else ():
+            with suppress(ValueError):  # past a formula's limits
+                ((fitted, _),) = task.fit([holding(form)], 30)
+                best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
+                # A form that is behind by less than one term may yet lose that term.
+                if best.score < pool.leader.score + _COST_OF_A_TERM:
+                    best = simplifier.tidy(best, deadline)
+                pool.keep([best] * task.allows(best.tree))
 
 
 def _finish_template(pool: Pool, complexity: Complexity, deadline: float) -> Front:
@@ -144,12 +168,22 @@ def _with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[li
     sharings = best_sharings(sample, forms_to_vary(pool), now + 0.7 * (deadline - now))
     if sharings and pool.rivals:
         host, (tree,) = sample.hosting([sharings[0].formula()])
-        noise = likeliest_noise(host.unconstrained(), pool.rivals, [tuple(tree)])[0]
-        if noise.name != task.likelihood.name:
-            task, sample = task.under(noise), sample.under(noise)
-            sharings = best_sharings(
-                sample, [tuple(sharing.typical_formula()) for sharing in sharings[:4]], deadline
-            )
+        forms = [tuple(sharing.typical_formula()) for sharing in sharings[:4]]
+        verdicts = [
+            (sharings[0].score + premium(task.likelihood, pool.rivals, sample), task.likelihood, sharings)
+        ]
+        # Constants by level that were fitted under one noise favour it, so the plainest is fitted anew too.
+        likeliest = likeliest_noise(host.unconstrained(), pool.rivals, [tuple(tree)])[0]
+        for noise in dict.fromkeys([likeliest] + [Likelihood()] * (pool.rivals[0] == Likelihood())):
+            is_due = len(verdicts) == 1 or time.monotonic() < deadline
+            if (
+                noise != task.likelihood
+                and is_due
+                and (others := best_sharings(sample.under(noise), forms, deadline))
+            ):
+                verdicts.append((others[0].score + premium(noise, pool.rivals, sample), noise, others))
+        _, noise, sharings = min(verdicts, key=lambda verdict: verdict[0])
+        task = task if noise == task.likelihood else task.under(noise)
     affordable = max(1, int(_JUDGING_WORK / 50 / len(task.table.y)))
     return task, [
         sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else 15)
@@ -175,17 +209,34 @@ def _finalists(pool: Pool, complexity: Complexity) -> list[Candidate]:
     ]
 
 
-def _on_all_rows(finalists: list[Candidate], task: Task) -> list[Candidate]:
-    """Only so many can be judged on a large table: the best, and others evenly spaced."""
+def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Candidate]:
+    """Only so many can be judged on a large table: the best, and others evenly spaced while there is time."""
     rows, simplifier = len(task.table.y), Simplifier(task)
     step = int(rows * sum(len(candidate.tree) for candidate in finalists) / _JUDGING_WORK) + 1
-    trees = [
-        *[task.constant()] * task.allows(task.constant()),
-        *(candidate.tree for candidate in (*finalists[:3], *finalists[3::step])),
-    ]
-    judged, work = sorted(map(task.judge, trees), key=lambda candidate: candidate.score), 0
+    judged = [task.judge(task.constant())] * task.allows(task.constant())
+    seconds = 0.0  # that judging has taken
+
+    def has_time(more: float) -> bool:
+        return rows <= LARGER_SAMPLE_ROWS or time.monotonic() + _LISTING_TIME * seconds + more < end
+
+    for place, candidate in enumerate((*finalists[:3], *finalists[3::step])):
+        # A finalist may have no value on some row, and then the next is needed however late it is.
+        if (
+            place == 0
+            or judged[-1].score == math.inf
+            or has_time(_REFITTING_TIME * seconds / place * (place > 2))
+        ):
+            started = time.monotonic()
+            judged.append(task.judge(candidate.tree))
+            seconds += time.monotonic() - started
+    judged.sort(key=lambda candidate: candidate.score)
+    work = 0
     for place, candidate in enumerate(judged):
-        if candidate.score < math.inf and work < _REFITTING_WORK:
+        if (
+            candidate.score < math.inf
+            and work < _REFITTING_WORK
+            and has_time(_REFITTING_TIME * seconds / len(judged))
+        ):
             judged[place], work = simplifier.polish(candidate, 5), work + rows * len(candidate.tree)
     return judged
 

@@ -83,6 +83,11 @@ def _fit_to_steer(task: Task, rivals: Sequence[Likelihood], leader: Nodes) -> li
     ]
 
 
+def premium(noise: Likelihood, rivals: Sequence[Likelihood], task: Task) -> float:
+    """Any but the plainest noise is one more thing to state, and costs what a fitted number does."""
+    return 0.0 if noise.name == rivals[0].name else 1 + 0.5 * math.log(task.table.count)
+
+
 def likeliest_noise(
     task: Task, rivals: Sequence[Likelihood], trees: Sequence[Nodes], steering: bool = False
 ) -> tuple[Likelihood, list[Nodes]]:
@@ -98,9 +103,8 @@ def likeliest_noise(
         best = _best_under(task.under(likelihood), trees, 10)
         if (again := rival.calibrated(spread.table, task.predict(best.tree))) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
-        # Any but the plainest noise is one more thing to state, and costs what a fitted number does.
-        premium = 0.0 if rival == rivals[0] else 1 + 0.5 * math.log(task.table.count)
-        verdicts.append((spread.under(likelihood).judge(best.tree).score + premium, likelihood, best))
+        score = spread.under(likelihood).judge(best.tree).score + premium(rival, rivals, task)
+        verdicts.append((score, likelihood, best))
     _, winner, best = min(verdicts, key=lambda verdict: verdict[0])
     sizes, plain = np.abs(task.table.y), verdicts[0][2]
     is_narrow = sizes.max() <= _RANGE_SEEN_BY_SQUARES * sizes.min(initial=math.inf, where=sizes > 0)

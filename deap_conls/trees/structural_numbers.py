@@ -84,5 +84,6 @@ def term_weights(tree: Sequence[Node]) -> list[tuple[int, int]]:
 
 
 def offset_of(tree: Sequence[Node]) -> int | None:
-    """Where the fitted number is that is added to all the rest."""
-    return next((i for i in summands(tree) if is_fitted(tree[i])), None)
+    """Where the fitted number is that is added to all the rest; of several, the largest."""
+    offsets = (i for i in summands(tree) if is_fitted(tree[i]))
+    return max(offsets, key=lambda i: abs(tree[i].number), default=None)

@@ -1,19 +1,23 @@
+import numba
 import numpy as np
 import pytest
 import sympy
 from helpers import random_tree, seeds
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import deap_conls as dc
 from deap_conls.data.tables import Table
 from deap_conls.engine import passes
 from deap_conls.engine.gram import gram_matrix
+from deap_conls.engine.levenberg_marquardt import FIRST_DAMPING, Steps, levenberg_marquardt
+from deap_conls.engine.machine.instructions import BLOCK
+from deap_conls.engine.machine.tiles import shape_for, tile_adder
 from deap_conls.fitting.dataset import Dataset
 from deap_conls.fitting.task import Task
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.functions import BUILT_IN
-from deap_conls.trees.nodes import Variable, fold
+from deap_conls.trees.nodes import OPERATORS, Column, Constant, Variable, fold
 
 OWN = [
     dc.define_function("softplus", lambda u: sympy.log(1 + sympy.exp(u))),
@@ -154,6 +158,60 @@ def test_gram_matrix_is_that_of_the_whole_jacobian(seed, rows):
         expected,
         atol=1e-12 * expected.max(),
     )
+
+
+@pytest.mark.parametrize("features", ["+avx2,+avx512f", "+avx2,-avx512f", "+neon"])
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_tiles_of_every_processor_match_numpy(features, diagonal, rng):
+    lanes, side = shape = shape_for(features)
+    add, columns = tile_adder(shape, diagonal), rng.normal(size=(2 * side, BLOCK))
+    addresses, sums = (
+        columns.ctypes.data + columns.strides[0] * np.arange(2 * side),
+        np.ones((side, side, lanes)),
+    )
+    first = addresses.ctypes.data
+    numba.njit(lambda *at: add(at[0], at[1], at[2]))(
+        first, first + 8 * side * (not diagonal), sums.ctypes.data
+    )
+    expected = np.tril(columns[:side] @ columns[:side].T) if diagonal else columns[:side] @ columns[side:].T
+    np.testing.assert_allclose(sums.sum(axis=2) - lanes, expected, atol=1e-12)
+
+
+def test_numbers_of_one_product_share_a_direction_even_at_zero(rng):
+    a, b = Variable(Column(0, "a", "a")), Variable(Column(1, "b", "b"))
+    mul, div, X = OPERATORS["mul"], OPERATORS["div"], rng.uniform(1, 2, (9, 2))
+    tree = [div, mul, a.with_number(0.0), Constant(3.0), mul, b.with_number(2.0), b.with_number(0.5)]
+    tape, data = tape_on(tree, X)
+    assert len(tape.directions) == 1
+    np.testing.assert_allclose(passes.jacobian(tape, data.blocks)[:, :9] * 3, sympy_gradient(tree, X))
+
+
+@given(seeds)
+def test_the_solvers_first_step_is_that_of_the_whole_system(seed):
+    individual, _ = random_tree(seed, ("add", "mul", "sin"), 25)
+    X = np.random.default_rng(seed).normal(size=(50, 2))
+    data = Dataset(Table(("a", "b"), X, X[:, 0] ** 2), False)
+    tape = data.encode([individual]).tape(0)
+    gram, start = (
+        gram_matrix(tape, data.blocks, data.workspace(), data.first_scaling, False),
+        tape.numbers.copy(),
+    )
+    normal, steps = gram[:-1, :-1], Steps(1, 0.0)
+    trials, _ = levenberg_marquardt(
+        tape, data.blocks, data.observed, gram[-1, -1], data.first_scaling, False, steps
+    )
+    assume(trials == 1 and np.diag(normal).min() > 1e-20)
+    expected = np.linalg.solve(normal + FIRST_DAMPING * np.diag(np.diag(normal)), gram[:-1, -1])
+    np.testing.assert_allclose((tape.numbers - start)[tape.free], expected, rtol=1e-6, atol=1e-9)
+
+
+def test_remembered_function_values_change_no_step(rng):
+    X = rng.uniform(0, 2, (300, 2))
+    data = Dataset(Table(("a", "b"), X, np.sin(1.2 * X[:, 0]) * np.exp(-X[:, 1])), False)
+    tape = data.encode([dc.Model.parse("sin(0.9*a)*exp(-0.7*b)").nodes]).tape(0)
+    levenberg_marquardt(tape, data.blocks, data.observed, 1.0, data.first_scaling, False, Steps(6, 0.0))
+    np.testing.assert_allclose(tape.numbers[tape.free], [1.2, -1], rtol=1e-9)
+    assert not tape.memory.any()
 
 
 @pytest.mark.parametrize(

@@ -71,3 +71,18 @@ def test_exact_ratios_need_hardly_any_budget(text, rng):
 
 def test_forms_that_python_hashes_alike_stay_apart():
     assert len({digest(((((variable(0), power),), 1.0),)) for power in (-1.0, -2.0)}) == 2
+
+
+def test_a_saturation_beside_another_term_is_written_from_zero(rng):
+    X = {"S": rng.uniform(0.2, 20, 80), "z": rng.uniform(0, 1, 80)}
+    y = 6.1 * X["S"] / (2.3 + X["S"]) + 0.7 * X["z"] + rng.normal(0, 0.02, 80)
+    start = "6.1 - 14/(S + 2.3) + 0.7*z"
+    model = dc.SymbolicRegressor(max_evaluations=50, starting_formulas=[start]).fit(X, y).model_
+    assert "6.1*S/(2.3 + S)" in f"{model:.2}" and len(model.refit(X, y).parameters) == 3
+
+
+def test_a_rise_from_zero_has_one_height(rng):
+    t = rng.uniform(0, 5, 60)
+    y = 3.3 * (1 - np.exp(-0.9 * t)) + rng.normal(0, 0.02, 60)
+    model = dc.SymbolicRegressor(max_evaluations=500).fit({"t": t}, y).model_
+    assert f"{model:.2}" == "3.3*(1 - exp(-0.9*t))"

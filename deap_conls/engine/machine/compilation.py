@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils, types
-from numba.core.base import BaseContext
+from numba.core.cpu import CPUContext
 from numba.core.typing import Signature
 from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin
@@ -37,6 +37,11 @@ _SOURCES = [*sorted(_PACKAGE.glob("engine/**/*.py")), *_PACKAGE.glob("trees/enco
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
+def _njit(function: Callable[..., object], **options: bool) -> Any:
+    """Numba's stubs lack these options, and the parts of a dispatcher that are used here."""
+    return cast(Any, numba.njit)(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+
+
 class Kernel:
     """One compiled function, and the cell through which the others call it."""
 
@@ -46,9 +51,7 @@ class Kernel:
         binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
         # The name is the cache's key. Numba's own stamp is of one file, and misses what that calls into.
         function.__qualname__ += f"_{_DIGEST}"
-        self.dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
-            function
-        )  # type: ignore[call-overload]
+        self.dispatcher = _njit(function, nogil=True, **options)
         self.cached = False
         # Without a folder to write to, Numba refuses to cache, and every process compiles anew.
         with suppress(RuntimeError):
@@ -63,7 +66,7 @@ class Kernel:
         return bool(self.dispatcher.stats.cache_misses)
 
     def emit_call(
-        self, context: BaseContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
+        self, context: CPUContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
     ) -> ir.Value:
         convention, result_type, argument_types = (
             context.call_conv,
@@ -115,8 +118,7 @@ def subroutine(function: Callable[P, R]) -> Callable[P, R]:
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """For small functions that LLVM should merge into the kernels that call them."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Callable[P, R], numba.njit(error_model="numpy", **options)(function))  # type: ignore[call-overload]
+    return cast(Callable[P, R], _njit(function, forceinline=True, no_cpython_wrapper=True))
 
 
 def load_kernels() -> float:
@@ -135,7 +137,9 @@ def load_kernels() -> float:
 @contextmanager
 def _helpers(most: int) -> Iterator[None]:
     """Processes on the other cores, which fill the cache from other places in the list."""
-    count, processes = min(most, numba.config.NUMBA_DEFAULT_NUM_THREADS - 1), []
+    from joblib import cpu_count
+
+    count, processes = min(most, cpu_count() - 1), []
     command = [sys.executable, "-P", "-m", f"{_PACKAGE.name}.engine.precompile"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (_PACKAGE.parent, *sys.path)))}
     quiet = subprocess.DEVNULL

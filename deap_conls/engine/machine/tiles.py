@@ -4,11 +4,11 @@ This is the one loop whose shape depends on the processor. A tile of n by n colu
 and n + 1 operands, so n is 4 where there are 32 vector registers, and 3 where there are 16.
 """
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from llvmlite import binding, ir
-from numba import config
 from numba.core import cgutils, types
 from numba.core.base import BaseContext
 from numba.extending import intrinsic
@@ -38,9 +38,8 @@ def shape_for(features: str) -> TileShape:
     return TileShape(2, 4 if binding.get_process_triple().startswith(("aarch64", "arm64")) else 3)
 
 
-SHAPE = shape_for(
-    binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-)
+# As Numba reads it: the variable, if it is set, and otherwise the processor.
+SHAPE = shape_for(os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten()))
 
 
 def tile_adder(shape: TileShape, diagonal: bool) -> Intrinsic:

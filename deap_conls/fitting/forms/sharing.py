@@ -119,7 +119,10 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
         return best
     # What was simple or absent, and does not differ after all, goes back to its old value.
     held = [slot for slot, i in enumerate(numbers) if slot not in varying and not is_fitted(form.tree[i])]
-    best = min(best, _holding(task, best, held), key=lambda sharing: sharing.score) if held else best
+    unneeded = [i for slot in held if numbers[slot] < len(before) for i in (numbers[slot] - 1, numbers[slot])]
+    best = (
+        min(best, _holding(task, best, held, unneeded), key=lambda sharing: sharing.score) if held else best
+    )
     # An offset may have stood in for the groups' differences.
     form, last = best.regression.form, len(best.regression.form.tree) - 1
     for position in (i for i in summands(form.tree) if i in form.slots):

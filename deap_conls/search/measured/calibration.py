@@ -12,13 +12,16 @@ from ...trees.building import Expression
 from ...trees.nodes import Constant
 from ...trees.text import as_written
 
+# Two numbers for each class are known well enough from this many.
+_MOST_ROWS = 30_000
+
 
 def smoothed_targets(table: Table, code: int) -> np.ndarray:
-    """Platt's targets: by the rule of succession, n rows of a class are worth (n + 1)/(n + 2), and not 1."""
+    """Platt's targets, with Jeffreys's prior: n rows of a class are worth (n + 1/2)/(n + 1), and not 1."""
     weights, inside = np.ones(len(table.y)) if table.weights is None else table.weights, table.y == code
     if (weights % 1).any():  # only whole weights count rows
         weights = weights / weights.mean()
-    return np.where(inside, 1 - 1 / (weights[inside].sum() + 2), 1 / (weights[~inside].sum() + 2))
+    return np.where(inside, 1 - 0.5 / (weights[inside].sum() + 1), 0.5 / (weights[~inside].sum() + 1))
 
 
 def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
@@ -26,7 +29,11 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
-    host, trees = Task(table).hosting([model._tree_on(table) for model in models])
+    whole, trees = Task(table).hosting([model._tree_on(table) for model in models])
+    table = whole.table
+    if len(table.y) > _MOST_ROWS:
+        table = table.take(np.random.default_rng(0).choice(len(table.y), _MOST_ROWS, replace=False))
+    host = Task(table)
     values, classes = np.column_stack([host.predict(tree) for tree in trees]), len(models)
     weights = np.ones(len(table.y)) if table.weights is None else table.weights
     weights = weights / weights.mean() if (weights % 1).any() else weights
@@ -44,10 +51,10 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
     results = []
     for model, tree, tilt, offset in zip(models, trees, changes[:classes], changes[classes:], strict=True):
         scaled = as_written(((1 + tilt) * Expression(tree) + offset).tree)
-        short = next(iter(folded_forms(scaled, host.positive_columns)), scaled)
+        short = next(iter(folded_forms(scaled, whole.positive_columns)), scaled)
         rounded = [
             Constant(float(f"{node.number:.10g}")) if type(node) is Constant else node for node in short
         ]
-        results.append(model_of(rounded, host))
+        results.append(model_of(rounded, whole))
         results[-1].loss, results[-1]._likelihood = model.loss, model._likelihood
     return results

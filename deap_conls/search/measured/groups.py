@@ -2,16 +2,18 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...fitting.forms.sharing import Sharing, vary_by_level
 from ...fitting.task import Task
+from ...rewriting.familiar import other_forms
+from ...rewriting.simplifier import Simplifier
 from ...runtime.budget import Budget
-from ...trees.nodes import Nodes
-from ...trees.structural_numbers import count_parameters, holding
+from ...trees.nodes import Node, Nodes
+from ...trees.structural_numbers import count_parameters, holding, is_fitted
 from ..pool import Pool
 from ..stages import Stage, run_stages
 
@@ -22,13 +24,22 @@ _FEWEST_ROWS_OF_ONE_GROUP = 6
 
 def forms_to_vary(pool: Pool) -> list[Nodes]:
     """The leaders, then one for each number of constants. Pooled groups hide how many a form can afford."""
-    ranked = [candidate.tree for candidate in pool.ranked()]
+    ranked = _distinct(candidate.tree for candidate in pool.ranked())
+    # Equal forms differ in which of their constants can vary by level.
+    rewritten = [Simplifier(pool.sample).fold(form).tree for form in other_forms(ranked[0], pool.sample)]
     if not any(category.is_group for category in pool.task.table.categories):
-        by_length = sorted(ranked[:_MOST_FORMS], key=len)
-        return list(dict.fromkeys([by_length[0], *ranked[:3], *pool.forms]))
+        return _distinct([min(ranked[:_MOST_FORMS], key=len), *ranked[:3], *pool.forms, *rewritten])
     by_count = {count_parameters(tree): tree for tree in reversed(ranked)}
     spread = [by_count[count] for count in sorted(by_count) if count <= _MOST_CONSTANTS_OF_A_GROUPED_FORM]
-    return list(dict.fromkeys([ranked[0], *pool.forms, *ranked[1:3], *spread, *ranked[3:]]))[:_MOST_FORMS]
+    return _distinct([ranked[0], *pool.forms, *rewritten, *ranked[1:3], *spread, *ranked[3:]])[:_MOST_FORMS]
+
+
+def _distinct(trees: Iterable[Nodes]) -> list[Nodes]:
+    """The first of those that differ only in their fitted numbers."""
+    firsts: dict[tuple[Node | None, ...], Nodes] = {}
+    for tree in trees:
+        firsts.setdefault(tuple(None if is_fitted(node) else node for node in tree), tree)
+    return list(firsts.values())
 
 
 def best_sharings(task: Task, forms: Sequence[Nodes], deadline: float) -> list[Sharing]:

@@ -33,7 +33,7 @@ from .surrogate import Basis
 _MOST_TERMS = 120
 _ROUNDS = 2
 _TRIED_FORMULAS = 6
-_STEPS = 40
+_STEPS = 150
 
 
 class _Flexible:
@@ -159,6 +159,14 @@ def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
             yield [*tree[: weight - 1], *tree[weight + 1 :]]
 
 
+def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
+    for i, node in enumerate(tree):
+        if node.arity and node.name in ("add", "sub"):
+            second, end = subtree_end(tree, i + 1), subtree_end(tree, i)
+            yield [*tree[:i], *tree[i + 1 : second], *tree[end:]]
+            yield [*tree[:i], *[OPERATORS["neg"]] * (node.name == "sub"), *tree[second:]]
+
+
 @dataclass
 class HoleSearch:
     template: Template
@@ -198,6 +206,7 @@ class HoleSearch:
                 for name in [hole] if settled else reversed(turns[: len(template.holes)]):
                     trials = [origin._replace(holes={**origin.holes, name: tree}) for tree in options[name]]
                     origin = self._best_of(pool, trials, budget) or origin
+                self._prune(pool, budget)
                 best = pool.fillings.get(pool.leader.tree, best)
                 self._review_noise(pool, budget)
 
@@ -228,6 +237,18 @@ class HoleSearch:
                         )
                         scored.append((candidate.score, place, filled))
         return min(scored)[2] if scored else None
+
+    def _prune(self, pool: Pool, budget: Budget) -> None:
+        """Drops terms that a hole needed only while the other holes were still wrong."""
+        pruned = None
+        while pool.fillings and (leader := pool.leader.tree) != pruned and time.monotonic() < budget.deadline:
+            filling, pruned = pool.fillings[leader], leader
+            trials = [
+                filling._replace(holes={**filling.holes, hole: shorter})
+                for hole, tree in filling.holes.items()
+                for shorter in _without_a_term(tree)
+            ]
+            self._best_of(pool, trials, budget)
 
     def _review_noise(self, pool: Pool, budget: Budget) -> None:
         if pool.rivals and pool.fillings:

@@ -6,14 +6,16 @@ all of the formula's present constants, on the residuals, and only the best move
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from ...data.derived import is_measured
 from ...fitting.forms.regression import Form, unit_columns
+from ...fitting.likelihoods import Likelihood, Relative
 from ...fitting.task import Candidate, Task
 from ...rewriting.simplifier import Simplifier
 from ...runtime.budget import Budget, Stop
@@ -21,6 +23,7 @@ from ...trees.building import Expression, call, fixed, variable_of
 from ...trees.nodes import Constant, Node, Nodes, Variable, subtree_end
 from ...trees.structural_numbers import holding, summands
 from ..deterministic.enumeration import most_relevant_columns
+from ..noise_choice import is_systematic
 from ..pool import Pool
 from .shapes import Shape, shapes_of, waves_of
 
@@ -34,6 +37,8 @@ _LONGEST_TREE = 56
 _STEPS = 25
 # In evaluations, by their time beside a fit in evolution.
 _COST_OF_A_MOVE = 6
+# From the formulas found so far, those to go on from.
+_Start = Callable[[list[Candidate]], list[Candidate]]
 
 
 class _ShapeSearch:
@@ -187,16 +192,19 @@ def _next_beam(rows: Task, fitted: list[tuple[list[Node], float]], seen: set[str
     return beam
 
 
-def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
-    """A beam search from a constant, and then from the pool's leaders."""
-    rows = task.sample(_ROWS).unconstrained()
+def _terms_of_best(rows: Task, candidates: list[Candidate]) -> list[Candidate]:
+    """A move on one of these swaps the other terms for a new shape."""
+    best = min(candidates, key=lambda candidate: candidate.score).tree if candidates else ()
+    spans = _terms(best) if best else []
+    return [rows.judge(best[span]) for span in spans] if len(spans) > 1 else []
+
+
+def _grow(rows: Task, starts: Sequence[tuple[_Start, int]], budget: Budget) -> list[Nodes]:
+    """A beam search from each set of formulas in turn, to its depth."""
     search, simplifier, found, seen = _ShapeSearch(rows), Simplifier(rows), list[Candidate](), set[str]()
-    leaders = [rows.judge(candidate.tree) for candidate in pool.ranked()[:2] if len(candidate.tree) > 1]
     with suppress(Stop):
-        for beam, depth in (
-            (([rows.judge(rows.constant())], 3), (leaders, 2), (found, 2)) if search.arguments else ()
-        ):
-            beam = sorted(beam, key=lambda candidate: candidate.score)[:_BEAM]
+        for start, depth in starts if search.arguments else ():
+            beam = sorted(start(found), key=lambda candidate: candidate.score)[:_BEAM]
             for _ in range(depth):
                 fitted = []
                 for parent in (candidate for candidate in beam if candidate.score < math.inf):
@@ -208,13 +216,46 @@ def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
                         break
                 beam = [simplifier.fold(tree, 60) for tree in _next_beam(rows, fitted, seen)]
                 found += beam
-                if exact := [
-                    candidate for candidate in beam if rows.is_exact(candidate.tree, candidate.misfit)
-                ]:
-                    found.append(
-                        simplifier.tidy(
-                            min(exact, key=lambda candidate: candidate.score), budget.deadline + 0.1
-                        )
-                    )
+                if exact := [c for c in beam if rows.is_exact(c.tree, c.misfit)]:
+                    found.append(simplifier.tidy(min(exact, key=lambda c: c.score), budget.deadline + 0.1))
                     raise Stop("exact")
-    pool.add((candidate.tree for candidate in found), budget.deadline)
+    return [candidate.tree for candidate in found]
+
+
+def _leaders(rows: Task, pool: Pool) -> list[Candidate]:
+    known = [
+        (list(candidate.tree), candidate.misfit) for candidate in pool.ranked() if len(candidate.tree) > 1
+    ]
+    return list(map(rows.judge, _next_beam(rows, known, set())))
+
+
+def _from_a_constant(rows: Task) -> list[tuple[_Start, int]]:
+    return [(lambda _: [rows.judge(rows.constant())], 3), (partial(_terms_of_best, rows), 1)]
+
+
+def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
+    """From a constant, and then from the pool's leaders."""
+    rows = task.sample(_ROWS).unconstrained()
+    starts = [*_from_a_constant(rows), (lambda _: _leaders(rows, pool), 2), (list, 2)]
+    pool.add(_grow(rows, starts, budget), budget.deadline)
+
+
+def shapes_by_squares(task: Task, pool: Pool, budget: Budget) -> None:
+    """Relative errors steer towards products. While they are the formula's fault and no noise, sums get a turn too."""
+    rows = task.sample(_ROWS).unconstrained()
+    budget.is_unused = not (
+        pool.rivals and isinstance(task.likelihood, Relative) and is_systematic(rows, pool.leader.tree)
+    )
+    if not budget.is_unused:
+        rows = rows.under(Likelihood())
+        pool.add(_grow(rows, _from_a_constant(rows), budget), budget.deadline)
+
+
+def regrow(task: Task, pool: Pool, budget: Budget) -> None:
+    """A leader that still misses something is often the law's main term with patches. Start again from each term."""
+    rows = task.sample(_ROWS).unconstrained()
+    budget.is_unused = not is_systematic(rows, pool.leader.tree)
+    if not budget.is_unused:
+        leader = Simplifier(rows).tidy(rows.judge(pool.leader.tree), budget.rest(0.3).deadline)
+        starts = [(lambda _: _terms_of_best(rows, [leader]), 1), (lambda _: _leaders(rows, pool), 2)]
+        pool.add(_grow(rows, starts, budget), budget.deadline)
