@@ -8,7 +8,7 @@ TEMPLATES = {
     "I_30_3": ("feynman", "x0*f(x2*x1)/f(x1)"),
     "test_2": ("feynman", "x0*x1/x2**2*(1 + f(x3*x2**2/(x0*x1**2))*g(x4 - x5))"),
     "test_11": ("feynman", "x0*f(x1)*g(x3*x2)/g(x2)"),
-    "planck": ("curves", "f(x0*x1)/x0**5"),
+    "draw_10": ("random", "f(x0)*g(x1)"),
     "liquid-drop": ("curves", "f(x0) - c*x1**2/x0**(1/3) - a*(x0 - 2*x1)**2/x0"),
     "I_15_3t": ("srsd", "(x0 - k*x1*x2)*f(x1)"),
     "I_32_17": ("srsd", "x0**2*x1**2*f(x3/x2)"),

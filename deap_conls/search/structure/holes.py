@@ -33,7 +33,7 @@ from .surrogate import Basis
 _MOST_TERMS = 120
 _ROUNDS = 2
 _TRIED_FORMULAS = 6
-_STEPS = 150
+_STEPS = 40
 
 
 class _Flexible:
@@ -102,6 +102,11 @@ class _Flexible:
             for k, (span, design) in self.designs.items():
                 jacobian[:, span] += design * slopes[:, [count + k]]
             jacobian, units = unit_columns(jacobian)
+            for span in {(span.start, span.stop) for span, _ in self.designs.values()}:
+                # One unit for a hole, or a term that cancels, as a scale does in f(a)/f(b), would be blown up.
+                own = slice(*span)
+                largest = (units[own] * np.abs(jacobian[:, own]).max(axis=0)).max() or 1.0
+                jacobian[:, own], units[own] = jacobian[:, own] * (units[own] / largest), largest
             gram, gradient = jacobian.T @ jacobian, jacobian.T @ np.nan_to_num(residuals)
             while damping < 1e6 and len(units):
                 trial = (
@@ -184,11 +189,7 @@ class HoleSearch:
             # In the first round the other holes stay flexible, so that no early guess misleads.
             settled = [name for name in template.holes if name != hole] if turn >= len(template.holes) else []
             if turn == 0 or turn >= len(template.holes):
-                # Constant holes can lead the template's constants astray, so plain ones are a second start.
-                starts = [best] if settled else [filling, _plain_filling(template)]
-                flexible = min(
-                    (_Flexible(template, pool.sample, start, settled) for start in starts), key=_Flexible.fit
-                )
+                flexible = self._flexible(pool, best if settled else filling, settled)
             if len((rows := flexible.table_of(hole)).y):
                 found = solve(
                     task_like(task, rows, Likelihood()),
@@ -209,6 +210,12 @@ class HoleSearch:
                 self._prune(pool, budget)
                 best = pool.fillings.get(pool.leader.tree, best)
                 self._review_noise(pool, budget)
+
+    def _flexible(self, pool: Pool, filling: Filling, settled: Sequence[str]) -> _Flexible:
+        """Constant holes can lead the template's constants astray, so plain ones are a second start."""
+        starts = [filling] if settled else [_plain_filling(self.template), filling]
+        flexible = (_Flexible(self.template, pool.sample, start, settled) for start in starts)
+        return min(flexible, key=lambda trial: max(trial.fit(), pool.sample.floor.least))
 
     def _first_filling(self, task: Task) -> Filling:
         """Every hole as a constant."""
@@ -263,7 +270,8 @@ def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
     regression = Regression(form, task.table, task.loss)
     if not regression.cost(start) < math.inf:
         return None
-    values = regression.solve(start, 100)[0]
+    # An exact fit has nothing to gain, and numbers that cancel would only drift.
+    values = start if regression.cost(start) <= task.floor(form.tree) else regression.solve(start, 100)[0]
     exact = regression.cost(values) <= task.floor(form.tree)
     for digits in (4, 6, 8, 10, 12):
         rounded = np.array([float(f"{value:.{digits}g}") for value in values])
