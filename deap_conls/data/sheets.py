@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,11 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 50
 # It follows the last line, and is missing from the rows only if an open quote has swallowed it.
 _END = "\x1a"
+
+
+def composed(text: str) -> str:
+    """Some systems store an accent apart from its letter, which looks the same and compares as different."""
+    return unicodedata.normalize("NFC", text)
 
 
 def read_text(path: Path, encoding: str | None, separator: str | None) -> tuple[Rows, str]:
@@ -44,7 +50,7 @@ def _decode(path: Path, encoding: str | None) -> str:
         raise ValueError(f"Cannot read {path} as {encoding}: {error}") from error
     if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. If it is one, name its encoding with --encoding.")
-    return text.removeprefix("\ufeff").rstrip("\x1a")
+    return composed(text.removeprefix("\ufeff").rstrip("\x1a"))
 
 
 def _find_separator(text: str) -> str:
@@ -110,4 +116,7 @@ def read_workbook(path: Path, sheet: str | None) -> Rows:
     if len(names) != 1:
         problem = f"no sheet {sheet!r}" if sheet else f"{len(names)} sheets with numbers"
         raise ValueError(f"{path} has {problem}. Choose with --sheet from: {', '.join(sheets)}.")
-    return {line: list(row) for line, row in enumerate(sheets[names[0]], 1)}
+    return {
+        line: [composed(cell) if isinstance(cell, str) else cell for cell in row]
+        for line, row in enumerate(sheets[names[0]], 1)
+    }

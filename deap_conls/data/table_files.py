@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..runtime.garbage import rare_collections
 from .cells import Cell, convert, find_decimal, is_empty, looks_numeric, tidy
-from .sheets import LOOK_AHEAD, Rows, read_text, read_workbook
+from .sheets import LOOK_AHEAD, Rows, composed, read_text, read_workbook
 
 MAX_BYTES, MAX_COLUMNS = 2 << 30, 20_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -30,7 +30,7 @@ class TableFile:
 
 def folded(name: str) -> str:
     """A name without its letter case and spacing."""
-    return " ".join(name.casefold().split())
+    return " ".join(composed(name).casefold().split())
 
 
 def read_table(
@@ -183,7 +183,7 @@ def _to_table(
     _square_off(body, len(header), header_line)
     lines = list(body)
     # A blank line is no row, unless the table has a single column.
-    empty = [line for line, row in raw.items() if line not in rows and (row or len(header) == 1)]
+    empty = [line for line, row in raw.items() if line not in rows and (len(row) > 1 or len(header) == 1)]
     columns, places = {}, {}
     for place, (name, column) in enumerate(zip(names, zip(*body.values(), strict=False), strict=False)):
         if name or not all(map(is_empty, column)):

@@ -12,7 +12,7 @@ from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
 from ..trees.structural_numbers import offset_of, summands, term_weights
-from .folding import folded_forms
+from .folding import folded_forms, rewrite
 from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
@@ -170,6 +170,16 @@ def _small_phase(tree: list[Node], task: Task) -> Expression | None:
     return None
 
 
+def _with_centres(tree: Sequence[Node], task: Task) -> Sequence[Node]:
+    """A bell curve shows its centre, also where the expanded exponent is a little cheaper to state."""
+
+    def if_expanded(part: list[Node], task: Task) -> Expression | None:
+        return _completed_square(part, task) if sum(isinstance(node, Variable) for node in part) > 1 else None
+
+    centred = _replaced(tree, task, "exp", if_expanded)
+    return tree if centred == list(tree) else rewrite(centred, task.positive_columns, expand=False) or tree
+
+
 def _origin(low: float, high: float) -> float:
     """The roundest number near the start of a range."""
     unit = 10.0 ** math.floor(math.log10(high - low))
@@ -207,7 +217,7 @@ def _cancels(tree: Sequence[Node], table: Table, origins: dict[int, float] | Non
 
 
 def familiar(candidate: Candidate, task: Task) -> Candidate:
-    tree = _with_origins(candidate.tree, task)
+    tree = _with_origins(_with_centres(candidate.tree, task), task)
     for name, rule in (
         ("exp", _width_as_divisor),
         ("div", _constant_first),

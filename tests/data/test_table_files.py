@@ -101,3 +101,9 @@ def test_every_row_that_is_left_out_is_counted(tmp_path):
         list(table.frame.index) == [3, 7] and table.empty_rows == [6] and table.units == {"a": "m", "b": "s"}
     )
     assert [note.split(":")[0][-3:] for note in table.notes] == ["(5)", "(4)", "(2)"]
+
+
+def test_accents_stored_apart_and_lines_of_spaces_change_nothing(tmp_path):
+    (tmp_path / "t.csv").write_text("x,kind\n1,cafe\u0301\n   \n2,caf\u00e9\n", encoding="utf-8")
+    table = read_table(tmp_path / "t.csv")
+    assert table.frame["kind"].tolist() == ["caf\u00e9"] * 2 and table.empty_rows == []

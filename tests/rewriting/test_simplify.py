@@ -11,6 +11,7 @@ from hypothesis import given, settings
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.task import Task
+from deap_conls.rewriting.familiar import familiar
 from deap_conls.rewriting.folding import folded_forms
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.nodes import Constant
@@ -122,3 +123,10 @@ def test_no_formula_keeps_simplify_from_returning(text, x):
     X = {"x": x / 4, "y": x[::-1]}
     assert parse(text).simplify(X, x, timeout=0.3).length <= 2 * parse(text).length
     assert parse(text).simplify(timeout=0.3).length <= parse(text).length
+
+
+def test_a_bell_curve_shows_its_centre(rng):
+    x = np.linspace(0, 50, 80)
+    task = Task(make_table({"x": x}, 0.001 * np.exp(x - 0.02 * x**2) + rng.normal(0, 20, 80)))
+    shown = familiar(task.judge(parse("0.001*exp(x - 0.02*x**2)").nodes), task)
+    assert f"{dc.Model(shown.tree, ['x']):.3}" == "268*exp(-(x - 25)**2/50)"

@@ -111,7 +111,8 @@ def _formula(
         formula = (
             formula * (fixed(float(np.sign(np.median(task.predict(under_root.tree))))) * under_root) ** 0.5
         )
-    return float(np.nanmedian(task.table.y / task.predict(formula.tree))) * formula
+    ratios = task.table.y / task.predict(formula.tree)
+    return float(np.median(ratios[np.isfinite(ratios)])) * formula if np.isfinite(ratios).any() else formula
 
 
 def exact_ratios(task: Task, pool: Pool, budget: Budget) -> None:
