@@ -22,7 +22,7 @@ oldest: | $(BIN)/python
 	$(BIN)/pip install --quiet build
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$(BIN)/python -m build --outdir $$scratch/dist . > $$scratch/build.log; \
-	sed -n 's/^\(.* = \| *\)\([a-z-]*\)\(\[[a-z]*\]\)\?>=\([0-9.]*\)$$/\2==\4/p' setup.cfg > $$scratch/oldest.txt; \
+	sed -n 's/^\(.* = \| *\)\([a-z][a-z0-9-]*\)\(\[[a-z]*\]\)\?>=\([0-9.]*\)$$/\2==\4/p' setup.cfg > $$scratch/oldest.txt; \
 	$(PYTHON) -m venv $$scratch/venv; cd $$scratch; \
 	venv/bin/pip install --quiet --constraint oldest.txt "$$(ls dist/*.whl)[test]"; \
 	mkdir source; tar -xzf dist/*.tar.gz -C source --strip-components 1; rm -r source/deap_conls source/*.egg-info; cd source; \

@@ -42,8 +42,8 @@ def _decode(path: Path, encoding: str | None) -> str:
     try:
         usual = ("utf-8", "windows-1252")
         text = (
-            content.decode(encoding)
-            if encoding
+            content.decode(encoding or "ascii")
+            if encoding or not content
             else UnicodeDammit(content, user_encodings=usual).unicode_markup
         )
     except (UnicodeError, LookupError) as error:

@@ -318,7 +318,8 @@ def _holds_gaps(y: object) -> bool:
 
 
 def _has_names(X: TableLike) -> bool:
-    return hasattr(X, "columns") or isinstance(X, Mapping)
+    # One of SciPy's sparse formats is a dict.
+    return hasattr(X, "columns") or (isinstance(X, Mapping) and not hasattr(X, "tocsr"))
 
 
 def _as_frame(X: TableLike) -> TableLike:

@@ -43,7 +43,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     ----------
     max_time, max_evaluations
         The budget, in seconds or in fitted formulas; an exact fit ends the search early. With
-        neither, it is 150,000 evaluations, about 20 s for 1,000 rows. Without
+        neither, it is 150,000 evaluations, about half a minute for 1,000 rows. Without
         `max_time`, the same `random_state` gives the same result.
     algorithm
         "nsga2", "standard" or "offspring_selection", each seeded by least squares, power sums and

@@ -125,3 +125,11 @@ def test_a_chance_slope_does_not_displace_the_constant(rng, rows):
     x, y = rng.normal(size=rows), rng.normal(5.3, 1, rows)
     models = [dc.Model.parse("{}*x0 + {}".format(*np.polyfit(x, y, 1))), dc.Model.parse(str(y.mean()))]
     assert dc.Front.from_models(models, x, y).pick() == models[1]
+
+
+@pytest.mark.parametrize("size", [1e-70, 1e70])
+def test_inputs_near_the_limits_give_the_same_form(size, rng):
+    a, b = rng.uniform(1, 2, (2, 60))
+    X, y = {"a": a * size, "b": b * size}, a * np.exp(-1.3 * b / a)
+    model = dc.SymbolicRegressor(max_evaluations=2000).fit(X, y).model_
+    assert model.nmse(X, y) < 1e-20 and model.length < 16

@@ -74,6 +74,8 @@ def products(influential: list[Basis], cap: int) -> list[Basis]:
     pairs = sorted(combinations_with_replacement(range(len(influential)), 2), key=lambda pair: pair[1])
     bases = []
     for a, b in ((influential[i], influential[j]) for i, j in pairs[:cap]):
-        if _well_behaved(values := a.values * b.values):
+        # The square of a root is a single base already, and twins would share one weight.
+        is_twin = a is b and any(node.name == "sqrt" for node in a.tree)
+        if not is_twin and _well_behaved(values := a.values * b.values):
             bases.append(Basis([OPERATORS["mul"], *a.tree, *b.tree], values, max(a.kind, b.kind)))
     return bases
