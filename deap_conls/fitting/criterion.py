@@ -106,6 +106,18 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
     return total
 
 
+def few_rows_cost(tree: Sequence[Node], shared: int, rows: float) -> float:
+    """Hurvich and Tsai's correction, k(k + 1)/(n - k - 1), for a size of noise that is itself estimated.
+
+    With few rows to spare, that estimate is often far too small by luck, and a search finds the lucky
+    formula. Choosing a function bends the curve less than fitting a number does, and counts as a
+    quarter of one. The `shared` weights are shrunk already, and count as none.
+    """
+    functions = sum(node.arity > 0 for node in tree) - 2 * shared
+    used = sum(map(is_fitted, tree)) - shared + max(functions, 0) / 4
+    return used * (used + 1) / max(rows - used - 1, 1.0)
+
+
 def _number_cost(significance: float) -> float:
     return _FITTED_NUMBER_COST + 0.5 * math.log1p(significance / 12)
 

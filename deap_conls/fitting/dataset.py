@@ -59,8 +59,10 @@ class Dataset:
         table, likelihood = self.table, self.likelihood
         targets, floor = likelihood.pack(table.y, self.origin, self.unit)
         columns = padded(targets), padded(shares_of(table) ** 0.5, 0.0), padded(precisions_of(table))
-        level = {noise.RELATIVE: floor * math.sinh(min(table.mean(targets), 700)), noise.POISSON: 1.0}
-        observed = noise.Observations(likelihood.kind, floor, *columns, level.get(likelihood.kind, 0.0), 1.0)
+        level = float(likelihood.kind == noise.POISSON)
+        if likelihood.kind == noise.RELATIVE:
+            level = floor * math.sinh(np.clip(table.mean(targets), -700, 700))
+        observed = noise.Observations(likelihood.kind, floor, *columns, level, 1.0)
         if likelihood.kind == noise.SQUARED:
             return observed
         null, (_, _, best) = noise.rescale(np.zeros((3, len(observed.roots))), _NO_GUESS, observed)

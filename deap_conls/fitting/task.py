@@ -23,6 +23,7 @@ from .criterion import (
     POLE_COST_PER_ROW,
     RoundingFloor,
     SharedScale,
+    few_rows_cost,
     formula_cost,
     rounded_in_turn,
     shared_scale,
@@ -230,6 +231,8 @@ class Task:
         significances = rounded_in_turn(tree, *np.minimum(effects, 1e300).tolist())
         shared = shared_scale(tree, self._choices, significances)
         score = data.nats(floored) + formula_cost(tree, self._choices, significances) - shared.saving
+        if not data.known_misfit:
+            score += few_rows_cost(tree, len(shared.positions), self.table.count)
         score += self.constraints.price(tree) if self.constraints else 0.0
         if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
             score += POLE_COST_PER_ROW * self.table.count

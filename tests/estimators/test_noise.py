@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import deap_conls as dc
+from deap_conls.data.tables import make_table
+from deap_conls.fitting.task import Task
 
 
 def fit(x, y, evaluations=1500, sigma=None, **options):
@@ -133,3 +135,14 @@ def test_inputs_near_the_limits_give_the_same_form(size, rng):
     X, y = {"a": a * size, "b": b * size}, a * np.exp(-1.3 * b / a)
     model = dc.SymbolicRegressor(max_evaluations=2000).fit(X, y).model_
     assert model.nmse(X, y) < 1e-20 and model.length < 16
+
+
+def test_six_planets_give_a_power_law_and_no_lucky_correction():
+    distances, days = [0.389, 0.724, 1, 1.524, 5.2, 9.51], [87.77, 224.7, 365.25, 686.95, 4332.62, 10759.2]
+    regressor = dc.SymbolicRegressor(max_evaluations=5000).fit({"a": distances}, days)
+    assert f"{regressor.model_:.2}" == "3.7e+02*a**1.5"
+
+
+def test_a_task_far_below_zero_with_tiny_sigma_has_a_constant():
+    task = Task(make_table([1, 2, 3], [-1, -2, -1e6], sigma=[1e-30, 1e-30, 1]))
+    assert task.constant()[0].number == pytest.approx(-1.5)
