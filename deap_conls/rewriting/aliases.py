@@ -20,6 +20,16 @@ def with_slowest_waves(tree: Sequence[Node], table: Table) -> list[Node]:
     return tree
 
 
+def has_unresolved_wave(tree: Sequence[Node], table: Table) -> bool:
+    """Whether a wave has fewer than two rows to a period."""
+    angles = (
+        evaluate(tree[i + 1 : subtree_end(tree, i)], table.X.T, len(table.y))
+        for i, node in enumerate(tree)
+        if node.arity and node.name in ("sin", "cos")
+    )
+    return any(np.ptp(angle) > math.pi * len(angle) for angle in angles)
+
+
 def _slowest(angle: list[Node], table: Table) -> list[Node]:
     variables = {node.column for node in angle if isinstance(node, Variable)}
     if len(variables) != 1:

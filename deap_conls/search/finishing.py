@@ -14,6 +14,7 @@ from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
+from ..rewriting.aliases import has_unresolved_wave
 from ..rewriting.familiar import familiar, other_forms
 from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
@@ -259,6 +260,11 @@ def warn_of_doubts(model: Model, pool: Pool) -> list[str]:
         doubts.append(
             "The formula may have a pole, or no value, within the ranges of the training rows. It was kept "
             "because nothing else fits nearly as well; check its predictions between the rows."
+        )
+    if has_unresolved_wave(tree, task.table):
+        doubts.append(
+            "The formula has a wave with fewer than two rows to a period. It may only follow how the inputs were "
+            "rounded or digitized; compare the shorter formulas on the front, or leave sin and cos out of functions."
         )
     if not model.variables and np.ptp(task.table.y) and pool.logbook.stop_reason != "interrupted":
         doubts.append(

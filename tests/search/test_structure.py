@@ -86,3 +86,11 @@ def test_a_rise_from_zero_has_one_height(rng):
     y = 3.3 * (1 - np.exp(-0.9 * t)) + rng.normal(0, 0.02, 60)
     model = dc.SymbolicRegressor(max_evaluations=500).fit({"t": t}, y).model_
     assert f"{model:.2}" == "3.3*(1 - exp(-0.9*t))"
+
+
+def test_a_wave_that_the_rows_do_not_resolve_gets_a_warning(rng):
+    x = rng.uniform(0, 1, 30)
+    with pytest.warns(UserWarning, match="fewer than two rows to a period"):
+        dc.SymbolicRegressor(max_evaluations=50, starting_formulas=["sin(700.3*x)"]).fit(
+            {"x": x}, np.sin(700.3 * x)
+        )
