@@ -102,9 +102,8 @@ class _Flexible:
             for k, (span, design) in self.designs.items():
                 jacobian[:, span] += design * slopes[:, [count + k]]
             jacobian, units = unit_columns(jacobian)
-            for span in {(span.start, span.stop) for span, _ in self.designs.values()}:
+            for own, _ in self.designs.values():
                 # One unit for a hole, or a term that cancels, as a scale does in f(a)/f(b), would be blown up.
-                own = slice(*span)
                 largest = (units[own] * np.abs(jacobian[:, own]).max(axis=0)).max() or 1.0
                 jacobian[:, own], units[own] = jacobian[:, own] * (units[own] / largest), largest
             gram, gradient = jacobian.T @ jacobian, jacobian.T @ np.nan_to_num(residuals)

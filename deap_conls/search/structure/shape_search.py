@@ -236,7 +236,11 @@ def _from_a_constant(rows: Task) -> list[tuple[_Start, int]]:
 def shape_moves(task: Task, pool: Pool, budget: Budget) -> None:
     """From a constant, and then from the pool's leaders."""
     rows = task.sample(_ROWS).unconstrained()
-    starts = [*_from_a_constant(rows), (lambda _: _leaders(rows, pool), 2), (list, 2)]
+    starts: list[tuple[_Start, int]] = [
+        *_from_a_constant(rows),
+        (lambda _: _leaders(rows, pool), 2),
+        (list, 2),
+    ]
     pool.add(_grow(rows, starts, budget), budget.deadline)
 
 
