@@ -1,6 +1,7 @@
 """Rewrites the signatures at the end of api.md from the package."""
 
 import inspect
+import re
 from pathlib import Path
 
 import deap_conls as dc
@@ -13,6 +14,7 @@ def entry(name, member):
     parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
     arguments = str(signature.replace(parameters=parameters, return_annotation=signature.empty))
     arguments = arguments.replace(repr(dc.SymbolicRegressor().functions), "FUNCTIONS")
+    arguments = re.sub(r"<function (\w+) at \w+>", r"\1", arguments)
     purpose = " ".join((member.__doc__ or "").strip().split("\n\n")[0].split())
     return f"- `{name}{arguments}`" + f"  \n  {purpose}" * bool(purpose)
 
