@@ -34,6 +34,7 @@ from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.interrupts import watching
 from ..runtime.storage import PathLike
+from ..runtime.threads import sharing_batches
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.evolution import ALGORITHMS, Evolution, search_space
 from ..search.finishing import finish, warn_of_doubts
@@ -166,7 +167,8 @@ class SymbolicEstimator(BaseEstimator):
         """Yields the time at which the budget started."""
         # Compiling, once after installation, is no part of the budget.
         started = time.monotonic() + load_kernels()
-        with watching(raising=False), threadpool_limits(1), np.errstate(all="ignore"):
+        threads = sharing_batches(self.n_jobs or 1)
+        with watching(raising=False), threadpool_limits(1), threads, np.errstate(all="ignore"):
             yield started
 
     def _search(

@@ -12,7 +12,7 @@ from ..engine.machine.externals import EXTERNALS
 from ..fitting.conls import CoNLS
 from ..fitting.counts import Tally, collecting, deliver
 from ..fitting.multi_objective import find_conls, unwrap
-from ..runtime.checks import check_count
+from ..runtime.threads import count_threads
 from ..trees.nodes import Node, Tree
 from ..trees.stock import holds_number, number_of, with_number
 
@@ -33,12 +33,7 @@ class thread_map:
     """
 
     def __init__(self, n_jobs: int = -1) -> None:
-        if isinstance(n_jobs, int) and n_jobs < 0:
-            from joblib import cpu_count
-
-            n_jobs = max(1, cpu_count() + 1 + n_jobs)
-        check_count("n_jobs", n_jobs, 1)
-        self.n_jobs = n_jobs
+        self.n_jobs = count_threads(n_jobs)
 
     def __call__(self, function: Callable[..., T], *iterables: Iterable[object]) -> list[T]:
         conls = find_conls(function)

@@ -62,18 +62,18 @@ def run_stages(
             return
         if pool.leader.score < best - _PROGRESS:
             best, improved_at = pool.leader.score, spent
-        if may_settle and 1 > spent > improved_at + _PATIENCE and _leaves_only_noise(pool):
+        if may_settle and 1 > spent > improved_at + _patience(pool) and _leaves_only_noise(pool):
             pool.logbook.stop_reason = "settled"
             return
 
 
+def _patience(pool: Pool) -> float:
+    """The longer a formula is, the likelier it only imitates a law. At twice a law's length the search never settles."""
+    return _PATIENCE * max(1.0, len(pool.leader.tree) / LAW_LENGTH) ** 2
+
+
 def _leaves_only_noise(pool: Pool) -> bool:
-    leader = pool.leader
-    return (
-        leader.misfit < _EASY
-        and len(leader.tree) <= LAW_LENGTH
-        and not is_systematic(pool.sample, leader.tree)
-    )
+    return pool.leader.misfit < _EASY and not is_systematic(pool.sample, pool.leader.tree)
 
 
 def looks_like_a_law(pool: Pool) -> bool:

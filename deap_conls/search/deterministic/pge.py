@@ -256,6 +256,6 @@ def searchPGE(
         polynomial = [function for function in chosen if function.name in ("add", "sub", "mul")]
         if len(polynomial) < len(chosen) and not starts:
             enumerate_grammar(run, polynomial, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
-        if not run.exact_trees():
-            enumerate_grammar(run, chosen, measure, max_length, starts)
+        # Even after an exact polynomial, since that may in turn imitate a single call.
+        enumerate_grammar(run, chosen, measure, max_length, starts)
     return run.front(complexity)

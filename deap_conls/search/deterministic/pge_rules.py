@@ -6,6 +6,7 @@ child begins where its parent ended, and otherwise ones on the scale of its colu
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
@@ -16,6 +17,7 @@ from .forms import is_fitted, monomial_shape, times, variable
 _MAX_NESTING = 2
 _NEARLY_ZERO = 1e-6
 _FREQUENCIES = np.arange(1, 65) * math.pi / 2  # in radians across a column's range
+_COLUMNS_WITH_KEPT_WAVES = 32
 _HANDLED = ("add", "sub", "mul", "div", "neg", "square", "cube", "sqrt", "pow", "exp", "log", "sin", "cos")
 Factor = tuple[Atom, float]
 
@@ -45,6 +47,11 @@ class Rules:
         self.powers: list[tuple[Factor, float]] = []
         self.neutral: list[Factor] = []
         self.calls: list[Factor] = []
+        self.waves = lru_cache(_COLUMNS_WITH_KEPT_WAVES)(self._waves)
+
+    def _waves(self, column: int) -> np.ndarray:
+        span = self.high[column] - self.low[column]
+        return np.exp(-1j * np.outer(_FREQUENCIES / span, self.glanced[:, column]))
 
     def focus(self, columns: Sequence[int], residuals: np.ndarray) -> None:
         """Prepare the parts that these columns offer to a form with these residuals."""
@@ -72,7 +79,7 @@ class Rules:
             if self.has("sqrt"):
                 self.calls.append(_bracket(_line(v, 1.0, 0.0 if low > 0 else span / 10 - low), 0.5))
             if self.wave:
-                waves = np.exp(-1j * np.outer(_FREQUENCIES / span, self.glanced[:, v])) @ residuals
+                waves = self.waves(v) @ residuals
                 k = int(np.abs(waves).argmax())
                 phase = float(np.angle(waves[k])) + (math.pi / 2 if self.wave == "sin" else 0)
                 starts = [
