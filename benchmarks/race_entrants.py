@@ -13,6 +13,7 @@ RULES = {
     "short-stage": ("deap_conls.search.stages._PRECISE", 0),
     "noise-choice": ("deap_conls.estimators.regressor.automatic_rivals", lambda table: []),
     "diversity": ("deap_conls.search.pool._KINDS", 0),
+    "separation": ("deap_conls.search.structure.separation._finest_split", lambda *_: None),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
 }
 

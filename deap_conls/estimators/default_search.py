@@ -25,6 +25,7 @@ from ..search.structure.reduction import (
     Reduced,
     natural_coordinates,
 )
+from ..search.structure.separation import Separation
 from ..search.structure.shape_search import regrow, shape_moves, shapes_by_squares
 from ..search.structure.unit_groups import dimensionless_groups
 
@@ -61,6 +62,15 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             (aside, 0.25),
         ]
 
+    def separating() -> Plan:
+        plan = thorough()
+        return [*plan[:3], (Separation(thorough), 0.8), *plan[3:]]
+
+    def decomposing() -> Plan:
+        plan = thorough()
+        return [*plan[:2], (decomposition, 1.2), *plan[2:]]
+
+    decomposition = Reduced(symmetries, separating, otherwise=Separation(thorough))
     if template is not None:
         return [(HoleSearch(template, thorough), 1.0)]
     has_groups = any(category.is_group for category in task.table.categories)
@@ -70,7 +80,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
         else []
     )
     for_units: Plan = (
-        [(Reduced(dimensionless_groups, thorough), 100)]
+        [(Reduced(dimensionless_groups, decomposing), 100)]
         if task.constraints and "units" in task.constraints.statement
         else []
     )
@@ -91,7 +101,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             (power_sums, 10),  # if the first has changed the kind of noise
             (shape_moves, 10),
             (shapes_by_squares, 12),
-            (Reduced(symmetries, thorough), 45),
+            (decomposition, 45),
             (Reduced(natural_coordinates, quick), 8),
             (multi_gene, 4),
             (grammar, 20),

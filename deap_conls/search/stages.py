@@ -1,5 +1,6 @@
 """A search is a list of stages. `stage(task, pool, budget)` adds candidates to the pool."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,8 @@ from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
 from ..runtime.budget import Budget
 from ..runtime.interrupts import pressed
-from ..trees.nodes import OPERATORS
+from ..trees.nodes import OPERATORS, Variable
+from ..trees.structural_numbers import count_parameters
 from .deterministic.enumeration import Enumeration
 from .deterministic.ffx import extract_functions
 from .deterministic.pge import enumerate_grammar
@@ -26,6 +28,8 @@ _PRECISE = 5e-4
 LAW_LENGTH = 22
 # A search has settled on a law with a misfit under _EASY if this share of the budget has not gained _PROGRESS nats.
 _PATIENCE, _PROGRESS, _EASY = 0.25, 2.0, 0.02
+# A law seldom has more fitted numbers than these, beside one for each of its columns.
+_SPARE_NUMBERS = 2
 # PGE writes every weight as a product, and so needs more nodes for the same formula.
 _PGE_LAW_LENGTH, _PGE_LENGTH = 34, 50
 
@@ -34,7 +38,7 @@ def run_stages(
     stages: Sequence[tuple[Stage, float]], pool: Pool, budget: Budget, may_settle: bool = False
 ) -> None:
     """Each stage gets its share of the budget. With `may_settle`, an easy noisy law ends the search early."""
-    best, improved_at = pool.leader.score, 0.0
+    best, improved_at, solved_at = pool.leader.score, 0.0, math.inf
     left, spent = sum(share for _, share in stages), 0.0
     for stage, share in stages:
         if budget.share_of_time >= 1 and len(pool.ranked()) > 1:
@@ -58,13 +62,22 @@ def run_stages(
             return
         pool.review(steering=True)
         if pool.is_solved():
-            pool.logbook.stop_reason = "exact"
-            return
+            pool.logbook.stop_reason, solved_at = "exact", min(solved_at, spent)
+            if spent > solved_at + _PATIENCE or budget.share_of_time >= 1 or not _may_imitate(pool):
+                return
+            continue
         if pool.leader.score < best - _PROGRESS:
             best, improved_at = pool.leader.score, spent
         if may_settle and 1 > spent > improved_at + _patience(pool) and _leaves_only_noise(pool):
             pool.logbook.stop_reason = "settled"
             return
+
+
+def _may_imitate(pool: Pool) -> bool:
+    """Enough fitted numbers make any smooth law exact, as a series does, so such a fit does not end the search at once."""
+    tree = pool.leader.tree
+    columns = {node.column.position for node in tree if isinstance(node, Variable)}
+    return count_parameters(tree) > len(columns) + _SPARE_NUMBERS and not pool.is_exact_by_group
 
 
 def _patience(pool: Pool) -> float:
@@ -147,7 +160,9 @@ class GrammarEnumeration:
     def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
         assert task.space is not None
         longest = min(task.space.max_length, _PGE_LAW_LENGTH if looks_like_a_law(pool) else _PGE_LENGTH)
-        measure, starts = find_measures(self.complexity, task.table)[0], [c.tree for c in pool.ranked()]
+        measure = find_measures(self.complexity, task.table)[0]
+        # An exact formula has left the search going only if it may be an imitation, and would end this stage.
+        starts = [c.tree for c in pool.ranked() if not task.is_exact(c.tree, c.misfit)]
         with Enumeration(task, budget, self.progress) as run:
             enumerate_grammar(run, task.space.functions, measure, longest, starts)
         _collect(run, pool)

@@ -15,41 +15,47 @@ from ...fitting.task import Task
 from ...trees.building import Expression, variable_of
 from ..pool import Pool
 from .reduction import Reduction
-from .surrogate import Surrogate
+from .surrogate import Blocks, Surrogate
 
-_ROWS, _FEWEST_ROWS, _MOST_TERMS, _MOST_COLUMNS = 500, 60, 230, 10
+ROWS = 500
+_FEWEST_ROWS = 60
+_MOST_TERMS = 230
+_MOST_COLUMNS = 10
 _TESTED = 3
 # A surrogate's error varies by about this factor when nothing real has changed.
-_ALLOWED_LOSS = 1.08
+ALLOWED_LOSS = 1.08
 # A surrogate that misses by more than this share of the target's scatter has no slopes to go by.
-_LARGEST_USEFUL_ERROR = 0.25
+LARGEST_USEFUL_ERROR = 0.25
 _EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
 
 
-class _View:
+class View:
     """The rows under a reduction. A target of one sign is seen in logarithms, where factors add."""
 
-    def __init__(self, task: Task, reduction: Reduction) -> None:
+    def __init__(self, task: Task, reduction: Reduction, logarithms: bool = True) -> None:
         self.reduction, y = reduction, task.table.y
         factor = np.ones(len(y)) if reduction.factor is None else task.predict(reduction.factor.tree)
         X = np.array([task.predict(part.tree) for part in reduction.inputs]).reshape(-1, len(y)).T
         roots, ratios = np.sqrt(task.likelihood.row_weights(task.table, None)), y / factor
         sign = math.copysign(1.0, float(np.median(ratios)))
-        self.in_logarithms = bool(np.quantile(sign * ratios, 0.05) > 0)
+        self.in_logarithms = logarithms and bool(np.quantile(sign * ratios, 0.05) > 0)
         if self.in_logarithms:
-            target, self.roots = (
+            self.target, self.roots = (
                 np.log(np.maximum(sign * ratios, 1e-300)),
                 roots * np.abs(y) * (sign * ratios > 0),
             )
         else:
-            target, self.roots = ratios, roots * np.abs(factor)
+            self.target, self.roots = ratios, roots * np.abs(factor)
         self.X, self.levels, self.error = X, np.ones(len(y)) if self.in_logarithms else ratios, math.inf
-        if np.isfinite(X).all() and np.isfinite(target * self.roots).all():
-            terms, kinds = min(_MOST_TERMS, len(y) // 2), (True, False)[: 1 + (X.shape[1] <= 4)]
-            self.surrogate = min(
-                (Surrogate(X, target, self.roots, terms, logs) for logs in kinds), key=lambda s: s.error
-            )
+        if np.isfinite(X).all() and np.isfinite(self.target * self.roots).all():
+            self.surrogate = self.fitted()
             self.error = self.surrogate.error
+
+    def fitted(self, blocks: Blocks | None = None) -> Surrogate:
+        """In the inputs' logarithms or, if there are few, also in the inputs themselves."""
+        terms, kinds = min(_MOST_TERMS, len(self.X) // 2), (True, False)[: 1 + (self.X.shape[1] <= 4)]
+        trials = (Surrogate(self.X, self.target, self.roots, terms, logs, blocks) for logs in kinds)
+        return min(trials, key=lambda surrogate: surrogate.error)
 
     def proposals(self) -> Iterator[tuple[float, Reduction]]:
         """Each with the error that it would make, by the slopes."""
@@ -97,28 +103,34 @@ def _power_in(elasticities: np.ndarray, levels: np.ndarray, column: np.ndarray) 
     return power, float(np.linalg.norm(elasticities - power * levels) * np.log(np.abs(column) + 1e-300).std())
 
 
+def inputs_for_a_surrogate(task: Task) -> list[Expression]:
+    """The inputs that vary, or none if the table does not suit a surrogate."""
+    table = task.table
+    varying = [variable_of(table.names, i) for i, (low, high) in enumerate(table.box) if low < high]
+    suits = 1 < len(varying) <= _MOST_COLUMNS and len(table.y) >= _FEWEST_ROWS
+    return varying if suits and all(map(is_measured, table.names)) else []
+
+
+def scatter_of(rows: Task) -> float:
+    """The target's, in the units of a surrogate's error."""
+    roots = np.sqrt(rows.likelihood.row_weights(rows.table, None))
+    return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * roots))
+
+
 def symmetries(task: Task, pool: Pool) -> Reduction | None:
-    rows, table = task.sample(_ROWS), task.table
-    varying = [i for i, (low, high) in enumerate(table.box) if low < high]
-    if not (
-        1 < len(varying) <= _MOST_COLUMNS
-        and len(table.y) >= _FEWEST_ROWS
-        and all(map(is_measured, table.names))
-    ):
+    if not (inputs := inputs_for_a_surrogate(task)):
         return None
-    first = view = _View(rows, Reduction([variable_of(table.names, i) for i in varying]))
-    scatter = np.mean(
-        np.abs(rows.table.y - np.median(rows.table.y))
-        * np.sqrt(rows.likelihood.row_weights(rows.table, None))
-    )
+    rows = task.sample(ROWS)
+    first = view = View(rows, Reduction(inputs))
+    scatter = scatter_of(rows)
     while view.reduction.inputs and view.error < math.inf:
         proposals = sorted((p for p in view.proposals() if p[0] < math.inf), key=lambda proposal: proposal[0])
-        tested = (_View(rows, reduction) for _, reduction in proposals[:_TESTED])
+        tested = (View(rows, reduction) for _, reduction in proposals[:_TESTED])
         better = next(
-            (smaller for smaller in tested if smaller.error <= _ALLOWED_LOSS * view.error + 1e-11 * scatter),
+            (smaller for smaller in tested if smaller.error <= ALLOWED_LOSS * view.error + 1e-11 * scatter),
             None,
         )
         if better is None:
             break
         view = better
-    return view.reduction if view is not first and view.error < _LARGEST_USEFUL_ERROR * scatter else None
+    return view.reduction if view is not first and view.error < LARGEST_USEFUL_ERROR * scatter else None

@@ -35,35 +35,40 @@ class Reduction(NamedTuple):
         return (formula if self.offset is None else formula + self.offset).tree
 
     def task(self, whole: Task) -> Task | None:
-        """The rows keep the weights that they had in the whole. None if too few rows have values."""
-        table, likelihood = whole.table, whole.likelihood
-        factor = np.ones(len(table.y)) if self.factor is None else whole.predict(self.factor.tree)
-        y = (table.y - (0.0 if self.offset is None else whole.predict(self.offset.tree))) / factor
-        X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(len(y))])
-        loss: Likelihood = likelihood if isinstance(likelihood, Absolute | Robust) else Likelihood()
-        sigma, weights = None, table.weights
-        if (
-            isinstance(likelihood, Relative)
-            and self.offset is None
-            and likelihood.floor < 0.1 * np.abs(table.y).min()
-        ):
-            loss = Relative()
-        else:
-            sizes = likelihood.shape(table.y + isinstance(likelihood, Poisson)) * (
-                1.0 if table.sigma is None else table.sigma
-            )
-            sigma = sizes / np.abs(factor)
-        usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
-        if len(usable) < 0.9 * len(y):
-            return None
-        names = tuple(f"u{i}" for i in range(X.shape[1]))
-        rows = Table(names, X, y, weights, None, repeats=table.repeats).take(usable)
-        if sigma is not None and np.ptp(sigma[usable]):
-            # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
-            rows = replace(
-                rows, sigma=sigma[usable] / np.median(sigma[usable]) * 1e-30 * (np.abs(rows.y).max() or 1.0)
-            )
-        return task_like(whole, rows, loss)
+        rows = len(whole.table.y)
+        X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(rows)])
+        factor = np.ones(rows) if self.factor is None else whole.predict(self.factor.tree)
+        return task_of_remainder(
+            whole, X, factor, None if self.offset is None else whole.predict(self.offset.tree)
+        )
+
+
+def task_of_remainder(
+    whole: Task, X: np.ndarray, factor: np.ndarray, offset: np.ndarray | None
+) -> Task | None:
+    """The task for g(X). The rows keep the weights that they had in the whole. None if too few rows have values."""
+    table, likelihood = whole.table, whole.likelihood
+    y = (table.y - (0.0 if offset is None else offset)) / factor
+    loss: Likelihood = likelihood if isinstance(likelihood, Absolute | Robust) else Likelihood()
+    sigma, weights = None, table.weights
+    if isinstance(likelihood, Relative) and offset is None and likelihood.floor < 0.1 * np.abs(table.y).min():
+        loss = Relative()
+    else:
+        sizes = likelihood.shape(table.y + isinstance(likelihood, Poisson)) * (
+            1.0 if table.sigma is None else table.sigma
+        )
+        sigma = sizes / np.abs(factor)
+    usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
+    if len(usable) < 0.9 * len(y):
+        return None
+    names = tuple(f"u{i}" for i in range(X.shape[1]))
+    rows = Table(names, X, y, weights, None, repeats=table.repeats).take(usable)
+    if sigma is not None and np.ptp(sigma[usable]):
+        # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
+        rows = replace(
+            rows, sigma=sigma[usable] / np.median(sigma[usable]) * 1e-30 * (np.abs(rows.y).max() or 1.0)
+        )
+    return task_like(whole, rows, loss)
 
 
 def task_like(whole: Task, rows: Table, loss: Likelihood) -> Task:
@@ -83,10 +88,11 @@ def solve(part: Task, stages: Stages, budget: Budget) -> Pool:
 
 @dataclass
 class Reduced:
-    """A stage that searches the smaller task which `reduce` finds, if it finds one."""
+    """A stage that searches the smaller task which `reduce` finds, and runs `otherwise` if it finds none."""
 
     reduce: Callable[[Task, Pool], Reduction | None]
     stages: Stages
+    otherwise: Stage | None = None
 
     @property
     def __name__(self) -> str:
@@ -95,8 +101,13 @@ class Reduced:
     def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
         reduction = self.reduce(task, pool) if task.likelihood.may_exceed else None
         if reduction is not None and (part := reduction.task(task)) is not None:
-            found = solve(part, self.stages, budget).ranked()[:_LIFTED]
-            pool.add((reduction.lift(candidate.tree) for candidate in found), budget.deadline)
+            lifted = [reduction.lift(c.tree) for c in solve(part, self.stages, budget).ranked()]
+            # In the whole's inputs the leaders may be too long, unless they fold.
+            assert task.space is not None
+            short = [tree for tree in lifted[_LIFTED:] if len(tree) <= task.space.max_length]
+            pool.add([*lifted[:_LIFTED], *short[:2]], budget.deadline)
+        elif self.otherwise is not None:
+            self.otherwise(task, pool, budget)
         else:
             budget.is_unused = True
 

@@ -1,12 +1,13 @@
 """A flexible polynomial through the rows, which stands in for a function whose form is not known yet."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 _HIGHEST_DEGREE = 20
+Blocks = list[list[int]]  # inputs by position
 
 
 @cache
@@ -23,14 +24,27 @@ def exponents_by_degree(dimensions: int, most_terms: int) -> np.ndarray:
     return np.array(rows)
 
 
+def _exponents_within(blocks: Blocks, most_terms: int) -> np.ndarray:
+    """As `exponents_by_degree`, but no term mixes two blocks."""
+    identity = np.eye(sum(map(len, blocks)), dtype=int)
+    each = most_terms // max(1, sum(len(block) > 1 for block in blocks))
+    rows = np.vstack([exponents_by_degree(len(block), each) @ identity[block] for block in blocks])
+    # Every block has brought a constant.
+    return rows[np.argsort(rows.sum(axis=1), kind="stable")][len(blocks) - 1 :][: most_terms * 5 // 4]
+
+
 class Basis:
     """Products of Chebyshev polynomials, in the logarithms of the inputs that are positive."""
 
-    def __init__(self, X: np.ndarray, most_terms: int, logarithms: bool = True) -> None:
+    def __init__(
+        self, X: np.ndarray, most_terms: int, logarithms: bool = True, blocks: Blocks | None = None
+    ) -> None:
         self._logarithmic = (X.min(axis=0, initial=math.inf) > 0) & logarithms
         stretched = self._stretched(X)
         self._low, self._span = stretched.min(axis=0), np.maximum(np.ptp(stretched, axis=0), 1e-300)
-        self.exponents = exponents_by_degree(X.shape[1], most_terms)
+        self.exponents = (
+            _exponents_within(blocks, most_terms) if blocks else exponents_by_degree(X.shape[1], most_terms)
+        )
 
     def _stretched(self, X: np.ndarray) -> np.ndarray:
         return np.where(self._logarithmic, np.log(np.abs(X)), X)
@@ -49,9 +63,15 @@ class Surrogate:
     """The degree is the one that best predicts each row from the others, and `error` is by how much it misses."""
 
     def __init__(
-        self, X: np.ndarray, target: np.ndarray, roots: np.ndarray, most_terms: int, logarithms: bool
+        self,
+        X: np.ndarray,
+        target: np.ndarray,
+        roots: np.ndarray,
+        most_terms: int,
+        logarithms: bool,
+        blocks: Blocks | None = None,
     ) -> None:
-        self.X, self.basis = X, Basis(X, most_terms, logarithms)
+        self.X, self.basis = X, Basis(X, most_terms, logarithms, blocks)
         q, r = np.linalg.qr(self.basis(X) * roots[:, None])
         rotated, degrees = q.T @ (target * roots), self.basis.exponents.sum(axis=1)
         errors = {}
@@ -62,13 +82,26 @@ class Surrogate:
             )
         terms = min(errors, key=errors.__getitem__)
         self.error, self._triangle, self._rotated = errors[terms], r[:terms, :terms], rotated[:terms]
+        self._exponents = self.basis.exponents[:terms]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.linalg.lstsq(self._triangle, self._rotated, rcond=1e-12)[0]
+
+    def interaction(self, pair: tuple[int, int]) -> float:
+        """The size of the terms that have both inputs."""
+        return float(np.linalg.norm(self._triangle @ (self._weights * self._exponents[:, pair].all(axis=1))))
+
+    def without(self, inputs: list[int]) -> np.ndarray:
+        """The values of the terms that have other inputs alone."""
+        kept = ~self._exponents[:, inputs].any(axis=1) & self._exponents.any(axis=1)
+        return self.basis(self.X)[:, : len(kept)] @ (self._weights * kept)
 
     def slopes(self) -> np.ndarray:
         """A row for each input."""
-        weights = np.linalg.lstsq(self._triangle, self._rotated, rcond=1e-12)[0]
 
         def values(X: np.ndarray) -> np.ndarray:
-            return self.basis(X)[:, : len(weights)] @ weights
+            return self.basis(X)[:, : len(self._weights)] @ self._weights
 
         here, slopes = values(self.X), []
         for k, column in enumerate(self.X.T):
