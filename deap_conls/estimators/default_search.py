@@ -18,7 +18,7 @@ from ..search.stages import (
     explain_residuals,
     least_squares,
 )
-from ..search.structure.decomposition import symmetries
+from ..search.structure.decomposition import symmetries, symmetries_of_leader
 from ..search.structure.holes import HoleSearch
 from ..search.structure.ratios import exact_ratios
 from ..search.structure.reduction import (
@@ -106,6 +106,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             (multi_gene, 4),
             (grammar, 20),
             (evolution, 28),
+            (Reduced(symmetries_of_leader, thorough), 25),
             (regrow, 8),
             (explain_residuals, 1),
             (evolution, 10),

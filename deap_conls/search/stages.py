@@ -11,7 +11,7 @@ from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
 from ..runtime.budget import Budget
 from ..runtime.interrupts import pressed
-from ..trees.nodes import OPERATORS, Variable
+from ..trees.nodes import OPERATORS, Nodes, Variable
 from ..trees.structural_numbers import count_parameters
 from .deterministic.enumeration import Enumeration
 from .deterministic.ffx import extract_functions
@@ -63,7 +63,8 @@ def run_stages(
         pool.review(steering=True)
         if pool.is_solved():
             pool.logbook.stop_reason, solved_at = "exact", min(solved_at, spent)
-            if spent > solved_at + _PATIENCE or budget.share_of_time >= 1 or not _may_imitate(pool):
+            is_doubtful = may_imitate(pool.leader.tree) and not pool.is_exact_by_group
+            if not is_doubtful or spent > solved_at + _PATIENCE or budget.share_of_time >= 1:
                 return
             continue
         if pool.leader.score < best - _PROGRESS:
@@ -73,11 +74,10 @@ def run_stages(
             return
 
 
-def _may_imitate(pool: Pool) -> bool:
-    """Enough fitted numbers make any smooth law exact, as a series does, so such a fit does not end the search at once."""
-    tree = pool.leader.tree
+def may_imitate(tree: Nodes) -> bool:
+    """Enough fitted numbers follow any smooth law to the last digit, as a series does."""
     columns = {node.column.position for node in tree if isinstance(node, Variable)}
-    return count_parameters(tree) > len(columns) + _SPARE_NUMBERS and not pool.is_exact_by_group
+    return count_parameters(tree) > len(columns) + _SPARE_NUMBERS
 
 
 def _patience(pool: Pool) -> float:

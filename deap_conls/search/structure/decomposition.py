@@ -6,14 +6,20 @@ the symmetry is true, that predicts unseen rows at least as well (after AI Feynm
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
 
 from ...data.derived import is_measured
 from ...fitting.task import Task
-from ...trees.building import Expression, variable_of
+from ...trees.building import Expression, fixed, variable_of
+from ...trees.evaluation import evaluate
+from ...trees.nodes import Nodes, Variable
+from ..noise_choice import is_systematic
 from ..pool import Pool
+from ..stages import may_imitate
 from .reduction import Reduction
 from .surrogate import Blocks, Surrogate
 
@@ -26,6 +32,8 @@ _TESTED = 3
 ALLOWED_LOSS = 1.08
 # A surrogate that misses by more than this share of the target's scatter has no slopes to go by.
 LARGEST_USEFUL_ERROR = 0.25
+# A formula has a symmetry if it breaks it by less than this share of what it misses anyway.
+_ALLOWED_BREACH = 0.5
 _EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
 
 
@@ -46,10 +54,16 @@ class View:
             )
         else:
             self.target, self.roots = ratios, roots * np.abs(factor)
-        self.X, self.levels, self.error = X, np.ones(len(y)) if self.in_logarithms else ratios, math.inf
-        if np.isfinite(X).all() and np.isfinite(self.target * self.roots).all():
-            self.surrogate = self.fitted()
-            self.error = self.surrogate.error
+        self.X, self.ratios = X, ratios
+
+    @cached_property
+    def surrogate(self) -> Surrogate:
+        return self.fitted()
+
+    @property
+    def error(self) -> float:
+        is_finite = np.isfinite(self.X).all() and np.isfinite(self.target * self.roots).all()
+        return self.surrogate.error if is_finite else math.inf
 
     def fitted(self, blocks: Blocks | None = None) -> Surrogate:
         """In the inputs' logarithms or, if there are few, also in the inputs themselves."""
@@ -57,10 +71,10 @@ class View:
         trials = (Surrogate(self.X, self.target, self.roots, terms, logs, blocks) for logs in kinds)
         return min(trials, key=lambda surrogate: surrogate.error)
 
-    def proposals(self) -> Iterator[tuple[float, Reduction]]:
+    def proposals(self, slopes: np.ndarray) -> Iterator[tuple[float, Reduction]]:
         """Each with the error that it would make, by the slopes."""
         inputs, X = self.reduction.inputs, self.X
-        slopes, levels = self.surrogate.slopes() * self.roots, self.levels * self.roots
+        slopes, levels = slopes * self.roots, (1.0 if self.in_logarithms else self.ratios) * self.roots
         for b, (column, part) in enumerate(zip(X.T, inputs, strict=True)):
             yield float(np.linalg.norm(slopes[b]) * column.std()), self._without(b)
             if column.min() > 0 or column.max() < 0 or not self.in_logarithms:
@@ -124,7 +138,10 @@ def symmetries(task: Task, pool: Pool) -> Reduction | None:
     first = view = View(rows, Reduction(inputs))
     scatter = scatter_of(rows)
     while view.reduction.inputs and view.error < math.inf:
-        proposals = sorted((p for p in view.proposals() if p[0] < math.inf), key=lambda proposal: proposal[0])
+        proposals = sorted(
+            (p for p in view.proposals(view.surrogate.slopes()) if p[0] < math.inf),
+            key=lambda proposal: proposal[0],
+        )
         tested = (View(rows, reduction) for _, reduction in proposals[:_TESTED])
         better = next(
             (smaller for smaller in tested if smaller.error <= ALLOWED_LOSS * view.error + 1e-11 * scatter),
@@ -134,3 +151,39 @@ def symmetries(task: Task, pool: Pool) -> Reduction | None:
             break
         view = better
     return view.reduction if view is not first and view.error < LARGEST_USEFUL_ERROR * scatter else None
+
+
+def _slopes_of(tree: Nodes, X: np.ndarray, view: View) -> np.ndarray:
+    """As a surrogate's, if the view's target is this formula. Each input is moved by a column that only it has."""
+    factor = (view.reduction.factor or fixed(1.0)).tree
+    in_factor, slopes = {node.column.position for node in factor if isinstance(node, Variable)}, []
+    for part, here in zip(view.reduction.inputs, view.X.T, strict=True):
+        own = (node.column.position for node in part.tree if isinstance(node, Variable))
+        moved = X.T.copy()
+        moved[next(position for position in own if position not in in_factor)] *= 1 + 1e-6
+        change = evaluate(tree, moved, len(X)) / evaluate(factor, moved, len(X)) - view.ratios
+        slopes.append(change / (evaluate(part.tree, moved, len(X)) - here))
+    return np.nan_to_num(np.array(slopes) / (view.ratios if view.in_logarithms else 1.0), posinf=0, neginf=0)
+
+
+def symmetries_of_leader(task: Task, pool: Pool) -> Reduction | None:
+    """A formula that only imitates the law often has its symmetries, also where no polynomial can follow the rows."""
+    rows, leader, inputs = task.sample(ROWS), pool.leader.tree, inputs_for_a_surrogate(task)
+    if not inputs or not (may_imitate(leader) or is_systematic(rows, leader)):
+        return None
+    predictions = rows.predict(leader)
+    missed = np.linalg.norm(
+        (rows.table.y - predictions) * np.sqrt(rows.likelihood.row_weights(rows.table, None))
+    )
+    imitated = replace(rows, table=replace(rows.table, y=predictions))
+    first = view = View(imitated, Reduction(inputs))
+    while len(view.reduction.inputs) > 1:
+        proposals = (
+            p
+            for p in view.proposals(_slopes_of(leader, rows.table.X, view))
+            if p[0] < _ALLOWED_BREACH * missed
+        )
+        if (best := min(proposals, key=lambda proposal: proposal[0], default=None)) is None:
+            break
+        view = View(imitated, best[1])
+    return None if view is first else view.reduction
