@@ -63,14 +63,16 @@ def kernels():
 
     @njit
     def peak(steps):
-        """Six vectors of eight are enough to hide the latency, and fit into sixteen registers of four."""
+        """Nine vectors of eight hide the latency. Where each takes two registers, six do, and more would not fit."""
         x = simd.spread(1 / steps)
         a, b = (x, x * 2.0, x * 3.0), (x * 4.0, x * 5.0, x * 6.0)
+        c = x * 7.0, x * 8.0, x * 9.0
         for _ in range(steps):
-            a, b = advanced(a, x), advanced(b, x)
-        return simd.total(a[0] + a[1] + a[2] + b[0] + b[1] + b[2])
+            a, b, c = advanced(a, x), advanced(b, x), advanced(c, x) if vectors == 9 else c
+        return simd.total(a[0] + a[1] + a[2] + b[0] + b[1] + b[2] + c[0] + c[1] + c[2])
 
-    most = 6 * 16 * 10**7 / best_time(lambda: peak(10**7)) / 1e9
+    vectors = 9 if SHAPE.lanes == 8 else 6
+    most = vectors * 16 * 10**7 / best_time(lambda: peak(10**7)) / 1e9
     random.seed(0)
     data, pset = Dataset(make_table(*poly10(5120)), True), dc.primitive_set(10)
     batch = data.encode([dc.genPTC2(pset, min_length=41) for _ in range(100)])

@@ -3,6 +3,7 @@
 python benchmarks/waiting.py [PART ...]
 """
 
+import hashlib
 import os
 import resource
 import subprocess
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -67,9 +68,18 @@ def compiled_share():
     print(f"10 s on 500 rows: {sum(spent.values()) / whole:.0%} in our kernels ({largest})")
 
 
+def _hash_for_a_while(_):
+    block = bytes(1 << 18)
+    return [hashlib.sha256(block).digest() for _ in range(4000)]
+
+
 def threads():
     X, y = measured(3000)
-    one, two = (seconds_of(dc.SymbolicRegressor(max_evaluations=40_000, n_jobs=n).fit, X, y) for n in (1, 2))
+    one, two = (seconds_of(dc.SymbolicRegressor(n_jobs=n).fit, X, y) for n in (1, 2))
+    with ThreadPoolExecutor(2) as executor:
+        # Work that shares nothing and frees the GIL shows what this machine's second core gives at best.
+        alone, both = (seconds_of(list, executor.map(_hash_for_a_while, range(n))) for n in (1, 2))
+    print(f"Two independent threads: ratio {2 * alone / both:.2f}")
     print(
         f"The estimator on 3,000 rows: {one:.1f} s on one thread, {two:.1f} s on two; ratio {one / two:.2f}"
     )

@@ -1,17 +1,19 @@
 """Among equal forms, the one that people write. This comes last, since folding would undo it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from ..data.derived import PerLevel
 from ..data.tables import Table
 from ..fitting.task import Candidate, Task
 from ..trees.building import Expression, call, substituted, variable_of
 from ..trees.evaluation import evaluate
-from ..trees.nodes import Constant, Node, Variable, subtree_end
+from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import offset_of, summands, term_weights
+from ..trees.structural_numbers import is_per_level, offset_of, summands, term_weights
 from .folding import folded_forms, rewrite
 from .simplifier import Simplifier
 
@@ -214,6 +216,21 @@ def _cancels(tree: Sequence[Node], table: Table, origins: dict[int, float] | Non
         for i in (0, *summands(tree))
     ]
     return bool(max(sizes) > 5 * sizes[0])
+
+
+def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
+    """`2*Plot{"a": 3}` is `Plot{"a": 6}`, if those constants stand nowhere else."""
+    tree, uses = list(tree), Counter(node.column.name for node in tree if is_per_level(node))
+    for i in reversed(range(len(tree) - 2)):
+        if len(tree) > i + 2 and tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
+            factor, leaf = tree[i + 1].number, tree[i + 2]
+            if is_per_level(leaf) and uses[leaf.column.name] == 1:
+                numbers = {
+                    level: float(f"{factor * n:.15g}") for level, n in leaf.column.name.numbers.items()
+                }
+                name = PerLevel(leaf.column.name.column, numbers)
+                tree[i : i + 3] = [Variable(Column(0, name, name))]
+    return tree
 
 
 def familiar(candidate: Candidate, task: Task) -> Candidate:

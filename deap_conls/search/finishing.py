@@ -15,7 +15,7 @@ from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
 from ..rewriting.aliases import has_unresolved_wave
-from ..rewriting.familiar import familiar, other_forms
+from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
 from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
 from ..runtime.interrupts import pressed
@@ -95,9 +95,10 @@ def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
     pool.task, pool.finalists = task, [candidate.tree for candidate in pool.ranked()]
     is_late = is_sampled and time.monotonic() > end
     host, hosted = task.hosting(varied[:1] if is_late else varied)
-    finalists += [
-        candidate for tree in hosted if host.allows((candidate := Simplifier(host).fold(tree, 0)).tree)
-    ]
+    host, hosted = task.hosting(
+        [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in hosted]
+    )
+    finalists += [host.judge(tree) for tree in hosted if host.allows(tree)]
     finalists.sort(key=lambda candidate: candidate.score)
     finalists[:_TIDIED] = [
         familiar(c, host) if len(task.table.y) <= LARGER_SAMPLE_ROWS else c for c in finalists[:_TIDIED]

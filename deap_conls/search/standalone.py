@@ -24,6 +24,7 @@ from .structure.decomposition import symmetries
 from .structure.holes import HoleSearch
 from .structure.ratios import exact_ratios
 from .structure.reduction import Reduced
+from .structure.separation import Separation
 from .structure.shape_search import shape_moves
 
 _DEFAULT_EVALUATIONS, _MAX_LENGTH = 30_000, 60
@@ -90,17 +91,14 @@ def searchSymmetries(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Find inputs that act only as a factor or only together, and search the smaller problem.
+    """Find inputs that act only as a factor, only together or in separate parts, and search the smaller problems.
 
     It needs 60 rows and at most ten columns. Where there is no symmetry, the front holds only a
     constant. The arguments are those of `searchPGE`.
     """
-    return _front(
-        [(Reduced(symmetries, _deterministic), 1.0)],
-        _task(X, y, functions, loss, sigma),
-        max_time,
-        max_evaluations,
-    )
+    separation = Separation(_deterministic)
+    stage = Reduced(symmetries, lambda: [*_deterministic(), (separation, 0.5)], otherwise=separation)
+    return _front([(stage, 1.0)], _task(X, y, functions, loss, sigma), max_time, max_evaluations)
 
 
 def searchTemplate(

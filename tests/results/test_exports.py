@@ -153,6 +153,7 @@ def test_own_functions_export():
 
 def by_latex(model, X):
     text = model.to_latex().replace("e^{", r"\exp{").replace(r"\left(", "(").replace(r"\right)", ")")
+    parse_latex("x")  # its first call imports modules that need evaluation
     with sympy.evaluate(False):
         expression = parse_latex(text, strict=False)
     names = [*sympy.symbols(model.columns), sympy.Symbol("pi")]

@@ -7,8 +7,12 @@ import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.task import Task
 from deap_conls.rewriting.aliases import with_slowest_waves
-from deap_conls.rewriting.familiar import other_forms
+from deap_conls.rewriting.familiar import other_forms, with_factors_in_levels
 from deap_conls.search.deterministic.forms import digest, variable
+from deap_conls.search.pool import Pool
+from deap_conls.search.structure.decomposition import symmetries_of_leader
+from deap_conls.trees import parsing
+from deap_conls.trees.text import format_tree
 
 parse = dc.Model.parse
 T = np.linspace(0, 80, 400)
@@ -61,6 +65,33 @@ def test_symmetries_make_a_law_of_six_variables_small(rng):
     law = parse("a*b/(c*(1 + (d - e)**2*f**2))")
     X, wider = ({name: rng.uniform(1, high, 400) for name in "abcdef"} for high in (2, 5))
     assert dc.searchSymmetries(X, law.predict(X)).pick().nmse(wider, law.predict(wider)) < 1e-16
+
+
+@pytest.mark.parametrize("text", ["exp(-1.3*a) + sin(2.4*b)", "(2.5 + sin(2.4*b))*(exp(-1.3*a) + 0.4)"])
+def test_separate_parts_are_found_alone(text, rng):
+    X, wider = ({name: rng.uniform(0.5, high, 300) for name in "ab"} for high in (4, 9))
+    front = dc.searchSymmetries(X, parse(text).predict(X), max_evaluations=8000)
+    assert front.pick().nmse(wider, parse(text).predict(wider)) < 1e-16
+
+
+def test_an_imitation_shows_the_symmetries_of_the_law(rng):
+    X = {name: rng.uniform(0.5, 3, 200) for name in "abcd"}
+    table = make_table(X, parse("a**2*(1 - cos(0.7*b*c))").predict(X))
+    pool = Pool(Task(table))
+    pool.keep([pool.sample.judge(parse("a**2*(2.1 - 2.1*exp(-0.12*b**2*c**2))")._tree_on(table))])
+    reduction = symmetries_of_leader(pool.sample, pool)
+    (argument,) = (dc.Model(part.tree, table.names).to_sympy() for part in reduction.inputs)
+    assert (str(argument), str(dc.Model(reduction.factor.tree, table.names))) == ("b*c", "a**2")
+
+
+def test_an_exact_series_does_not_pass_for_a_slow_decay(rng):
+    x = rng.uniform(0.5, 4, 200)
+    assert f"{found({'x': x}, 0.58 * np.exp(-0.074 * x)):.6}" == "0.58*exp(-0.074*x)"
+
+
+def test_a_factor_goes_into_the_constants_by_level():
+    tree = with_factors_in_levels(parsing.parse('2*g{"a": 3, "b": 0.5}*x', ("g", "x"))[0])
+    assert format_tree(tree) == 'g{"a": 6, "b": 1}*x'
 
 
 @pytest.mark.parametrize("text", ["(1.7 + a*b**2)/(a**3 + 0.3*b + 2)", "b/sqrt(a**2 + 9 - 3*a*cos(b))"])

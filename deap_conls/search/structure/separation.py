@@ -48,9 +48,9 @@ def _partitions(surrogate: Surrogate) -> Iterator[Blocks]:
 def _finest_split(rows: Task, inputs: list[Expression]) -> _Split | None:
     views = [View(rows, Reduction(inputs))]
     views += [View(rows, Reduction(inputs), logarithms=False)] if views[0].in_logarithms else []
-    allowed = ALLOWED_LOSS * min(view.error for view in views) + 1e-11 * scatter_of(rows)
-    splits = []
-    for view in (view for view in views if view.error < LARGEST_USEFUL_ERROR * scatter_of(rows)):
+    scatter, splits = scatter_of(rows), []
+    for view in (view for view in views if view.error < LARGEST_USEFUL_ERROR * scatter):
+        allowed = ALLOWED_LOSS * view.error + 1e-11 * scatter
         trials = (_Split(view.fitted(b), b, view.in_logarithms) for b in _partitions(view.surrogate))
         splits.append(next((split for split in trials if split.surrogate.error <= allowed), None))
     return min(filter(None, splits), key=lambda split: split.surrogate.error, default=None)

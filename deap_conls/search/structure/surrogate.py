@@ -95,7 +95,7 @@ class Surrogate:
     def without(self, inputs: list[int]) -> np.ndarray:
         """The values of the terms that have other inputs alone."""
         kept = ~self._exponents[:, inputs].any(axis=1) & self._exponents.any(axis=1)
-        return self.basis(self.X)[:, : len(kept)] @ (self._weights * kept)
+        return self.basis(self.X)[:, : len(self._weights)] @ (self._weights * kept)
 
     def slopes(self) -> np.ndarray:
         """A row for each input."""
