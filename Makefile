@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/deap-conls fit data/heat_transfer.csv --target Nu --max-evaluations 50000
 
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
@@ -37,5 +37,5 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-test: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet -e '.[test]'
+	$(BIN)/pip install --quiet --no-compile -e '.[test]'
 	touch $@ $(VENV)/installed

@@ -55,7 +55,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             population_size=min(100, evolution.population_size),
         )
         return [
-            (exact_ratios, 0.1),
+            (exact_ratios, 0.3),
             (PowerSums(False), 0.4),
             (shape_moves, 0.2),
             (replace(grammar, progress=False), 0.25),
@@ -84,6 +84,7 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
         if task.constraints and "units" in task.constraints.statement
         else []
     )
+    has_several_inputs = len(task.table.names) > 1
     stages: Plan
     if evolution.algorithm in DETERMINISTIC:
         # The linear models give the first idea of the noise.
@@ -101,12 +102,12 @@ def default_stages(evolution: Evolution, task: Task, template: Template | None =
             (power_sums, 10),  # if the first has changed the kind of noise
             (shape_moves, 10),
             (shapes_by_squares, 12),
-            (decomposition, 45),
+            *[(decomposition, 45)] * has_several_inputs,
             (Reduced(natural_coordinates, quick), 8),
             (multi_gene, 4),
             (grammar, 20),
-            (evolution, 28),
-            (Reduced(symmetries_of_leader, thorough), 25),
+            (evolution, 24),
+            *[(Reduced(symmetries_of_leader, thorough), 14)] * has_several_inputs,
             (regrow, 8),
             (explain_residuals, 1),
             (evolution, 10),

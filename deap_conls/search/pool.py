@@ -59,6 +59,7 @@ class Pool:
         self.finalists: list[Nodes] = []  # best first, once the search is finished
         self.forms: list[Nodes] = []
         self.is_exact_by_group = False
+        self.searched_parts: set[str] = set()  # keys of smaller tasks, which would give the same again
         self._reviewed_at = math.inf
         self.population: list[Sequence[Node]] = []
         self.logbook = Logbook()

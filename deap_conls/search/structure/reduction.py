@@ -86,6 +86,12 @@ def solve(part: Task, stages: Stages, budget: Budget) -> Pool:
     return pool
 
 
+def _key_of(part: Task) -> str:
+    """The same for the same smaller task, however it was arrived at."""
+    medians = np.median(np.abs(np.column_stack([part.table.X, part.table.y])), axis=0)
+    return " ".join([part.likelihood.name, *(f"{median:.6g}" for median in np.sort(medians))])
+
+
 @dataclass
 class Reduced:
     """A stage that searches the smaller task which `reduce` finds, and runs `otherwise` if it finds none."""
@@ -100,7 +106,9 @@ class Reduced:
 
     def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
         reduction = self.reduce(task, pool) if task.likelihood.may_exceed else None
-        if reduction is not None and (part := reduction.task(task)) is not None:
+        part = reduction and reduction.task(task)
+        if reduction is not None and part is not None and (key := _key_of(part)) not in pool.searched_parts:
+            pool.searched_parts.add(key)
             lifted = [reduction.lift(c.tree) for c in solve(part, self.stages, budget).ranked()]
             # In the whole's inputs the leaders may be too long, unless they fold.
             assert task.space is not None
