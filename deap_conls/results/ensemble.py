@@ -10,6 +10,8 @@ from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
 
 FORMAT, VERSION = "ensemble", 1
+# Beyond the training rows one member can be off by any amount, and would take a plain mean with it.
+_TRIMMED = 0.1
 
 
 class Ensemble:
@@ -39,9 +41,12 @@ class Ensemble:
             return np.where(weights > 0, predictions, 0.0), weights / weights.sum(axis=0)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The weighted mean of the members that have a value on each row."""
+        """A trimmed mean: on each row, the members' weighted mean without the lowest and highest tenth of the weight."""
         predictions, weights = self._predictions(X)
-        return np.sum(weights * predictions, axis=0)
+        order = np.argsort(predictions, axis=0, kind="stable")
+        reached = np.clip(np.take_along_axis(weights, order, 0).cumsum(axis=0), _TRIMMED, 1 - _TRIMMED)
+        shares = np.diff(reached, axis=0, prepend=_TRIMMED) / (1 - 2 * _TRIMMED)
+        return np.sum(shares * np.take_along_axis(predictions, order, 0), axis=0)
 
     def spread(self, X: TableLike, around: np.ndarray | None = None) -> np.ndarray:
         """The members' root mean square distance from their mean, or from other predictions."""

@@ -52,6 +52,11 @@ def test_the_ensemble_predicts_and_is_stored(fitted, tmp_path):
     assert np.array_equal(predictions, regressor.ensemble_.predict(X)) and np.std(y - predictions) < 0.32
 
 
+def test_one_wild_member_does_not_take_the_ensemble_with_it():
+    members = [dc.Model.parse(text) for text in (*["2*x"] * 11, "exp(x)")]
+    assert dc.Ensemble(members).predict({"x": [40.0]}) == pytest.approx([80])
+
+
 def test_the_summary_and_the_pictures(fitted):
     regressor, X, y = fitted
     for part in (

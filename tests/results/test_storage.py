@@ -68,7 +68,9 @@ def test_later_samples_open():
     model = dc.Model.load(SAMPLES / "model-v2.json")
     assert list(model.predict(rows)) == [5.0, 4.5] and model.loss == "relative_error"
     assert dc.Front.load(SAMPLES / "front-v2.json").pick() == model
-    assert list(dc.Ensemble.load(SAMPLES / "ensemble-v1.json").predict(rows)) == [4.0, 3.625]
+    # Of the weights 0.75 and 0.25, trimming leaves 0.65 and 0.15.
+    trimmed = [(0.65 * value + 0.15) / 0.8 for value in (5.0, 4.5)]
+    assert dc.Ensemble.load(SAMPLES / "ensemble-v1.json").predict(rows) == pytest.approx(trimmed)
     assert list(dc.ClassFormulas.load(SAMPLES / "classes-v1.json").predict(rows)) == ["yes", "yes"]
     with pytest.raises(ValueError, match='level "c"'):
         model.predict({"t": [1], "kind": ["c"]})
