@@ -34,6 +34,8 @@ _MOST_TERMS = 120
 _ROUNDS = 2
 _TRIED_FORMULAS = 6
 _STEPS = 40
+_FITTING_STEPS = 100
+_LATE_FITTING_STEPS = 8
 
 
 class _Flexible:
@@ -183,7 +185,7 @@ class HoleSearch:
         options: dict[str, list[Sequence[Node]]] = {hole: [tree] for hole, tree in filling.holes.items()}
         best = self._best_of(pool, [filling], budget) or filling
         for turn, hole in enumerate(turns):
-            if pressed() or (pool.is_solved() and turn >= len(template.holes)):
+            if pressed() or (turn >= len(template.holes) and (pool.is_solved() or budget.share_of_time >= 1)):
                 break
             # In the first round the other holes stay flexible, so that no early guess misleads.
             settled = [name for name in template.holes if name != hole] if turn >= len(template.holes) else []
@@ -233,9 +235,9 @@ class HoleSearch:
     def _best_of(self, pool: Pool, fillings: Sequence[Filling], budget: Budget) -> Filling | None:
         task, scored = pool.sample, []
         for place, filling in enumerate(fillings):
-            if place < 3 or time.monotonic() < budget.deadline:
+            if (in_time := time.monotonic() < budget.deadline) or place < 3:
                 form, values = self.template.filled(filling)
-                if (fitted := fitted_form(task, form, np.array(values))) is not None:
+                if (fitted := fitted_form(task, form, np.array(values), in_time)) is not None:
                     with suppress(ValueError):  # past a formula's limits
                         candidate = task.judge(form.with_values(fitted))
                         pool.keep_filled(
@@ -265,12 +267,13 @@ class HoleSearch:
                 self._best_of(pool, fillings, budget)
 
 
-def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
+def fitted_form(task: Task, form: Form, start: np.ndarray, in_time: bool = True) -> np.ndarray | None:
     regression = Regression(form, task.table, task.loss)
     if not regression.cost(start) < math.inf:
         return None
     # An exact fit has nothing to gain, and numbers that cancel would only drift.
-    values = start if regression.cost(start) <= task.floor(form.tree) else regression.solve(start, 100)[0]
+    steps = _FITTING_STEPS if in_time else _LATE_FITTING_STEPS
+    values = start if regression.cost(start) <= task.floor(form.tree) else regression.solve(start, steps)[0]
     exact = regression.cost(values) <= task.floor(form.tree)
     for digits in (4, 6, 8, 10, 12):
         rounded = np.array([float(f"{value:.{digits}g}") for value in values])
