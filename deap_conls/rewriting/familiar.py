@@ -222,7 +222,7 @@ def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
     """`2*Plot{"a": 3}` is `Plot{"a": 6}`, if those constants stand nowhere else."""
     tree, uses = list(tree), Counter(node.column.name for node in tree if is_per_level(node))
     for i in reversed(range(len(tree) - 2)):
-        if len(tree) > i + 2 and tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
+        if tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
             factor, leaf = tree[i + 1].number, tree[i + 2]
             if is_per_level(leaf) and uses[leaf.column.name] == 1:
                 numbers = {

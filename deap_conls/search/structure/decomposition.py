@@ -29,7 +29,7 @@ _MOST_TERMS = 230
 _MOST_COLUMNS = 10
 _TESTED = 3
 # A surrogate's error varies by about this factor when nothing real has changed.
-ALLOWED_LOSS = 1.08
+_ALLOWED_LOSS = 1.08
 # A surrogate that misses by more than this share of the target's scatter has no slopes to go by.
 LARGEST_USEFUL_ERROR = 0.25
 # A formula has a symmetry if it breaks it by less than this share of what it misses anyway.
@@ -37,14 +37,18 @@ _ALLOWED_BREACH = 0.5
 _EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
 
 
+def _roots_of(rows: Task) -> np.ndarray:
+    return np.sqrt(rows.likelihood.row_weights(rows.table, None))
+
+
 class View:
     """The rows under a reduction. A target of one sign is seen in logarithms, where factors add."""
 
     def __init__(self, task: Task, reduction: Reduction, logarithms: bool = True) -> None:
         self.reduction, y = reduction, task.table.y
-        factor = np.ones(len(y)) if reduction.factor is None else task.predict(reduction.factor.tree)
+        factor = reduction.factor_on(task)
         X = np.array([task.predict(part.tree) for part in reduction.inputs]).reshape(-1, len(y)).T
-        roots, ratios = np.sqrt(task.likelihood.row_weights(task.table, None)), y / factor
+        roots, ratios = _roots_of(task), y / factor
         sign = math.copysign(1.0, float(np.median(ratios)))
         self.in_logarithms = logarithms and bool(np.quantile(sign * ratios, 0.05) > 0)
         if self.in_logarithms:
@@ -60,10 +64,14 @@ class View:
     def surrogate(self) -> Surrogate:
         return self.fitted()
 
-    @property
+    @cached_property
     def error(self) -> float:
         is_finite = np.isfinite(self.X).all() and np.isfinite(self.target * self.roots).all()
         return self.surrogate.error if is_finite else math.inf
+
+    def allowed_error(self, scatter: float) -> float:
+        """Up to this, a simpler surrogate predicts as well."""
+        return _ALLOWED_LOSS * self.error + 1e-11 * scatter
 
     def fitted(self, blocks: Blocks | None = None) -> Surrogate:
         """In the inputs' logarithms or, if there are few, also in the inputs themselves."""
@@ -127,8 +135,7 @@ def inputs_for_a_surrogate(task: Task) -> list[Expression]:
 
 def scatter_of(rows: Task) -> float:
     """The target's, in the units of a surrogate's error."""
-    roots = np.sqrt(rows.likelihood.row_weights(rows.table, None))
-    return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * roots))
+    return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * _roots_of(rows)))
 
 
 def symmetries(task: Task, pool: Pool) -> Reduction | None:
@@ -143,10 +150,7 @@ def symmetries(task: Task, pool: Pool) -> Reduction | None:
             key=lambda proposal: proposal[0],
         )
         tested = (View(rows, reduction) for _, reduction in proposals[:_TESTED])
-        better = next(
-            (smaller for smaller in tested if smaller.error <= ALLOWED_LOSS * view.error + 1e-11 * scatter),
-            None,
-        )
+        better = next((smaller for smaller in tested if smaller.error <= view.allowed_error(scatter)), None)
         if better is None:
             break
         view = better
@@ -172,9 +176,7 @@ def symmetries_of_leader(task: Task, pool: Pool) -> Reduction | None:
     if not inputs or not (may_imitate(leader) or is_systematic(rows, leader)):
         return None
     predictions = rows.predict(leader)
-    missed = np.linalg.norm(
-        (rows.table.y - predictions) * np.sqrt(rows.likelihood.row_weights(rows.table, None))
-    )
+    missed = np.linalg.norm((rows.table.y - predictions) * _roots_of(rows))
     imitated = replace(rows, table=replace(rows.table, y=predictions))
     first = view = View(imitated, Reduction(inputs))
     while len(view.reduction.inputs) > 1:

@@ -34,13 +34,14 @@ class Reduction(NamedTuple):
         formula = formula if self.factor is None else formula * self.factor
         return (formula if self.offset is None else formula + self.offset).tree
 
+    def factor_on(self, whole: Task) -> np.ndarray:
+        return np.ones(len(whole.table.y)) if self.factor is None else whole.predict(self.factor.tree)
+
     def task(self, whole: Task) -> Task | None:
         rows = len(whole.table.y)
         X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(rows)])
-        factor = np.ones(rows) if self.factor is None else whole.predict(self.factor.tree)
-        return task_of_remainder(
-            whole, X, factor, None if self.offset is None else whole.predict(self.offset.tree)
-        )
+        offset = None if self.offset is None else whole.predict(self.offset.tree)
+        return task_of_remainder(whole, X, self.factor_on(whole), offset)
 
 
 def task_of_remainder(

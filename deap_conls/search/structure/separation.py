@@ -19,7 +19,7 @@ from ...runtime.budget import Budget
 from ...trees.building import Expression
 from ...trees.structural_numbers import holding
 from ..pool import Pool
-from .decomposition import ALLOWED_LOSS, LARGEST_USEFUL_ERROR, ROWS, View, inputs_for_a_surrogate, scatter_of
+from .decomposition import LARGEST_USEFUL_ERROR, ROWS, View, inputs_for_a_surrogate, scatter_of
 from .reduction import Reduction, Stages, solve, task_of_remainder
 from .surrogate import Blocks, Surrogate
 
@@ -50,7 +50,7 @@ def _finest_split(rows: Task, inputs: list[Expression]) -> _Split | None:
     views += [View(rows, Reduction(inputs), logarithms=False)] if views[0].in_logarithms else []
     scatter, splits = scatter_of(rows), []
     for view in (view for view in views if view.error < LARGEST_USEFUL_ERROR * scatter):
-        allowed = ALLOWED_LOSS * view.error + 1e-11 * scatter
+        allowed = view.allowed_error(scatter)
         trials = (_Split(view.fitted(b), b, view.in_logarithms) for b in _partitions(view.surrogate))
         splits.append(next((split for split in trials if split.surrogate.error <= allowed), None))
     return min(filter(None, splits), key=lambda split: split.surrogate.error, default=None)
