@@ -21,7 +21,7 @@ LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
     *("textbook", "textbook-noisy", "textbook-outliers"),
     *("srsd", "srsd-noisy", "srsd-relative"),
-    *("curves", "curves-noisy", "random"),
+    *("curves", "curves-noisy", "random", "nested"),
 )
 TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
 TABLE_SEEDS = 3
@@ -183,7 +183,7 @@ def main():
         "--entrants",
         nargs="+",
         default=("ours",),
-        help="ours, ours-without-PIECE, ours-with-pareto, ours-with-predictors, operon, linear, boosting, forest",
+        help="ours, ours-without-PIECE, operon, linear, boosting, forest",
     )
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
     parser.add_argument("--seconds", type=float, default=10)

@@ -9,12 +9,11 @@ import numpy as np
 BASELINES = ("linear", "boosting", "forest")
 # What each rule's ablation replaces, and with what.
 RULES = {
-    "restarts": ("deap_conls.search.evolution.restart_when_stalled", lambda *_, **__: lambda run: None),
-    "short-stage": ("deap_conls.search.stages._PRECISE", 0),
     "noise-choice": ("deap_conls.estimators.regressor.automatic_rivals", lambda table: []),
-    "diversity": ("deap_conls.search.pool._KINDS", 0),
-    "separation": ("deap_conls.search.structure.separation._finest_split", lambda *_: None),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
+    "doubt": ("deap_conls.search.finishing.doubt_cost", lambda *_: 0.0),
+    "waves": ("deap_conls.search.local.climbs._MOST_COLUMNS_WITH_WAVES", 0),
+    "dealing-again": ("deap_conls.search.local.climbs._DEALT_AGAIN", 0),
 }
 
 
@@ -24,7 +23,7 @@ class Entry(NamedTuple):
     regressor: object = None
 
 
-def operon(X, y, seconds, seed):
+def fitted_operon(X, y, seconds, seed):
     from pyoperon.sklearn import SymbolicRegressor
     from sklearn.ensemble import RandomForestRegressor
 
@@ -40,8 +39,12 @@ def operon(X, y, seconds, seed):
         max_time=seconds,
         random_state=seed,
     )
+    return regressor.fit(np.array(X), np.array(y))
+
+
+def operon(X, y, seconds, seed):
     try:
-        regressor.fit(np.array(X), np.array(y))
+        regressor = fitted_operon(X, y, seconds, seed)
     except ValueError:  # values beyond the range of its 32-bit floats
         return Entry(["0"], lambda rows: np.zeros(len(rows)))
     text = regressor.get_model_string(regressor.model_, 40, list(X.columns))
@@ -104,45 +107,21 @@ def enter(entrant, X, y, seconds, seed, kind="numbers", **options):
 
 
 def variant(entrant):
-    from deap_conls.search.evolution import ALGORITHMS
-
-    if entrant == "ours":
-        return nullcontext()
-    if entrant.startswith("ours-without-"):
-        return without(entrant.removeprefix("ours-without-"))
-    return patch.dict(
-        ALGORITHMS, nsga2={"ours-with-pareto": pareto_gp, "ours-with-predictors": predicted}[entrant]
-    )
-
-
-def pareto_gp(*arguments, **options):
-    import deap_conls as dc
-
-    return dc.eaParetoGP(*arguments, **options)
-
-
-def predicted(population, toolbox, *rates, callbacks, **options):
-    """NSGA-II on the rows of a fitness predictor."""
-    import deap_conls as dc
-
-    return dc.eaNSGA2(
-        population, toolbox, *rates, callbacks=[*callbacks, dc.FitnessPredictor(toolbox.evaluate)], **options
-    )
-
-
-def without(piece):
-    """Turns off one stage of the default search, by its name, or one rule. The other stages get its time."""
+    """`ours-without-A,B` turns off strands of the default search by name, or one rule. The others get their time."""
     from deap_conls.estimators import base
 
-    if piece in RULES:
-        return patch(*RULES[piece])
-    everything = base.default_stages
+    pieces = entrant.partition("ours-without-")[2]
+    if not pieces:
+        return nullcontext()
+    if pieces in RULES:
+        return patch(*RULES[pieces])
+    everything = base.default_strands
+
+    def name_of(strand):
+        own = getattr(strand, "search", None) or getattr(strand, "find", None)
+        return own or ("apart" if getattr(strand, "is_apart", False) else type(strand).__name__)
 
     def others(*arguments):
-        stages = everything(*arguments)
-        kept = [(s, share) for s, share in stages if getattr(s, "__name__", type(s).__name__) != piece]
-        if len(kept) == len(stages):
-            raise ValueError(f"The default search has no piece called {piece}.")
-        return [(stage, share / sum(share for _, share in kept)) for stage, share in kept]
+        return [strand for strand in everything(*arguments) if name_of(strand) not in pieces.split(",")]
 
-    return patch.object(base, "default_stages", others)
+    return patch.object(base, "default_strands", others)

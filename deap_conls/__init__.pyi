@@ -41,6 +41,8 @@ from .results.model import Model as Model
 from .search.deterministic.ffx import searchFFX as searchFFX
 from .search.deterministic.pge import searchPGE as searchPGE
 from .search.deterministic.power_sums import searchPowerSums as searchPowerSums
+from .search.local.mutation import mutLocalSearch as mutLocalSearch
+from .search.standalone import searchLocal as searchLocal
 from .search.standalone import searchShapes as searchShapes
 from .search.standalone import searchSymmetries as searchSymmetries
 from .search.standalone import searchTemplate as searchTemplate

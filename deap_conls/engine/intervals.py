@@ -86,7 +86,7 @@ def _sampled_image(tape: Tape, operation: int, a: float, b: float, c: float, d: 
     for i in range(BLOCK):
         store_scalar(xs + 8 * i, a + (b - a) * i / (BLOCK - 1))
         store_scalar(ys + 8 * i, c + (d - c) * (i * 37 % BLOCK) / (BLOCK - 1))
-    call_back(tape.callback, operation, values, xs, ys)
+    call_back(tape.callback, operation, values, xs, ys, BLOCK_BYTES)
     low = high = load_scalar(values)
     for i in range(BLOCK):
         low, high = _hull(low, high, load_scalar(values + 8 * i), low)

@@ -49,7 +49,9 @@ class Observations(NamedTuple):
     """The targets as a likelihood sees them. The arrays are padded to whole blocks."""
 
     kind: int
-    floor: float  # for RELATIVE the size at which noise stops shrinking; for ROBUST the least scale
+    # For RELATIVE, the size at which noise stops shrinking. For ROBUST, the least scale. For ABSOLUTE,
+    # the share of the mean error below which a row's weight stops growing.
+    floor: float
     targets: Floats  # for RELATIVE, asinh(target / floor)
     roots: Floats  # of the rows' weights; their squares add up to 1
     precisions: Floats  # proportional to 1 / sigma
@@ -172,7 +174,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         error, factor = load(residuals + i), load(shares + i) * observed.null**-0.5
         if kind == ABSOLUTE:
             # A row that the formula passes through must not hold it there.
-            factor = factor * square_root(size / (absolute(error) + (1e-9 * size + 1e-300)))
+            factor = factor * square_root(size / (absolute(error) + (observed.floor * size + 1e-300)))
         elif kind == ROBUST:
             factor = factor * square_root((DEGREES + 1) * misfit / multiply_add(error, error, width))
         store(residuals + i, error * factor)
@@ -220,21 +222,40 @@ def _descend(
     return misfit, scaling
 
 
+@subroutine
+def _first_guess(work: FloatTable, observed: Observations) -> Scaling:
+    if observed.kind == RELATIVE:
+        # From a constant, each step climbs a decade at most. The geometric mean ratio is there at once.
+        log_ratios = agreement = count = spread(0.0)
+        for i in _offsets(observed.roots):
+            target, value = load(address_of(observed.targets) + i), load(address_of(work[VALUES]) + i)
+            growth = elementary.exp(absolute(target))
+            log_ratio = elementary.log((growth - 1.0 / growth) * (0.5 * observed.floor) / absolute(value))
+            counts = if_less(0.0, load(address_of(observed.roots) + i), 1.0, 0.0)
+            counts = if_less(absolute(log_ratio), math.inf, counts, 0.0)
+            log_ratios, count = log_ratios + if_less(0.0, counts, log_ratio, 0.0), count + counts
+            agreement = agreement + if_less(target * value, 0.0, negate(counts), counts)
+        proportional = (math.copysign(math.exp(total(log_ratios) / total(count)), total(agreement)), 0.0, 0.0)
+        if weigh(work, proportional, observed) < 1:
+            return proportional
+    if observed.kind == ABSOLUTE:
+        # The best constant passes through a row, whose weight would hold every step back.
+        _, floor, targets, roots, precisions, level, null = observed
+        weigh(work, (0.0, 0.0, level), Observations(SQUARED, floor, targets, roots, precisions, level, null))
+        centre, tilt, rise, _ = _scaling_step(work)
+        return tilt, centre, level + rise
+    return 0.0, 0.0, observed.level
+
+
+@subroutine
+def rough_scaling(work: FloatTable, observed: Observations) -> tuple[float, Scaling]:
+    """As `rescale` without a guess, but after a single step."""
+    return _descend(work, _first_guess(work, observed), observed, 1)
+
+
 @kernel
 def rescale(work: FloatTable, guess: Scaling, observed: Observations) -> tuple[float, Scaling]:
     """The misfit at the best scaling of the workspace's values, and that scaling."""
-    if not math.isnan(guess[1]):
-        return _descend(work, guess, observed, 2)
-    guess = (0.0, 0.0, observed.level)
-    if observed.kind == RELATIVE:
-        # From a constant, each step climbs a decade at most. The geometric mean ratio is there at once.
-        log_ratio = agreement = count = 0.0
-        for row in range(0, work.shape[1], work.shape[1] // 32):
-            ratio = observed.floor * math.sinh(observed.targets[row]) / work[VALUES, row]
-            if observed.roots[row] and 0 < abs(ratio) < math.inf:
-                log_ratio, agreement = log_ratio + math.log(abs(ratio)), agreement + np.sign(ratio)
-                count += 1
-        proportional = (math.copysign(math.exp(log_ratio / count), agreement), 0.0, 0.0)
-        if weigh(work, proportional, observed) < 1:
-            guess = proportional
-    return _descend(work, guess, observed, 30)
+    if math.isnan(guess[1]):
+        return _descend(work, _first_guess(work, observed), observed, 30)
+    return _descend(work, guess, observed, 2)

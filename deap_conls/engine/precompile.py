@@ -4,6 +4,7 @@ import gc
 import sys
 
 from . import batches, cuts, dominance, intervals  # noqa: F401 (importing them lists their kernels)
+from .local import climb  # noqa: F401
 from .machine.compilation import KERNELS
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """What the estimators share: their arguments, the reading of a table, and one search from start to finish."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -12,7 +11,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
-from threadpoolctl import threadpool_limits
 
 from ..complexity.lookup import Complexity, find_measures
 from ..data.columns import RawColumn
@@ -20,7 +18,6 @@ from ..data.derived import PerLevel
 from ..data.encoding import encoded_table
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, check_sizes, split_columns
-from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
 from ..evolution.run import Callback
 from ..fitting.likelihoods import Likelihood, Loss, find_likelihood
@@ -29,22 +26,21 @@ from ..knowledge.statement import Knowledge
 from ..knowledge.template import Template
 from ..results.front import CRITERIA, Front
 from ..results.model import Model
-from ..runtime.budget import Budget
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
-from ..runtime.interrupts import watching
 from ..runtime.storage import PathLike
-from ..runtime.threads import sharing_batches
 from ..search.deterministic.pge import FUNCTIONS
-from ..search.evolution import ALGORITHMS, Evolution, search_space
-from ..search.finishing import finish, warn_of_doubts
-from ..search.pool import Pool
-from ..search.stages import run_stages
+from ..search.doubts import warn_of_doubts
+from ..search.evolution import ALGORITHMS
+from ..search.finishing import Finished
+from ..search.plan import default_strands, root_branch
+from ..search.problem import Problem, search_space
+from ..search.schedule.running import Session
+from ..search.searching import DETERMINISTIC, search
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.nodes import Nodes
-from ..trees.randomness import seeded
-from .default_search import DEFAULT_EVALUATIONS, DETERMINISTIC, default_stages, run_identity
+from .identity import run_identity
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,11 +55,10 @@ class Outcome:
 
     front: Front
     model: Model
-    logbook: Logbook
     rows: Task  # a sample of the training rows, under the noise that was found
     row_count: float
     finalists: list[Nodes]  # best first
-    population: list[Model]
+    fits: int  # this one, and those that it went on from
     doubts: list[str]
     parameters: dict[str, float]  # of a template, as are the holes
     holes: dict[str, Model]
@@ -162,49 +157,57 @@ class SymbolicEstimator(BaseEstimator):
         space = search_space(rows, functions, self.max_length, self.nesting_limits, self.argument_limits)
         return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(Task(rows, loss, space))
 
-    @contextmanager
-    def _searching(self) -> Iterator[float]:
-        """Yields the time at which the budget started."""
-        # Compiling, once after installation, is no part of the budget.
-        started = time.monotonic() + load_kernels()
-        threads = sharing_batches(self.n_jobs or 1)
-        with watching(raising=False), threadpool_limits(1), threads, np.errstate(all="ignore"):
-            yield started
-
     def _search(
-        self,
-        task: Task,
-        rivals: Sequence[Likelihood],
-        started: float,
-        earlier: Outcome | None,
-        share: float = 1.0,
-        checkpoint: PathLike | None = None,
-    ) -> Outcome:
-        """Run the stages on a `share` of the budget, finish the pool into a front, and pick."""
-        starts, seed = self._starting_models(task), self._seed()
-        template = None if self.template is None else Template(self.template, task)
-        evolution = self._evolution(task, starts, seed, checkpoint)
-        evolution.check_checkpoint(task)
-        # A run of version 1 knew no noise but the one that it was given.
-        is_of_version_1 = evolution.checkpoint is not None and "from_version" in evolution.checkpoint.recorded
-        pool = _first_pool(task, () if is_of_version_1 else rivals, starts, earlier, template)
-        end = started + share * (self.max_time or np.inf)
-        with seeded(seed if earlier is None else f"{seed} {earlier.logbook.evaluations}"):
-            stages, budget = default_stages(evolution, task, template), self._search_budget(task, end, share)
-            run_stages(
-                stages, pool, budget, may_settle=self.max_time is None and self.max_evaluations is None
+        self, tasks: Sequence[Task], rivals: Sequence[Likelihood], started: float, earlier: Sequence[Outcome]
+    ) -> tuple[list[Outcome], Logbook]:
+        """One schedule for all tasks, which share their inputs. `earlier` has outcomes to go on from."""
+        starts, seed = self._starting_models(tasks[0]), self._seed()
+        template = None if self.template is None else Template(self.template, tasks[0])
+        if starts and template:
+            raise ValueError(
+                "starting_formulas cannot be combined with a template, whose form they need not have."
             )
-        front = finish(pool, self.complexity, end)
+        problem = Problem(
+            tasks, template, self.algorithm, self.complexity, self.population_size, self.n_islands
+        )
+        checkpoint = None
+        if self.checkpoint and self.algorithm not in DETERMINISTIC:
+            arguments = {"loss": "log_loss"} | self.get_params(deep=False)
+            identity = run_identity(tasks, arguments | {"starting_formulas": list(map(str, starts))}, seed)
+            checkpoint = CheckpointFile(self.checkpoint, identity)
+        roots = []
+        for target, task in enumerate(tasks):
+            known = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []
+            trees = [
+                tuple(model._tree_on(task.table)) for model in (*starts, *known) if _suits(model, task.table)
+            ]
+            roots.append(root_branch(target, default_strands(problem, target), rivals, trees))
+        callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
+        end = started + (self.max_time or math.inf)
+        session = Session(
+            started,
+            end,
+            self.max_evaluations,
+            self.n_jobs or 1,
+            self.client,
+            callbacks,
+            self.progress,
+            checkpoint,
+        )
+        # A warm start must not repeat the jobs of the fits before it.
+        fits = earlier[0].fits + 1 if earlier else 1
+        results, logbook = search(problem, roots, seed + ((fits - 1) << 32), session)
+        return [self._outcome_of(result, logbook, fits) for result in results], logbook
+
+    def _outcome_of(self, result: Finished, logbook: Logbook, fits: int) -> Outcome:
+        front, pool = result.front, result.pool
         model = self.pick(front) if callable(self.pick) else front.pick(self.pick)
         rows = replace(
             pool.task.sample(max(_KEPT_ROWS, pool.rows_for_levels // 2))
         )  # without its cached blocks
-        population = [Model(tree, task.table.names) for tree in pool.population]
-        parts = pool.template_parts.get(model, ({}, {}))
-        doubts = warn_of_doubts(model, pool)
-        return Outcome(
-            front, model, pool.logbook, rows, task.table.count, pool.finalists, population, doubts, *parts
-        )
+        doubts = warn_of_doubts(model, pool, logbook.stop_reason == "interrupted")
+        parts = result.template_parts.get(model, ({}, {}))
+        return Outcome(front, model, rows, pool.task.table.count, result.finalists, fits, doubts, *parts)
 
     def _starting_models(self, task: Task) -> list[Model]:
         given = self.starting_formulas
@@ -217,44 +220,12 @@ class SymbolicEstimator(BaseEstimator):
                 )
         return models
 
-    def _seed(self) -> int | None:
-        return (
-            None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
+    def _seed(self) -> int:
+        # check_random_state(None) would draw from the global state.
+        state = (
+            np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
         )
-
-    def _evolution(
-        self, task: Task, starts: list[Model], seed: int | None, path: PathLike | None
-    ) -> Evolution:
-        checkpoint = None
-        if path and self.algorithm not in DETERMINISTIC:
-            parameters = (
-                {"loss": "log_loss"}
-                | self.get_params(deep=False)
-                | {"starting_formulas": list(map(str, starts))}
-            )
-            fingerprint = (
-                in_standard_order(task.table).fingerprint()
-                if callable(task.loss)
-                else task.table.fingerprint()
-            )
-            checkpoint = CheckpointFile(path, run_identity(task, fingerprint, parameters, seed))
-        callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
-        sizes = self.population_size, self.n_islands, self.n_jobs or 1
-        return Evolution(
-            self.algorithm, self.complexity, *sizes, self.client, callbacks, self.progress, checkpoint
-        )
-
-    def _search_budget(self, task: Task, end: float, share: float) -> Budget:
-        evaluations = self.max_evaluations or (DEFAULT_EVALUATIONS if self.max_time is None else None)
-        evaluations = evaluations and max(1, int(share * evaluations))
-        if self.max_time is None:
-            return Budget(None, evaluations)
-        # The rest is for finishing, which takes longer on more rows, and with constants by level.
-        seconds, rows = share * self.max_time, len(task.table.y)
-        finishing = (0.25 if task.table.categories else 0.1) * seconds + min(
-            0.25 * seconds, 1 + 4e-6 * rows, 2e-4 * rows
-        )
-        return Budget(max(1e-3, end - finishing - time.monotonic()), evaluations)
+        return int(state.randint(2**31))
 
     def _repr_mimebundle_(self, **options: object) -> Mapping[str, str]:
         """A notebook shows a fitted estimator as its formula, its picture and its summary."""
@@ -281,35 +252,10 @@ class SymbolicEstimator(BaseEstimator):
         return super().__getstate__() | {"client": None}
 
 
-def _first_pool(
-    task: Task,
-    rivals: Sequence[Likelihood],
-    starts: list[Model],
-    earlier: Outcome | None,
-    template: Template | None,
-) -> Pool:
-    def is_usable(model: Model) -> bool:
-        inputs = model._positions.keys()
-        return inputs <= set(task.table.names) and not any(isinstance(name, PerLevel) for name in inputs)
-
-    assert task.space is not None
-    pool = Pool(task, rivals, template)
-    if template is not None:
-        if starts:
-            raise ValueError(
-                "starting_formulas cannot be combined with a template, whose form they need not have."
-            )
-        return pool
-    pool.add(
-        model._tree_on(task.table)
-        for model in [*starts, *filter(is_usable, earlier.front if earlier else ())]
-    )
-    trees = (
-        task.space.tree_of(model._tree_on(task.table))
-        for model in filter(is_usable, earlier.population if earlier else ())
-    )
-    pool.population = list(filter(None, trees))
-    return pool
+def _suits(model: Model, table: Table) -> bool:
+    """Whether a search on this table can start from it."""
+    names = {*table.names, *table.columns}
+    return all(name in names and not isinstance(name, PerLevel) for name in model._positions)
 
 
 def _holds_gaps(y: object) -> bool:

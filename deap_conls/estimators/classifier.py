@@ -1,6 +1,5 @@
 """`SymbolicClassifier`."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -24,6 +23,7 @@ from ..results.summary import Findings
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.calibration import calibrated, smoothed_targets
+from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from .base import Outcome, SymbolicEstimator
@@ -40,7 +40,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
 
     The arguments are those of `SymbolicRegressor`, without `loss`. What they say of the formula,
     such as `monotonic`, they say of the log-odds, and so they need two classes. With more, each
-    class gets a formula and an equal share of the budget; `checkpoint` needs two classes as well.
+    class gets a formula and an equal share of the budget.
 
     Attributes
     ----------
@@ -99,22 +99,15 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "SymbolicClassifier":
         """Search. Ctrl-C ends the search early and keeps the best models."""
-        with self._searching() as started:
+        with searching(self.n_jobs or 1) as started:
             self._check_arguments()
             table = self._read_classes(X, self._target_column(y), sample_weight)
             modelled = [1] if len(self.classes_) == 2 else range(len(self.classes_))
             earlier = getattr(self, "_outcomes", []) if self.warm_start else []
-            outcomes: list[Outcome] = []
-            for turn, code in enumerate(modelled):
-                task = self._task(replace(table, y=smoothed_targets(table, code)), "log_loss")
-                previous = earlier[turn] if len(earlier) == len(modelled) else None
-                # Each class has a fixed slot, so that one that overran costs the next and not the user.
-                start = (
-                    min(time.monotonic(), started + turn * (self.max_time or np.inf) / len(modelled))
-                    if turn
-                    else started
-                )
-                outcomes.append(self._search(task, (), start, previous, 1 / len(modelled), self.checkpoint))
+            tasks = [
+                self._task(replace(table, y=smoothed_targets(table, code)), "log_loss") for code in modelled
+            ]
+            outcomes, self.logbook_ = self._search(tasks, (), started, earlier)
             self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
             self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]
             self.formulas_ = ClassFormulas(
@@ -126,11 +119,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         self.model_, self.front_ = (
             (models[0], outcomes[0].front) if len(models) == 1 else (self.formulas_, fronts)
         )
-        self.logbook_, self.parameters_, self.holes_ = (
-            outcomes[-1].logbook,
-            outcomes[-1].parameters,
-            outcomes[-1].holes,
-        )
+        self.parameters_, self.holes_ = outcomes[-1].parameters, outcomes[-1].holes
         return self
 
     def _read_classes(self, X: TableLike, y: RawColumn, weights: ArrayLike | None) -> Table:
@@ -152,7 +141,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
             raise ValueError("The target has only one class, so there is nothing to tell apart.")
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"The target has {len(self.classes_):,} classes; the limit is {MAX_CLASSES}.")
-        for name in ("template", "monotonic", "target_bounds", "known_points", "checkpoint"):
+        for name in ("template", "monotonic", "target_bounds", "known_points"):
             if getattr(self, name) and len(self.classes_) > 2:
                 raise ValueError(
                     f"{name} is about one formula, and so needs two classes; the target has {len(self.classes_)}."

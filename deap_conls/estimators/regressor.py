@@ -25,6 +25,7 @@ from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.ensembles import choose_ensemble
 from ..search.noise_choice import automatic_rivals
+from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.text import quote
@@ -162,7 +163,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         sigma: ArrayLike | None = None,
     ) -> "SymbolicRegressor":
         """Search. `sigma` is each row's known deviation. Ctrl-C ends the search early and keeps the best models."""
-        with self._searching() as started:
+        with searching(self.n_jobs or 1) as started:
             self._check_arguments()
             if not callable(self.loss):
                 check_choice(
@@ -176,9 +177,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 if self.loss == "auto"
                 else [Relative()] * (self.loss == Relative.name)
             )
-            earlier = getattr(self, "_outcome", None) if self.warm_start else None
-            self._outcome = outcome = self._search(task, rivals, started, earlier, checkpoint=self.checkpoint)
-            self.front_, self.model_, self.logbook_ = outcome.front, outcome.model, outcome.logbook
+            earlier = [self._outcome] if self.warm_start and hasattr(self, "_outcome") else []
+            (outcome,), self.logbook_ = self._search([task], rivals, started, earlier)
+            self._outcome, self.front_, self.model_ = outcome, outcome.front, outcome.model
             self.parameters_, self.holes_ = outcome.parameters, outcome.holes
             host, (tree,) = Task(table, outcome.rows.loss).hosting([self.model_._tree_on(table)])
             self.noise_, self._ensemble = measure_noise(tree, host), list[Ensemble]()
@@ -194,7 +195,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         if not hasattr(self, "model_"):
             raise AttributeError("This SymbolicRegressor has no ensemble_ yet: call fit first.")
         if not self._ensemble:
-            with self._searching():
+            with searching(self.n_jobs or 1):
                 self._ensemble.append(
                     choose_ensemble(self._outcome.rows, self._outcome.finalists, self.template is None)
                 )

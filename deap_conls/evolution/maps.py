@@ -12,6 +12,7 @@ from ..engine.machine.externals import EXTERNALS
 from ..fitting.conls import CoNLS
 from ..fitting.counts import Tally, collecting, deliver
 from ..fitting.multi_objective import find_conls, unwrap
+from ..runtime.interrupts import is_raising
 from ..runtime.threads import count_threads
 from ..trees.nodes import Node, Tree
 from ..trees.stock import holds_number, number_of, with_number
@@ -54,7 +55,7 @@ class thread_map:
 
     def _run(self, function: Callable[..., T], *iterables: Iterable[object]) -> list[T]:
         # On the main thread, Ctrl-C would be lost inside a kernel's call back to NumPy.
-        if self.n_jobs == 1 and not EXTERNALS:
+        if self.n_jobs == 1 and not (EXTERNALS and is_raising()):
             return list(map(function, *iterables))
         pool = ThreadPoolExecutor(self.n_jobs, "deap_conls")
         try:

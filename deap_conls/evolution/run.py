@@ -222,6 +222,11 @@ class Run:
         self._budget.evaluations += evaluations
         self._offer(individuals)
 
+    def _continue_from(self, logbook: Logbook, records: list[Json], started: float) -> None:
+        """Stand where a search stands that runs its generations elsewhere."""
+        self.logbook, self._records, self._budget.started = logbook, records, started
+        self.adopt([ind for ind in self.population if ind.fitness.valid], records[-1]["evaluations"])
+
     def _offer(self, individuals: Sequence[Tree]) -> None:
         self._archive.update(individuals)
         if self._halloffame is not None and individuals:

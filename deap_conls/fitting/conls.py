@@ -14,6 +14,7 @@ from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..engine.machine.rules import library_for
 from ..runtime.checks import check_choice, check_count, check_range
+from ..runtime.work import charge
 from ..trees.nodes import Node, PrimitiveSet, Tree, refitted_leaves
 from ..trees.stock import Translator, with_number
 from .counts import Counts
@@ -127,7 +128,7 @@ class CoNLS:
         check_choice("damping", damping, ("uniform", "scaled", "thesis")[: 3 if solver == "compiled" else 2])
         check_range("pole_penalty", pole_penalty, 1)
         check_count("seed", seed)
-        self._translate = Translator(pset)
+        self._pset, self._translate = pset, Translator(pset)
         table = make_table(X, y, sample_weight, self._translate.names, not self._translate.ours, sigma)
         self._data = Dataset(table, bool(linear_scaling), "squared_error" if loss is None else loss)
         has_loss = loss not in (None, "squared_error") or table.sigma is not None
@@ -160,6 +161,8 @@ class CoNLS:
             batch, rebuild = self._data.encode(individuals), None
         except AttributeError:
             batch, rebuild = self._data.encode([self._translate(tree) for tree in individuals]), with_number
+        # With the breeding that precedes an evaluation.
+        charge(4e-5 * len(individuals) + len(batch.nodes) * (3e-6 + 6e-9 * self._data.cost_of_rows))
         everyone = np.arange(len(individuals))
         scores, losses = self._judge(batch, everyone)
         fitness = self._objective.fitness(losses)

@@ -87,12 +87,16 @@ def rounded_in_turn(tree: Sequence[Node], alone: list[float], centred: list[floa
     return significances
 
 
+def function_cost(name: str) -> float:
+    return _SYMBOL_COSTS.get(name, _OTHER_FUNCTION_COST)
+
+
 def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:
     """`significances` has, for each node with a fitted number, the square of its size in standard errors."""
     total = 0.0
     for node, significance in zip(tree, significances, strict=True):
         if node.arity:
-            total += _SYMBOL_COSTS.get(node.name, _OTHER_FUNCTION_COST)
+            total += function_cost(node.name)
         elif type(node) is not Constant:
             total += math.log(columns + 1)
             if isinstance(node.column.name, PerLevel):

@@ -84,6 +84,12 @@ class Dataset:
         return self.own_loss or self.likelihood
 
     @property
+    def cost_of_rows(self) -> float:
+        """For the count of work. A user's loss function is called from Python, many times over."""
+        rows = len(self.table.y) + 100
+        return 20 * (rows + 1000) if self.own_loss else rows * (1 + (self.observed.kind != noise.SQUARED) / 2)
+
+    @property
     def first_scaling(self) -> noise.Scaling:
         return _NO_GUESS if self.scaled else (1 / self.unit, self.origin, 0.0)
 

@@ -158,6 +158,9 @@ class Absolute(_HeavyTailed):
     entropy = math.log(2 * math.e)
     degree = 1.0
 
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        return (targets - origin) / unit, 1e-9
+
     def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
         return float(shares @ np.abs(residuals))
 

@@ -26,7 +26,7 @@ class Space:
 
     def tree_of(self, written: Sequence[Node]) -> list[Node] | None:
         """The formula as a tree of the search, without its scaling terms; None if it breaks a limit."""
-        tree = _without_scaling(tree_for(written, self.pset))
+        tree = without_scaling(tree_for(written, self.pset))
         if any(node.name not in self.pset.mapping for node in tree if node.arity):
             return None
         too_large = len(tree) > self.max_length or depth(tree) > MAX_DEPTH
@@ -40,7 +40,7 @@ class Space:
         return not (breach and breach[1] == "nesting") and self.tree_of(written) is not None
 
 
-def _without_scaling(tree: list[Node]) -> list[Node]:
+def without_scaling(tree: list[Node]) -> list[Node]:
     while tree[0].arity and tree[0].name in ("add", "sub", "mul", "neg"):
         if tree[0].name == "neg":
             tree = tree[1:]

@@ -14,6 +14,7 @@ from ..engine.batches import MISFIT, sensitivities
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..runtime.storage import Json
+from ..runtime.work import charge
 from ..trees.building import variable_of
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
@@ -115,18 +116,20 @@ class Task:
     def under(self, loss: Loss) -> "Task":
         return self if loss == self.loss else replace(self, loss=loss)
 
-    def with_telling_rows(self, rows: np.ndarray) -> "Task":
-        twin = replace(self, telling_rows=rows)
-        twin.__dict__.update(
-            {name: self.__dict__[name] for name in ("data", "floor") if name in self.__dict__}
-        )
-        return twin
-
     def sample(self, size: int) -> "Task":
         """The task on at most `size` evenly spaced rows, which stand in for the others by their weights."""
-        rows, kept = len(self.table.y), self.telling_rows[: size // 4]
-        if rows <= size:
+        if len(self.table.y) <= size:
             return self
+        if size not in self._samples:
+            self._samples[size] = self._sample(size)
+        return self._samples[size]
+
+    @cached_property
+    def _samples(self) -> dict[int, "Task"]:
+        return {}
+
+    def _sample(self, size: int) -> "Task":
+        rows, kept = len(self.table.y), self.telling_rows[: size // 4]
         others = np.delete(np.arange(rows), kept)
         others = others[np.linspace(0, len(others) - 1, size - len(kept)).astype(int)]
         table = self.table.take(np.concatenate([kept, others]))
@@ -145,13 +148,6 @@ class Task:
         targets = self.likelihood.working_targets(self.table.y, predictions)
         return replace(
             self.table, y=targets, weights=np.maximum(weights / np.median(weights), 1e-290), sigma=None
-        )
-
-    def residual(self, tree: Sequence[Node]) -> "Task":
-        """The task of fitting what the formula leaves, by least squares."""
-        table = self.table if self.likelihood.may_exceed else self.linearized(tree)
-        return replace(
-            self, table=replace(table, y=table.y - self.predict(tree)), loss="squared_error", constraints=None
         )
 
     def predict(self, tree: Sequence[Node]) -> np.ndarray:
@@ -183,6 +179,7 @@ class Task:
             return []
         data, everyone = self.data, np.arange(len(trees))
         batch = data.encode(trees)
+        charge(6e-5 + len(batch.nodes) * (2e-6 + 3e-10 * (1 + 4 * min(iterations, 12)) * data.cost_of_rows))
         if iterations:
             start = batch.numbers.copy()
             fit_numbers(batch, everyone, data, data.score(batch, everyone), Steps(iterations, 1e-13), solver)
@@ -216,6 +213,7 @@ class Task:
     def judge(self, tree: Sequence[Node]) -> Candidate:
         """The formula by the criterion. Raises ValueError if it is past the limits on a formula's size."""
         tree, data = as_written(tree), self.data
+        charge(8e-5 + len(tree) * (8e-6 + 2e-9 * data.cost_of_rows))
         # A weight of 1 shows how much a level's constant matters.
         batch = data.encode([[node.with_number(1.0) if is_per_level(node) else node for node in tree]])
         rows = data.blocks, data.observed, data.first_scaling, False

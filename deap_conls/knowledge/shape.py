@@ -9,6 +9,7 @@ import numpy as np
 
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.task import Task
+from ..runtime.work import charge
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Node, Variable
 from .ranges import ranges_in
@@ -175,6 +176,7 @@ def _is_proved(tree: Sequence[Node], box: np.ndarray, along: int | None, low: fl
         return True
     lows, highs, widths = box[None, :, 0], box[None, :, 1], np.maximum(box[:, 1] - box[:, 0], 1e-300)
     for _ in range(_MOST_HALVINGS):
+        charge(len(tree) * (5e-5 + 5e-8 * len(lows)) + 2e-8 * lows.size)
         value, slope = ranges_in(tree, lows, highs, along)
         least, most = value if along is None else slope
         doubtful = ~((least >= low) & (most <= high) & np.isfinite(value[0]) & np.isfinite(value[1]))

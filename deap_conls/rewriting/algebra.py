@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
+from ..runtime.work import charge
 from ..trees.nodes import OPERATORS, Node, Variable, fold
 
 VARIABLE, CALL, BRACKET = range(3)
@@ -107,6 +108,7 @@ class Algebra:
 
     def read(self, tree: Sequence[Node]) -> Sum:
         """Raises ArithmeticError if a constant part is not finite, or the form grows vast."""
+        charge(2e-5 * len(tree))
         self._most_atoms = _MOST_GROWTH * len(tree) if len(tree) > _ALWAYS_SMALL else 0
         return fold(tree, self._leaf, self._branch)
 

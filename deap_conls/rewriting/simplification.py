@@ -1,13 +1,13 @@
 """`Model.simplify`: the simplifier and the search for equal forms, within a time and with a report."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..engine.machine.compilation import load_kernels
 from ..fitting.task import Task
 from ..runtime.deadline import finishes_within
+from ..runtime.work import clock
 from ..trees.nodes import Nodes
 from ..trees.structural_numbers import holding
 from ..trees.text import as_written
@@ -51,7 +51,7 @@ def simplify(
                 "The model is not finite on every row, so it cannot be refitted; simplify it without data."
             )
         load_kernels()
-    deadline = time.monotonic() + timeout
+    deadline = clock() + timeout
     # The work may be ended at any moment, so it leaves each result here as soon as it has it.
     forms, steps, refused = [tree], list[Step](), list[Nodes]()
 
@@ -72,7 +72,7 @@ def simplify(
         for form, agrees in shorter_equivalents(forms[-1], ranges, task.table if task else None):
             (forms if agrees and (task is None or task.keeps_constraints(form)) else refused).append(form)
 
-    timed_out = not finishes_within(timeout, work) or time.monotonic() > deadline
+    timed_out = not finishes_within(timeout, work) or clock() > deadline
     result, warning = as_written(forms[-1]), None
     if timed_out:
         outcome = "the model is unchanged" if result == tree else "this is the shortest form found by then"

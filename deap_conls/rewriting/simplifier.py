@@ -6,14 +6,14 @@ numbers have made up for it.
 
 import heapq
 import math
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
 from ..fitting.task import Candidate, Task
-from ..trees.nodes import Constant, Node
+from ..runtime.work import clock
+from ..trees.nodes import Constant, Node, Nodes
 from ..trees.simple_numbers import as_simple
 from ..trees.structural_numbers import holding, is_fitted
 from ..trees.text import is_whole
@@ -25,6 +25,7 @@ from .moves import Move, prunings, snaps
 _FINALISTS = 4
 # Rows times nodes in one batch of moves, which is some hundredths of a second.
 _WORK_PER_BATCH = 10_000_000
+_WORTH_OF_READING_WELL = 6.0  # nats
 _DIGITS = (4, 6, 7, 8, 10, 12, 17)
 
 
@@ -44,7 +45,7 @@ class Simplifier:
         """The shortest form with merged numbers that loses nothing, refitted; else the tree as it is."""
         task, unproved = self.task, None
         ((_, misfit),) = task.fit([tree], 0)
-        for form in dict.fromkeys(folded_forms(tree, task.positive_columns, self._shift_phases)):
+        for form in self._forms(tree):
             ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
             if new_misfit <= max(misfit * 1.001, task.floor(form)):
                 candidate = task.judge(fitted)
@@ -56,6 +57,14 @@ class Simplifier:
         # A formula that keeps the constraints may not keep them once it is refitted.
         return task.judge(unproved if unproved and task.keeps_constraints(unproved) else tree)
 
+    def _forms(self, tree: Sequence[Node]) -> list[Nodes]:
+        """Shortest first, but for those whose terms cancel, as those of (x - 1212)**2 do when it is multiplied out."""
+        forms = list(dict.fromkeys(folded_forms(tree, self.task.positive_columns, self._shift_phases)))
+        if len(forms) < 2:
+            return forms
+        scores = {form: self.task.judge(form).score for form in forms}
+        return sorted(forms, key=lambda form: scores[form] > min(scores.values()) + _WORTH_OF_READING_WELL)
+
     def steps(
         self, current: Candidate, deadline: float, prune: bool = True, snap: bool = True
     ) -> Iterator[Step]:
@@ -66,7 +75,7 @@ class Simplifier:
             )
             results: list[Step] = []
             for move in self._most_promising(moves, len(current.tree), deadline):
-                if results and time.monotonic() > deadline:
+                if results and clock() > deadline:
                     break
                 with suppress(ValueError):  # past a formula's limits
                     # The form that reads best may cost more symbols than the move has saved.
@@ -103,7 +112,7 @@ class Simplifier:
         task, waiting = self.task, iter(moves)
         best: list[tuple[float, Move]] = []
         size = max(1, min(64, _WORK_PER_BATCH // (len(task.table.y) * length)))
-        while time.monotonic() < deadline and (batch := list(islice(waiting, size))):
+        while clock() < deadline and (batch := list(islice(waiting, size))):
             for move, (tree, misfit) in zip(batch, task.fit([move.tree for move in batch], 6), strict=True):
                 if misfit < math.inf:
                     best.append((task.rough_score(tree, misfit), move._replace(tree=tree)))

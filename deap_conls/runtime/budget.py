@@ -5,6 +5,7 @@ import time
 
 from . import interrupts
 from .checks import check_count, check_range
+from .work import charge
 
 _SECONDS_PER_BATCH = 0.2
 
@@ -27,7 +28,6 @@ class Budget:
         self.bounded = max_time is not None or max_evaluations is not None
         self.evaluations = 0
         self.started = time.monotonic()
-        self.is_unused = False  # set by a stage that does not apply
         self._batch = 4
 
     @property
@@ -38,32 +38,13 @@ class Budget:
     def deadline(self) -> float:
         return self.started + self.max_time
 
-    def part(self, share: float, until_share: float) -> "Budget":
-        """This share of the evaluations, and the time until that share of it has passed."""
-        seconds = max(1e-3, until_share * self.max_time - self.elapsed)
-        return Budget(
-            seconds if self.max_time < math.inf else None,
-            max(1, int(share * self.max_evaluations)) if self.max_evaluations < math.inf else None,
-        )
-
-    def rest(self, share: float) -> "Budget":
-        """All evaluations, and this share of the time that is left."""
-        seconds = max(1e-3, share * (self.max_time - self.elapsed))
-        return Budget(
-            seconds if seconds < math.inf else None,
-            None if self.max_evaluations == math.inf else int(self.max_evaluations),
-        )
-
-    @property
-    def share_of_time(self) -> float:
-        return self.elapsed / self.max_time
-
     @property
     def share_used(self) -> float:
-        return max(self.share_of_time, self.evaluations / self.max_evaluations)
+        return max(self.elapsed / self.max_time, self.evaluations / self.max_evaluations)
 
     def check(self) -> None:
         if self.evaluations and interrupts.pressed():
+            charge(0.0)  # within a job, this abandons it
             raise KeyboardInterrupt
         if self.evaluations >= self.max_evaluations:
             raise Stop("max_evaluations")

@@ -1,4 +1,4 @@
-"""A checkpoint on disk: what run it belongs to, and a section for each of that run's evolutions."""
+"""A checkpoint on disk: what run it belongs to, and its state in sections."""
 
 import hashlib
 import os
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .storage import Json, PathLike, check_writable, damaged, read_document, to_json, write_document
 
-FORMAT, VERSION = "checkpoint", 2
+FORMAT, VERSION = "checkpoint", 3
 
 
 def _checksum(run: Json, sections: list[Json]) -> str:
@@ -62,9 +62,12 @@ class CheckpointFile:
             )
 
     def save(self, index: int, content: Json) -> None:
-        """A file that cannot be written costs one warning, and is tried again at the next save."""
         sections = [*self.sections, *[{}] * (index + 1 - len(self.sections))]
         sections[index] = content
+        self.replace_sections(sections)
+
+    def replace_sections(self, sections: list[Json]) -> None:
+        """A file that cannot be written costs one warning, and is tried again at the next save."""
         run = self.recorded | self.identity
         try:
             write_document(

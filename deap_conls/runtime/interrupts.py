@@ -20,9 +20,14 @@ def pressed() -> bool:
     return _state.pressed
 
 
+def is_raising() -> bool:
+    """Whether Ctrl-C would raise in this thread. Within a context that only sets the flag, none does."""
+    return all(_state.modes) and threading.current_thread() is threading.main_thread()
+
+
 def _handle(*_: object) -> None:
     again, _state.pressed = _state.pressed, True
-    if again or _state.modes[-1]:
+    if again or is_raising():
         raise KeyboardInterrupt
 
 

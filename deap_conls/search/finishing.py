@@ -1,36 +1,37 @@
 """From the pool to a front of tidy formulas, judged on all rows."""
 
 import math
-import time
-import warnings
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
+from ..fitting.doubt import doubt_cost, mixed_rows
 from ..fitting.forms.sharing import choose_sharing
 from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
-from ..rewriting.aliases import has_unresolved_wave
 from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
-from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
-from ..runtime.interrupts import pressed
-from ..trees.nodes import Node
+from ..runtime.work import clock
+from ..trees.nodes import Node, Nodes
 from ..trees.structural_numbers import holding
-from .evolution import LARGER_SAMPLE_ROWS
+from .judging import take_in
 from .measured.groups import best_sharings, forms_to_vary
 from .noise_choice import likeliest_noise, premium
-from .pool import FEW_ROWS, Pool
-from .structure.holes import fitted_form
+from .pool import Pool
+from .problem import Problem
+from .schedule.strands import Branch
+from .structure.branches import Reducing
+from .structure.holes import Holes, fitted_form
 
+# The finishing corrects on this many rows what was fitted to a sample's noise.
+_LARGER_SAMPLE_ROWS = 10_000
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
 _TIDIED = 6
-_SECONDS_AFTER_INTERRUPT = 0.4
-_GRACE = 0.1  # seconds
 _COST_OF_A_TERM = 10.0  # nats
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
 _JUDGING_WORK = 2e8
@@ -42,78 +43,93 @@ _REFITTING_TIME, _LISTING_TIME = 15, 3
 # Of the time for finishing, if the table has categories.
 _SHARE_FOR_LEVELS = 0.7
 _DIGITS_BY_LEVEL = 8
+_ROWS_FOR_DOUBT = 4000
 
 
-def finish(pool: Pool, complexity: Complexity, end: float) -> Front:
-    """The pool's task is then the one that the front was judged on, but for constants by level."""
-    has_levels = bool(pool.task.table.categories)
-    deadline = end_on_sample = end
-    if end < math.inf:
-        left = max(end - time.monotonic(), 0)
-        end_on_sample = end - min(0.7 * left, _SECONDS_PER_ROW * len(pool.task.table.y))
-        deadline = end_on_sample - _SHARE_FOR_LEVELS * has_levels * (left - (end - end_on_sample))
+class Finished(NamedTuple):
+    front: Front
+    pool: Pool  # its task is the one that the front was judged on, but for constants by level
+    finalists: list[Nodes]  # best first
+    template_parts: dict[Model, tuple[dict[str, float], dict[str, Model]]]  # constants and holes
 
-    def until() -> float:
-        nonlocal deadline
-        if pressed() or pool.logbook.stop_reason == "interrupted":
-            deadline = min(deadline, time.monotonic() + _SECONDS_AFTER_INTERRUPT)
-        return deadline
 
-    def tidy(count: int) -> None:
-        now = time.monotonic()
-        pool.tidy(count, now + 0.7 * (until() - now))
+def _after(share: float, end: float) -> float:
+    """The moment when this share of what is left has passed."""
+    return clock() + share * max(end - clock(), 0.0)
 
+
+def finish(problem: Problem, branch: Branch, end: float) -> Finished:
+    """`end` is on the `clock`. The branch stays as it is, so that its search can go on."""
+    pool = _last_pool(problem, branch, _after(0.25, end))
     if not pool.ranked():
         raise ValueError(
             "No formula was found that has a value on every row and meets the template and the constraints. "
             "Check them against the data, loosen them, or give the search a larger budget."
         )
-    if pool.fillings:
-        return _finish_template(pool, complexity, end)
-    pool.use(pool.task, LARGER_SAMPLE_ROWS)
-    noise = pool.task.likelihood.name
-    tidy(_TIDIED)
-    pool.review()
-    if pool.task.likelihood.name != noise:
-        tidy(_TIDIED // 2)
-    simplifier = Simplifier(pool.sample)
-    pool.keep([simplifier.factor(pool.leader, min(2.0, until() + 0.2 - time.monotonic()))])
-    _try_other_forms(pool, until() + _GRACE)
-    finalists = _finalists(pool, complexity)
-    finalists = [
-        simplifier.polish(candidate, 100 if place == 0 or time.monotonic() < until() else 0)
-        for place, candidate in enumerate(finalists)
-    ]
-    task, varied = pool.task, list[list[Node]]()
-    if has_levels:
-        task, varied = _with_constants_by_level(
-            pool, until() if pool.logbook.stop_reason == "interrupted" else end_on_sample
-        )
-    is_sampled = pool.sample is not task
-    if is_sampled:
+    if pool.has_template:
+        return _finish_template(pool, end)
+    end_on_sample = max(_after(0.3, end), end - _SECONDS_PER_ROW * len(pool.task.table.y))
+    has_levels = bool(pool.task.table.categories)
+    finalists = _tidy_finalists(pool, _after(1 - _SHARE_FOR_LEVELS * has_levels, end_on_sample))
+    task, varied = _with_constants_by_level(pool, end_on_sample) if has_levels else (pool.task, [])
+    if pool.sample is not task:
         finalists = _on_all_rows(finalists, task, end)
-    pool.task, pool.finalists = task, [candidate.tree for candidate in pool.ranked()]
-    is_late = is_sampled and time.monotonic() > end
-    host, hosted = task.hosting(varied[:1] if is_late else varied)
+        varied = varied[:1] if clock() > end else varied
+    pool.task = task
+    host, hosted = task.hosting(varied)
     host, hosted = task.hosting(
         [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in hosted]
     )
     finalists += [host.judge(tree) for tree in hosted if host.allows(tree)]
     finalists.sort(key=lambda candidate: candidate.score)
-    finalists[:_TIDIED] = [
-        familiar(c, host) if len(task.table.y) <= LARGER_SAMPLE_ROWS else c for c in finalists[:_TIDIED]
+    if len(task.table.y) <= _LARGER_SAMPLE_ROWS:
+        finalists[:_TIDIED] = [familiar(candidate, host) for candidate in finalists[:_TIDIED]]
+    finalists = _paying_for_doubt(finalists, host)
+    ranked = sorted(finalists, key=lambda candidate: candidate.score) if varied else pool.ranked()
+    return Finished(_front(finalists, host, problem.complexity), pool, [c.tree for c in ranked], {})
+
+
+def _paying_for_doubt(finalists: list[Candidate], task: Task) -> list[Candidate]:
+    rows = task.sample(_ROWS_FOR_DOUBT)
+    mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
+    return [c._replace(score=c.score + scale * doubt_cost(c.tree, rows, mixed)) for c in finalists]
+
+
+def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
+    """With what the strands had found but not yet handed in."""
+    standing, waiting = replace(branch.standing, forms=[*branch.standing.forms, *branch.forms]), []
+    for strand in branch.strands:
+        if isinstance(strand, Holes) and (job := strand.last_job(branch)):
+            standing = replace(job, seconds=max(deadline - clock(), 0.0))(problem)
+        elif isinstance(strand, Reducing) and strand.inner and strand.reduction:
+            inner = _last_pool(problem, strand.inner, _after(0.3, deadline))
+            waiting += [tuple(strand.reduction.lift(candidate.tree)) for candidate in inner.ranked()[:2]]
+    pool = Pool(problem, standing)
+    take_in(pool, [*waiting, *reversed(branch.waiting.values())], deadline)
+    pool.trim()
+    return pool
+
+
+def _tidy_finalists(pool: Pool, deadline: float) -> list[Candidate]:
+    pool.use(pool.standing.view, _LARGER_SAMPLE_ROWS)
+    noise = pool.task.likelihood.name
+    pool.tidy(_TIDIED, _after(0.6, deadline))
+    pool.review()
+    if pool.task.likelihood.name != noise:
+        pool.tidy(_TIDIED // 2, _after(0.6, deadline))
+    simplifier = Simplifier(pool.sample)
+    pool.keep([simplifier.factor(pool.leader, min(2.0, deadline + 0.2 - clock()))])
+    _try_other_forms(pool, deadline + 0.1)
+    return [
+        simplifier.polish(candidate, 100 if place == 0 or clock() < deadline else 0)
+        for place, candidate in enumerate(_finalists(pool))
     ]
-    if varied:
-        pool.finalists = [
-            candidate.tree for candidate in sorted(finalists, key=lambda candidate: candidate.score)
-        ]
-    return front_of(_unless_beating_the_best(finalists, host, complexity), host, complexity)
 
 
 def _try_other_forms(pool: Pool, deadline: float) -> None:
     task, simplifier = pool.sample, Simplifier(pool.sample)
     for candidate in pool.ranked()[:_TIDIED]:
-        for form in other_forms(candidate.tree, task) if time.monotonic() < deadline else ():
+        for form in other_forms(candidate.tree, task) if clock() < deadline else ():
             with suppress(ValueError):  # past a formula's limits
                 ((fitted, _),) = task.fit([holding(form)], 30)
                 best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
@@ -123,12 +139,12 @@ def _try_other_forms(pool: Pool, deadline: float) -> None:
                 pool.keep([best] * task.allows(best.tree))
 
 
-def _finish_template(pool: Pool, complexity: Complexity, deadline: float) -> Front:
+def _finish_template(pool: Pool, deadline: float) -> Finished:
     """Nothing is folded, so that every formula keeps the template's form. The best may differ by group."""
-    assert pool.template is not None
-    task, template, finalists = pool.task, pool.template, []
-    for place, candidate in enumerate(_finalists(pool, complexity)):
-        filling = pool.fillings[candidate.tree]
+    task, template, finalists, parts = pool.task, pool.problem.template, [], {}
+    assert template is not None
+    for place, candidate in enumerate(_finalists(pool)):
+        filling = pool.standing.fillings[candidate.tree]
         form, values = template.filled(filling)
         if (
             place == 0
@@ -156,34 +172,38 @@ def _finish_template(pool: Pool, complexity: Complexity, deadline: float) -> Fro
     ]
     for candidate, filling in judged:
         holes = {hole: Model(tree, template.argument_names(hole)) for hole, tree in filling.holes.items()}
-        pool.template_parts[model_of(candidate.tree, host)] = dict(filling.constants), holes
-    pool.finalists = [candidate.tree for candidate, _ in sorted(judged, key=lambda pair: pair[0].score)]
-    return front_of(
-        _unless_beating_the_best([candidate for candidate, _ in judged], host, complexity), host, complexity
-    )
+        parts[model_of(candidate.tree, host)] = dict(filling.constants), holes
+    ranked = sorted((candidate for candidate, _ in judged), key=lambda candidate: candidate.score)
+    return Finished(_front(ranked, host, pool.problem.complexity), pool, [c.tree for c in ranked], parts)
 
 
 def _with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:
     """The measured rows under the noise that such constants leave, and the formulas that gain by them."""
-    task, now = pool.as_measured(), time.monotonic()
+    task, now = pool.as_measured(), clock()
     sample = task.sample(pool.rows_for_levels)
     sharings = best_sharings(sample, forms_to_vary(pool), now + 0.7 * (deadline - now))
-    if sharings and pool.rivals:
+    if sharings and pool.standing.rivals:
         host, (tree,) = sample.hosting([sharings[0].formula()])
         forms = [tuple(sharing.typical_formula()) for sharing in sharings[:4]]
         verdicts = [
-            (sharings[0].score + premium(task.likelihood, pool.rivals, sample), task.likelihood, sharings)
+            (
+                sharings[0].score + premium(task.likelihood, pool.standing.rivals, sample),
+                task.likelihood,
+                sharings,
+            )
         ]
         # Constants by level that were fitted under one noise favour it, so the plainest is fitted anew too.
-        likeliest = likeliest_noise(host.unconstrained(), pool.rivals, [tuple(tree)])[0]
-        for noise in dict.fromkeys([likeliest] + [Likelihood()] * (pool.rivals[0] == Likelihood())):
-            is_due = len(verdicts) == 1 or time.monotonic() < deadline
+        likeliest = likeliest_noise(host.unconstrained(), pool.standing.rivals, [tuple(tree)])[0]
+        for noise in dict.fromkeys([likeliest] + [Likelihood()] * (pool.standing.rivals[0] == Likelihood())):
+            is_due = len(verdicts) == 1 or clock() < deadline
             if (
                 noise != task.likelihood
                 and is_due
                 and (others := best_sharings(sample.under(noise), forms, deadline))
             ):
-                verdicts.append((others[0].score + premium(noise, pool.rivals, sample), noise, others))
+                verdicts.append(
+                    (others[0].score + premium(noise, pool.standing.rivals, sample), noise, others)
+                )
         _, noise, sharings = min(verdicts, key=lambda verdict: verdict[0])
         task = task if noise == task.likelihood else task.under(noise)
     affordable = max(1, int(_JUDGING_WORK / 50 / len(task.table.y)))
@@ -202,10 +222,10 @@ def _sizes(candidates: list[Candidate], task: Task, complexity: Complexity) -> d
     return {c: [float(measure(c.tree)) for measure in measures] for c in candidates}
 
 
-def _finalists(pool: Pool, complexity: Complexity) -> list[Candidate]:
+def _finalists(pool: Pool) -> list[Candidate]:
     """The leaders, and all that no better-ranked one beats in both complexity and misfit; best first."""
     ranked = pool.ranked()
-    sizes = _sizes(ranked, pool.sample, complexity)
+    sizes = _sizes(ranked, pool.sample, pool.problem.complexity)
     return [
         c for i, c in enumerate(ranked) if i < 3 or not any(_beats(other, c, sizes) for other in ranked[:i])
     ]
@@ -219,7 +239,7 @@ def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Can
     seconds = 0.0  # that judging has taken
 
     def has_time(more: float) -> bool:
-        return rows <= LARGER_SAMPLE_ROWS or time.monotonic() + _LISTING_TIME * seconds + more < end
+        return rows <= _LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < end
 
     for place, candidate in enumerate((*finalists[:3], *finalists[3::step])):
         # A finalist may have no value on some row, and then the next is needed however late it is.
@@ -228,9 +248,9 @@ def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Can
             or judged[-1].score == math.inf
             or has_time(_REFITTING_TIME * seconds / place * (place > 2))
         ):
-            started = time.monotonic()
+            started = clock()
             judged.append(task.judge(candidate.tree))
-            seconds += time.monotonic() - started
+            seconds += clock() - started
     judged.sort(key=lambda candidate: candidate.score)
     work = 0
     for place, candidate in enumerate(judged):
@@ -243,58 +263,8 @@ def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Can
     return judged
 
 
-def _unless_beating_the_best(
-    candidates: list[Candidate], task: Task, complexity: Complexity
-) -> list[Candidate]:
+def _front(candidates: list[Candidate], task: Task, complexity: Complexity) -> Front:
     """The criterion's choice belongs on the front, even beside as short a formula of costlier symbols."""
     floored = [c._replace(misfit=max(c.misfit, task.floor(c.tree))) for c in candidates]
     best, sizes = min(floored, key=lambda c: (c.score, len(c.tree))), _sizes(floored, task, complexity)
-    return [candidate for candidate in floored if not _beats(candidate, best, sizes)]
-
-
-def warn_of_doubts(model: Model, pool: Pool) -> list[str]:
-    """Says what is wrong with a result, and what to try."""
-    (task, (tree,)), doubts = pool.task.hosting([model._tree_on(pool.task.table)]), []
-    if task is pool.task and (doubt := _better_formula_on_fewer_rows(tree, pool)):
-        doubts.append(doubt)
-    if not task.is_bounded(tree):
-        doubts.append(
-            "The formula may have a pole, or no value, within the ranges of the training rows. It was kept "
-            "because nothing else fits nearly as well; check its predictions between the rows."
-        )
-    if has_unresolved_wave(tree, task.table):
-        doubts.append(
-            "The formula has a wave with fewer than two rows to a period. It may only follow how the inputs were "
-            "rounded or digitized; compare the shorter formulas on the front, or leave sin and cos out of functions."
-        )
-    if not model.variables and np.ptp(task.table.y) and pool.logbook.stop_reason != "interrupted":
-        doubts.append(
-            "No formula describes the target better than a constant does. The inputs may say nothing about "
-            "it; otherwise try more rows, a larger budget or other functions, or choose from the front."
-        )
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=4)
-    return doubts
-
-
-def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
-    task, table = replace(pool.sample, charges_poles=False, constraints=None), pool.task.table
-    gains = []
-    # The chosen formula may be longer than it need be, only to have a value on a few negative inputs.
-    mostly_positive = np.flatnonzero((table.X < 0).sum(axis=0) <= max(1, FEW_ROWS * len(table.y))).tolist()
-    for tree in dict.fromkeys([*pool.partial, *folded_forms(chosen, mostly_positive)[:1]]):
-        finite = np.isfinite(task.predict(tree))
-        if finite.all() or not finite.any():
-            continue
-        rest = replace(task, table=task.table.take(np.flatnonzero(finite)), box=None)
-        candidate = Simplifier(rest).fold(tree, 10)
-        gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
-    gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))
-    rows = np.flatnonzero(~np.isfinite(pool.task.predict(tree))) if gain > 0 else ()
-    if not len(rows):
-        return None
-    return (
-        f"{Model(tree, table.names):.4} would be a better formula, but has no value in row "
-        f"{', '.join(str(table.label(row)) for row in rows[:10])}{', ...' * (len(rows) > 10)}. "
-        "If those inputs are mistakes, correct or drop them and fit again."
-    )
+    return front_of([c for c in floored if not _beats(c, best, sizes)], task, complexity)

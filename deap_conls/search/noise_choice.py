@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.tables import Table
-from ..fitting.likelihoods import Likelihood, Relative, Robust
+from ..fitting.likelihoods import Likelihood, Relative, Robust, shares_of
 from ..fitting.task import Candidate, Task
 from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding
@@ -27,6 +27,9 @@ def automatic_rivals(table: Table) -> list[Likelihood]:
     commonest = int(np.unique(table.y[:100_000], return_counts=True)[1].max())
     # Where many rows share one target, as with yes and no, the other likelihoods would fit that value alone.
     if commonest >= max(5, _DISCRETE * len(table.y[:100_000])):
+        return [Likelihood()]
+    # They would do the same with the few rows that have most of the weight.
+    if 1 / np.sum(shares_of(table) ** 2) < len(table.y) / 4:
         return [Likelihood()]
     return [Likelihood(), Robust()] + [Relative()] * (table.sigma is None)
 

@@ -1,63 +1,97 @@
-"""Stages of the default search as functions of a table, for use beside the toolbox."""
+"""Strands of the default search as functions of a table, for use beside the toolbox."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
+from ..complexity.lookup import Complexity, find_measures
 from ..data.ordering import in_standard_order
-from ..data.tables import TableLike, make_table
+from ..data.tables import Table, TableLike, make_table
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..knowledge.template import Template
 from ..results.front import Front
+from ..results.model import Model
 from ..runtime.budget import Budget
-from ..runtime.interrupts import watching
+from ..runtime.checks import check_count
 from ..trees.functions import Function, find_function
 from .deterministic.pge import FUNCTIONS
-from .evolution import search_space
-from .finishing import finish
-from .pool import Pool
-from .stages import GrammarEnumeration, PowerSums, Stage, run_stages
-from .structure.decomposition import symmetries
-from .structure.holes import HoleSearch
-from .structure.ratios import exact_ratios
-from .structure.reduction import Reduced
-from .structure.separation import Separation
-from .structure.shape_search import shape_moves
+from .judging import Judging
+from .local.climbs import climbs_for
+from .plan import root_branch
+from .problem import Problem, search_space
+from .schedule.running import Session
+from .schedule.strands import Strand
+from .searching import search, searching
+from .structure.branches import Reducing
+from .structure.holes import Holes
 
-_DEFAULT_EVALUATIONS, _MAX_LENGTH = 30_000, 60
-
-
-def _deterministic() -> list[tuple[Stage, float]]:
-    return [
-        (exact_ratios, 0.05),
-        (PowerSums(False), 0.25),
-        (shape_moves, 0.25),
-        (GrammarEnumeration("length", False), 0.5),
-    ]
+_DEFAULT_EVALUATIONS, _MAX_LENGTH = 50_000, 60
 
 
 def _task(
-    X: TableLike, y: ArrayLike, functions: Iterable[str | Function], loss: Loss, sigma: ArrayLike | None
+    table: Table, functions: Iterable[str | Function], loss: Loss, max_length: int = _MAX_LENGTH
 ) -> Task:
-    table = in_standard_order(make_table(X, y, sigma=sigma), merge=not callable(loss))
-    return Task(table, loss, search_space(table, map(find_function, functions), _MAX_LENGTH, None, None))
+    table = in_standard_order(table, merge=not callable(loss))
+    return Task(table, loss, search_space(table, map(find_function, functions), max_length))
 
 
 def _front(
-    stages: Sequence[tuple[Stage, float]],
-    task: Task,
+    problem: Problem,
+    strands: list[Strand],
     max_time: float | None,
-    evaluations: int | None,
-    template: Template | None = None,
+    max_evaluations: int | None,
+    start: Iterable[Model] = (),
+    progress: bool = False,
 ) -> Front:
-    budget = Budget(max_time, evaluations or (None if max_time else _DEFAULT_EVALUATIONS))
-    with watching(raising=False), threadpool_limits(1), np.errstate(all="ignore"):
-        pool = Pool(task, (), template)
-        run_stages(stages, pool, budget.rest(0.85))
-        return finish(pool, "length", budget.deadline)
+    budget = Budget(max_time, max_evaluations)
+    evaluations = max_evaluations if budget.bounded else _DEFAULT_EVALUATIONS
+    root = root_branch(0, strands, starts=[tuple(model._tree_on(problem.tasks[0].table)) for model in start])
+    with searching() as started:
+        session = Session(started, started + budget.max_time, evaluations, progress=progress)
+        return search(problem, [root], 0, session)[0][0].front
+
+
+def _local_strands(task: Task) -> list[Strand]:
+    return [*climbs_for(len(task.table.y)), Judging()]
+
+
+def searchLocal(
+    X: TableLike,
+    y: ArrayLike,
+    functions: Iterable[str | Function] = FUNCTIONS,
+    *,
+    complexity: Complexity = "length",
+    max_length: int = 50,
+    start: Iterable[Model] = (),
+    sample_weight: ArrayLike | None = None,
+    loss: Loss = "squared_error",
+    sigma: ArrayLike | None = None,
+    max_evaluations: int | None = None,
+    max_time: float | None = None,
+    progress: bool = False,
+) -> Front:
+    """Explore the best formulas of each size by all their one-step edits, each fitted on a few rows.
+
+    The arguments are those of `searchPGE`; the default budget is 50,000 evaluations. The result is the
+    same every time, unless `max_time` cuts the search short.
+
+    >>> import numpy as np
+    >>> x = np.linspace(0.5, 4, 50)
+    >>> print(f"{searchLocal({'x': x}, np.log(1.5 + np.exp(-2.5 * x))).pick():.6}")
+    log(exp(-2.5*x) + 1.5)
+    """
+    check_count("max_length", max_length, 1)
+    task = _task(make_table(X, y, sample_weight, sigma=sigma), functions, loss, max_length)
+    find_measures(complexity, task.table)
+    return _front(
+        Problem([task], complexity=complexity),
+        _local_strands(task),
+        max_time,
+        max_evaluations,
+        start,
+        progress,
+    )
 
 
 def searchShapes(
@@ -70,15 +104,16 @@ def searchShapes(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Build curves from decays, saturations, powers, bumps, steps, kinks and waves, with starts from the data.
+    """An older name for `searchLocal`, whose edits build decays, bumps, steps, kinks and waves.
 
-    The arguments are those of `searchPGE`, and the result is the same every time.
-
+    >>> import numpy as np
     >>> t = np.linspace(0, 80, 400)
     >>> str(searchShapes({"t": t}, np.sin(4.4 * t)).pick())
     'sin(4.4*t)'
     """
-    return _front([(shape_moves, 1.0)], _task(X, y, functions, loss, sigma), max_time, max_evaluations)
+    return searchLocal(
+        X, y, functions, loss=loss, sigma=sigma, max_evaluations=max_evaluations, max_time=max_time
+    )
 
 
 def searchSymmetries(
@@ -91,14 +126,13 @@ def searchSymmetries(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Find inputs that act only as a factor, only together or in separate parts, and search the smaller problems.
+    """Find inputs that act only as a factor or only together, and search the smaller problem beside the whole.
 
-    It needs 60 rows and at most ten columns. Where there is no symmetry, the front holds only a
-    constant. The arguments are those of `searchPGE`.
+    Symmetries need 60 rows and at most ten columns. The arguments are those of `searchPGE`.
     """
-    separation = Separation(_deterministic)
-    stage = Reduced(symmetries, lambda: [*_deterministic(), (separation, 0.5)], otherwise=separation)
-    return _front([(stage, 1.0)], _task(X, y, functions, loss, sigma), max_time, max_evaluations)
+    task = _task(make_table(X, y, sigma=sigma), functions, loss)
+    strands = [Reducing(find="symmetries", weight=3.0), *_local_strands(task)]
+    return _front(Problem([task]), strands, max_time, max_evaluations)
 
 
 def searchTemplate(
@@ -112,7 +146,6 @@ def searchTemplate(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Fill the holes of a template, which is written as for `SymbolicRegressor`, by the deterministic searches."""
-    task = _task(X, y, functions, loss, sigma)
-    parsed = Template(template, task)
-    return _front([(HoleSearch(parsed, _deterministic), 1.0)], task, max_time, max_evaluations, parsed)
+    """Fill the holes of a template, which is written as for `SymbolicRegressor`, without evolution."""
+    task = _task(make_table(X, y, sigma=sigma), functions, loss)
+    return _front(Problem([task], Template(template, task)), [Holes()], max_time, max_evaluations)

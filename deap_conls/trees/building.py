@@ -1,11 +1,15 @@
 """Trees written as arithmetic, for code that builds formulas. A float becomes a constant to be fitted."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from .nodes import OPERATORS, Column, Constant, Node, Variable
 
 
+@dataclass(eq=False)
 class Expression:
+    tree: list[Node]
+
     def __init__(self, tree: Sequence[Node]) -> None:
         self.tree = list(tree)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ..runtime.work import charge
 from .nodes import Node, Variable, fold
 
 Columns = Mapping[int, np.ndarray] | np.ndarray
@@ -18,6 +19,7 @@ def leaf_value(leaf: Node, columns: Columns) -> np.ndarray | float:
 
 def evaluate(tree: Sequence[Node], columns: Columns, rows: int) -> np.ndarray:
     """`columns[i]` holds the values of the variable at position i."""
+    charge(1e-5 + len(tree) * (1.5e-6 + 2e-9 * rows))
     with np.errstate(all="ignore"):
         value = fold(
             tree, lambda leaf: leaf_value(leaf, columns), lambda node, *a: node.function.on_floats(*a)

@@ -7,11 +7,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from deap_conls.estimators.default_search import DEFAULT_EVALUATIONS
 from helpers import SAMPLES, noisy_rows, python
 
 import deap_conls as dc
 from deap_conls.cli.main import FORMATS, main
-from deap_conls.estimators.default_search import DEFAULT_EVALUATIONS
 
 FIT = ["fit", "t.csv", "--target", "Y", "--max-evaluations", "500", "--quiet"]
 

@@ -15,7 +15,7 @@ OLD_X = (np.arange(1, 41) / 8)[:, None]
 OLD_Y = np.round(OLD_X**2 / (1 + OLD_X) + 0.01 * np.cos(40 * OLD_X * OLD_X), 4).ravel()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_checkpoints_resume(version, tmp_path):
     for sample in SAMPLES.glob(f"estimator-checkpoint-v{version}.json*"):
         shutil.copy(sample, tmp_path / sample.name)

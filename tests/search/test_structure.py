@@ -9,7 +9,6 @@ from deap_conls.fitting.task import Task
 from deap_conls.rewriting.aliases import with_slowest_waves
 from deap_conls.rewriting.familiar import other_forms, with_factors_in_levels
 from deap_conls.search.deterministic.forms import digest, variable
-from deap_conls.search.pool import Pool
 from deap_conls.search.structure.decomposition import symmetries_of_leader
 from deap_conls.trees import parsing
 from deap_conls.trees.text import format_tree
@@ -77,9 +76,8 @@ def test_separate_parts_are_found_alone(text, rng):
 def test_an_imitation_shows_the_symmetries_of_the_law(rng):
     X = {name: rng.uniform(0.5, 3, 200) for name in "abcd"}
     table = make_table(X, parse("a**2*(1 - cos(0.7*b*c))").predict(X))
-    pool = Pool(Task(table))
-    pool.keep([pool.sample.judge(parse("a**2*(2.1 - 2.1*exp(-0.12*b**2*c**2))")._tree_on(table))])
-    reduction = symmetries_of_leader(pool.sample, pool)
+    imitation = parse("a**2*(2.1 - 2.1*exp(-0.12*b**2*c**2))")._tree_on(table)
+    reduction = symmetries_of_leader(Task(table), tuple(imitation))
     (argument,) = (dc.Model(part.tree, table.names).to_sympy() for part in reduction.inputs)
     assert (str(argument), str(dc.Model(reduction.factor.tree, table.names))) == ("b*c", "a**2")
 

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .instructions import BLOCK, EXTERNAL
+from .instructions import EXTERNAL
 
 EXTERNALS: list[Callable[..., np.ndarray]] = []
-_Register = ctypes.c_double * BLOCK
 
 
 def add_external(function: Callable[..., np.ndarray]) -> int:
@@ -20,9 +19,11 @@ def add_external(function: Callable[..., np.ndarray]) -> int:
     return EXTERNAL + len(EXTERNALS) - 1
 
 
-@ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
-def _compute(operation: int, *addresses: int) -> None:
-    target, a, b = (np.frombuffer(memoryview(_Register.from_address(address))) for address in addresses)
+@ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
+def _compute(operation: int, *arguments: int) -> None:
+    *addresses, size = arguments
+    register = ctypes.c_double * (size // 8)
+    target, a, b = (np.frombuffer(memoryview(register.from_address(address))) for address in addresses)
     with np.errstate(all="ignore"):
         target[:] = EXTERNALS[operation - EXTERNAL](a, b)
 

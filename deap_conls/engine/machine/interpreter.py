@@ -24,8 +24,8 @@ from .simd import (
 
 
 @inlined
-def _vectors() -> range:
-    return range(0, BLOCK_BYTES, VECTOR_BYTES)
+def _vectors(size: int) -> range:
+    return range(0, size, VECTOR_BYTES)
 
 
 @subroutine
@@ -40,7 +40,7 @@ def compute_factors(factor_steps: IntegerTable, factors: Floats) -> None:
 
 @subroutine
 def copy_block(target: int, source: int) -> None:
-    for i in _vectors():
+    for i in _vectors(BLOCK_BYTES):
         store(target + i, load(source + i))
 
 
@@ -56,49 +56,49 @@ def execute(program: IntegerTable, block: int, callback: int, memory: int) -> No
         a, b = program[row, op.A], program[row, op.B]
         a, b = a if a > 0 else block - a, b if b > 0 else block - b
         if operation == op.MULTIPLY:
-            for i in _vectors():
+            for i in _vectors(BLOCK_BYTES):
                 store(target + i, load(a + i) * load(b + i))
         elif operation == op.ADD:
             p, q = load_scalar(program[row, op.A_FACTOR]), load_scalar(program[row, op.B_FACTOR])
-            for i in _vectors():
+            for i in _vectors(BLOCK_BYTES):
                 store(target + i, load(a + i) * p + load(b + i) * q)
         elif operation == op.DIVIDE:
-            for i in _vectors():
+            for i in _vectors(BLOCK_BYTES):
                 store(target + i, load(a + i) / load(b + i))
         elif memory < 0:
             copy_block(target, -memory)
             memory -= BLOCK_BYTES
         else:
-            if operation >= op.EXTERNAL:
-                call_back(callback, operation, target, a, b)
-            else:
-                _apply_function(operation, target, a, b)
+            apply_function(operation, target, a, b, BLOCK_BYTES, callback)
             if memory:
                 copy_block(memory, target)
                 memory += BLOCK_BYTES
 
 
 @subroutine
-def _apply_function(operation: int, target: int, a: int, b: int) -> None:
+def apply_function(operation: int, target: int, a: int, b: int, size: int, callback: int) -> None:
+    """Any instruction but arithmetic, on registers of `size` bytes."""
     # Counts the rows that the vector forms do not cover.
     unusual = spread(0.0)
-    if operation == op.SQRT:
-        for i in _vectors():
+    if operation >= op.EXTERNAL:
+        call_back(callback, operation, target, a, b, size)
+    elif operation == op.SQRT:
+        for i in _vectors(size):
             store(target + i, square_root(load(a + i)))
     elif operation == op.EXP:
-        for i in _vectors():
+        for i in _vectors(size):
             store(target + i, elementary.exp(load(a + i)))
     elif operation == op.LOG:
-        for i in _vectors():
+        for i in _vectors(size):
             store(target + i, elementary.log(load(a + i)))
     elif operation in (op.SIN, op.COS, op.TAN):
-        for i in _vectors():
+        for i in _vectors(size):
             x = load(a + i)
             value = elementary.cos(x) if operation == op.COS else elementary.sin(x)
             store(target + i, value / elementary.cos(x) if operation == op.TAN else value)
             unusual = unusual + if_less(elementary.LARGEST_ANGLE, absolute(x), 1.0, 0.0)
         if total(unusual):
-            for i in _vectors():
+            for i in _vectors(size):
                 x = load(a + i)
                 value = elementary.far_wave(x, operation == op.COS)
                 if operation == op.TAN:
@@ -106,26 +106,26 @@ def _apply_function(operation: int, target: int, a: int, b: int) -> None:
                 store(target + i, if_less(elementary.LARGEST_ANGLE, absolute(x), value, load(target + i)))
         return
     elif operation == op.POWER:
-        for i in _vectors():
+        for i in _vectors(size):
             exponent = load(b + i) * elementary.log(load(a + i))
             store(target + i, elementary.exp(exponent))
             unusual = unusual + if_less(absolute(exponent), math.inf, 0.0, 1.0)
     elif operation == op.ABS:
-        for i in _vectors():
+        for i in _vectors(size):
             store(target + i, absolute(load(a + i)))
     elif operation == op.SIGN:
-        for i in _vectors():
+        for i in _vectors(size):
             x = load(a + i)
             store(target + i, if_less(0.0, x, 1.0, if_less(x, 0.0, -1.0, x)))
     elif operation in (op.MINIMUM, op.MAXIMUM):
-        for i in _vectors():
+        for i in _vectors(size):
             x, y = load(a + i), load(b + i)
             chosen = if_less(x, y, x, y) if operation == op.MINIMUM else if_less(y, x, x, y)
             store(target + i, if_equal(x, x, chosen, x))
     else:
         unusual = spread(1.0)
     if total(unusual):
-        for i in range(0, BLOCK_BYTES, 8):
+        for i in range(0, size, 8):
             value = _from_libm(operation, load_scalar(a + i), load_scalar(b + i), load_scalar(target + i))
             store_scalar(target + i, value)
 

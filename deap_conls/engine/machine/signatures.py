@@ -18,6 +18,8 @@ IntegerTable = Annotated[np.ndarray, types.int64[:, ::1]]
 Flags = Annotated[np.ndarray, types.boolean[::1]]
 Hashes = Annotated[np.ndarray, types.uint64[::1]]
 Records = Annotated[np.ndarray, types.Array(numba.from_dtype(RECORD), 1, "C", readonly=True)]
+Draft = Annotated[np.ndarray, types.Array(numba.from_dtype(RECORD), 1, "C")]  # records that may be changed
+Drafts = Annotated[np.ndarray, types.Array(numba.from_dtype(RECORD), 2, "C")]
 
 _PLAIN = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.none}
 _PLAIN[bytes] = numba.typeof(b"")

@@ -188,7 +188,7 @@ def _gather(
 def _call_back(
     context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]
 ) -> ir.Value:
-    function_type = ir.FunctionType(ir.VoidType(), [_INT64] * 4)
+    function_type = ir.FunctionType(ir.VoidType(), [_INT64] * 5)
     builder.call(builder.inttoptr(values[0], function_type.as_pointer()), values[1:])
     return context.get_dummy_value()
 
@@ -199,5 +199,7 @@ keep_alive: Intrinsic = intrinsic(
     lambda _, array: (types.void(array), lambda context, *_: context.get_dummy_value())
 )
 gather: Intrinsic = intrinsic(lambda _, table, indices: (_VECTOR(table, _VECTOR), _gather))
-# Calls the C function at an address with four integers.
-call_back: Intrinsic = intrinsic(lambda _, function, a, b, c, d: (types.void(*[types.int64] * 5), _call_back))
+# Calls the C function at an address with five integers.
+call_back: Intrinsic = intrinsic(
+    lambda _, function, a, b, c, d, e: (types.void(*[types.int64] * 6), _call_back)
+)

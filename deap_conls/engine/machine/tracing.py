@@ -14,6 +14,7 @@ import numpy as np
 
 from ...trees.encoding import CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE
 from .compilation import inlined, subroutine
+from .hashing import scrambled
 from .instructions import ADD, DIVIDE, LITERAL, MULTIPLY, ONES, SEED
 from .rules import BACKWARD, END, RESULT, START, Library
 from .signatures import Floats, Integers, IntegerTable, Records
@@ -38,26 +39,13 @@ class Trace(NamedTuple):
 
 
 @subroutine
-def _scrambled(integer: int) -> int:
-    """SplitMix64's mixing, which leaves no linear relation between its results."""
-    bits = np.uint64(integer) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(bits ^ (bits >> np.uint64(31)))  # type: ignore[return-value]
-
-
-@subroutine
 def _vector_step(steps: IntegerTable, counts: Integers, operation: int, a: Term, b: Term) -> int:
     row = counts[STEPS]
     counts[STEPS] += 1
-    first = _scrambled(a[0]) if a[0] < 0 else steps[a[0], FINGERPRINT]
-    second = _scrambled(b[0]) if b[0] < 0 else steps[b[0], FINGERPRINT]
+    first = scrambled(a[0]) if a[0] < 0 else steps[a[0], FINGERPRINT]
+    second = scrambled(b[0]) if b[0] < 0 else steps[b[0], FINGERPRINT]
     mark = (
-        first + second
-        if operation == MULTIPLY
-        else first - second
-        if operation == DIVIDE
-        else _scrambled(row)
+        first + second if operation == MULTIPLY else first - second if operation == DIVIDE else scrambled(row)
     )
     for column, entry in enumerate((operation, row, a[0], b[0], a[1], b[1], mark)):
         steps[row, column] = entry
@@ -115,7 +103,7 @@ def trace_tree(
     """
     rules, rule_steps, count = library.rules, library.steps, len(nodes)
     steps, factor_steps, factors, gradients, counts = trace
-    steps[SEED, FINGERPRINT], steps[ONES, FINGERPRINT] = _scrambled(count + len(steps)), 0
+    steps[SEED, FINGERPRINT], steps[ONES, FINGERPRINT] = scrambled(count + len(steps)), 0
     top, result = frames[count], 0
     for visit in range(sweeps * count):
         forward = visit < count

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...data.derived import PerLevel, level_label
 from ...data.tables import Category, Table
+from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
 from ..likelihoods import Loss
@@ -107,6 +108,7 @@ class LevelRegression(Regression):
             misfit, residuals, roots = self.data.weigh(self.predict(parameters))
             if not misfit < np.inf:
                 return parameters, False
+            charge(8e-4 + 2e-6 * len(start) + 4e-8 * self._places.size)
             jacobian = diags_array(roots) @ self.gradients_on(parameters, self.table)
             sizes = np.sqrt((jacobian * jacobian).sum(axis=0))
             units = np.where((sizes > 1e-150) & (sizes < np.inf), sizes, 1.0)

@@ -10,6 +10,7 @@ from ...data.derived import PerLevel
 from ...data.tables import Table
 from ...engine import passes
 from ...engine.blocks import pack_blocks
+from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import Constant, Node
 from ..dataset import Dataset, encode
@@ -38,6 +39,7 @@ class Form(NamedTuple):
         ]
 
     def jacobian(self, parameters: np.ndarray, X: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
+        charge(1.5e-4 + 1e-8 * len(X) * len(self.tree))
         blocks = pack_blocks(X, np.zeros(len(X)), None) if blocks is None else blocks
         tape = encode([self.with_values(parameters)], X.shape[1]).tape(0)
         result = np.zeros((len(parameters), len(X)))

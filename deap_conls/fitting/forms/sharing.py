@@ -1,12 +1,12 @@
 """Finds out which constants of a formula differ by group or category, and which all levels share."""
 
 import math
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ...runtime.work import clock
 from ...trees.nodes import OPERATORS, Constant, Node
 from ...trees.structural_numbers import is_fitted, structural_numbers, summands, term_weights
 from ...trees.text import as_written
@@ -68,7 +68,7 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
     best = _judged(
         task, LevelRegression(form, table, task.loss, [Effect(slot, None) for slot in slots]), values, 0
     )
-    while best.score < math.inf and time.monotonic() < deadline:
+    while best.score < math.inf and clock() < deadline:
         gains, effects = (
             best.regression.gains(best.parameters, slots, table.categories),
             best.regression.effects,
@@ -81,16 +81,16 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
         trials = [
             trial([*effects, e], best)
             for k, e in enumerate(promising[:_TRIED])
-            if not k or time.monotonic() < deadline
+            if not k or clock() < deadline
         ]
         if not trials or (better := min(trials, key=lambda sharing: sharing.score)).score >= best.score:
             break
         best = better
     for effect in best.regression.effects[len(values) : -1]:
-        if time.monotonic() < deadline:
+        if clock() < deadline:
             without = trial([other for other in best.regression.effects if other != effect], best)
             best = min(best, without, key=lambda sharing: sharing.score)
-    steps = 3 * _STEPS if time.monotonic() < deadline else 0
+    steps = 3 * _STEPS if clock() < deadline else 0
     return min(
         best, _judged(task, best.regression, best.parameters, steps), key=lambda sharing: sharing.score
     )
@@ -115,7 +115,7 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     varying = {slot for slot, column in best.regression.effects if column is not None}
     if not varying or best.score == math.inf:
         return None
-    if time.monotonic() > deadline and len(task.table.y) * len(tree) > _SMALL_FIT:
+    if clock() > deadline and len(task.table.y) * len(tree) > _SMALL_FIT:
         return best
     # What was simple or absent, and does not differ after all, goes back to its old value.
     held = [slot for slot, i in enumerate(numbers) if slot not in varying and not is_fitted(form.tree[i])]

@@ -18,11 +18,13 @@ from ...runtime.budget import Budget, Stop
 from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import watching
 from ...runtime.progress import Progress
+from ...runtime.work import charge
 from ...trees.nodes import Node, Nodes
 from ...trees.text import as_written, format_tree
 
 # A search that has used up its time may take this much more to tidy its best formula.
 _TIDYING_SECONDS = 0.3
+_SECONDS_PER_EVALUATION = 8e-5
 
 
 class Enumeration:
@@ -63,6 +65,7 @@ class Enumeration:
         return isinstance(error, Stop | KeyboardInterrupt)
 
     def spend(self, evaluations: int) -> None:
+        charge(_SECONDS_PER_EVALUATION * evaluations)
         self.budget.evaluations += evaluations
         self._progress.show(self.budget.share_used, self._describe)
         self.budget.check()

@@ -7,7 +7,7 @@ child begins where its parent ended, and otherwise ones on the scale of its colu
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import combinations, combinations_with_replacement, product
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -70,9 +70,6 @@ class Rules:
                 self.neutral.append(_call("exp", _line(v, 0.0)))
                 reach = max(span, size / 100)
                 self.calls += [_call("exp", _line(v, slope / reach)) for slope in (-4.0, 2.0)]
-                if self.has("div"):
-                    step = _call("exp", _line(v, -6 / span, 6 * low / span + 3))
-                    self.calls.append(_bracket((((step,), 1.0), ((), 1.0)), -1.0))
             if self.has("log"):
                 self.calls.append(_call("log", _line(v, 1.0, 0.0 if low > 0 else span / 2 - low)))
                 self.calls.append(_call("log", _line(v, 1.0, 0.0 if low < 0 else size**2, 2.0)))
@@ -146,23 +143,9 @@ class Rules:
                 for v in self.columns:
                     if self.low[v] > 0 and variable(v) not in used:
                         yield (*monomial, (variable(v), _NEARLY_ZERO)), 1.0
-        if depth == 0 and self.has("exp"):
-            yield from self._bends(monomial)
         for j, (atom, exponent) in enumerate(monomial):
             for factors in self._factor_changes(atom, exponent, depth):
                 yield (*monomial[:j], *factors, *monomial[j + 1 :]), 1.0
-
-    def _bends(self, monomial: Monomial) -> Iterator[tuple[Monomial, float]]:
-        """Several variables at once go into exp(k*m) - 1, which starts out proportional to m."""
-        plain = [factor for factor in monomial if factor[0][0] == VARIABLE and not is_fitted(factor[1])]
-        for size in range(max(2, len(plain) - 2), len(plain) + 1) if len(plain) <= 6 else ():
-            for chosen, side in product(
-                combinations(plain, size), (1.0, -1.0) if self.has("div") else (1.0,)
-            ):
-                inner = tuple((atom, side * exponent) for atom, exponent in chosen)
-                rate = -0.3 / np.prod([self.size[atom[1]] ** exponent for atom, exponent in inner])
-                bent = _bracket((((_call("exp", ((inner, rate),)),), -1.0), ((), 1.0)), side)
-                yield (*(factor for factor in monomial if factor not in chosen), bent), abs(rate) ** side
 
     def _factor_changes(self, atom: Atom, exponent: float, depth: int) -> Iterator[tuple[Factor, ...]]:
         kind, key, arguments = atom
@@ -178,13 +161,6 @@ class Rules:
                 for other in self.columns:
                     for slope in () if other == key else (0.0,) if self.low[key] > 0 else (1.0, -1.0):
                         yield (_bracket(own + _line(other, slope), exponent),)
-                if self.has("exp") and exponent == 1:
-                    size = float(self.size[key])
-                    yield (
-                        _bracket(
-                            (((_call("exp", _line(key, -0.5 / size)),), -2 * size), ((), 2 * size)), 1.0
-                        ),
-                    )
             return
         yield ()
         if key != "exp" and not is_fitted(exponent):
@@ -195,9 +171,3 @@ class Rules:
             for inner in self.expand(argument, depth + 1):
                 if kind != BRACKET or len(inner) > 1:
                     yield (((kind, key, (*arguments[:k], inner, *arguments[k + 1 :])), exponent),)
-            if kind == BRACKET and len(argument) == 2 and depth < _MAX_NESTING and self.has("exp"):
-                # a + b*m bends into an exponential with the same value and slope at m = 0.
-                (m, b), (n, a) = sorted(argument, key=lambda term: not term[0])
-                if not n and a and m:
-                    grown = _call("exp", ((m, b / a / 2),))
-                    yield (_bracket((((grown,), 2 * a), ((), -a)), exponent),)

@@ -6,6 +6,7 @@ let loose in CO-NLS and rounded again, which moves all terms at once. Rows are w
 residual of the transformed target stands for the same residual of y.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import combinations, product
@@ -21,6 +22,7 @@ from ...fitting.task import Task
 from ...results.front import Front
 from ...rewriting.algebra import BRACKET, CALL, Atom, Monomial, Sum
 from ...runtime.budget import Budget
+from ...runtime.work import charge
 from ...trees.functions import Function, find_function
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
 from .enumeration import Enumeration, most_relevant_columns
@@ -33,6 +35,8 @@ _LARGEST_EXPONENT, _MOST_CALLS, _BEAM = 16, 2, 2
 _COST_OF_SCAN, _COST_OF_FIT = 3, 15
 _WRONG_SIGN_SHARE = 0.04
 _TINY = 1e-150
+_NEEDED_FUNCTIONS = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
+_TRANSFORMS = ("exp", "sqrt", "pow", "div")
 Term = tuple[float, ...]  # an exponent for each atom
 
 
@@ -115,8 +119,28 @@ class _State(NamedTuple):
     terms: tuple[Term, ...]
 
 
+class Line(NamedTuple):
+    """Where the search stands for one transform: y to the `power`, where 0 stands for the logarithm."""
+
+    power: float
+    has_calls: bool  # of sin, cos and log
+    steps_left: int
+    beam: tuple[tuple[Term, ...], ...] = ((),)
+    stalled: int = 0
+
+    @property
+    def is_alive(self) -> bool:
+        return self.steps_left > 0 and self.stalled < 2
+
+    def following(self, plain: "Line | None") -> "Line":
+        """Calls imitate powers well enough to mislead, so a line with them also goes on from the best without."""
+        if not (self.has_calls and plain and plain.beam and plain.beam[0]):
+            return self
+        return self._replace(beam=(*self.beam[:1], plain.beam[0]))
+
+
 class _Transformed:
-    """The search for one transform: y to the `power`, where 0 stands for the logarithm."""
+    """The rows under one transform."""
 
     def __init__(self, atoms: _Atoms, table: Table, power: float, run: Enumeration) -> None:
         self.atoms, self.power, self.run = atoms, power, run
@@ -129,11 +153,9 @@ class _Transformed:
         self.target = (
             y if power == 1 else np.maximum(y, _TINY) ** power if power else np.log(np.maximum(y, _TINY))
         )
-        self.beam, self.lowest, self.stalled = [_State(np.inf, ())], np.inf, 0
-        self.weigh(table)
+        self._weigh(table)
 
-    def weigh(self, table: Table) -> None:
-        """Take the rows' weights, and judge the beam by them."""
+    def _weigh(self, table: Table) -> None:
         y, power, atoms = self.y, self.power, self.atoms
         roots = np.ones(len(y)) if table.weights is None else np.sqrt(table.weights)
         if power != 1:
@@ -149,8 +171,6 @@ class _Transformed:
         X = np.where(atoms.positive[:, None], np.log(np.abs(atoms.values)), atoms.values).T
         usable = np.flatnonzero((roots**2 > 0) & (roots**2 < np.inf) & np.isfinite(self.target))
         self.logarithmic = Task(Table(("",) * X.shape[1], X, self.target, roots**2).take(usable))
-        self.beam = [self.solve(state.terms)[1] if state.terms else state for state in self.beam]
-        self.lowest = self.beam[0].score if self.beam else np.inf
 
     def _design(self, terms: Iterable[Term]) -> np.ndarray:
         design = (
@@ -172,6 +192,7 @@ class _Transformed:
         total, found = residuals @ residuals, {}
         for base in dict.fromkeys(bases):
             self.run.spend(_COST_OF_SCAN)
+            charge(6e-10 * atoms.step_values.size)
             scale = atoms.term(base) * self.roots
             products = atoms.step_values @ (np.column_stack([residuals, basis]) * scale[:, None])
             norms = atoms.step_squares @ (scale * scale)
@@ -237,12 +258,14 @@ class _Transformed:
         exponents[:, positive] = np.reshape(weights[-len(positive) * len(exponents) :], (len(exponents), -1))
         return np.clip(exponents, -_LARGEST_EXPONENT if self.atoms.invertible.any() else 0, _LARGEST_EXPONENT)
 
-    def grow(self, fitted_exponents: bool) -> list[_State]:
-        """Add a term to each state of the beam. Returns the states worth turning into formulas."""
+    def grow(
+        self, beam: Iterable[tuple[Term, ...]], fitted_exponents: bool
+    ) -> tuple[list[_State], list[_State]]:
+        """Adds a term to each sum of the beam. Returns the next beam, and the best sum with fitted exponents."""
         constant = (0.0,) * len(self.atoms.atoms)
         states, loose = [], []
-        for parent in self.beam:
-            for child in self.additions(parent.terms, [constant, *parent.terms], 2):
+        for parent in beam:
+            for child in self.additions(parent, [constant, *parent], 2):
                 states.append(self.descend(child))
                 if self.atoms.positive.any():
                     exponents = self.relax(states[-1])
@@ -262,10 +285,7 @@ class _Transformed:
                 if len(state.terms) > 1
             ]
         ranked = sorted({tuple(sorted(s.terms)): s for s in states if np.isfinite(s.score)}.values())
-        self.beam = ranked[:_BEAM]
-        self.stalled = 0 if ranked and ranked[0].score < self.lowest - 1 else self.stalled + 1
-        self.lowest = min(self.lowest, ranked[0].score) if ranked else self.lowest
-        return self.beam + sorted(loose)[:1]
+        return ranked[:_BEAM], sorted(loose)[:1]
 
     def formula(self, terms: tuple[Term, ...]) -> Sum:
         """The state as a formula for y."""
@@ -296,64 +316,77 @@ def _as_terms(exponents: np.ndarray) -> tuple[Term, ...]:
     return tuple(dict.fromkeys(map(tuple, (exponents + 0.0).tolist())))
 
 
-def enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
-    table, rows = run.table, run.task.sample(_MOST_ROWS)
-    sample = run.linearized(rows)
-    columns = most_relevant_columns(table.X, table.y, _MOST_COLUMNS)
-    columns = [v for v in columns if sample.X[:, v].any()]
-    if not columns or np.ptp(sample.y) == 0 or "mul" not in functions:
-        return
-    # Sines and logarithms imitate powers well enough to mislead, so a search without them comes first.
-    plain, rich = (_Atoms(sample.X, columns, functions, calls) for calls in ((), ("sin", "cos", "log")))
-    nodes = nodes_by_key(table.names)
-    # Rows on the other side of zero must be within the noise, or be outliers.
-    signals = (
-        sample.y
-        * np.copysign(1, np.median(sample.y))
-        * (1 if sample.weights is None else sample.weights**0.5)
-    )
-    one_sign = np.quantile(signals, _WRONG_SIGN_SHARE) > -0.1 * signals.std()
-    needs = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
-    powers = [
-        p for p, needed in needs.items() if (one_sign or p == 1) and all(name in functions for name in needed)
-    ]
-    searches = [_Transformed(plain, sample, power, run) for power in powers]
-    followers = {_Transformed(rich, sample, s.power, run): s for s in searches if rich.calls and s.power}
+class PowerSumSearch:
+    """What all lines of a task share. Each step offers its formulas to a run."""
 
-    def offer(search: _Transformed, terms: tuple[Term, ...]) -> None:
-        tree = to_tree(search.formula(terms), nodes)
+    def __init__(self, task: Task, functions: Collection[str]) -> None:
+        self.task, self.rows, self.functions = task, task.sample(_MOST_ROWS), functions
+        relevant = most_relevant_columns(task.table.X, task.table.y, _MOST_COLUMNS)
+        self.columns = [v for v in relevant if self.rows.table.X[:, v].any()]
+        self.nodes = nodes_by_key(task.table.names)
+        self.atoms = cache(self._atoms)
+
+    def _atoms(self, has_calls: bool) -> _Atoms:
+        return _Atoms(
+            self.rows.table.X, self.columns, self.functions, ("sin", "cos", "log") if has_calls else ()
+        )
+
+    def first_lines(self, run: Enumeration) -> list[Line]:
+        sample = run.linearized(self.rows)
+        if not self.columns or np.ptp(sample.y) == 0 or "mul" not in self.functions:
+            return []
+        # Rows on the other side of zero must be within the noise, or be outliers.
+        roots = 1.0 if sample.weights is None else sample.weights**0.5
+        signals = sample.y * np.copysign(1, np.median(sample.y)) * roots
+        has_one_sign = np.quantile(signals, _WRONG_SIGN_SHARE) > -0.1 * signals.std()
+        powers = [
+            power
+            for power, needed in _NEEDED_FUNCTIONS.items()
+            if (has_one_sign or power == 1) and all(name in self.functions for name in needed)
+        ]
+        if 0 in powers:
+            self._offer(_Transformed(self.atoms(False), sample, 0.0, run), (), run)
+        steps = min(_MOST_TERMS, len(sample.y) // 3)
+        plain = [Line(power, False, steps) for power in powers]
+        return plain + [Line(power, True, steps) for power in powers if power and self.atoms(True).calls]
+
+    def grow(self, line: Line, run: Enumeration) -> Line:
+        """Weights that depend on the formula follow the best so far, as in iteratively reweighted least squares."""
+        atoms = self.atoms(line.has_calls)
+        transformed = _Transformed(atoms, run.linearized(self.rows), line.power, run)
+        parents = [
+            tuple(term + (0.0,) * (len(atoms.atoms) - len(term)) for term in terms) for terms in line.beam
+        ]
+        before = transformed.solve(parents[0])[1].score if parents and parents[0] else np.inf
+        beam, loose = transformed.grow(parents, "pow" in self.functions)
+        for state in (*beam, *loose):
+            self._offer(transformed, state.terms, run)
+        stalled = 0 if beam and beam[0].score < before - 1 else line.stalled + 1
+        return line._replace(
+            steps_left=line.steps_left - 1, beam=tuple(s.terms for s in beam), stalled=stalled
+        )
+
+    def _offer(self, transformed: _Transformed, terms: tuple[Term, ...], run: Enumeration) -> None:
+        tree = to_tree(transformed.formula(terms), self.nodes)
         if len(tree) <= _LONGEST_TREE:
-            tree, misfit = run.task.fit_from_least_squares(tree, 20)
+            tree, misfit = self.task.fit_from_least_squares(tree, 20)
             run.offer(len(tree), misfit, tree)
             run.spend(2)
 
-    for search in searches:
-        if search.power == 0:
-            offer(search, ())
-    for _ in range(min(_MOST_TERMS, len(sample.y) // 3)):
-        for follower, leader in followers.items():
-            if leader.beam and leader.beam[0].terms:
-                follower.beam[1:] = [
-                    _State(0, tuple(term + (0.0,) * rich.calls for term in leader.beam[0].terms))
-                ]
-        for search in (*searches, *followers):
-            if exact := run.exact_trees():
-                # A transform can imitate a plain sum to the last digit, as 1e9*exp(1e-9*x) does.
-                for _ in range(
-                    2
-                    if any(node.name in ("exp", "sqrt", "pow", "div") for node in min(exact, key=len))
-                    else 0
-                ):
-                    for state in searches[0].grow(False):
-                        offer(searches[0], state.terms)
-                return
-            for state in search.grow("pow" in functions) if search.stalled < 2 else ():
-                offer(search, state.terms)
-        # Weights that depend on the formula follow it, as in iteratively reweighted least squares.
-        if not np.array_equal((latest := run.linearized(rows)).weights, sample.weights):  # type: ignore[arg-type]
-            sample = latest
-            for search in (*searches, *followers):
-                search.weigh(sample)
+
+def _enumerate_power_sums(run: Enumeration, functions: Collection[str]) -> None:
+    search = PowerSumSearch(run.task, functions)
+    lines, plain = deque(search.first_lines(run)), dict[float, Line]()
+    while lines and not run.exact_trees():
+        line = lines.popleft()
+        line = search.grow(line.following(plain.get(line.power)), run)
+        if not line.has_calls:
+            plain[line.power] = line
+        if line.is_alive:
+            lines.append(line)
+    # A transform can imitate a plain sum to the last digit, as 1e9*exp(1e-9*x) does.
+    if (exact := run.exact_trees()) and any(node.name in _TRANSFORMS for node in min(exact, key=len)):
+        search.grow(search.grow(plain.get(1.0, Line(1.0, False, 2)), run), run)
 
 
 def searchPowerSums(
@@ -382,5 +415,5 @@ def searchPowerSums(
     """
     task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
     with Enumeration(task, Budget(max_time, max_evaluations), progress) as run:
-        enumerate_power_sums(run, {find_function(f).name for f in functions})
+        _enumerate_power_sums(run, {find_function(f).name for f in functions})
     return run.front(complexity)

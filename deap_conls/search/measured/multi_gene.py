@@ -5,7 +5,6 @@ products with the others as further genes.
 """
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,10 +14,9 @@ from ...fitting.criterion import formula_cost
 from ...fitting.likelihoods import Bernoulli
 from ...fitting.shrinkage import Standardized, weighted_sum
 from ...fitting.task import Task
-from ...runtime.budget import Budget
+from ...runtime.work import charge
 from ...trees.nodes import OPERATORS, Node, Nodes
 from ..deterministic.enumeration import most_relevant_columns
-from ..pool import Pool
 from .genes import genes_of
 
 _MOST_COLUMNS = 40
@@ -56,6 +54,7 @@ class GenePool:
         chosen: list[int] = []
         lowest, stalled = 0.0, 0
         while len(chosen) < min(_MOST_GENES, len(self.genes), count - 3) and stalled < _PATIENCE:
+            charge(6e-4 + 3e-9 * design.terms.size)
             left = float(residual @ residual)
             shares = np.where(
                 free > 1e-4, (design.terms @ residual) ** 2 / np.maximum(free, 1e-4) / left, 0.0
@@ -131,17 +130,13 @@ def views_of(task: Task, pilot: Nodes) -> Iterator[tuple[Table, list[Node]]]:
         yield Table(rows.names, rows.X, logarithms, weights * (means / means.max()) ** 2), [OPERATORS["exp"]]
 
 
-def multi_gene(task: Task, pool: Pool, budget: Budget) -> None:
+def multi_gene(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
+    """The best few sums of each kind, with their weights shrunk."""
     plain, curved = GenePool(task, with_curves=False), GenePool(task)
-    if not plain.columns:
-        return
     formulas: list[Sequence[Node]] = []
-    for rows, around in views_of(task, pool.leader.tree):
+    for rows, around in views_of(task, leader) if plain.columns else ():
         formulas.append([*around, *plain.all_columns(rows, task.table.count)])
         for genes, strictness in ((plain, 0.5), (curved, 1.0), (curved, 3.0)):
-            if time.monotonic() < budget.deadline:
-                sums = [
-                    (nats, [*around, *tree]) for nats, tree in genes.sums(rows, task.table.count, strictness)
-                ]
-                formulas += [tree for _, tree in sums if task.allows(tree)][-6:]
-    pool.add(formulas, budget.deadline)
+            sums = ([*around, *tree] for _, tree in genes.sums(rows, task.table.count, strictness))
+            formulas += [tree for tree in sums if task.unconstrained().allows(tree)][-6:]
+    return formulas

@@ -18,10 +18,9 @@ from ...trees.building import Expression, fixed, variable_of
 from ...trees.evaluation import evaluate
 from ...trees.nodes import Nodes, Variable
 from ..noise_choice import is_systematic
-from ..pool import Pool
-from ..stages import may_imitate
+from ..schedule.strands import spare_numbers
 from .reduction import Reduction
-from .surrogate import Blocks, Surrogate
+from .surrogate import Surrogate
 
 ROWS = 500
 _FEWEST_ROWS = 60
@@ -31,7 +30,7 @@ _TESTED = 3
 # A surrogate's error varies by about this factor when nothing real has changed.
 _ALLOWED_LOSS = 1.08
 # A surrogate that misses by more than this share of the target's scatter has no slopes to go by.
-LARGEST_USEFUL_ERROR = 0.25
+_LARGEST_USEFUL_ERROR = 0.25
 # A formula has a symmetry if it breaks it by less than this share of what it misses anyway.
 _ALLOWED_BREACH = 0.5
 _EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
@@ -41,16 +40,16 @@ def _roots_of(rows: Task) -> np.ndarray:
     return np.sqrt(rows.likelihood.row_weights(rows.table, None))
 
 
-class View:
+class _Reduced:
     """The rows under a reduction. A target of one sign is seen in logarithms, where factors add."""
 
-    def __init__(self, task: Task, reduction: Reduction, logarithms: bool = True) -> None:
+    def __init__(self, task: Task, reduction: Reduction) -> None:
         self.reduction, y = reduction, task.table.y
         factor = reduction.factor_on(task)
         X = np.array([task.predict(part.tree) for part in reduction.inputs]).reshape(-1, len(y)).T
         roots, ratios = _roots_of(task), y / factor
         sign = math.copysign(1.0, float(np.median(ratios)))
-        self.in_logarithms = logarithms and bool(np.quantile(sign * ratios, 0.05) > 0)
+        self.in_logarithms = bool(np.quantile(sign * ratios, 0.05) > 0)
         if self.in_logarithms:
             self.target, self.roots = (
                 np.log(np.maximum(sign * ratios, 1e-300)),
@@ -61,10 +60,6 @@ class View:
         self.X, self.ratios = X, ratios
 
     @cached_property
-    def surrogate(self) -> Surrogate:
-        return self.fitted()
-
-    @cached_property
     def error(self) -> float:
         is_finite = np.isfinite(self.X).all() and np.isfinite(self.target * self.roots).all()
         return self.surrogate.error if is_finite else math.inf
@@ -73,10 +68,11 @@ class View:
         """Up to this, a simpler surrogate predicts as well."""
         return _ALLOWED_LOSS * self.error + 1e-11 * scatter
 
-    def fitted(self, blocks: Blocks | None = None) -> Surrogate:
+    @cached_property
+    def surrogate(self) -> Surrogate:
         """In the inputs' logarithms or, if there are few, also in the inputs themselves."""
         terms, kinds = min(_MOST_TERMS, len(self.X) // 2), (True, False)[: 1 + (self.X.shape[1] <= 4)]
-        trials = (Surrogate(self.X, self.target, self.roots, terms, logs, blocks) for logs in kinds)
+        trials = (Surrogate(self.X, self.target, self.roots, terms, logs) for logs in kinds)
         return min(trials, key=lambda surrogate: surrogate.error)
 
     def proposals(self, slopes: np.ndarray) -> Iterator[tuple[float, Reduction]]:
@@ -125,7 +121,7 @@ def _power_in(elasticities: np.ndarray, levels: np.ndarray, column: np.ndarray) 
     return power, float(np.linalg.norm(elasticities - power * levels) * np.log(np.abs(column) + 1e-300).std())
 
 
-def inputs_for_a_surrogate(task: Task) -> list[Expression]:
+def _inputs_for_a_surrogate(task: Task) -> list[Expression]:
     """The inputs that vary, or none if the table does not suit a surrogate."""
     table = task.table
     varying = [variable_of(table.names, i) for i, (low, high) in enumerate(table.box) if low < high]
@@ -133,31 +129,31 @@ def inputs_for_a_surrogate(task: Task) -> list[Expression]:
     return varying if suits and all(map(is_measured, table.names)) else []
 
 
-def scatter_of(rows: Task) -> float:
+def _scatter_of(rows: Task) -> float:
     """The target's, in the units of a surrogate's error."""
     return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * _roots_of(rows)))
 
 
-def symmetries(task: Task, pool: Pool) -> Reduction | None:
-    if not (inputs := inputs_for_a_surrogate(task)):
+def symmetries(task: Task, leader: Nodes) -> Reduction | None:
+    if not (inputs := _inputs_for_a_surrogate(task)):
         return None
     rows = task.sample(ROWS)
-    first = view = View(rows, Reduction(inputs))
-    scatter = scatter_of(rows)
+    first = view = _Reduced(rows, Reduction(inputs))
+    scatter = _scatter_of(rows)
     while view.reduction.inputs and view.error < math.inf:
         proposals = sorted(
             (p for p in view.proposals(view.surrogate.slopes()) if p[0] < math.inf),
             key=lambda proposal: proposal[0],
         )
-        tested = (View(rows, reduction) for _, reduction in proposals[:_TESTED])
+        tested = (_Reduced(rows, reduction) for _, reduction in proposals[:_TESTED])
         better = next((smaller for smaller in tested if smaller.error <= view.allowed_error(scatter)), None)
         if better is None:
             break
         view = better
-    return view.reduction if view is not first and view.error < LARGEST_USEFUL_ERROR * scatter else None
+    return view.reduction if view is not first and view.error < _LARGEST_USEFUL_ERROR * scatter else None
 
 
-def _slopes_of(tree: Nodes, X: np.ndarray, view: View) -> np.ndarray:
+def _slopes_of(tree: Nodes, X: np.ndarray, view: _Reduced) -> np.ndarray:
     """As a surrogate's, if the view's target is this formula. Each input is moved by a column that only it has."""
     factor = (view.reduction.factor or fixed(1.0)).tree
     in_factor, slopes = {node.column.position for node in factor if isinstance(node, Variable)}, []
@@ -170,15 +166,15 @@ def _slopes_of(tree: Nodes, X: np.ndarray, view: View) -> np.ndarray:
     return np.nan_to_num(np.array(slopes) / (view.ratios if view.in_logarithms else 1.0), posinf=0, neginf=0)
 
 
-def symmetries_of_leader(task: Task, pool: Pool) -> Reduction | None:
+def symmetries_of_leader(task: Task, leader: Nodes) -> Reduction | None:
     """A formula that only imitates the law often has its symmetries, also where no polynomial can follow the rows."""
-    rows, leader, inputs = task.sample(ROWS), pool.leader.tree, inputs_for_a_surrogate(task)
-    if not inputs or not (may_imitate(leader) or is_systematic(rows, leader)):
+    rows, inputs = task.sample(ROWS), _inputs_for_a_surrogate(task)
+    if not inputs or not (spare_numbers(leader) > 0 or is_systematic(rows, leader)):
         return None
     predictions = rows.predict(leader)
     missed = np.linalg.norm((rows.table.y - predictions) * _roots_of(rows))
     imitated = replace(rows, table=replace(rows.table, y=predictions))
-    first = view = View(imitated, Reduction(inputs))
+    first = view = _Reduced(imitated, Reduction(inputs))
     while len(view.reduction.inputs) > 1:
         proposals = (
             p
@@ -187,5 +183,5 @@ def symmetries_of_leader(task: Task, pool: Pool) -> Reduction | None:
         )
         if (best := min(proposals, key=lambda proposal: proposal[0], default=None)) is None:
             break
-        view = View(imitated, best[1])
+        view = _Reduced(imitated, best[1])
     return None if view is first else view.reduction

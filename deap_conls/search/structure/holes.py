@@ -1,156 +1,35 @@
-"""Searches a template's holes, one at a time.
-
-Every hole starts as a flexible polynomial, fitted with the template's constants. Near that fit the
-template is linear in a hole's values, which gives the hole a table of its own: the value that each
-row asks for, and how much that row cares. The usual stages search this table, and their formulas
-are fitted again in the whole.
-"""
+"""Fills a template's holes: each gets a table and a branch, whose formulas are fitted again in the whole."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ...data.tables import Table
 from ...fitting.forms.best_fit import best_fit
-from ...fitting.forms.regression import Form, Regression, unit_columns
-from ...fitting.likelihoods import Likelihood
+from ...fitting.forms.regression import Form, Regression
 from ...fitting.task import Task
 from ...knowledge.template import Filling, Template
-from ...runtime.budget import Budget
-from ...runtime.interrupts import pressed
-from ...trees.evaluation import evaluate
-from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
+from ...runtime.work import clock
+from ...trees.building import variable_of
+from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ...trees.structural_numbers import summands, term_weights
+from ..evolution import Evolution
+from ..judging import install
 from ..noise_choice import likeliest_noise
-from ..pool import Pool
-from .reduction import Stages, solve, task_like
-from .surrogate import Basis
+from ..pool import Pool, Standing
+from ..problem import Part, Problem, View
+from ..schedule.storable import storable
+from ..schedule.strands import Branch, Job, Strand, Turn
+from .branches import leading_trees, open_branch
+from .flexible import Flexible
 
-_MOST_TERMS = 120
-_ROUNDS = 2
-_TRIED_FORMULAS = 6
-_STEPS = 40
-_FITTING_STEPS = 100
-_LATE_FITTING_STEPS = 8
-
-
-class _Flexible:
-    """The template with some holes as polynomials and the others as formulas with fixed numbers."""
-
-    def __init__(self, template: Template, task: Task, filling: Filling, settled: Sequence[str]) -> None:
-        self.template, self.task, rows = template, task, len(task.table.y)
-        self.inputs = [
-            np.column_stack([task.predict(argument) for argument in call.arguments])
-            for call in template.calls
-        ]
-        count, columns = len(template.constants), len(task.table.names)
-        # Each call is a column after the table's own, beside a 0 to differentiate by.
-        calls = range(len(template.calls))
-        self.form = template.form(
-            [
-                ([OPERATORS["add"], Variable(Column(columns + k, "", "")), Constant(0.0)], {2: count + k})
-                for k in calls
-            ]
-        )
-        self.fixed = [
-            evaluate(filling.holes[call.hole], X.T, rows)
-            for call, X in zip(template.calls, self.inputs, strict=True)
-        ]
-        self.designs: dict[int, tuple[slice, np.ndarray]] = {}
-        for hole in (name for name in template.holes if name not in settled):
-            own = [k for k in calls if template.calls[k].hole == hole]
-            X = np.vstack([self.inputs[k] for k in own])
-            basis = Basis(
-                X,
-                max(2, min(_MOST_TERMS, rows // (4 * len(template.holes)))),
-                bool((X.max(axis=0) > 30 * X.min(axis=0)).any()),
-            )
-            span = slice(count, count := count + len(basis.exponents))
-            self.designs |= {k: (span, basis(self.inputs[k])) for k in own}
-        self.parameters = np.zeros(count)
-        self.parameters[: len(template.constants)] = [filling.constants[name] for name in template.constants]
-
-    def _at(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The columns with the holes' values, and the form's slots."""
-        holes = [
-            v + (self.designs[k][1] @ parameters[self.designs[k][0]] if k in self.designs else 0)
-            for k, v in enumerate(self.fixed)
-        ]
-        return np.column_stack([self.task.table.X, *holes]), np.append(
-            parameters[: len(self.template.constants)], np.zeros(len(holes))
-        )
-
-    def _weighed(self, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        X, slots = self._at(parameters)
-        return self.task.data.weigh(evaluate(self.form.with_values(slots), X.T, len(X)))
-
-    def fit(self) -> float:
-        """Returns the misfit."""
-        self._descend()
-        return self._weighed(self.parameters)[0]
-
-    def _descend(self) -> None:
-        """Levenberg-Marquardt, whose damping also settles what the holes and the constants share, such as a scale."""
-        count, damping = len(self.template.constants), 1e-3
-        for _ in range(_STEPS):
-            misfit, residuals, roots = self._weighed(self.parameters)
-            slopes = self.form.jacobian(*self._at(self.parameters)[::-1]) * roots[:, None]
-            jacobian = np.zeros((len(roots), len(self.parameters)))
-            jacobian[:, :count] = slopes[:, :count]
-            for k, (span, design) in self.designs.items():
-                jacobian[:, span] += design * slopes[:, [count + k]]
-            jacobian, units = unit_columns(jacobian)
-            for own, _ in self.designs.values():
-                # One unit for a hole, or a term that cancels, as a scale does in f(a)/f(b), would be blown up.
-                largest = (units[own] * np.abs(jacobian[:, own]).max(axis=0)).max() or 1.0
-                jacobian[:, own], units[own] = jacobian[:, own] * (units[own] / largest), largest
-            gram, gradient = jacobian.T @ jacobian, jacobian.T @ np.nan_to_num(residuals)
-            while damping < 1e6 and len(units):
-                trial = (
-                    self.parameters
-                    + np.linalg.solve(
-                        gram + damping * (np.diag(np.diag(gram)) + 1e-9 * np.eye(len(units))), gradient
-                    )
-                    / units
-                )
-                if (after := self._weighed(trial)[0]) < misfit:
-                    break
-                damping *= 10
-            else:
-                return
-            self.parameters, damping = trial, max(damping / 10, 1e-12)
-            if after > 0.999 * misfit and damping < 1e-8:
-                return
-
-    def table_of(self, hole: str) -> Table:
-        X, slots = self._at(self.parameters)
-        _, residuals, roots = self._weighed(self.parameters)
-        own = [k for k, call in enumerate(self.template.calls) if call.hole == hole]
-        slopes = (self.form.jacobian(slots, X) * roots[:, None])[
-            :, [len(self.template.constants) + k for k in own]
-        ].T
-        wanted = X[:, [len(self.task.table.names) + k for k in own]].T + residuals * slopes / np.sum(
-            slopes**2, axis=0
-        )
-        weights = (slopes.ravel() / (np.abs(slopes).max() or 1.0)) ** 2
-        table = Table(
-            tuple(f"u{i}" for i in range(self.inputs[own[0]].shape[1])),
-            np.vstack([self.inputs[k] for k in own]),
-            wanted.ravel(),
-            weights,
-        )
-        return table.take(np.flatnonzero((weights > 1e-200) & np.isfinite(table.y)))
-
-    def constants(self) -> dict[str, float]:
-        return dict(zip(self.template.constants, self.parameters.tolist(), strict=False))
-
-
-def _plain_filling(template: Template) -> Filling:
-    return Filling({hole: [Constant(1.1)] for hole in template.holes}, dict.fromkeys(template.constants, 1.0))
+_FITTING_STEPS = 40
+_FIRST_DEPTH, _SECONDS_TO_FILL = 0.4, 0.15
+# While a hole is searched, the others are polynomials, or the best formulas so far, or straight lines.
+_OTHERS = ("flexible", "settled", "straight")
 
 
 def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
@@ -173,107 +52,16 @@ def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
             yield [*tree[:i], *[OPERATORS["neg"]] * (node.name == "sub"), *tree[second:]]
 
 
-@dataclass
-class HoleSearch:
-    template: Template
-    stages: Stages
-
-    def __call__(self, task: Task, pool: Pool, budget: Budget) -> None:
-        template = self.template
-        filling = self._first_filling(task)
-        turns = sorted(template.holes, key=lambda hole: len(template.holes[hole].arguments)) * _ROUNDS
-        options: dict[str, list[Sequence[Node]]] = {hole: [tree] for hole, tree in filling.holes.items()}
-        best = self._best_of(pool, [filling], budget) or filling
-        for turn, hole in enumerate(turns):
-            if pressed() or (turn >= len(template.holes) and (pool.is_solved() or budget.share_of_time >= 1)):
-                break
-            # In the first round the other holes stay flexible, so that no early guess misleads.
-            settled = [name for name in template.holes if name != hole] if turn >= len(template.holes) else []
-            if turn == 0 or turn >= len(template.holes):
-                flexible = self._flexible(pool, best if settled else filling, settled)
-            if len((rows := flexible.table_of(hole)).y):
-                found = solve(
-                    task_like(task, rows, Likelihood()),
-                    self.stages,
-                    budget.part(1 / len(turns), (turn + 0.85) / len(turns)),
-                )
-                options[hole] = [
-                    v for candidate in found.ranked()[:_TRIED_FORMULAS] for v in _variants(candidate.tree)
-                ]
-            origin = Filling(
-                best.holes if settled else {name: trees[0] for name, trees in options.items()},
-                flexible.constants(),
-            )
-            if turn >= len(template.holes) - 1:
-                for name in [hole] if settled else reversed(turns[: len(template.holes)]):
-                    trials = [origin._replace(holes={**origin.holes, name: tree}) for tree in options[name]]
-                    origin = self._best_of(pool, trials, budget) or origin
-                self._prune(pool, budget)
-                best = pool.fillings.get(pool.leader.tree, best)
-                self._review_noise(pool, budget)
-
-    def _flexible(self, pool: Pool, filling: Filling, settled: Sequence[str]) -> _Flexible:
-        """Constant holes can lead the template's constants astray, so plain ones are a second start."""
-        starts = [filling] if settled else [_plain_filling(self.template), filling]
-        flexible = (_Flexible(self.template, pool.sample, start, settled) for start in starts)
-        return min(flexible, key=lambda trial: max(trial.fit(), pool.sample.floor.least))
-
-    def _first_filling(self, task: Task) -> Filling:
-        """Every hole as a constant."""
-        filling = _plain_filling(self.template)
-        form, values = self.template.filled(filling)
-        with suppress(ValueError):
-            values = best_fit(
-                Regression(form, task.table, task.loss),
-                np.array(values),
-                np.ones(len(values), bool),
-                6 if self.template.holes else None,
-                0,
-            )[1].tolist()
-        return self.template.with_values(filling, values)
-
-    def _best_of(self, pool: Pool, fillings: Sequence[Filling], budget: Budget) -> Filling | None:
-        task, scored = pool.sample, []
-        for place, filling in enumerate(fillings):
-            if (in_time := time.monotonic() < budget.deadline) or place < 3:
-                form, values = self.template.filled(filling)
-                if (fitted := fitted_form(task, form, np.array(values), in_time)) is not None:
-                    with suppress(ValueError):  # past a formula's limits
-                        candidate = task.judge(form.with_values(fitted))
-                        pool.keep_filled(
-                            candidate, filled := self.template.with_values(filling, fitted.tolist())
-                        )
-                        scored.append((candidate.score, place, filled))
-        return min(scored)[2] if scored else None
-
-    def _prune(self, pool: Pool, budget: Budget) -> None:
-        """Drops terms that a hole needed only while the other holes were still wrong."""
-        pruned = None
-        while pool.fillings and (leader := pool.leader.tree) != pruned and time.monotonic() < budget.deadline:
-            filling, pruned = pool.fillings[leader], leader
-            trials = [
-                filling._replace(holes={**filling.holes, hole: shorter})
-                for hole, tree in filling.holes.items()
-                for shorter in _without_a_term(tree)
-            ]
-            self._best_of(pool, trials, budget)
-
-    def _review_noise(self, pool: Pool, budget: Budget) -> None:
-        if pool.rivals and pool.fillings:
-            noise = likeliest_noise(pool.sample.unconstrained(), pool.rivals, [pool.leader.tree])[0]
-            if noise != pool.task.likelihood:
-                fillings = [pool.fillings[c.tree] for c in pool.ranked() if c.tree in pool.fillings]
-                pool.restart(pool.task.under(noise))
-                self._best_of(pool, fillings, budget)
-
-
-def fitted_form(task: Task, form: Form, start: np.ndarray, in_time: bool = True) -> np.ndarray | None:
+def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
     regression = Regression(form, task.table, task.loss)
     if not regression.cost(start) < math.inf:
         return None
     # An exact fit has nothing to gain, and numbers that cancel would only drift.
-    steps = _FITTING_STEPS if in_time else _LATE_FITTING_STEPS
-    values = start if regression.cost(start) <= task.floor(form.tree) else regression.solve(start, steps)[0]
+    values = (
+        start
+        if regression.cost(start) <= task.floor(form.tree)
+        else regression.solve(start, _FITTING_STEPS)[0]
+    )
     exact = regression.cost(values) <= task.floor(form.tree)
     for digits in (4, 6, 8, 10, 12):
         rounded = np.array([float(f"{value:.{digits}g}") for value in values])
@@ -283,3 +71,179 @@ def fitted_form(task: Task, form: Form, start: np.ndarray, in_time: bool = True)
             values = rounded
             break
     return values if task.constraints is None else task.constraints.imposed_on(task, form, values)
+
+
+def _uniform_filling(template: Template, is_straight: bool) -> Filling:
+    """Every hole as a constant, or as a multiple of its first argument."""
+    tree = (1.1 * variable_of(["u0"], 0)).tree if is_straight else [Constant(1.1)]
+    return Filling(dict.fromkeys(template.holes, tree), dict.fromkeys(template.constants, 1.0))
+
+
+def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Filling:
+    form, values = template.filled(filling)
+    with suppress(ValueError):
+        regression, guessed = Regression(form, task.table, task.loss), np.ones(len(values), bool)
+        values = best_fit(regression, np.array(values), guessed, 6 if template.holes else None, 0)[1].tolist()
+    return template.with_values(filling, values)
+
+
+def _best_of(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
+    """Fits them and keeps them in the pool; the first one however late it is."""
+    task, template, scored = pool.sample, pool.problem.template, []
+    assert template is not None
+    for place, filling in enumerate(fillings):
+        if place and clock() >= deadline:
+            break
+        form, values = template.filled(filling)
+        if (fitted := fitted_form(task, form, np.array(values))) is not None:
+            with suppress(ValueError):  # past a formula's limits
+                candidate, filled = (
+                    task.judge(form.with_values(fitted)),
+                    template.with_values(filling, fitted.tolist()),
+                )
+                pool.keep([candidate])
+                pool.standing.fillings = pool.standing.fillings | {candidate.tree: filled}
+                scored.append((candidate.score, place, filled))
+    return min(scored)[2] if scored else None
+
+
+def _prune(pool: Pool, deadline: float) -> None:
+    """Drops terms that a hole needed only while the other holes were still wrong."""
+    pruned = None
+    while pool.ranked() and (leader := pool.leader.tree) != pruned and clock() < deadline:
+        filling, pruned = pool.standing.fillings[leader], leader
+        trials = [
+            filling._replace(holes={**filling.holes, hole: shorter})
+            for hole, tree in filling.holes.items()
+            for shorter in (*_without_a_term(tree), *list(_variants(tree))[1:])
+        ]
+        _best_of(pool, trials, deadline)
+
+
+def _reviewed(pool: Pool, deadline: float) -> Standing:
+    standing = pool.standing
+    pool.trim()
+    if standing.rivals and pool.ranked() and pool.leader.score < standing.reviewed_at - 1:
+        noise = likeliest_noise(pool.sample.unconstrained(), standing.rivals, [pool.leader.tree])[0]
+        if noise != pool.task.likelihood:
+            fillings = [standing.fillings[candidate.tree] for candidate in pool.ranked()]
+            pool.use(replace(standing.view, noise=noise))
+            _best_of(pool, fillings, deadline + _SECONDS_TO_FILL)
+        standing.reviewed_at = pool.leader.score
+    standing.fillings = {candidate.tree: standing.fillings[candidate.tree] for candidate in pool.ranked()}
+    standing.is_solved = pool.is_solved()
+    return standing
+
+
+class Opened(NamedTuple):
+    standing: Standing
+    origin: Filling  # the constants and the other holes that the tables go with
+    parts: dict[str, Part]
+
+
+@storable
+@dataclass
+class Open(Job):
+    standing: Standing
+    holes: list[str]
+    others: str
+
+    def __call__(self, problem: Problem) -> Opened:
+        pool, template = Pool(problem, self.standing), problem.template
+        assert template is not None
+        flat, straight = (_uniform_filling(template, is_straight) for is_straight in (False, True))
+        if self.others == "settled" and pool.ranked():
+            starts = [self.standing.fillings[pool.leader.tree]]
+        else:
+            starts = [
+                _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
+            ]
+            _best_of(pool, starts, math.inf)
+            if self.others == "flexible":  # constant holes can lead the template's constants astray
+                starts.insert(0, flat)
+        if not self.holes:
+            return Opened(_reviewed(pool, clock()), starts[0], {})
+        settled = [hole for hole in template.holes if hole not in self.holes]
+        trials = [(Flexible(template, pool.sample, start, settled), start) for start in starts]
+        flexible, start = min(trials, key=lambda trial: max(trial[0].fit(), pool.sample.floor.least))
+        tables = {hole: flexible.table_of(hole) for hole in self.holes}
+        parts = {hole: Part.of(table) for hole, table in tables.items() if len(table.y)}
+        return Opened(_reviewed(pool, clock()), Filling(start.holes, flexible.constants()), parts)
+
+
+@storable
+@dataclass
+class Fill(Job):
+    standing: Standing
+    origin: Filling
+    options: Mapping[str, list[Nodes]]  # best first
+    seconds: float = _SECONDS_TO_FILL  # for each hole, and for pruning
+
+    def __call__(self, problem: Problem) -> Standing:
+        pool, leaders = Pool(problem, self.standing), {hole: trees[0] for hole, trees in self.options.items()}
+        best = self.origin._replace(holes={**self.origin.holes, **leaders})
+        for hole, trees in self.options.items():
+            trials = [best._replace(holes={**best.holes, hole: v}) for tree in trees for v in _variants(tree)]
+            best = _best_of(pool, trials, clock() + self.seconds) or best
+        _prune(pool, clock() + self.seconds)
+        return _reviewed(pool, clock())
+
+
+@storable
+@dataclass
+class Holes(Strand):
+    """Rounds of growing depth. In each, some holes are open, and the others stand still."""
+
+    islands: int = 0  # of evolution in each hole
+    rounds: int = 0
+    origin: Filling | None = None
+    inner: dict[str, Branch] = field(default_factory=dict)
+    depth: float = 0.0  # the work for each hole
+    filled: list[float] = field(default_factory=list)  # the scores of the holes' leaders when last tried
+
+    def share(self, branch: Branch) -> float:
+        return 4.0
+
+    def branches(self) -> Sequence[Branch]:
+        return [branch for branch in self.inner.values() if branch.spent < self.depth]
+
+    def propose(self, turn: Turn) -> Job | None:
+        template = turn.problem.template
+        assert template is not None
+        if self.running:
+            return None
+        if self._has_news():
+            self.filled = self._scores()
+            return self.last_job(turn.branch)
+        if any(not branch.is_done for branch in self.branches()) or (self.rounds and not template.holes):
+            return None
+        plan = [(list(template.holes), _OTHERS[0])]
+        plan += [([hole], others) for others in _OTHERS[1:] for hole in template.holes]
+        cycle, place = divmod(self.rounds, len(plan))
+        self.rounds, self.depth, self.inner = self.rounds + 1, _FIRST_DEPTH * 2 ** min(cycle, 20), {}
+        return Open(turn.branch.standing, *plan[place])
+
+    def _scores(self) -> list[float]:
+        return [branch.leader.score for branch in self.inner.values() if branch.leader]
+
+    def _has_news(self) -> bool:
+        return (
+            self._scores() != self.filled
+            and all(branch.leader for branch in self.inner.values())
+            and bool(self.inner)
+        )
+
+    def last_job(self, branch: Branch) -> Fill | None:
+        """The job that tries the holes' present formulas in the whole."""
+        options = {hole: leading_trees(inner) for hole, inner in self.inner.items() if inner.leader}
+        return Fill(branch.standing, self.origin, options) if options and self.origin else None
+
+    def absorb(self, branch: Branch, job: Open | Fill, result: Opened | Standing) -> None:
+        install(branch, result.standing if isinstance(result, Opened) else result)
+        if isinstance(result, Opened):
+            self.origin, self.filled = result.origin, []
+            self.inner = {
+                hole: open_branch(View(branch.view.target, part)) for hole, part in result.parts.items()
+            }
+            for inner in self.inner.values():
+                inner.strands += [Evolution(islands=self.islands) for _ in range(self.islands)]

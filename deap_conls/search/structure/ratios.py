@@ -5,7 +5,6 @@ their degree, one QR factorization shows the first term that depends on those be
 that, so this is for clean data, where it takes milliseconds.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -15,9 +14,9 @@ import sympy
 
 from ...data.derived import is_measured
 from ...fitting.task import Task
-from ...runtime.budget import Budget
+from ...runtime.work import charge
 from ...trees.building import Expression, call, fixed, variable_of
-from ..pool import Pool
+from ...trees.nodes import Node, Nodes
 from .surrogate import exponents_by_degree
 
 _ROWS, _MOST_COLUMNS, _MOST_MONOMIALS, _HIGHEST_DEGREE = 450, 6, 130, 8
@@ -25,6 +24,8 @@ _ROWS, _MOST_COLUMNS, _MOST_MONOMIALS, _HIGHEST_DEGREE = 450, 6, 130, 8
 _EXACT = 2e-12
 # Dense ratios imitate any smooth curve to the last digit, and so prove nothing.
 _MOST_TERMS = 10
+# Roots and powers of a column are covered by its monomials.
+_CALLS = ("cos", "sin", "log", "exp")
 
 
 def _coordinates(task: Task) -> Iterator[list[Expression]]:
@@ -36,13 +37,9 @@ def _coordinates(task: Task) -> Iterator[list[Expression]]:
     if not 0 < len(plain) <= _MOST_COLUMNS:
         return
     yield plain
-    for k, (x, (low, high)) in enumerate(zip(plain, table.box[positions], strict=True)):
-        others = [call(name, x) for name in ("cos", "sin") if name in functions and 0.5 < high - low < 50]
-        others += [call("log", x)] * bool("log" in functions and 0 < 20 * low < high)
-        if "exp" in functions and len(plain) <= 2:
-            others += [call("exp", x)] * bool(max(-low, high) < 30) + [call("exp", x**-1)] * bool(
-                low > 1 / 30
-            )
+    calls = [name for name in _CALLS if name in functions]
+    for k, x in enumerate(plain):
+        others = [other for name in calls if np.isfinite(task.predict((other := call(name, x)).tree)).all()]
         for other in others:
             yield [*plain[:k], other, *plain[k + 1 :]]
             yield from [[*plain, other]] * (len(plain) <= 2)
@@ -115,7 +112,8 @@ def _formula(
     return float(np.median(ratios[np.isfinite(ratios)])) * formula if np.isfinite(ratios).any() else formula
 
 
-def exact_ratios(task: Task, pool: Pool, budget: Budget) -> None:
+def exact_ratios(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
+    formulas = []
     rows = task.sample(_ROWS)
     y = rows.table.y / (np.median(np.abs(rows.table.y)) or 1.0)
     for atoms in _coordinates(rows):
@@ -131,12 +129,12 @@ def exact_ratios(task: Task, pool: Pool, budget: Budget) -> None:
             columns = np.stack([monomials, -(y**power) * monomials], axis=1).reshape(-1, len(y)).T
             # Every row counts alike, however large its values.
             columns = columns / np.abs(columns[:, : 2 * len(atoms) + 2]).max(axis=1, keepdims=True) ** 2
+            charge(5e-4 + 1e-10 * columns.size * columns.shape[1])
             found = _relation(columns) if np.isfinite(columns).all() and columns.any(axis=0).all() else None
             if found is not None and found[0::2].any() and found[1::2].any():
                 unscaled = found / np.repeat(np.prod(sizes**exponents, axis=1), 2)
                 if np.isfinite(unscaled).all():
-                    pool.add([_formula(rows, atoms, exponents, unscaled, power).tree])
-                if pool.is_solved():
-                    return
-        if time.monotonic() > budget.deadline:
-            return
+                    formulas.append(tree := _formula(rows, atoms, exponents, unscaled, power).tree)
+                    if task.fit([tree], 3)[0][1] <= task.floor(tree):
+                        return formulas
+    return formulas

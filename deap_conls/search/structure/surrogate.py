@@ -6,8 +6,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from ...runtime.work import charge
+
 _HIGHEST_DEGREE = 20
-Blocks = list[list[int]]  # inputs by position
 
 
 @cache
@@ -24,27 +25,14 @@ def exponents_by_degree(dimensions: int, most_terms: int) -> np.ndarray:
     return np.array(rows)
 
 
-def _exponents_within(blocks: Blocks, most_terms: int) -> np.ndarray:
-    """As `exponents_by_degree`, but no term mixes two blocks."""
-    identity = np.eye(sum(map(len, blocks)), dtype=int)
-    each = most_terms // max(1, sum(len(block) > 1 for block in blocks))
-    rows = np.vstack([exponents_by_degree(len(block), each) @ identity[block] for block in blocks])
-    # Every block has brought a constant.
-    return rows[np.argsort(rows.sum(axis=1), kind="stable")][len(blocks) - 1 :][: most_terms * 5 // 4]
-
-
 class Basis:
     """Products of Chebyshev polynomials, in the logarithms of the inputs that are positive."""
 
-    def __init__(
-        self, X: np.ndarray, most_terms: int, logarithms: bool = True, blocks: Blocks | None = None
-    ) -> None:
+    def __init__(self, X: np.ndarray, most_terms: int, logarithms: bool = True) -> None:
         self._logarithmic = (X.min(axis=0, initial=math.inf) > 0) & logarithms
         stretched = self._stretched(X)
         self._low, self._span = stretched.min(axis=0), np.maximum(np.ptp(stretched, axis=0), 1e-300)
-        self.exponents = (
-            _exponents_within(blocks, most_terms) if blocks else exponents_by_degree(X.shape[1], most_terms)
-        )
+        self.exponents = exponents_by_degree(X.shape[1], most_terms)
 
     def _stretched(self, X: np.ndarray) -> np.ndarray:
         return np.where(self._logarithmic, np.log(np.abs(X)), X)
@@ -69,9 +57,9 @@ class Surrogate:
         roots: np.ndarray,
         most_terms: int,
         logarithms: bool,
-        blocks: Blocks | None = None,
     ) -> None:
-        self.X, self.basis = X, Basis(X, most_terms, logarithms, blocks)
+        self.X, self.basis = X, Basis(X, most_terms, logarithms)
+        charge(1e-3 + 2e-10 * len(X) * len(self.basis.exponents) ** 2)
         q, r = np.linalg.qr(self.basis(X) * roots[:, None])
         rotated, degrees = q.T @ (target * roots), self.basis.exponents.sum(axis=1)
         errors = {}
@@ -82,20 +70,10 @@ class Surrogate:
             )
         terms = min(errors, key=errors.__getitem__)
         self.error, self._triangle, self._rotated = errors[terms], r[:terms, :terms], rotated[:terms]
-        self._exponents = self.basis.exponents[:terms]
 
     @cached_property
     def _weights(self) -> np.ndarray:
         return np.linalg.lstsq(self._triangle, self._rotated, rcond=1e-12)[0]
-
-    def interaction(self, pair: tuple[int, int]) -> float:
-        """The size of the terms that have both inputs."""
-        return float(np.linalg.norm(self._triangle @ (self._weights * self._exponents[:, pair].all(axis=1))))
-
-    def without(self, inputs: list[int]) -> np.ndarray:
-        """The values of the terms that have other inputs alone."""
-        kept = ~self._exponents[:, inputs].any(axis=1) & self._exponents.any(axis=1)
-        return self.basis(self.X)[:, : len(self._weights)] @ (self._weights * kept)
 
     def slopes(self) -> np.ndarray:
         """A row for each input."""

@@ -10,7 +10,7 @@ from ...data.derived import is_measured, source_of
 from ...fitting.task import Task
 from ...knowledge.constraints import Constraints
 from ...trees.building import Expression, fixed, variable_of
-from ..pool import Pool
+from ...trees.nodes import Nodes
 from .reduction import Reduction
 
 _MOST_SUBSETS = 3000
@@ -47,7 +47,7 @@ def _product_of(columns: Sequence[Expression], exponents: np.ndarray, factor: fl
     return numerator / reduce(Expression.__mul__, below) if below else numerator
 
 
-def dimensionless_groups(task: Task, pool: Pool) -> Reduction | None:
+def dimensionless_groups(task: Task, leader: Nodes) -> Reduction | None:
     """Every formula of the groups has units that agree. Temperatures count from absolute zero."""
     units = task.constraints.units if isinstance(task.constraints, Constraints) else None
     if units is None:

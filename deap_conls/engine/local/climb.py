@@ -1,0 +1,320 @@
+"""The local search: take a good formula of some size, fit all its new edits, and shelve the good ones.
+
+A formula competes only with those of its own size, so a long imitation cannot crowd out a short step
+towards the law. Nothing here allocates; `search.local.workbench` provides the memory.
+"""
+
+import math
+from typing import NamedTuple
+
+from .. import noise
+from ..machine.compilation import inlined, kernel, subroutine
+from ..machine.hashing import scrambled, uniform
+from ..machine.signatures import Draft, Drafts, Floats, FloatTable, Integers, IntegerTable
+from ..machine.simd import load_scalar
+from .edits import LENGTH, MATCHED, VARIANT, Edits, list_edits, spread_of
+from .fits import SLOPE, WORK, Solver, dot, fit, linearize, multiply, take_weights
+from .programs import PARAMETERS, RESIDUALS, STRIDE_BYTES, Machine, register, values_of
+from .structure import (
+    ADJOINT,
+    COST,
+    END,
+    PRODUCT,
+    QUOTIENT,
+    SUM,
+    VALUE,
+    Grammar,
+    find_ends,
+    is_constant,
+    measure,
+    paste,
+    structure_hash,
+)
+from .terms import Terms, draw_terms, list_best_terms, screen, tangent_basis
+
+# Misfits whose logarithms differ by less than one over this are of one formula, written in two ways.
+_RESOLUTION = 3000
+# A formula makes its equals repeats, up to this much larger.
+_EQUAL_SIZES = 6
+# Beside the passes over the rows, making and compiling an edit costs about this many passes over 32.
+_WORK_PER_EDIT, _WORK_PER_FIT = 10, 60
+_WORK_PER_TERM = 30
+_FITS_PER_NODE = 60  # about as many of a node's edits are new
+# The screened terms that are fitted at each node.
+_TERMS, TERMS_FOR_THE_BEST = 3, 20
+_SECOND_STARTS = 0.4
+# No formula has size 0. That shelf has the best of any size by a rough form of the criterion, which
+# may prefer a formula that is not the most accurate of its size. They are not explored from there.
+FAVOURITES = 0
+_ROUNDING = 1e-24
+
+
+class Shelves(NamedTuple):
+    """For each size, the best formula in place 0, and the best unexplored ones in the others."""
+
+    trees: Drafts  # a row for each place of each size
+    lengths: IntegerTable
+    misfits: FloatTable  # infinite for an empty place
+    bars: Floats  # what a formula must beat to be shelved
+    chances: Floats  # of each size to be explored next
+    tried: Integers  # a bit for each hash; the length is a power of two
+
+
+class Bench(NamedTuple):
+    grammar: Grammar
+    parent: Machine
+    child: Machine
+    solver: Solver
+    edits: Edits
+    terms: Terms
+    variables: Draft
+    drafts: Drafts  # room for a parent and a child
+    basis: int  # the addresses of registers for screening
+    scratch: int
+    random: Integers
+    fits: Integers  # one entry, which counts them
+
+
+@inlined
+def _is_new(tried: Integers, key: int) -> bool:
+    """Whether the key's bit was clear. It is set from now on."""
+    bits = scrambled(key)
+    word, bit = (bits >> 6) & (len(tried) - 1), 1 << (bits & 63)
+    was_clear = tried[word] & bit == 0
+    tried[word] |= bit
+    return was_clear
+
+
+@subroutine
+def _shelve(shelves: Shelves, tree: Draft, length: int, size: int, misfit: float) -> None:
+    misfits, worst, bar = shelves.misfits[size], 1, 0.0
+    for place in range(2, len(misfits)):
+        if misfits[place] > misfits[worst]:
+            worst = place
+    for place in (worst, 0):
+        if misfit < misfits[place]:
+            misfits[place], shelves.lengths[size, place] = misfit, length
+            paste(shelves.trees[size * len(misfits) + place], 0, tree, 0, length)
+    for place in range(1, len(misfits)):
+        bar = max(bar, misfits[place])
+    shelves.bars[size] = min(shelves.bars[size], bar)
+
+
+@subroutine
+def _offer(bench: Bench, shelves: Shelves, tree: Draft, length: int, size: int, misfit: float) -> None:
+    """Shelves the formula unless one that is no larger has left the same residuals."""
+    machine, signs = bench.child, 0
+    for row in range(4):
+        signs = 2 * signs + (load_scalar(register(machine, RESIDUALS) + 8 * row) > 0)
+    key = scrambled(16 * int(math.log(misfit + 1e-300) * _RESOLUTION) + signs)
+    if _is_new(shelves.tried, key + size) or misfit < 0.99 * shelves.misfits[size, 0] < math.inf:
+        for larger in range(size + 1, size + _EQUAL_SIZES + 1):
+            _is_new(shelves.tried, key + larger)
+        _shelve(shelves, tree, length, size, misfit)
+        rows, nats = machine.size / 8, 0.0
+        for i in range(length):
+            code = tree[i].code
+            nats += (
+                bench.grammar.traits[code, COST]
+                if code >= 0
+                else math.log(len(bench.variables) + 1) * (not is_constant(code))
+            )
+            nats += tree[i].limited * (3.5 + 0.5 * math.log1p(rows / 12 / (misfit + _ROUNDING)))
+        priced = (misfit + _ROUNDING) * math.exp(2 * nats / rows)
+        if priced < shelves.bars[FAVOURITES]:
+            _shelve(shelves, tree, length, FAVOURITES, priced)
+
+
+@subroutine
+def _matching_factor(
+    machine: Machine, part: Draft, length: int, adjoint: int, old: int, scratch: int
+) -> float:
+    """What makes the part as large as the old subtree, on the rows where that matters."""
+    size = machine.size
+    find_ends(part, length, machine.layout)
+    multiply(scratch, values_of(machine, part, length), adjoint, size)
+    multiply(scratch + size, old, adjoint, size)
+    ratio = dot(scratch + size, scratch + size, size) / dot(scratch, scratch, size)
+    return math.copysign(math.sqrt(ratio), dot(scratch, scratch + size, size))
+
+
+@subroutine
+def _try_edits(bench: Bench, shelves: Shelves, count: int, i: int, share: float, start: int) -> None:
+    """Fits that share of node i's listed edits, as far as they are new."""
+    parent, tree, machine, notes = bench.drafts[0], bench.drafts[1], bench.child, bench.edits.notes
+    around, solver, strides = bench.parent.layout, bench.solver, machine.size / STRIDE_BYTES
+    for e in range(bench.edits.count[0]):
+        part, end = bench.edits.parts[e], around[END, i]
+        if count - (end - i) + notes[LENGTH, e] > len(tree) or (share < 1 and uniform(bench.random) > share):
+            continue
+        solver.state[WORK] += _WORK_PER_EDIT / strides
+        length = paste(
+            tree, paste(tree, paste(tree, 0, parent, 0, i), part, 0, notes[LENGTH, e]), parent, end, count
+        )
+        size = measure(tree, length, machine.layout, bench.grammar)
+        if not (0 < size < len(shelves.bars) and shelves.bars[size] > 0):
+            continue
+        key = scrambled(structure_hash(tree, length, machine.layout, bench.grammar.traits)) + 64 * size
+        if not _is_new(shelves.tried, key + 4096 * notes[VARIANT, e] + start):
+            continue
+        if i and not notes[MATCHED, e]:
+            factor = _matching_factor(
+                machine, part, notes[LENGTH, e], around[ADJOINT, i], around[VALUE, i], bench.scratch
+            )
+            if not 0 < abs(factor) < math.inf:
+                continue
+            tree[i].number *= factor
+            find_ends(tree, length, machine.layout)
+        if solver.observed.kind != noise.SQUARED:
+            take_weights(machine, bench.parent)
+        solver.state[WORK] += _WORK_PER_FIT / strides
+        bench.fits[0] += 1
+        misfit = fit(machine, solver, tree, length, shelves.bars[size])
+        if misfit < shelves.bars[size]:
+            _offer(bench, shelves, tree, length, size, misfit)
+    bench.edits.count[0] = 0
+
+
+@inlined
+def _code_above(tree: Draft, layout: IntegerTable, i: int) -> int:
+    above = i - 1
+    while above >= 0 and layout[END, above] <= i:
+        above -= 1
+    return tree[above].code if above >= 0 else -1
+
+
+@subroutine
+def _expand(bench: Bench, shelves: Shelves, count: int, work: float, start: int) -> None:
+    """Tries the edits of the first draft. Where they would take more than `work`, it tries a random share."""
+    tree, machine, solver, terms = bench.drafts[0], bench.parent, bench.solver, bench.terms
+    layout, size, product = machine.layout, machine.size, bench.basis - machine.size
+    own_size = measure(tree, count, layout, bench.grammar)
+    misfit, derivatives = linearize(machine, solver, tree, count)
+    if not misfit < math.inf:
+        return
+    slope, parameters = solver.state[SLOPE], machine.counts[PARAMETERS]
+    directions = tangent_basis(machine, derivatives, parameters, bench.basis)
+    left = dot(bench.basis, bench.basis, size)
+    work_per_fit = 3 * (4 * count + parameters * (parameters + 11) / 2)
+    share = work / (count * _FITS_PER_NODE * work_per_fit)
+    is_best = misfit < 1.001 * shelves.misfits[own_size, 0]
+    tried_terms = max(1, int(min(share, 1.0) * (TERMS_FOR_THE_BEST if is_best else _TERMS)))
+    for i in range(count):
+        above = _code_above(tree, layout, i)
+        for as_factor in (False, True):
+            # A term is added to a whole sum, and a factor goes with a whole product.
+            is_part = (above == PRODUCT or above == QUOTIENT) if as_factor else above == SUM  # noqa: SIM109
+            if (
+                is_part
+                or is_constant(tree[i].code)
+                or (i and not as_factor and uniform(bench.random) > 4 * share)
+            ):
+                continue
+            multiply(product, layout[ADJOINT, i], layout[VALUE, i], size)
+            screen(
+                terms,
+                product if as_factor else layout[ADJOINT, i],
+                bench.basis,
+                directions,
+                bench.scratch,
+                size,
+            )
+            solver.state[WORK] += len(terms.lengths) * (directions + 3) / 6
+            most = tried_terms if i else max(tried_terms, _TERMS)
+            list_best_terms(
+                bench.edits, terms, bench.grammar, tree, i, layout[END, i], as_factor, left, slope, most
+            )
+            _try_edits(bench, shelves, count, i, 1.0, start)
+        list_edits(bench.edits, bench.grammar, tree, count, i, layout, size, bench.variables, bench.random)
+        _try_edits(bench, shelves, count, i, share, start)
+
+
+@subroutine
+def _rein_in(tree: Draft, count: int, machine: Machine, random: Integers) -> bool:
+    """Gives extreme factors an ordinary size: a summand about that of its sibling, and a function's argument about 1.
+
+    A fit of the wrong structure often ends in a limit, such as a vast shift, from which no edit gets
+    back. Returns whether any factor has changed.
+    """
+    layout, has_changed = machine.layout, False
+    for i in range(count - 1, -1, -1):
+        child = i + 1
+        for _ in range(tree[i].arity):
+            if tree[child].limited and (tree[i].code == SUM or not is_constant(tree[child].code)):
+                values_of(machine, tree, count)
+                ordinary = spread_of(layout[VALUE, i + 1], machine.size).size if tree[i].code == SUM else 1.0
+                ratio = ordinary / spread_of(layout[VALUE, child], machine.size).size
+                if not 1 / 3 < ratio < 3:
+                    tree[child].number *= ratio * math.exp(1.4 * uniform(random) - 0.7)
+                    has_changed = True
+            child = layout[END, child]
+    return has_changed
+
+
+@subroutine
+def _take_next(shelves: Shelves, tree: Draft, random: Integers) -> int:
+    """Moves the best unexplored formula of a random size into `tree`. Returns its length, or 0 if there is none."""
+    chosen, chosen_place, total = -1, 0, 0.0
+    for size in range(1, len(shelves.bars)):
+        best = 1
+        for place in range(2, shelves.misfits.shape[1]):
+            if shelves.misfits[size, place] < shelves.misfits[size, best]:
+                best = place
+        if shelves.misfits[size, best] < math.inf and shelves.chances[size] > 0:
+            total += shelves.chances[size]
+            if uniform(random) * total < shelves.chances[size]:
+                chosen, chosen_place = size, best
+    if chosen < 0:
+        return 0
+    shelves.misfits[chosen, chosen_place] = math.inf
+    source = shelves.trees[chosen * shelves.misfits.shape[1] + chosen_place]
+    return paste(tree, 0, source, 0, shelves.lengths[chosen, chosen_place])
+
+
+@subroutine
+def _enter(bench: Bench, shelves: Shelves, trees: Drafts, lengths: Integers) -> None:
+    tree, machine = bench.drafts[1], bench.child
+    for t in range(len(lengths)):
+        size = measure(tree, paste(tree, 0, trees[t], 0, lengths[t]), machine.layout, bench.grammar)
+        if 0 < size < len(shelves.bars):
+            take_weights(machine, bench.parent)
+            misfit = fit(machine, bench.solver, tree, lengths[t], math.inf)
+            if misfit < shelves.bars[size]:
+                _offer(bench, shelves, tree, lengths[t], size, misfit)
+
+
+@kernel
+def climb(
+    bench: Bench,
+    shelves: Shelves,
+    newcomers: Drafts,
+    lengths: Integers,
+    work: float,
+    work_for_one: float,
+    most_parents: int,
+    exact: float,
+) -> None:
+    """Fits and shelves the newcomers, and explores until `work` passes over the rows are spent.
+
+    The sizes above that of an `exact` fit are closed.
+    """
+    _enter(bench, shelves, newcomers, lengths)
+    if most_parents:
+        draw_terms(bench.terms, bench.drafts[1], bench.child, bench.grammar, bench.variables, bench.random)
+        bench.solver.state[WORK] += _WORK_PER_TERM * len(bench.terms.lengths)
+    for _ in range(most_parents):
+        for size in range(1, len(shelves.bars)):
+            if shelves.misfits[size, 0] <= exact:
+                for larger in range(size + 1, len(shelves.bars)):
+                    shelves.bars[larger] = shelves.chances[larger] = 0.0
+                break
+        count = _take_next(shelves, bench.drafts[0], bench.random)
+        if count == 0:
+            return
+        _expand(bench, shelves, count, work_for_one, 0)
+        if uniform(bench.random) < _SECOND_STARTS and _rein_in(
+            bench.drafts[0], count, bench.parent, bench.random
+        ):
+            _expand(bench, shelves, count, work_for_one, 1)
+        if bench.solver.state[WORK] >= work:
+            return

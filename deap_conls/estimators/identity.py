@@ -1,0 +1,38 @@
+"""What a checkpoint must agree with."""
+
+from collections.abc import Sequence
+
+from ..complexity.lookup import find_measures
+from ..data.ordering import in_standard_order
+from ..evolution.checkpoints import name_of
+from ..fitting.task import Task
+from ..runtime.storage import Json
+from ..search.evolution import objective_of
+
+_LOOPS = {"nsga2": "eaNSGA2", "standard": "eaElitist", "offspring_selection": "eaOffspringSelection"}
+
+
+def run_identity(tasks: Sequence[Task], parameters: Json, seed: int) -> Json:
+    """The first four entries are those that version 1 recorded."""
+    task, state = tasks[0], parameters["random_state"]
+    assert task.space is not None
+    algorithm, islands, objective = parameters["algorithm"], parameters["n_islands"], objective_of(task)
+    measures = find_measures(parameters["complexity"], task.table)
+    settings = ("max_length", "population_size", "nesting_limits", "argument_limits", "group", "template")
+    tables = (in_standard_order(task.table) if callable(task.loss) else task.table for task in tasks)
+    return {
+        "data": " ".join(table.fingerprint() for table in tables),
+        "algorithm": f"eaIslands of {islands}" if islands > 1 else _LOOPS[algorithm],
+        "objective": [
+            "callable" if callable(objective) else objective,
+            *[-1.0] * (1 + len(measures) * (algorithm == "nsga2")),
+        ],
+        "functions": sorted(function.name for function in task.space.functions),
+        "algorithm on each island": algorithm if islands > 1 else None,
+        "loss": name_of(parameters["loss"]),
+        "complexity": list(map(name_of, measures)),
+        "random_state": state if state is None or isinstance(state, int) else seed,
+        "starting_formulas": parameters["starting_formulas"],
+        "knowledge": task.constraints and task.constraints.statement,
+        **{name: parameters[name] or None for name in settings},
+    }

@@ -1,0 +1,68 @@
+"""How little the rows pin a formula down at points like themselves.
+
+A fitted formula's variance at a point is the noise's times that point's leverage. On the rows, leverages
+average p/n whatever the formula. A formula that is wild between the rows, or that hangs on single ones,
+shows in far larger leverages on rows mixed from near neighbours, and on each row when it is left out.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.derived import is_measured
+from ..data.tables import Table
+from ..trees.nodes import Node
+from ..trees.structural_numbers import is_fitted
+from .criterion import POLE_COST_PER_ROW
+from .forms.regression import Form, unit_columns
+from .task import Task
+
+_MIXED_ROWS = 1024
+_NEIGHBOURS, _MOST_COLUMNS = 8, 30
+
+
+# Doubt below this share of the target's variance harms no prediction, however small the noise is.
+_HARMLESS = 0.01
+
+
+def mixed_rows(table: Table) -> np.ndarray:
+    """Each input is a row's, or a near neighbour's, or for a measured one anything between."""
+    from scipy.spatial.distance import cdist
+
+    X, rng = table.X, np.random.default_rng(0)
+    ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in X.T[:_MOST_COLUMNS]])
+    sources = np.arange(_MIXED_ROWS) % len(X)
+    distances = cdist(ranks[:_MIXED_ROWS], ranks[:_MIXED_ROWS], "sqeuclidean")
+    near = np.argpartition(distances, min(_NEIGHBOURS, len(distances) - 1), axis=1)[:, : _NEIGHBOURS + 1]
+    partners = near[sources, rng.integers(near.shape[1], size=_MIXED_ROWS)]
+    shares = np.clip(rng.uniform(-1, 2, (_MIXED_ROWS, X.shape[1])), 0, 1)
+    shares = np.where([is_measured(name) for name in table.names], shares, 0.0)
+    return X[sources] + shares * (X[partners] - X[sources])
+
+
+def doubt_cost(tree: Sequence[Node], task: Task, mixed: np.ndarray) -> float:
+    """The nats that the formula would lose on as many new rows, beyond what its count of numbers lets one expect."""
+    table, predictions = task.table, task.predict(tree)
+    numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
+    misfit, _, roots = task.data.weigh(predictions)
+    if not numbers or not task.floor(tree) < misfit < math.inf:
+        return 0.0
+    form, values = (
+        Form(tree, {i: k for k, i in enumerate(numbers)}),
+        np.array([tree[i].number for i in numbers]),
+    )
+    on_rows, between = form.jacobian(values, table.X), form.jacobian(values, mixed)
+    scaled, norms = unit_columns(on_rows * roots[:, None])
+    left, singular, right = np.linalg.svd(scaled, full_matrices=False)
+    kept = singular > 1e-9 * singular[0]
+    leverages = np.minimum(np.sum(left[:, kept] ** 2, axis=1), 1 - 1e-6)
+    # In units of the target's deviation, or for classes of a typical spread of log-odds.
+    unit = table.target_moments()[1] if task.likelihood.may_exceed else 4.0
+    factor = right[kept].T / singular[kept] / norms[:, None] * (math.sqrt(misfit / table.count) / unit)
+    variances, mixed_variances = (np.sum((slopes @ factor) ** 2, axis=1) for slopes in (on_rows, between))
+    excess = table.mean(variances * leverages / (1 - leverages)) + max(
+        mixed_variances.mean() - table.mean(variances), 0
+    )
+    error = table.nmse(task.likelihood.mean_of(predictions)) + _HARMLESS
+    return table.count * min(0.5 * math.log1p(np.nan_to_num(excess, nan=1e300) / error), POLE_COST_PER_ROW)

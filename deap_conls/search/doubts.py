@@ -1,0 +1,60 @@
+"""Says what is wrong with a search's result, and what to try."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from ..results.model import Model
+from ..rewriting.aliases import has_unresolved_wave
+from ..rewriting.folding import folded_forms
+from ..rewriting.simplifier import Simplifier
+from ..trees.nodes import Node
+from .pool import FEW_ROWS, Pool
+
+
+def warn_of_doubts(model: Model, pool: Pool, was_interrupted: bool) -> list[str]:
+    (task, (tree,)), doubts = pool.task.hosting([model._tree_on(pool.task.table)]), []
+    if task is pool.task and (doubt := _better_formula_on_fewer_rows(tree, pool)):
+        doubts.append(doubt)
+    if not task.is_bounded(tree):
+        doubts.append(
+            "The formula may have a pole, or no value, within the ranges of the training rows. It was kept "
+            "because nothing else fits nearly as well; check its predictions between the rows."
+        )
+    if has_unresolved_wave(tree, task.table):
+        doubts.append(
+            "The formula has a wave with fewer than two rows to a period. It may only follow how the inputs were "
+            "rounded or digitized; compare the shorter formulas on the front, or leave sin and cos out of functions."
+        )
+    if not model.variables and np.ptp(task.table.y) and not was_interrupted:
+        doubts.append(
+            "No formula describes the target better than a constant does. The inputs may say nothing about "
+            "it; otherwise try more rows, a larger budget or other functions, or choose from the front."
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=4)
+    return doubts
+
+
+def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
+    task, table = replace(pool.sample, charges_poles=False, constraints=None), pool.task.table
+    gains = []
+    # The chosen formula may be longer than it need be, only to have a value on a few negative inputs.
+    mostly_positive = np.flatnonzero((table.X < 0).sum(axis=0) <= max(1, FEW_ROWS * len(table.y))).tolist()
+    for tree in dict.fromkeys([*pool.standing.partial, *folded_forms(chosen, mostly_positive)[:1]]):
+        finite = np.isfinite(task.predict(tree))
+        if finite.all() or not finite.any():
+            continue
+        rest = replace(task, table=task.table.take(np.flatnonzero(finite)), box=None)
+        candidate = Simplifier(rest).fold(tree, 10)
+        gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
+    gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))
+    rows = np.flatnonzero(~np.isfinite(pool.task.predict(tree))) if gain > 0 else ()
+    if not len(rows):
+        return None
+    return (
+        f"{Model(tree, table.names):.4} would be a better formula, but has no value in row "
+        f"{', '.join(str(table.label(row)) for row in rows[:10])}{', ...' * (len(rows) > 10)}. "
+        "If those inputs are mistakes, correct or drop them and fit again."
+    )

@@ -1,0 +1,64 @@
+"""Jobs that run once, or once for each kind of noise, and offer what they find."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..fitting.likelihoods import Likelihood
+from ..fitting.task import Task
+from ..runtime.budget import Budget
+from ..trees.nodes import Node, Nodes
+from .deterministic.enumeration import Enumeration
+from .deterministic.ffx import extract_functions
+from .measured.multi_gene import multi_gene
+from .problem import Problem, View
+from .schedule.storable import storable
+from .schedule.strands import Branch, Job, Strand, Turn
+from .structure.ratios import exact_ratios
+
+
+def least_squares(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
+    """Sparse linear models, from FFX's path."""
+    assert task.space is not None
+    run = Enumeration(task, Budget(None, None), progress=False)
+    extract_functions(run, task.space.max_length // 2, 0, linear_only=True)
+    return run.formulas()
+
+
+SEARCHES = {search.__name__: search for search in (least_squares, exact_ratios, multi_gene)}
+
+
+@storable
+@dataclass
+class Look(Job):
+    search: str
+    view: View
+    leader: Nodes | None
+
+    def __call__(self, problem: Problem) -> Sequence[Sequence[Node]]:
+        task = problem.sample(self.view)
+        return SEARCHES[self.search](task, self.leader or tuple(task.constant()))
+
+
+@storable
+@dataclass
+class Errand(Strand):
+    search: str = ""
+    after: float = 0.0  # the branch's work before it
+    follows_noise: bool = False
+    done_under: list[str] = field(default_factory=list)
+
+    def propose(self, turn: Turn) -> Job | None:
+        branch = turn.branch
+        noise = noise_name(branch) if self.follows_noise else ""
+        if noise in self.done_under or branch.spent < self.after or branch.standing.is_solved:
+            return None
+        self.done_under.append(noise)
+        return Look(self.search, branch.view, branch.leader and branch.leader.tree)
+
+    def absorb(self, branch: Branch, job: Look, result: Sequence[Sequence[Node]]) -> None:
+        branch.offer(self.search, result)
+
+
+def noise_name(branch: Branch) -> str:
+    """Changes whenever the rows would look different to a deterministic search."""
+    return (branch.view.noise or Likelihood()).name + " evened" * (branch.view.evened is not None)

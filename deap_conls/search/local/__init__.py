@@ -1,0 +1,1 @@
+"""The local search's grammar, memory and archive. Its kernel is in `engine.local`."""

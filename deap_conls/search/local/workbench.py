@@ -1,0 +1,219 @@
+"""Provides the local search's kernel with its rows and its memory, and reads its shelves."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...engine import noise
+from ...engine.local import climb, fits, programs
+from ...engine.local.edits import Edits
+from ...engine.local.structure import PARAMETER
+from ...engine.local.terms import AT_ONCE, LONGEST_TERM, Terms
+from ...engine.machine.rules import END, START
+from ...engine.machine.simd import LANES
+from ...fitting.dataset import Dataset
+from ...trees.encoding import RECORD, RECORD_BYTES, WEIGHTED_VARIABLE
+from ..schedule.storable import storable
+from .grammar import Language
+
+_TERMS = 400
+# A fit of a few steps cannot leave a row that it passes through, unless the absolute error is rounded there.
+_ROUNDED_KINK = 0.05
+
+
+@storable
+class Formula(NamedTuple):
+    misfit: float
+    size: int
+    packed: bytes
+
+
+def width_for(rows: int) -> int:
+    """The unexplored formulas of each size that are worth keeping. On more rows, fewer will ever be explored.
+
+    A narrow shelf has a high bar, and most fits are then given up after one step.
+    """
+    return max(100 * programs.STRIDE // max(rows, programs.STRIDE), 4)
+
+
+def _aligned(*shape: int) -> np.ndarray:
+    """Memory that starts on a cache line."""
+    memory = np.empty(math.prod(shape) + LANES)
+    skip = (-memory.ctypes.data % 64) // 8
+    return memory[skip : skip + math.prod(shape)].reshape(shape)
+
+
+def _drafts(trees: Sequence[bytes], count: int, longest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Room for `count` trees, with these in the first rows, and their lengths."""
+    drafts, lengths = np.empty((count, longest), RECORD), np.zeros(count, np.int64)
+    for row, packed in enumerate(trees):
+        lengths[row] = len(packed) // RECORD_BYTES
+        drafts[row, : lengths[row]] = np.frombuffer(packed, RECORD)
+    return drafts, lengths
+
+
+class Workbench:
+    """One local search on the rows of `data`. It owns all memory that the kernel reaches by address."""
+
+    def __init__(
+        self,
+        language: Language,
+        data: Dataset,
+        bars: np.ndarray,
+        chances: np.ndarray,
+        tried: np.ndarray,
+        seed: int,
+        terms: Sequence[bytes] = (),
+    ) -> None:
+        """`bars` and `chances` have an entry for each size. `terms` are screened beside the drawn ones."""
+        table, grammar = data.table, language.grammar
+        self.rows = rows = -(-len(table.y) // programs.STRIDE) * programs.STRIDE
+        self._longest = longest = min(grammar.max_length, len(bars)) + LONGEST_TERM
+        self._places = width_for(rows) // 2 + 2
+        self._language, self._memory = language, list[np.ndarray]()
+        self._columns = _aligned(len(table.names), rows)
+        self._columns[:] = table.X[np.minimum(np.arange(rows), len(table.y) - 1)].T
+        observed = data.observed._replace(
+            **{name: getattr(data.observed, name)[:rows] for name in ("targets", "roots", "precisions")}
+        )
+        if observed.kind == noise.ABSOLUTE:
+            observed = observed._replace(floor=_ROUNDED_KINK)
+        work = np.zeros((3, rows))
+        noise.weigh(work, (0.0, 0.0, observed.level), observed)
+        self._weighted = work[noise.ROOTS], work[noise.RESIDUALS] + work[noise.ROOTS] * observed.level
+
+        varying = np.flatnonzero(np.ptp(table.X, axis=0))
+        self.variables = variables = np.zeros(len(varying), RECORD)
+        variables["code"], variables["column"] = WEIGHTED_VARIABLE, varying
+        variables["number"] = np.mean(self._columns[varying] ** 2, axis=1) ** -0.5
+        given = [*self.leaves(), *(term for term in terms if len(term) <= LONGEST_TERM * RECORD_BYTES)]
+        count = -(-(len(given) + _TERMS) // LANES) * LANES
+        most_edits = 2 * len(grammar.wraps) + longest + 64 + 3 * climb.TERMS_FOR_THE_BEST
+        screening = self._registers(2 * (longest + AT_ONCE + 4))
+        self.bench = climb.Bench(
+            grammar,
+            self._machine(),
+            self._machine(),
+            fits.Solver(
+                observed,
+                _aligned(3, rows),
+                *np.empty((2, longest, longest)),
+                np.empty((4, longest)),
+                np.zeros(4),
+            ),
+            Edits(
+                np.empty((most_edits, 2 * longest), RECORD),
+                np.empty((3, most_edits), np.int64),
+                np.zeros(1, np.int64),
+            ),
+            Terms(
+                *_drafts(given, count, LONGEST_TERM),
+                *np.empty((2, count), np.int64),
+                _aligned(count // LANES, rows, LANES),
+                *np.empty((2, count)),
+            ),
+            variables,
+            np.empty((2, longest), RECORD),
+            screening[1].ctypes.data,
+            screening[len(screening) // 2].ctypes.data,
+            np.array([seed], np.int64),
+            np.zeros(1, np.int64),
+        )
+        self.shelves = climb.Shelves(
+            np.empty((len(bars) * self._places, longest), RECORD),
+            np.zeros((len(bars), self._places), np.int64),
+            np.full((len(bars), self._places), math.inf),
+            bars.copy(),
+            chances.copy(),
+            tried.copy(),
+        )
+
+    def _registers(self, count: int) -> np.ndarray:
+        self._memory.append(_aligned(count, self.rows))
+        return self._memory[-1]
+
+    def _machine(self) -> programs.Machine:
+        library = self._language.library
+        # For each node: its rule's steps, its value, its derivative, and three for adjoints.
+        per_node = int((library.rules[:, END] - library.rules[:, START]).max()) + 5
+        registers = self._registers(programs.RESERVED + per_node * self._longest)
+        registers[programs.ONES], registers[programs.MINUS_ONES] = 1.0, -1.0
+        registers[[programs.ROOTS, programs.TARGETS]] = self._weighted
+        return programs.Machine(
+            library,
+            self._columns.ctypes.data,
+            registers.ctypes.data,
+            8 * self.rows,
+            np.empty((3, 5 * per_node * self._longest), np.int64),
+            np.zeros(4, np.int64),
+            np.zeros((PARAMETER + 1, self._longest + 1), np.int64),
+        )
+
+    def leaves(self) -> list[bytes]:
+        return [variable.tobytes() for variable in self.variables]
+
+    def shelve(self, formulas: Sequence[Formula]) -> None:
+        """Shelve formulas that were fitted on the same rows, and for which there is room."""
+        shelves, used = self.shelves, [0] * len(self.shelves.bars)
+        for misfit, size, packed in formulas:
+            used[size] = place = used[size] + 1
+            records = np.frombuffer(packed, RECORD)
+            shelves.misfits[size, place], shelves.lengths[size, place] = misfit, len(records)
+            shelves.trees[size * self._places + place, : len(records)] = records
+
+    def climb(
+        self, newcomers: Sequence[bytes], work: float, exact: float = 0.0, most_parents: int = 2**62
+    ) -> None:
+        """Fits the newcomers, and then explores. `work` is in passes over 32 rows."""
+        trees = [tree for tree in newcomers if len(tree) <= self._longest * RECORD_BYTES]
+        if len(self.variables):
+            # On many rows, a few edits of many formulas get further than many edits of a few.
+            passes = work * programs.STRIDE / self.rows
+            climb.climb(
+                self.bench,
+                self.shelves,
+                *_drafts(trees, len(trees), self._longest),
+                passes,
+                passes * (0.5 if self.rows == programs.STRIDE else 0.2),
+                most_parents,
+                exact,
+            )
+
+    def expect(self, records: np.ndarray) -> None:
+        """The misfit of each size that `best` is to beat."""
+        self.shelves.misfits[:, 0], self.shelves.lengths[:, 0] = records, 0
+
+    @property
+    def work(self) -> float:
+        return float(self.bench.solver.state[fits.WORK]) * self.rows / programs.STRIDE
+
+    @property
+    def fits(self) -> int:
+        return int(self.bench.fits[0])
+
+    def best(self) -> list[Formula]:
+        """Of each size, the best that this search has fitted."""
+        return self._formulas(slice(0, 1), slice(1, None))
+
+    def favourites(self) -> list[Formula]:
+        """Best first, with the criterion's price in their misfits."""
+        return sorted(self._formulas(slice(1, None), slice(0, 1)))
+
+    def unexplored(self) -> list[Formula]:
+        return self._formulas(slice(1, None), slice(1, None))
+
+    def _formulas(self, places: slice, shelved: slice) -> list[Formula]:
+        shelves = self.shelves
+        sizes, found = np.nonzero(
+            (shelves.misfits[shelved, places] < math.inf) & (shelves.lengths[shelved, places] > 0)
+        )
+        sizes, found = sizes + shelved.start, found + places.start
+        memory, starts = (
+            shelves.trees.reshape(-1).view(np.uint8).data,
+            (sizes * self._places + found) * shelves.trees.strides[0],
+        )
+        ends = starts + shelves.lengths[sizes, found] * RECORD_BYTES
+        packed = (bytes(memory[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
+        return list(map(Formula, shelves.misfits[sizes, found].tolist(), sizes.tolist(), packed))

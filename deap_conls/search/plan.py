@@ -1,0 +1,47 @@
+"""Which strands work on a task. `docs/benchmarks.md` has what each one adds."""
+
+from collections.abc import Sequence
+
+from ..fitting.likelihoods import Likelihood
+from ..trees.nodes import Nodes
+from .errands import Errand
+from .evolution import Evolution
+from .judging import Judging
+from .local.climbs import climbs_for
+from .pool import Standing
+from .power_sum_jobs import PowerSums
+from .problem import Problem, View
+from .schedule.strands import Branch, Strand
+from .structure.branches import Reducing
+from .structure.holes import Holes
+
+
+def default_strands(problem: Problem, target: int) -> list[Strand]:
+    """Cheap ones first. The `after` of the others is in nominal seconds, within which most easy laws are found."""
+    task = problem.tasks[target]
+    if problem.template is not None:
+        return [Holes(islands=problem.islands)]
+    strands = [
+        Errand(search="least_squares"),
+        Errand(search="exact_ratios"),
+        *climbs_for(len(task.table.y)),
+        PowerSums(),
+        Errand(search="multi_gene", after=0.25, follows_noise=True),
+        *(Evolution(islands=problem.islands) for _ in range(problem.islands)),
+    ]
+    if len(task.table.names) > 1:
+        strands.append(Reducing(find="symmetries", after=0.6, weight=0.7))
+        strands.append(Reducing(find="symmetries_of_leader", after=2.5, growth=2.0, weight=0.5))
+    if task.constraints and "units" in task.constraints.statement:
+        strands.insert(0, Reducing(find="dimensionless_groups", weight=3.0))
+    if any(category.is_group for category in task.table.categories):
+        return [*strands, Reducing(find="largest_group", weight=0.3), Judging(evens_out_at=0.25)]
+    return [*strands, Judging()]
+
+
+def root_branch(
+    target: int, strands: list[Strand], rivals: Sequence[Likelihood] = (), starts: Sequence[Nodes] = ()
+) -> Branch:
+    branch = Branch(Standing(View(target), tuple(rivals)), strands)
+    branch.offer("start", starts)
+    return branch

@@ -1,0 +1,89 @@
+"""The search for power sums as a strand: each job adds a term to the sums of one transform."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..fitting.task import Task
+from ..runtime.budget import Budget
+from ..trees.nodes import Nodes
+from .deterministic.enumeration import Enumeration
+from .deterministic.power_sums import Line, PowerSumSearch
+from .errands import noise_name
+from .pool import FEW_ROWS
+from .problem import Problem, View
+from .schedule.storable import storable
+from .schedule.strands import Branch, Job, Strand, Turn
+
+storable(Line)
+
+
+def _without_stray_rows(task: Task) -> Task:
+    """A few rows at or below zero must not keep roots and ratios of a column out of sight."""
+    below = task.table.X <= 0
+    stray = below[:, below.sum(axis=0) <= max(1, FEW_ROWS * len(below))].any(axis=1)
+    if not 0 < stray.sum() <= len(stray) / 10:
+        return task
+    return replace(task, table=task.table.take(np.flatnonzero(~stray)), telling_rows=task.telling_rows[:0])
+
+
+class Grown(NamedTuple):
+    lines: list[Line]
+    formulas: list[Nodes]
+    is_exact: bool
+
+
+@storable
+@dataclass
+class Grow(Job):
+    view: View
+    leader: Nodes | None
+    line: Line | None  # None to find out which lines there are
+
+    def __call__(self, problem: Problem) -> Grown:
+        search = problem.cached((PowerSumSearch, self.view), lambda: self._search(problem))
+        run = Enumeration(search.task, Budget(None, None), False, self.leader)
+        lines = search.first_lines(run) if self.line is None else [search.grow(self.line, run)]
+        return Grown(lines, run.formulas(), bool(run.exact_trees()))
+
+    def _search(self, problem: Problem) -> PowerSumSearch:
+        task = _without_stray_rows(problem.sample(self.view))
+        assert task.space is not None
+        return PowerSumSearch(task, task.space.pset.mapping.keys())
+
+
+@storable
+@dataclass
+class PowerSums(Strand):
+    """It is deterministic, and so starts anew only under another kind of noise."""
+
+    done_under: list[str] = field(default_factory=list)
+    view: View | None = None
+    lines: list[Line] = field(default_factory=list)  # waiting to grow, in turn
+    plain: dict[float, Line] = field(default_factory=dict)  # the latest without calls, by power
+
+    def share(self, branch: Branch) -> float:
+        """Laws that it finds at all, it finds in its first steps."""
+        return 8 / (1 + branch.spent)
+
+    def propose(self, turn: Turn) -> Job | None:
+        branch = turn.branch
+        leader = branch.leader and branch.leader.tree
+        if branch.standing.is_solved:
+            return None
+        if noise_name(branch) not in self.done_under:
+            self.done_under.append(noise_name(branch))
+            self.view, self.lines, self.plain = branch.view, [], {}
+            return Grow(self.view, leader, None)
+        if not self.lines or self.view is None:
+            return None
+        line = self.lines.pop(0)
+        return Grow(self.view, leader, line.following(self.plain.get(line.power)))
+
+    def absorb(self, branch: Branch, job: Grow, result: Grown) -> None:
+        branch.offer(f"power sums {job.line and job.line[:3]}", result.formulas)
+        branch.is_promising |= result.is_exact
+        if job.view == self.view:
+            self.lines += [line for line in result.lines if line.is_alive]
+            self.plain = self.plain | {line.power: line for line in result.lines if not line.has_calls}

@@ -1,0 +1,150 @@
+"""All that a worker needs to run jobs, and the tasks that jobs derive from it."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
+
+import numpy as np
+
+from ..complexity.lookup import Complexity
+from ..data.tables import Table
+from ..fitting.likelihoods import Likelihood
+from ..fitting.space import Space
+from ..fitting.task import Task
+from ..knowledge.template import Template
+from ..runtime.work import metered
+from ..trees.functions import Function
+from ..trees.limits import ArgumentLimits, NestingLimits
+from ..trees.nodes import Nodes
+from ..trees.primitive_sets import primitive_set
+from .schedule.storable import storable
+
+T = TypeVar("T")
+# Most of a search needs no more rows than this. A table up to twice as large is not worth sampling.
+SAMPLE_ROWS = 2000
+_MOST_KEPT = 48
+# Roughly how often each function occurs in formulas, beside a sum.
+_FREQUENCIES = {
+    "mul": 2.0,
+    "div": 1.5,
+    "sub": 0.5,
+    "sin": 0.3,
+    "cos": 0.3,
+    "pow": 0.5,
+    "sqrt": 0.4,
+    "square": 0.6,
+    "log": 0.5,
+    "exp": 0.7,
+}
+_lock = threading.Lock()
+
+
+def search_space(
+    table: Table,
+    functions: Iterable[Function],
+    max_length: int,
+    nesting_limits: NestingLimits | None = None,
+    argument_limits: ArgumentLimits | None = None,
+) -> Space:
+    functions = list(functions)
+    names = {function.name for function in functions}
+    sizes = np.abs(table.X[:SAMPLE_ROWS]).mean(axis=0)
+    exponents = {"pow": (None, "constant")} if "pow" in names else {}
+    pset = primitive_set(
+        table.names,
+        functions,
+        frequencies={"variable": 3.0} | {name: f for name, f in _FREQUENCIES.items() if name in names},
+        constant_range=(-3.0, 3.0),
+        weight_distribution=(0.5, 1.0),
+        # Columns of ordinary size keep their units, in which an angle or a ratio means something.
+        scales=np.where(((sizes > 0.3) & (sizes < 10)) | (sizes < 1e-290), 1.0, sizes),
+        nesting_limits=nesting_limits,
+        argument_limits=exponents | dict(argument_limits or {}),
+    )
+    return Space(pset, max_length)
+
+
+@storable
+@dataclass(frozen=True)
+class Part:
+    """A smaller task that a job has opened: a few rows with inputs and a target of their own."""
+
+    fingerprint: str
+    table: Table = field(compare=False)
+    box: np.ndarray | None = field(compare=False)
+
+    @classmethod
+    def of(cls, rows: Table, box: np.ndarray | None = None) -> "Part":
+        names = tuple(f"u{i}" for i in range(len(rows.names)))
+        table = Table(names, rows.X, rows.y, rows.weights, rows.sigma, repeats=rows.repeats)
+        return cls(table.fingerprint(), table, box)
+
+
+@storable
+@dataclass(frozen=True)
+class View:
+    """Names a task by how it derives from one of the user's, so that no job has to carry the rows."""
+
+    target: int = 0
+    part: Part | None = None
+    noise: Likelihood | None = None  # if not the user's
+    telling_rows: tuple[int, ...] = ()
+    # A formula with constants by group, and its typical one. The targets are as if every group were typical.
+    evened: tuple[Nodes, Nodes] | None = None
+
+
+@dataclass
+class Problem:
+    """The user's tasks, one for each target, and the settings that jobs go by."""
+
+    tasks: Sequence[Task]
+    template: Template | None = None
+    algorithm: str = "nsga2"
+    complexity: Complexity = "length"
+    population_size: int = 300
+    islands: int = 1
+    _kept: dict[Hashable, object] = field(default_factory=dict, init=False)
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returns, kept for later jobs. Its work is free, since only some jobs would pay."""
+        with _lock:
+            value = self._kept.pop(key, None)
+        if value is None:
+            with metered():
+                value = make()
+        with _lock:
+            self._kept[key] = value
+            if len(self._kept) > _MOST_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return cast(T, value)
+
+    def task(self, view: View) -> Task:
+        """With all of its rows."""
+        return self.cached(view, lambda: self._derive(view))
+
+    def sample(self, view: View) -> Task:
+        task = self.task(view)
+        return task if len(task.table.y) <= 2 * SAMPLE_ROWS else task.sample(SAMPLE_ROWS)
+
+    def _derive(self, view: View) -> Task:
+        task = self.tasks[view.target]
+        assert task.space is not None
+        if view.part is not None:
+            space = search_space(view.part.table, task.space.functions, task.space.max_length)
+            task = Task(view.part.table, space=space, box=view.part.box)
+        if view.noise is not None and not callable(task.loss):
+            task = task.under(view.noise)
+        if view.evened is not None:
+            task = replace(task, table=replace(task.table, y=evened_targets(task, *view.evened)))
+        return replace(task, telling_rows=np.array(view.telling_rows)) if view.telling_rows else task
+
+    def __getstate__(self) -> dict[str, object]:
+        # Without what the tasks have cached, which may be several times the table.
+        return self.__dict__ | {"tasks": [replace(task) for task in self.tasks], "_kept": {}}
+
+
+def evened_targets(task: Task, by_group: Nodes, typical: Nodes) -> np.ndarray:
+    host, (tree,) = task.hosting([by_group])
+    residuals = task.likelihood.residuals(task.table.y, host.predict(tree))
+    return task.likelihood.displaced(task.predict(typical), residuals)

@@ -1,0 +1,80 @@
+"""The order of the jobs.
+
+Job k is proposed when the results up to job k - WINDOW have been absorbed, in order. So the sequence
+depends neither on the workers nor on the budget, which only cuts it off.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..problem import Problem
+from .storable import storable
+from .strands import Branch, Job, Strand, Turn
+
+# The jobs that may run at once. With more, each would know less of what the others have found.
+WINDOW = 8
+# What a job is expected to take, as a share of the work so far, and at most. Early jobs are short,
+# so that an easy law returns at once.
+_SLICE_SHARE, _SHORTEST_SLICE, _LONGEST_SLICE = 0.03, 0.005, 0.06
+
+
+def slice_of(branch: Branch) -> float:
+    """The nominal seconds for a job that can take any amount of work."""
+    return min(max(_SLICE_SHARE * branch.spent, _SHORTEST_SLICE), _LONGEST_SLICE)
+
+
+@storable
+@dataclass
+class Order:
+    job: Job
+    strand: Strand
+    path: tuple[Branch, ...]
+    share: float
+    expected: float  # nominal seconds
+
+
+@storable
+@dataclass
+class Schedule:
+    """The whole state of a search."""
+
+    roots: list[Branch]  # one for each target
+    seed: int
+    issued: int = 0
+    now: float = 0.0  # the `due` of the strand that was served last
+    pending: list[Order] = field(default_factory=list)
+
+    @property
+    def spent(self) -> float:
+        return sum(root.spent for root in self.roots)
+
+    def fill(self, problem: Problem) -> None:
+        """Proposes jobs until the window is full, or no strand has one."""
+        while len(self.pending) < WINDOW and (order := self._next_order(problem)):
+            self.pending.append(order)
+            self.issued += 1
+
+    def _next_order(self, problem: Problem) -> Order | None:
+        seed = int(np.random.SeedSequence([self.seed, self.issued]).generate_state(1, np.uint64)[0] >> 2)
+        entries = [entry for root in self.roots for entry in root.walk()]
+        for path, strand in sorted(entries, key=lambda entry: entry[1].due):
+            branch = path[-1]
+            share = strand.share(branch) * math.prod(above.weight for above in path)
+            if share and (job := strand.propose(Turn(problem, branch, seed))):
+                # A strand that has had nothing to do gets no credit for that.
+                self.now, expected = max(self.now, strand.due), slice_of(branch)
+                strand.due, strand.running = self.now + expected / share, strand.running + 1
+                return Order(job, strand, path, share, expected)
+        return None
+
+    def absorb(self, result: Any, seconds: float) -> None:
+        """Takes in the result of the first pending job."""
+        order = self.pending.pop(0)
+        order.strand.due += (seconds - order.expected) / order.share
+        order.strand.running -= 1
+        for branch in order.path:
+            branch.spent += seconds
+        order.strand.absorb(order.path[-1], order.job, result)

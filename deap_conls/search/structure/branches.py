@@ -1,0 +1,131 @@
+"""Strands that open a smaller task as a branch of its own, and lift its formulas to the whole."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ...fitting.likelihoods import Likelihood
+from ...fitting.task import Task
+from ...trees.building import variable_of
+from ...trees.nodes import Nodes
+from ..errands import Errand, noise_name
+from ..judging import Judging
+from ..local.climbs import climbs_for
+from ..pool import Standing
+from ..power_sum_jobs import PowerSums
+from ..problem import SAMPLE_ROWS, Part, Problem, View
+from ..schedule.storable import storable
+from ..schedule.strands import Branch, Job, Strand, Turn
+from .decomposition import symmetries, symmetries_of_leader
+from .reduction import Reduction
+from .unit_groups import dimensionless_groups
+
+_LIFTED = 5
+_FEWEST_ROWS_OF_ONE_GROUP = 6
+REDUCTIONS = {find.__name__: find for find in (symmetries, symmetries_of_leader, dimensionless_groups)}
+
+
+def open_branch(view: View, weight: float = 1.0) -> Branch:
+    assert view.part is not None
+    strands = [Errand(search="exact_ratios"), *climbs_for(len(view.part.table.y)), PowerSums(), Judging()]
+    return Branch(Standing(view), strands, weight=weight)
+
+
+def leading_trees(branch: Branch) -> list[Nodes]:
+    """The best, and then ever shorter ones: a smaller task's rows are seldom exact, so its leader may imitate."""
+    best, *others = branch.standing.candidates
+    trees = [best.tree]
+    for candidate in others:
+        if len(candidate.tree) < len(trees[-1]):
+            trees.append(candidate.tree)
+    return [*trees[: 2 * _LIFTED], *(candidate.tree for candidate in others[:2])]
+
+
+class Smaller(NamedTuple):
+    reduction: Reduction
+    part: Part
+    noise: Likelihood
+
+
+@storable
+@dataclass
+class Reduce(Job):
+    find: str
+    view: View
+    leader: Nodes | None
+
+    def __call__(self, problem: Problem) -> Smaller | None:
+        if self.find == "largest_group":
+            return _largest_group(problem.task(self.view))
+        task = problem.sample(self.view)
+        if not task.likelihood.may_exceed:
+            return None
+        reduction = REDUCTIONS[self.find](task, self.leader or tuple(task.constant()))
+        found = reduction and reduction.part(task)
+        return Smaller(reduction, *found) if reduction and found else None
+
+
+def _largest_group(task: Task) -> Smaller | None:
+    """For forms that differ too much by group to show in all rows together."""
+    codes = next(category.codes for category in task.table.categories if category.is_group)
+    rows = np.flatnonzero(codes == np.bincount(codes).argmax())[:SAMPLE_ROWS]
+    if len(rows) < _FEWEST_ROWS_OF_ONE_GROUP:
+        return None
+    same = Reduction([variable_of(task.table.names, i) for i in range(len(task.table.names))])
+    return Smaller(same, Part.of(task.table.take(rows), task.ranges), task.likelihood)
+
+
+@storable
+@dataclass
+class Lift(Job):
+    reduction: Reduction
+    trees: list[Nodes]
+
+    def __call__(self, problem: Problem) -> list[Nodes]:
+        return [tuple(self.reduction.lift(tree)) for tree in self.trees]
+
+
+@storable
+@dataclass
+class Reducing(Strand):
+    """Looks for a smaller task once for each kind of noise or, given a `growth`, whenever the work has grown by that."""
+
+    find: str = ""
+    after: float = 0.0
+    growth: float = 0.0
+    weight: float = 1.0
+    done_under: list[str] = field(default_factory=list)
+    reduction: Reduction | None = None
+    inner: Branch | None = None
+    lifted: float = 0.0  # the score of the inner leader when it was last lifted
+
+    def branches(self) -> Sequence[Branch]:
+        return [self.inner] if self.inner else []
+
+    def propose(self, turn: Turn) -> Job | None:
+        branch, inner = turn.branch, self.inner
+        if self.running:
+            return None
+        if inner and inner.leader and self.reduction and inner.leader.score != self.lifted:
+            self.lifted = inner.leader.score
+            return Lift(self.reduction, leading_trees(inner))
+        noise = "" if self.find == "largest_group" else noise_name(branch)
+        if branch.spent < self.after or (noise in self.done_under and not self.growth):
+            return None
+        self.done_under, self.after = [*self.done_under, noise][-4:], self.growth * branch.spent
+        return Reduce(self.find, branch.view, branch.leader and branch.leader.tree)
+
+    def absorb(self, branch: Branch, job: Reduce | Lift, result: Smaller | list[Nodes] | None) -> None:
+        if isinstance(result, list):
+            branch.offer(self.find, result)
+            branch.is_promising |= bool(self.inner and self.inner.standing.is_solved)
+            if self.find == "largest_group":
+                branch.forms = result[:_LIFTED]
+        elif result is not None:
+            view = View(branch.view.target, result.part, result.noise)
+            if all(view != inner.view for strand in branch.strands for inner in strand.branches()):
+                self.reduction, self.inner = result.reduction, open_branch(view, self.weight)
+                if self.find == "dimensionless_groups":
+                    self.inner.strands.append(Reducing(find="symmetries", after=0.3))

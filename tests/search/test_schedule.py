@@ -1,0 +1,132 @@
+"""One sequence of jobs, whatever the budget, the workers and the interruptions."""
+
+import json
+import signal
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import noisy_rows
+
+import deap_conls as dc
+from deap_conls.search.schedule import checkpoints, running, sequence
+
+X, Y = noisy_rows()
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(g=np.resize(["p", "q", "r"], len(Y)))
+SMALL = {"max_evaluations": 1500, "population_size": 30}
+SEARCHES = {
+    "plain": (dc.SymbolicRegressor, {}, X, Y),
+    "groups": (dc.SymbolicRegressor, {"group": "g"}, FRAME, Y + (FRAME["g"] == "p")),
+    "template": (dc.SymbolicRegressor, {"template": "k*x0*x1 + f(x2)"}, X, Y),
+    "units": (dc.SymbolicRegressor, {"units": {"x0": "m", "x1": "1/m"}, "target_unit": "1"}, X, Y),
+    "classes": (dc.SymbolicClassifier, {}, X, np.digitize(Y, [-0.5, 0.5])),
+}
+
+
+def front(search, **options):
+    estimator, own, rows, y = SEARCHES[search]
+    return estimator(**SMALL | own | options).fit(rows, y).front_
+
+
+@pytest.fixture
+def absorbed(monkeypatch):
+    """Each job's kind and work, as it is absorbed."""
+    jobs, absorb = [], sequence.Schedule.absorb
+
+    def recording(schedule, result, seconds):
+        jobs.append((type(schedule.pending[0].job).__name__, seconds))
+        absorb(schedule, result, seconds)
+
+    monkeypatch.setattr(sequence.Schedule, "absorb", recording)
+    return jobs
+
+
+def test_a_larger_budget_extends_the_sequence_and_is_spent_in_full(absorbed):
+    short_front, short = front("plain"), absorbed.copy()
+    absorbed.clear()
+    long_front = front("plain", max_evaluations=6000)
+    assert len(absorbed) > len(short) > 20 and absorbed[: len(short)] == short
+    assert {"Climb", "Grow", "Breed", "Judge", "Look"} <= {kind for kind, _ in absorbed}
+    work = [sum(seconds for _, seconds in jobs) for jobs in (short, absorbed)]
+    assert work[1] / work[0] == pytest.approx((6000 + 6000) / (1500 + 6000), rel=0.1)
+    scores = [f.to_frame()["description_length"].min() for f in (short_front, long_front)]
+    assert scores[1] <= scores[0] + 0.1
+
+
+@pytest.mark.filterwarnings("ignore:The search was interrupted")
+@pytest.mark.parametrize("search", SEARCHES)
+def test_workers_and_interruptions_change_nothing(search, absorbed, tmp_path, monkeypatch):
+    unbroken, jobs = front(search), absorbed.copy()
+    absorbed.clear()
+    save = running.Runner._save
+
+    def interrupting(runner, at_end):
+        save(runner, at_end)
+        if not at_end and len(absorbed) in (1, len(jobs) // 3, 2 * len(jobs) // 3):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(running.Runner, "_save", interrupting)
+    for n_jobs in (1, 2, 1, 3):
+        resumed = front(search, checkpoint=tmp_path / "c", n_jobs=n_jobs)
+    # No job was absorbed twice.
+    assert absorbed == jobs and resumed == unbroken
+
+
+def test_a_finished_run_goes_on_with_a_larger_budget(tmp_path):
+    front("plain", max_evaluations=200, checkpoint=tmp_path / "c")
+    assert front("plain", checkpoint=tmp_path / "c") == front("plain")
+
+
+def test_a_checkpoint_of_another_schedule_resumes_from_its_formulas(tmp_path, monkeypatch):
+    best = front("plain", checkpoint=tmp_path / "c").pick()
+    monkeypatch.setattr(checkpoints, "REVISION", checkpoints.REVISION + 1)
+    assert front("plain", max_evaluations=1, checkpoint=tmp_path / "c").pick().nmse(X, Y) < 1.1 * best.nmse(
+        X, Y
+    )
+
+
+def test_a_checkpoint_can_name_no_class_but_the_searchs_own():
+    from deap_conls.search.schedule.storable import Reader
+
+    with pytest.raises(KeyError):
+        Reader((), {})(json.loads('["Popen", "ls"]'))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_max_time_cuts_the_sequence_off(n_jobs, absorbed, monkeypatch):
+    # Every job takes a second on this clock, and nothing else takes any time.
+    monkeypatch.setattr(time, "monotonic", lambda: float(len(absorbed)))
+    regressor = dc.SymbolicRegressor(max_time=40, n_jobs=n_jobs).fit(X, Y)
+    assert regressor.logbook_.stop_reason == "max_time" and 36 <= len(absorbed) <= 40
+    assert regressor.score(X, Y) > 0.8
+
+
+def test_callbacks_see_the_generations_and_can_add_individuals():
+    law = dc.Model.parse("x0*x1 + sin(2*x2)", ["x0", "x1", "x2"])
+
+    def add_the_law(run):
+        run.notes["seen"] = run.generation
+        if run.generation == 0:
+            run.population[0] = law.to_individual(run.toolbox)
+        return run.generation == 2
+
+    log = dc.SymbolicRegressor(population_size=20, callbacks=add_the_law).fit(X, Y).logbook_
+    assert (log.stop_reason, log.select("gen"), log[-1]["seen"]) == ("callback", [0, 1, 2], 1)
+    assert log[1]["best"] < np.log10(law.nmse(X, Y)) + 0.01 and log.evaluations == sum(log.select("nevals"))
+
+
+def test_a_template_has_callbacks_and_keeps_its_best_after_ctrl_c():
+    def interrupt(run):
+        if run.best_model and run.best_model.nmse(X, Y) < 0.05:
+            signal.raise_signal(signal.SIGINT)
+
+    regressor = dc.SymbolicRegressor(template="k*x0*x1 + f(x2)", population_size=20, callbacks=interrupt)
+    with pytest.warns(UserWarning, match="interrupted"):
+        assert regressor.fit(X, Y).score(X, Y) > 0.95
+
+
+def test_one_progress_bar_shows_the_formula(capsys, x):
+    model = dc.SymbolicRegressor(progress=True).fit({"x": x}, 2.5 * np.exp(-1.5 * x)).model_
+    shown = capsys.readouterr().err
+    assert shown.count("\n") == 1 and shown.rstrip().endswith(f"{model:.4}")
