@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from deap_conls.estimators.default_search import DEFAULT_EVALUATIONS
+from deap_conls.search.schedule.running import DEFAULT_EVALUATIONS
 from helpers import SAMPLES, noisy_rows, python
 
 import deap_conls as dc

@@ -120,7 +120,7 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
     code = f"""
 import os, deap_conls as dc
 from helpers import noisy_rows
-kill = lambda run: run.generation == 5 and os.kill(os.getpid(), 9)
+kill = lambda run: run.generation == 2 and os.kill(os.getpid(), 9)
 dc.SymbolicRegressor(max_evaluations=1500, population_size=40,
                      checkpoint={str(tmp_path / "c")!r}, callbacks=kill).fit(*noisy_rows())
 """

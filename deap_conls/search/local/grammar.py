@@ -174,8 +174,9 @@ class Language:
         varying = sum(type(child[0]) is not Constant for _, child, _ in children)
         if code == SUM:
             sizes = [children[0][0] or 1.0] * 2
-        for slot, (factor, _, _) in enumerate(children):
-            if code in (PRODUCT, QUOTIENT) or (varying == 1 and _behaviour(function, slot).is_power):
+        for slot, (factor, child, _) in enumerate(children):
+            is_alone = varying == 1 and type(child[0]) is not Constant
+            if code in (PRODUCT, QUOTIENT) or (is_alone and _behaviour(function, slot).is_power):
                 sizes[slot] = (factor if code in (PRODUCT, QUOTIENT) else abs(factor)) or 1.0
         kept = [factor / size for (factor, _, _), size in zip(children, sizes, strict=True)]
         tree: list[Node] = [operator_node(function, None)]

@@ -75,7 +75,7 @@ class Runner:
         self.work = seconds_for(evaluations, problem)
         # The time that earlier calls have used counts too.
         self.started, self.end = session.started - state.elapsed, session.end - state.elapsed
-        self._next_save, self._is_stopped = 0.0, False
+        self._next_save, self._is_stopped = session.started + _SAVING_INTERVAL, False
         for record in state.records:
             self.logbook.record(**record)
 
@@ -155,6 +155,8 @@ class Runner:
         assert island.record is not None and island.view is not None
         checkpoints.log(self.state.records, island.record | self._notes)
         self.logbook.record(**self.state.records[-1])
+        if len(self.logbook) == 1:  # the opening is over, and worth keeping
+            self._next_save = 0.0
         if not self.session.callbacks:
             return
         toolbox = toolbox_for(self.problem, self.problem.sample(island.view))
