@@ -15,7 +15,7 @@ import race_entrants
 from joblib import Parallel, delayed
 from race_knowledge import DIRECTIONS, GROUP_CURVES, TEMPLATES, error_of_curve_by_group, unit_arguments
 from race_scoring import read_formula, recovers, size, table_score
-from race_tasks import DISCOVERIES, law_rows, laws, measured_tables, table_rows, whole_table
+from race_tasks import DISCOVERIES, FEW_ROWS, law_rows, laws, measured_tables, table_rows, whole_table
 
 LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
@@ -24,6 +24,7 @@ LAW_SUITES = (
     *("curves", "curves-noisy", "random", "nested"),
 )
 TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
+TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes", "counts"))
 TABLE_SEEDS = 3
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
@@ -64,7 +65,7 @@ def run_law(entrant, suite, name, seed, options):
 
 
 def run_table(entrant, suite, name, seed, options):
-    kind = suite if suite in ("classes", "counts") else "numbers"
+    kind = next((kind for kind in ("classes", "counts") if suite.startswith(kind)), "numbers")
     knowledge = {"group": "x0"} if suite == "grouped" else {}
     if suite.startswith("directions"):
         X, y = whole_table(name, options.data_dir)
@@ -80,11 +81,21 @@ def run_table(entrant, suite, name, seed, options):
         )
     else:
         X, y, X_test, y_test = table_rows(name, options.data_dir, suite.endswith("beyond"), seed)
+    if suite.endswith("few"):
+        rows = np.random.default_rng(seed).permutation(len(y))[:FEW_ROWS]
+        X, y = X.iloc[rows], y[rows]
     entry, result = enter_on_a_whole_core(entrant, X, y, options.seconds, seed, kind, **knowledge)
     # A level that the training rows lack is an error for us, so no entrant is scored on such rows.
     seen = np.all(
-        [X_test[c].isin(X[c]) for c in X.select_dtypes(exclude="number")] or [np.ones(len(y_test))], axis=0
+        [X_test[c].isin(X[c]) for c in X.select_dtypes(exclude="number")] or [np.ones(len(y_test), bool)],
+        axis=0,
     )
+    seen &= np.isin(y_test, y) if kind == "classes" else True
+    if suite == "grouped":  # only within the range of each group's training rows
+        low, high = (
+            X.groupby("x0")["x1"].agg(end).reindex(X_test["x0"]).to_numpy() for end in ("min", "max")
+        )
+        seen &= X_test["x1"].between(low, high).to_numpy()
     X_test, y_test = X_test[seen], y_test[seen]
     predictions = entry.predict(X_test)
     result["score"] = table_score(kind, y_test, predictions, y)
@@ -134,7 +145,7 @@ def report_tables(suite, options):
     names = measured_tables(
         "numeric" if suite.startswith("directions") else suite.split("-")[0], options.data_dir
     )
-    seeds = dict.fromkeys(names, 1 if suite == "grouped" else TABLE_SEEDS)
+    seeds = dict.fromkeys(names, TABLE_SEEDS)
     if suite.startswith("directions"):
         seeds = {name: len(DIRECTIONS.get(Path(name).name, ())) for name in names}
     table = {}

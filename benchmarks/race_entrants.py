@@ -9,7 +9,7 @@ import numpy as np
 BASELINES = ("linear", "boosting", "forest")
 # What each rule's ablation replaces, and with what.
 RULES = {
-    "noise-choice": ("deap_conls.estimators.regressor.automatic_rivals", lambda table: []),
+    "noise-choice": ("deap_conls.search.noise_choice.automatic_rivals", lambda table: []),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
     "doubt": ("deap_conls.search.finishing.doubt_cost", lambda *_: 0.0),
     "waves": ("deap_conls.search.local.climbs._MOST_COLUMNS_WITH_WAVES", 0),

@@ -154,8 +154,8 @@ def table_rows(name, data_dir, extrapolate, seed):
         cut = len(y) * 4 // 5
     elif "/grouped/" in name:
         order, cut = (
-            np.argsort(np.arange(len(y)) % 7 == 6 - seed, kind="stable"),
-            np.sum(np.arange(len(y)) % 7 != 6 - seed),
+            np.argsort(np.arange(len(y)) % 7 == 3 - seed, kind="stable"),
+            np.sum(np.arange(len(y)) % 7 != 3 - seed),
         )
     else:
         order, cut = np.random.default_rng(seed).permutation(len(y)), len(y) * 3 // 4

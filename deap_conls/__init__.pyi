@@ -38,6 +38,7 @@ from .results.ensemble import Ensemble as Ensemble
 from .results.front import Front as Front
 from .results.known_forms import fit_formula as fit_formula
 from .results.model import Model as Model
+from .results.rivals import compare_formulas as compare_formulas
 from .search.deterministic.ffx import searchFFX as searchFFX
 from .search.deterministic.pge import searchPGE as searchPGE
 from .search.deterministic.power_sums import searchPowerSums as searchPowerSums

@@ -1,5 +1,6 @@
 """Chooses the columns and rows of a file to fit on, and says what was left out."""
 
+import datetime
 import re
 from argparse import Namespace
 from collections.abc import Collection, Iterable
@@ -8,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..data.cells import is_number
+from ..data.cells import Role, convert, is_number, looks_numeric, split_limit
+from ..data.date_cells import looks_like_time, read_times
+from ..data.derived import Elapsed, is_measured, source_of
 from ..data.encoding import MAX_LEVELS
-from ..data.table_files import TableFile, folded, read_table
+from ..data.names import folded, split_unit
+from ..data.table_files import TableFile, read_table
+from ..results.exports.code import holds_text
+from ..runtime.storage import Json
 
 _IDENTIFIER = re.compile(
-    r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row|run|sample|"
+    r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row([ _.]?names?)?|run|sample|"
     r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
 _TOTAL, _MEAN = re.compile(r"(?i)((grand )?totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
 _DATE_NAME = re.compile(r"(?i)(.*[ _.-])?date")
-_DATE = re.compile(r"[0-9]{1,4}([-/.])([0-9]{1,2}|[A-Za-z]{3})\1[0-9]{1,4}([ T].*)?|[0-9]{1,2}:[0-9]{2}.*")
-# As in "v [km/h]" and "v (km/h)".
-UNIT_IN_HEADER = re.compile(r"(.*?)\s*[\[(](.*)[\])]")
 
 
 class Selection(NamedTuple):
@@ -28,15 +31,42 @@ class Selection(NamedTuple):
     y: pd.Series
     weights: pd.Series | None
     sigma: pd.Series | None
+    censored: pd.Series | None
+    sigma_x: pd.DataFrame  # a column for each input that has errors
 
     def take(self, rows: np.ndarray) -> "Selection":
-        weights, sigma = (None if column is None else column[rows] for column in (self.weights, self.sigma))
-        return Selection(self.X[rows], self.y[rows], weights, sigma)
+        return Selection(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+    @property
+    def measurements(self) -> Json:
+        """As arguments of a regressor's `fit`."""
+        return {"sigma": self.sigma, "censored": self.censored, "sigma_x": dict(self.sigma_x.items()) or None}
+
+    def measured(self) -> "Selection":
+        """Without the censored rows, which have no error to score."""
+        return self if self.censored is None else self.take((self.censored == 0).to_numpy())
 
 
-def read(options: Namespace, wanted: Collection[str], labels: Collection[str] = ()) -> TableFile:
+def read(options: Namespace, wanted: Collection[str], inputs: Collection[str] = ()) -> TableFile:
+    """A model's `inputs` say how their columns are read."""
     flags = {name: getattr(options, name) for name in ("encoding", "separator", "decimal", "sheet")}
-    return read_table(options.file, wanted=wanted, labels=labels, **flags)
+    roles: dict[str, Role] = {source_of(name): "number" for name in inputs if not isinstance(name, Elapsed)}
+    roles |= {source_of(name): "label" for name in inputs if holds_text(name)}
+    roles |= {options.group: "group"} if getattr(options, "group", None) and not inputs else {}
+    levels = {level for name in inputs for level in getattr(name, "levels", ()) if isinstance(level, str)}
+    return read_table(options.file, wanted=wanted, roles=roles, levels=levels, **flags)
+
+
+def inputs_for(frame: pd.DataFrame, inputs: Collection[str], options: Namespace) -> pd.DataFrame:
+    """The columns that a model's inputs are read off."""
+    chosen = frame[[]].copy()
+    for name in sorted(inputs, key=is_measured):
+        column = find_column(frame, source_of(name))
+        if isinstance(name, Elapsed):
+            chosen[name.column] = read_times(frame[column], options.dates)
+        else:
+            chosen[source_of(name)] = numbers(frame, column) if is_measured(name) else frame[column]
+    return chosen
 
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
@@ -44,7 +74,7 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     if name in frame:
         return name
     matches = [column for column in frame if folded(column) == folded(name)]
-    matches = matches or [c for c in frame if (parts := UNIT_IN_HEADER.fullmatch(c)) and parts[1] == name]
+    matches = matches or [column for column in frame if split_unit(column)[0] == name]
     if len(matches) != 1:
         advice = " If these are not split as they should be, pass --separator." * any(
             re.search("[;,|\t]", c) for c in frame
@@ -62,7 +92,7 @@ def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
 
 def holds_labels(column: pd.Series) -> bool:
     """A few words among numbers are a fault in a measurement, and not labels."""
-    return not pd.api.types.is_numeric_dtype(column) and not any(map(is_number, column.dropna()))
+    return column.dtype.kind not in "biufMm" and not any(map(is_number, column.dropna()))
 
 
 def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
@@ -79,14 +109,48 @@ def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     return column
 
 
+def _holds_times(column: pd.Series) -> bool:
+    first = next(iter(column.dropna()), None)
+    return looks_like_time(first) or isinstance(first, datetime.date | datetime.timedelta)
+
+
+def _limits_apart(column: pd.Series, decimal: str) -> tuple[pd.Series, pd.Series | None]:
+    """A target with cells such as "<2": its numbers, and on which side of them the true values are."""
+    pairs = [
+        split_limit(cell) if isinstance(cell, str) and looks_numeric(cell) else (0, cell) for cell in column
+    ]
+    if not any(side for side, _ in pairs):
+        return column, None
+    values = convert([rest if rest == rest else "" for _, rest in pairs], decimal, "number")
+    return pd.Series(values, column.index), pd.Series([side for side, _ in pairs], column.index)
+
+
+def _errors_in_inputs(frame: pd.DataFrame, entries: Iterable[str]) -> dict[str, float | str]:
+    """For each input, a number or the column that has one for each row."""
+    errors: dict[str, float | str] = {}
+    for entry in entries:
+        name, equals, value = entry.rpartition("=")
+        if not equals:
+            raise ValueError(f"--sigma-x takes entries such as x=0.8 or x=x_error, and not {entry!r}.")
+        try:
+            errors[find_column(frame, name)] = float(value)
+        except ValueError:
+            errors[find_column(frame, name)] = find_column(frame, value)
+    return errors
+
+
 def _reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
     filled = column.dropna()
     if filled.empty:
         return "it is empty"
+    if _holds_times(column):
+        return (
+            None
+            if is_listed
+            else f"it holds dates, such as {str(filled.iloc[0])[:30]!r} (to use it, list it in --columns)"
+        )
     if holds_labels(column):
-        first, levels = filled.iloc[0], column.nunique(dropna=False)
-        if not isinstance(first, str) or (_DATE.fullmatch(first) and not is_listed):
-            return f"it holds dates, such as {str(first)[:30]!r}"
+        first, levels = str(filled.iloc[0]), column.nunique(dropna=False)
         if levels > max(2, min(MAX_LEVELS, len(column) // 2)):
             return f"it holds {levels:,} different texts, such as {first[:30]!r}, which is too many for categories"
         if filled.nunique() == 1:
@@ -118,7 +182,7 @@ def _is_summary(row: pd.Series, above: pd.DataFrame) -> bool:
     return any(map(_MEAN.fullmatch, words.values())) and bool(close.all())
 
 
-def _without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+def without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     def is_labelled(row: int) -> bool:
         return any(
             isinstance(cell, str) and (_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell))
@@ -136,24 +200,39 @@ def _without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return frame.drop(index=lines).infer_objects() if lines else frame
 
 
-def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selection:
+def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
     """Adds to `notes`."""
-    target, frame = find_column(frame, options.target), _without_summaries(frame, notes)
-    weights, sigma, group = (
-        name and find_column(frame, name) for name in (options.weights, options.sigma, options.group)
+    if (
+        options.target not in file.frame
+        and len(parts := options.target.split(",")) > 1
+        and set(parts) <= set(file.frame)
+    ):
+        raise ValueError(
+            "--target takes one column. Several targets are fitted together in Python, by SymbolicRegressor."
+        )
+    target, frame = find_column(file.frame, options.target), without_summaries(file.frame, notes).copy()
+    frame[target], censored = (
+        (frame[target], None) if options.classify else _limits_apart(frame[target], file.decimal)
     )
-    taken = {target, weights, sigma, group, *find_columns(frame, options.exclude)}
-    inputs = [
-        name
-        for name in (find_columns(frame, options.columns) if options.columns else frame)
-        if name not in taken
-    ]
+    weights, sigma, group, time = (
+        name and find_column(frame, name)
+        for name in (options.weights, options.sigma, options.group, options.time)
+    )
+    errors = _errors_in_inputs(frame, options.sigma_x or ())
+    needed = [target, *(name for name in (weights, sigma, *errors.values()) if isinstance(name, str))]
+    taken = {*needed, group, *find_columns(frame, options.exclude)}
+    listed = [*find_columns(frame, options.columns or ()), *filter(None, [time])]
+    inputs = [name for name in dict.fromkeys(listed if options.columns else frame) if name not in taken]
+    if all(_reason_to_skip(name, frame[name], False) for name in inputs):
+        listed += [name for name in inputs if _holds_times(frame[name])][:1]
     for name in list(inputs):
-        if reason := _reason_to_skip(name, frame[name], bool(options.columns)):
-            if options.columns:
+        if reason := _reason_to_skip(name, frame[name], name in listed):
+            if name in listed:
                 raise ValueError(f"Column {name!r} cannot be an input: {reason}.")
             notes.append(f"Left out column {name!r}: {reason}.")
             inputs.remove(name)
+        elif _holds_times(frame[name]):
+            frame[name] = read_times(frame[name], options.dates)
     if not inputs:
         raise ValueError(" ".join(["No column is left as an input.", *notes]))
     labels = {
@@ -163,7 +242,8 @@ def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selecti
     }
     advice = dict.fromkeys(inputs, " Correct it, or leave the column out with --exclude.")
     advice[target] = " If it holds classes, pass --classify." * holds_labels(frame[target])
-    needed = [target, *filter(None, (weights, sigma))]
+    dates = [name for name in inputs if frame[name].dtype.kind in "Mm"]
+    needed += dates
     inputs = (
         [name for name in frame if name in (*inputs, group)]
         if not options.columns
@@ -171,7 +251,9 @@ def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selecti
     )
     table = pd.DataFrame(
         {
-            name: frame[name] if name in labels else numbers(frame, name, advice.get(name, ""))
+            name: frame[name]
+            if name in labels or name in dates
+            else numbers(frame, name, advice.get(name, ""))
             for name in (*inputs, *needed)
         }
     )
@@ -202,4 +284,8 @@ def select(frame: pd.DataFrame, options: Namespace, notes: list[str]) -> Selecti
             )
     if len(table) < 2:
         raise ValueError(f"The table has {len(table)} usable row(s); a fit needs at least 2.")
-    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma))
+    sigma_x = pd.DataFrame(
+        {name: table[v] if isinstance(v, str) else v for name, v in errors.items()}, table.index
+    )
+    sides = None if censored is None else censored[table.index]
+    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma), sides, sigma_x)

@@ -23,6 +23,7 @@ from .columns import Selection, find_column, holds_labels, read, select
 from .knowledge import knowledge_of
 from .main import INTERRUPTED
 from .paths import check_outputs
+from .questions import Answers, answer_questions, named_forms
 from .screen import Estimator, answer
 
 FORMAT, VERSION = "deap_conls.fit", 1
@@ -34,26 +35,37 @@ def _split(data: Selection, options: Namespace) -> tuple[Selection, Selection | 
     share = (0.2 if rows >= _FEWEST_ROWS_TO_HOLD_OUT else 0.0) if options.holdout is None else options.holdout
     check_range("--holdout", share, 0, 0.9)
     check_range("--seed", options.random_state, 0, 2**32 - 1)
-    held = np.zeros(rows, bool)
+    group, held = options.group and find_column(data.X, options.group), np.zeros(rows, bool)
     held[
         np.random.default_rng(options.random_state).permutation(rows)[
             : min(math.ceil(share * rows), rows - 1)
         ]
     ] = True
+    if options.time:
+        times = data.X[find_column(data.X, options.time)]
+        places = (times.groupby(data.X[group], dropna=False) if group else times).rank(
+            pct=True, method="first"
+        )
+        held = (places > 1 - share + 1e-9).to_numpy(copy=True)
     # The search must see every level, every class and a column's gaps, or it would have no rule for them.
-    group = options.group and find_column(data.X, options.group)
     kinds = [
         column if holds_labels(column) or name == group else column.isna() for name, column in data.X.items()
     ]
     for kind in (*kinds, *[data.y] * options.classify):
         held &= (kind.isin(kind[~held]) | kind.duplicated()).to_numpy()
+    if data.censored is not None:  # only a measured value has an error to score
+        held &= bool((data.censored[held] == 0).any())
     return data.take(~held), data.take(held) if held.any() else None
 
 
 def _estimator(options: Namespace, knowledge: Json) -> Estimator:
     estimator = (SymbolicClassifier if options.classify else SymbolicRegressor)(progress=not options.quiet)
     arguments = {name: value for name, value in (vars(options) | knowledge).items() if value is not None}
-    for name in ("loss", "sigma", "ensemble", "target_unit") if options.classify else ():
+    for name in (
+        ("loss", "sigma", "ensemble", "target_unit", "time", "sigma_x", "compare", "suggest")
+        if options.classify
+        else ()
+    ):
         if name in arguments:
             raise ValueError(
                 f"--{name.replace('_', '-')} is for a target of numbers, and cannot go with --classify."
@@ -66,7 +78,7 @@ def _estimator(options: Namespace, knowledge: Json) -> Estimator:
 def _scores(estimator: Estimator, part: Selection | None, name: str) -> Json:
     scores: Json = {f"{name}_rows": len(part.y) if part else 0}
     if isinstance(estimator, SymbolicRegressor):
-        return scores | {f"{name}_nmse": part and estimator.model_.nmse(*part[:3])}
+        return scores | {f"{name}_nmse": part and estimator.model_.nmse(*part.measured()[:3])}
     if part is None:
         return scores | {f"{name}_accuracy": None, f"{name}_log_loss": None}
     probabilities = estimator.predict_proba(part.X)
@@ -83,6 +95,7 @@ def _scores(estimator: Estimator, part: Selection | None, name: str) -> Json:
 def _save(estimator: Estimator, front: Front | None, file: TableFile, options: Namespace) -> None:
     chosen = estimator.formulas_ if isinstance(estimator, SymbolicClassifier) else estimator.model_
     for model in (*getattr(chosen, "models", {None: chosen}).values(), *(front or ())):
+        model._target = find_column(file.frame, options.target)
         model._cells = {
             name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables
         }
@@ -96,15 +109,21 @@ def _save(estimator: Estimator, front: Front | None, file: TableFile, options: N
 
 def run(options: Namespace) -> int:
     check_outputs(
-        [options.output, options.front, options.ensemble, options.report, options.checkpoint], [options.file]
+        [options.output, options.front, options.ensemble, options.report, options.checkpoint],
+        [options.file, *filter(None, [options.candidates])],
     )
     file = read(options, [options.target, *(options.columns or ())])
     notes = file.notes + [
         f"Left out {len(file.empty_rows)} empty row(s), the first being row {row}."
         for row in file.empty_rows[:1]
     ]
-    data = select(file.frame, options, notes)
+    data = select(file, options, notes)
     estimator = _estimator(options, knowledge_of(options, data, file.units))
+    named_forms(options)
+    if estimator.monotonic or estimator.target_bounds or estimator.known_points:
+        estimator._wider_ranges = {
+            name: (x.min(), x.max()) for name, x in data.X.items() if x.dtype.kind == "f"
+        }
     if not options.classify:
         # A bad count or sigma is an error in a held-out row too.
         table = encoded_table({"": np.zeros(len(data.y))}, data.y, data.weights, data.sigma)
@@ -116,11 +135,13 @@ def run(options: Namespace) -> int:
         print(note, file=sys.stderr)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", UserWarning)
-        estimator.fit(train.X, train.y, train.weights, *[train.sigma] * (not options.classify))
+        estimator.fit(train.X, train.y, train.weights, **({} if options.classify else train.measurements))
     front = estimator.front_ if isinstance(estimator.front_, Front) else None
     if front and held_out:
-        y = (held_out.y == estimator.classes_[1]) if isinstance(estimator, SymbolicClassifier) else held_out.y
-        front = front.validate(held_out.X, y, held_out.weights)
+        X, y, weights = held_out.measured()[:3]
+        front = front.validate(
+            X, y == estimator.classes_[1] if isinstance(estimator, SymbolicClassifier) else y, weights
+        )
     result: Json = {
         "format": FORMAT,
         "version": VERSION,
@@ -140,8 +161,11 @@ def run(options: Namespace) -> int:
         "holes": {name: str(hole) for name, hole in estimator.holes_.items()},
     }
     # The files come first: a closed pipe must not cost the run.
+    answers = Answers()
     try:
         _save(estimator, front, file, options)
+        if isinstance(estimator, SymbolicRegressor):
+            answers = answer_questions(estimator, train, options)
     finally:
         if options.json:
             finite = {name: None if value == math.inf else value for name, value in result.items()}
@@ -149,15 +173,18 @@ def run(options: Namespace) -> int:
                 {"formula": entry["formula"], **entry["scores"]}
                 for entry in (front._to_json() if front else ())
             ]
-            print(json.dumps(finite | {"front": rows}, indent=1))
+            print(json.dumps(finite | answers.to_json() | {"front": rows}, indent=1))
             for warning in result["warnings"]:
                 print(f"deap-conls: {warning}", file=sys.stderr)
         else:
-            print(answer(estimator, front, result, list(train.X), options.verbose))
+            print(
+                answer(estimator, front, result, list(train.X), options.verbose), *answers.lines(), sep="\n"
+            )
     if options.report:
         from .report import render
 
         write_atomically(
-            options.report, render(Path(options.file).name, estimator, front, result, train, held_out)
+            options.report,
+            render(Path(options.file).name, estimator, front, result, train, held_out, answers),
         )
     return INTERRUPTED if result["interrupted"] else 0

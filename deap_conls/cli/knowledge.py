@@ -3,8 +3,9 @@
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..data.names import split_unit
 from ..runtime.storage import Json
-from .columns import UNIT_IN_HEADER, Selection, find_column, find_columns
+from .columns import Selection, find_column, find_columns
 
 _DIRECTIONS = {"1": 1, "+1": 1, "up": 1, "-1": -1, "down": -1}
 
@@ -34,12 +35,10 @@ def _span(text: str, flag: str) -> tuple[float | None, float | None]:
 def _units(entries: Sequence[str], data: Selection, row_of_units: Mapping[str, str]) -> dict[str, str]:
     """Those of the file, unless the flag names others."""
     names = [*data.X, str(data.y.name)]
-    units = {name: parts[2] for name in names if (parts := UNIT_IN_HEADER.fullmatch(name))}
-    units |= {
-        name: row_of_units[name].strip("[]() ") if row_of_units[name][0] in "[(" else row_of_units[name]
-        for name in names
-        if name in row_of_units
-    }
+    units = {name: unit for name in names if (unit := split_unit(name)[1])}
+    for name in (name for name in names if name in row_of_units):
+        before, bracketed = split_unit(row_of_units[name])
+        units[name] = bracketed if bracketed and not before else row_of_units[name]
     units |= dict(_pairs(entries, data, "--units", "v=km/h"))
     if not units:
         raise ValueError(
@@ -60,6 +59,7 @@ def knowledge_of(options: Namespace, data: Selection, row_of_units: Mapping[str,
         )
     arguments = {
         "group": options.group and find_column(data.X, options.group),
+        "time": options.time and find_column(data.X, options.time),
         "units": units,
         "target_unit": options.target_unit or target_unit,
         "monotonic": {

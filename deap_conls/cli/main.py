@@ -22,6 +22,9 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         "--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, . or , (default: detected)"
     )
     group.add_argument("--encoding", help="default: UTF-8, UTF-16 with a byte order mark, or Windows-1252")
+    group.add_argument(
+        "--dates", choices=("day-first", "month-first"), help="how to read 03/04/2024, if no row shows it"
+    )
     group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
 
 
@@ -64,7 +67,9 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     fit = commands.add_parser("fit", help="find a formula for a column of a table", allow_abbrev=False)
     _add_file_options(fit)
     rows = fit.add_argument_group("rows and columns")
-    rows.add_argument("--target", required=True, metavar="COLUMN", help="the column to explain")
+    rows.add_argument(
+        "--target", required=True, metavar="COLUMN", help="the column to explain; cells such as <2 are limits"
+    )
     rows.add_argument(
         "--columns", nargs="+", metavar="COLUMN", help="the inputs (default: all but identifiers and dates)"
     )
@@ -73,6 +78,17 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     rows.add_argument("--sigma", metavar="COLUMN", help="a column of each row's known standard deviation")
     rows.add_argument(
         "--group", metavar="COLUMN", help="find one form whose constants may differ by this column"
+    )
+    rows.add_argument(
+        "--time",
+        metavar="COLUMN",
+        help="the noise may be correlated in this order; the last rows are held out",
+    )
+    rows.add_argument(
+        "--sigma-x",
+        nargs="+",
+        metavar="COLUMN=SIGMA",
+        help="an input's standard deviation: a number or a column",
     )
     rows.add_argument("--classify", action="store_true", help="the target holds classes: find their log-odds")
     rows.add_argument("--drop-missing", action="store_true", help="leave out rows with an empty cell")
@@ -107,8 +123,18 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="FORMULA",
         help="a formula to start from; may repeat",
     )
-    search.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="threads; -1 for every core")
+    search.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="cores; -1 for all")
     search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
+    questions = fit.add_argument_group("further questions")
+    questions.add_argument(
+        "--compare", nargs="+", metavar="NAME=FORMULA", help="rank your own forms beside the one found"
+    )
+    questions.add_argument(
+        "--suggest", type=int, metavar="N", help="print the N rows that are best measured next"
+    )
+    questions.add_argument(
+        "--candidates", metavar="FILE", help="rows to suggest from (default: any within the data's ranges)"
+    )
     output = fit.add_argument_group("output")
     output.add_argument("--output", metavar="FILE", help="save the chosen model as JSON")
     output.add_argument("--front", metavar="FILE", help="save the whole front as JSON")
@@ -137,6 +163,26 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="write the predictions here, as CSV")
     predict.add_argument(
         "--keep-missing", action="store_true", help="leave the prediction empty where an input is"
+    )
+
+    predict.add_argument(
+        "--interval",
+        type=float,
+        metavar="LEVEL",
+        help="add bounds that hold this share of new rows, such as 0.9",
+    )
+    predict.add_argument(
+        "--population", action="store_true", help="predict for a typical group, and not for a known one"
+    )
+    predict.add_argument(
+        "--inverse",
+        nargs="?",
+        const="",
+        metavar="COLUMN",
+        help="find the input that gives each reading in this column (default: the target's)",
+    )
+    predict.add_argument(
+        "--replicates", type=int, default=1, metavar="N", help="with --inverse: each reading is a mean of N"
     )
 
     show = commands.add_parser("show", help="print a saved model or front", allow_abbrev=False)

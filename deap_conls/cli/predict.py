@@ -5,20 +5,24 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from ..data.derived import Derived, is_measured, source_of
+from ..data.derived import Derived, Elapsed, source_of
+from ..data.names import folded, split_unit
 from ..results.classes import ClassFormulas
 from ..results.ensemble import Ensemble
-from ..results.exports.code import holds_text
 from ..results.front import Front
+from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.storage import write_atomically
-from .columns import find_column, numbers, read
+from .columns import find_column, inputs_for, numbers, read, without_summaries
 from .paths import check_outputs
 from .show import load, models_in
+
+Stored = Model | Ensemble | ClassFormulas
 
 
 def _as_cell(label: object) -> str:
@@ -29,13 +33,19 @@ def _as_cell(label: object) -> str:
 
 
 def _columns(
-    stored: Model | Ensemble | ClassFormulas, inputs: pd.DataFrame
+    stored: Stored, inputs: pd.DataFrame, level: float | None
 ) -> tuple[list[str], list[Sequence[object]], np.ndarray]:
     """The header, the rows, and which of them are finite."""
     X = inputs if len(inputs.columns) else {"": np.zeros(len(inputs))}
     if not isinstance(stored, ClassFormulas):
-        values = stored.predict(X)
-        return ["prediction"], [[value] for value in values.tolist()], np.isfinite(values)
+        columns = {"prediction": stored.predict(X)}
+        if level is not None and isinstance(stored, Model):
+            columns["lower"], columns["upper"] = stored.predict_interval(X, level)
+        return (
+            list(columns),
+            np.column_stack(list(columns.values())).tolist(),
+            np.isfinite(columns["prediction"]),
+        )
     probabilities = stored.predict_proba(X)
     finite = np.isfinite(probabilities).all(axis=1)
     labels = [
@@ -46,29 +56,60 @@ def _columns(
     return header, [[label, *row] for label, row in zip(labels, probabilities.tolist(), strict=True)], finite
 
 
-def run(options: Namespace) -> int:
-    check_outputs([options.output], [options.file, options.model])
-    stored = stored.pick() if isinstance(stored := load(options), Front) else stored
-    used = [name for model in models_in(stored) for name in model._positions]
-    variables = list(dict.fromkeys(map(source_of, used)))
-    file = read(options, variables, [source_of(name) for name in used if holds_text(name)])
-    measured = {source_of(name) for name in used if is_measured(name)}
-    inputs = file.frame[[]].copy()
-    for name in variables:
-        column = find_column(file.frame, name)
-        inputs[name] = numbers(file.frame, column) if name in measured else file.frame[column]
+def _stored(options: Namespace) -> Stored:
+    stored = loaded.pick() if isinstance(loaded := load(options), Front) else loaded
+    asked = {
+        "--interval": options.interval is not None,
+        "--inverse": options.inverse is not None,
+        "--population": options.population,
+    }
+    if not isinstance(stored, Model):
+        if flag := next((flag for flag in asked if asked[flag]), None):
+            raise ValueError(
+                f"{flag} needs a single formula for a target of numbers, as fit --output saves it."
+            )
+        return stored
+    return stored.population() if options.population else stored
+
+
+def _complete_rows(inputs: pd.DataFrame, used: Sequence[str], keep_missing: bool) -> pd.DataFrame:
     without_rule = inputs[
-        [name for name in variables if name in used and not isinstance(name, Derived)]
+        [source_of(name) for name in used if isinstance(name, Elapsed) or not isinstance(name, Derived)]
     ].isna()
-    if without_rule.any(axis=None) and not options.keep_missing:
+    if without_rule.any(axis=None) and not keep_missing:
         line = without_rule.any(axis=1).idxmax()
         raise ValueError(
             f"Column {without_rule.loc[line].idxmax()!r} has a missing value in row {line}, and the model has "
             "no rule for its gaps. Pass --keep-missing to leave such rows' predictions empty."
         )
-    inputs = inputs.dropna() if options.keep_missing else inputs
-    header, rows, finite = _columns(stored, inputs)
-    notes = file.notes + [
+    return inputs.dropna() if keep_missing else inputs
+
+
+def _notes_on_ranges(stored: Stored, inputs: pd.DataFrame) -> list[str]:
+    notes = {}
+    for model in models_in(stored):
+        for name, is_outside in model._outside(inputs).items() if model.ranges and len(inputs) else ():
+            if len(lines := inputs.index[is_outside]):
+                listed = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
+                span = " to ".join(model._range_in_words(name))
+                notes[name] = (
+                    f"{len(lines)} row(s) ({listed}) lie outside the training range of {name}, {span}."
+                )
+    return list(notes.values())
+
+
+def _predictions(stored: Stored, options: Namespace, notes: list[str]) -> list[Sequence[object]]:
+    used = list(dict.fromkeys(name for model in models_in(stored) for name in model._positions))
+    file = read(options, list(map(source_of, used)), used)
+    notes += file.notes
+    frame = without_summaries(file.frame, notes)
+    # The interval also reads the columns of the model's rivals, where the file has them whole.
+    inputs = _complete_rows(inputs_for(frame, used, options), used, options.keep_missing)
+    if options.interval is not None:
+        others = frame.loc[inputs.index].select_dtypes("number").dropna(axis=1)
+        inputs = inputs.join(others[[name for name in others if name not in inputs]])
+    header, rows, finite = _columns(stored, inputs, options.interval)
+    notes += [
         f"{len(file.empty_rows)} empty row(s), the first being row {row}, have empty predictions."
         for row in file.empty_rows[:1]
     ]
@@ -76,13 +117,65 @@ def run(options: Namespace) -> int:
         f"The formula is not finite in {np.sum(~finite)} row(s), the first being row {row}."
         for row in inputs.index[~finite][:1]
     ]
+    notes += _notes_on_ranges(stored, inputs)
+    by_line = dict(zip(inputs.index, rows, strict=True))
+    return [
+        header,
+        *(by_line.get(line, [""] * len(header)) for line in sorted([*frame.index, *file.empty_rows])),
+    ]
+
+
+def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequence[object]]:
+    """A row for each root, with the line of its reading. The variable to find is the one that the file lacks."""
+    model._known_uncertainty()
+    target = options.inverse or model._target
+    file = read(options, [target] if target else [], [*model._positions, *filter(None, [target])])
+    notes += file.notes
+    frame = without_summaries(file.frame, notes)
+    numeric = list(frame.select_dtypes("number"))
+    if not options.inverse and target not in frame and len(numeric) == 1:
+        target = numeric[0]
+    if not target:
+        raise ValueError("Name the column of the readings, as in --inverse signal.")
+    readings = numbers(frame, find_column(frame, target))
+    present = {folded(split_unit(name)[0]) for name in frame}
+    known = [
+        name
+        for name in model._positions
+        if len(model.variables) > 1 and folded(split_unit(source_of(name))[0]) in present
+    ]
+    others, level = inputs_for(frame, known, options), 0.95 if options.interval is None else options.interval
+    if len(unknown := [name for name in model.variables if name not in others]) != 1:
+        raise ValueError(
+            f"--inverse finds one variable, so the file must have all but one of {', '.join(model.variables)}."
+        )
+    if readings.isna().any() and not options.keep_missing:
+        raise ValueError(
+            f"Column {readings.name!r} has a missing value in row {readings.isna().idxmax()}. Pass --keep-missing to skip it."
+        )
+    rows: list[Sequence[object]] = []
+    for _, own in readings.dropna().groupby([others[name] for name in others] or (lambda _: 0), dropna=False):
+        found = inverse(model, own, level, options.replicates, unknown[0], others.loc[own.index[0]].to_dict())
+        rows += [
+            [own.index[place], *cells]
+            for place, *cells in found.astype(object).where(found.notna(), "").itertuples()
+        ]
+    return [
+        ["row", _as_cell(readings.name), "estimate", "lower", "upper", "note"],
+        *sorted(rows, key=lambda row: int(str(row[0]))),
+    ]
+
+
+def run(options: Namespace) -> int:
+    check_outputs([options.output], [options.file, options.model])
+    stored, notes, text = _stored(options), list[str](), io.StringIO()
+    is_inverse = options.inverse is not None and isinstance(stored, Model)
+    rows = (
+        _inverse(cast(Model, stored), options, notes) if is_inverse else _predictions(stored, options, notes)
+    )
     for note in notes:
         print(note, file=sys.stderr)
-    by_line, text = dict(zip(inputs.index, rows, strict=True)), io.StringIO()
-    lines = sorted([*file.frame.index, *file.empty_rows])
-    csv.writer(text, lineterminator="\n").writerows(
-        [header, *(by_line.get(line, [""] * len(header)) for line in lines)]
-    )
+    csv.writer(text, lineterminator="\n").writerows(rows)
     if options.output:
         write_atomically(options.output, text.getvalue())
     else:

@@ -1,5 +1,6 @@
 """One HTML file with a fit's result. It loads nothing and runs no script."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from html import escape
@@ -11,9 +12,11 @@ from matplotlib.figure import Figure
 from ..estimators.classifier import SymbolicClassifier
 from ..results import pictures, plots
 from ..results.front import Front
+from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.storage import Json
 from .columns import Selection
+from .questions import Answers
 from .screen import Estimator, score_lines
 
 _STYLE = """
@@ -47,6 +50,35 @@ def _details(model: Model, X: pd.DataFrame, y: pd.Series, sigma: pd.Series | Non
     return parts
 
 
+def _questions(answers: Answers, model: Model, train: Selection) -> list[str]:
+    parts = ["<h2>Rivals, and what to measure next</h2>"]
+    for table in (answers.rivals, answers.comparison):
+        if table is not None:
+            parts.append(
+                table[["probability", "parameters", "formula"]].to_html(
+                    float_format="{:.3g}".format, border=0
+                )
+            )
+            if model.ranges:
+                parts.append(
+                    _image(
+                        "Rivals",
+                        partial(pictures.draw_rivals, table, train.X, train.y, answers.suggestions, None),
+                        (7, 4.5),
+                    )
+                )
+    if answers.suggestions is not None:
+        parts += ["<p>Measure next:</p>", answers.suggestions.to_html(index=False, border=0)]
+    if len(model.variables) == len(model.ranges) == 1 and model.loss != "log_loss":
+        with warnings.catch_warnings(action="ignore"):  # the table has the same note
+            readings = inverse(model, np.quantile(train.y, [0.1, 0.3, 0.5, 0.7, 0.9]), 0.95, 1, None, None)
+        title = f"<h2>From a reading back to {escape(model.variables[0])}, with its 95% interval</h2>"
+        parts += [title, readings.to_html(index=False, float_format="{:.4g}".format, border=0)]
+    if model._group in model.variables:
+        parts += ["<h2>A typical group</h2>", f"<pre>{escape(f'{model.population():.4short}')}</pre>"]
+    return parts
+
+
 def render(
     source: str,
     estimator: Estimator,
@@ -54,9 +86,14 @@ def render(
     result: Json,
     train: Selection,
     held_out: Selection | None,
+    answers: Answers,
 ) -> str:
-    shown, target, rows = held_out or train, escape(result["target"]), "held-out" if held_out else "training"
-    X, y, _, sigma = shown.take(np.arange(len(shown.y)) % (len(shown.y) // _MOST_ROWS + 1) == 0)
+    shown, target, rows = (
+        (held_out or train).measured(),
+        escape(result["target"]),
+        "held-out" if held_out else "training",
+    )
+    X, y, _, sigma = shown.take(np.arange(len(shown.y)) % (len(shown.y) // _MOST_ROWS + 1) == 0)[:4]
     summary = estimator.summary()
     if isinstance(estimator, SymbolicClassifier):
         models, formula = list(estimator.formulas_.models.values()), f"{estimator.formulas_:.4short}"
@@ -64,10 +101,16 @@ def render(
     else:
         models, formula = [estimator.model_], estimator._findings()[0].formula
         figure = pictures.draw_fit(
-            estimator, train.X, train.y, None, train.sigma, pictures.new_figure(for_pyplot=False)
+            estimator,
+            train.X,
+            train.y,
+            None,
+            pictures.Marks(**train.measurements),
+            pictures.new_figure(for_pyplot=False),
         )
         picture = pictures.image_tag(figure, "The training rows and the formula")
         details = [f"<h2>Fit on the {rows} rows</h2>", *_details(estimator.model_, X, y, sigma)]
+        details += _questions(answers, estimator.model_, train)
     remarks = [
         *score_lines(result),
         *result["notes"],

@@ -88,7 +88,7 @@ def answer(
         core.append(
             "A class's probability is exp(score) over the sum of all. Numbers are rounded to 4 digits."
         )
-        doubts = []
+        doubts, rivals = [], []
     else:
         findings = estimator._findings()[0]
         core = [
@@ -99,15 +99,19 @@ def answer(
         core += [
             line for text in (*findings.noise_lines(), findings.score_line()) for line in _wrapped(text, 2)
         ]
-        doubts = findings.doubts
+        doubts, rivals = (
+            findings.doubts,
+            [line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..." for line in findings.rival_lines()],
+        )
     doubts = [
         line
         for text in dict.fromkeys([*result["warnings"], *doubts])
         for line in _wrapped(f"Warning: {text}", 3)
     ][:7]
     lines = [*_wrapped(read, 1), "", *core, *score_lines(result), *stopped]
-    others = _alternatives(front, cast(Model, estimator.model_)) if front else []
+    others = [*rivals, *(_alternatives(front, cast(Model, estimator.model_)) if front else [])]
     others = others[: max(0, _HEIGHT - len(lines) - len(doubts) - 2)]
+    others = others[:-1] if others and others[-1].endswith(":") else others
     return "\n".join(
         [
             *lines,

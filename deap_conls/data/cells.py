@@ -2,15 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
+from .levels import spelling
+
 # Text, or from a workbook also a number, a truth value or a date.
 Cell = object
-_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
+# What a column is known to hold.
+Role = Literal["label", "group", "number"] | None
+MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
 # Among numbers these are gaps too. Among labels they are labels: a treatment may be "none".
-_NO_NUMBER = {*_MISSING, "none", "-"}
+_NO_NUMBER = {*MISSING, "none", "-"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPING = " '\u2019\u00a0\u202f"
 _CODE = re.compile(r"0[0-9]{2,}")
@@ -31,9 +36,16 @@ def is_number(cell: Cell) -> bool:
     return isinstance(cell, int | float | np.number) and not isinstance(cell, bool) and cell == cell
 
 
+def split_limit(text: str) -> tuple[int, str]:
+    """-1 for "<2", 1 for "> 100" and otherwise 0; and the rest of the text."""
+    if text[:1] not in ("<", ">", "\u2264", "\u2265"):
+        return 0, text
+    return -1 if text[0] in "<\u2264" else 1, text[1:].removeprefix("=").strip()
+
+
 def looks_numeric(cell: Cell) -> bool:
     if isinstance(cell, str):
-        return any(pattern.fullmatch(cell.strip()) for pattern in _NUMBER.values())
+        return any(pattern.fullmatch(split_limit(cell.strip())[1]) for pattern in _NUMBER.values())
     return is_number(cell)
 
 
@@ -53,7 +65,7 @@ def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], co
         enough = votes.total() + _VOTES_PER_COLUMN
         for line, cell in zip(lines, column, strict=True):
             if type(cell) is str and ("," in cell or "." in cell):
-                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(split_limit(cell)[1])]
                 if len(marks) == 1:
                     votes[marks[0]] += 1
                     if votes.total() == enough:
@@ -67,10 +79,18 @@ def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], co
     return votes.most_common(1)[0][0] if votes else "."
 
 
-def convert(column: Sequence[Cell], decimal: str, is_label: bool = False) -> np.ndarray:
+def _loses_levels(column: Sequence[Cell], values: Sequence[Cell]) -> bool:
+    numbers = {cell: value for cell, value in zip(column, values, strict=True) if isinstance(value, float)}
+    return len(set(numbers.values())) < len(numbers) or any(abs(value) >= 2**53 for value in numbers.values())
+
+
+def convert(
+    column: Sequence[Cell], decimal: str, role: Role = None, levels: Collection[str] = ()
+) -> np.ndarray:
     """Floats if every cell is a number, a truth value or a gap; otherwise objects, with NaN for gaps.
 
     Where most cells are numbers, those are floats and the others text, so that a fault can be named.
+    A group's cells are numbers only if that merges none of them. The known `levels` are never gaps.
     """
     translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), decimal: ".", "\u2212": "-", "%": "e-2"})
     matches = _NUMBER[decimal].fullmatch
@@ -81,12 +101,18 @@ def convert(column: Sequence[Cell], decimal: str, is_label: bool = False) -> np.
     filled = {word: count for word, count in words.items() if word not in _NO_NUMBER}
     numbers = len(values) - words.total()
     # Codes such as 00417 are labels, not quantities.
-    is_code = any(type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column)
+    is_code = role != "number" and any(
+        type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column
+    )
+    is_label = role == "label" or (role == "group" and _loses_levels(column, values))
     if filled and not numbers and filled.keys() <= _TRUTH.keys() and not is_label:
         return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in values])
     if is_label or is_code or sum(filled.values()) > numbers:
-        labels = [cell if type(cell) is str else f"{cell:.15g}" for cell in column]
-        return np.array([np.nan if label.lower() in _MISSING else label for label in labels], dtype=object)
+        labels = [cell if type(cell) is str else spelling(cell) for cell in column]
+        return np.array(
+            [np.nan if label.lower() in MISSING and label not in levels else label for label in labels],
+            dtype=object,
+        )
     if words:
         values = [np.nan if type(value) is str and value.lower() in _NO_NUMBER else value for value in values]
     return np.array(values, dtype=object if filled else float)

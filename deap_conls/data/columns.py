@@ -1,4 +1,4 @@
-"""One column of a user's table, as numbers or as levels. Errors name the column and the row."""
+"""One column of a user's table, as numbers. Errors name the column and the row."""
 
 from decimal import Decimal
 from numbers import Real
@@ -8,11 +8,9 @@ import numpy as np
 
 # A list, an array, a Series, or a column of another library's table.
 RawColumn: TypeAlias = Any
-# A category's label, or None for a gap.
-Level: TypeAlias = str | float | None
 
 
-def _cells(values: RawColumn, label: str) -> np.ndarray:
+def cells_of(values: RawColumn, label: str) -> np.ndarray:
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -31,7 +29,7 @@ def is_real(value: object) -> bool:
 
 def is_gap(values: RawColumn) -> np.ndarray:
     """None, NaN, pandas's NA, a masked entry or empty text."""
-    cells = _cells(values, "A column")
+    cells = cells_of(values, "A column")
     if cells.dtype.kind in "fiub":
         gaps = np.isnan(cells)
     else:
@@ -39,13 +37,13 @@ def is_gap(values: RawColumn) -> np.ndarray:
 
         gaps = pd.isna(cells)
         if cells.dtype.kind in "OUT":
-            gaps[~gaps] = cells[~gaps] == ""
+            gaps[~gaps] = [isinstance(cell, str) and not cell.strip() for cell in cells[~gaps]]
     return gaps | values.mask.ravel() if np.ma.is_masked(values) else gaps
 
 
 def numeric_column(values: RawColumn, label: str, gaps: bool = False) -> np.ndarray:
     """Finite floats; with `gaps`, also NaN."""
-    array, missing = _cells(values, label), is_gap(values)
+    array, missing = cells_of(values, label), is_gap(values)
     if array.dtype.kind not in "fiub":
         for row in np.flatnonzero(~missing).tolist():
             if not is_real(value := array[row]):
@@ -62,26 +60,3 @@ def numeric_column(values: RawColumn, label: str, gaps: bool = False) -> np.ndar
             f"{label} has {what} in row {row_label(values, int(bad[0]))}; {len(bad)} row(s) are not finite."
         )
     return array
-
-
-def level_key(level: Level) -> str | None:
-    """The number 4 and the text "4" are one level, since files do not tell them apart."""
-    return level if level is None or isinstance(level, str) else f"{level + 0.0:.17g}"
-
-
-def level_codes(values: RawColumn, label: str) -> tuple[np.ndarray, list[Level]]:
-    """Each row's place among the sorted levels. These are all numbers or all text, and a gap comes last."""
-    import pandas as pd
-
-    cells, missing = _cells(values, label), is_gap(values)
-    codes, distinct = pd.factorize(cells[~missing])
-    found: list[str] | list[float] = (
-        [float(cell) for cell in distinct]
-        if all(map(is_real, distinct))
-        else [str(level_key(float(cell)) if is_real(cell) else cell) for cell in distinct]
-    )
-    levels: list[Level] = list(np.unique(np.array(found, dtype=object)))
-    places = {level: place for place, level in enumerate(levels)}
-    result = np.full(len(cells), len(levels))
-    result[~missing] = np.array([places[level] for level in found], int)[codes]
-    return result, levels + [None] * bool(missing.any())

@@ -1,4 +1,4 @@
-"""Numbers that are read off a column with categories or gaps.
+"""Numbers that are read off a column with categories, gaps or dates.
 
 To a search each is one more input. Its name is its text in a formula, so the rule is printed, stored
 and exported with every model that uses it.
@@ -12,7 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from .columns import Level, RawColumn, is_gap, level_codes, level_key, numeric_column, row_label
+from .columns import RawColumn, is_gap, numeric_column, row_label
+from .dates import TIME_UNITS, as_times
+from .levels import Level, level_codes, level_key, number_text
 
 NAME = r"[^\W\d]\w*"
 _LISTED_LEVELS = 12
@@ -23,12 +25,6 @@ def quoted_name(name: str, force: bool = False) -> str:
     if re.fullmatch(NAME, name) and name != "pi" and not keyword.iskeyword(name) and not force:
         return name
     return "`" + name.replace("`", "``") + "`"
-
-
-def number_text(number: float, digits: int | None = None) -> str:
-    if digits:
-        return f"{number:.{digits}g}"
-    return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
 
 
 def level_text(level: Level) -> str:
@@ -89,7 +85,48 @@ class Derived(str):
         return np.array([by_key.get(level_key(level), otherwise) for level in found], float)[codes]
 
 
-class Filled(Derived):
+class Measured(Derived):
+    """An input that varies freely."""
+
+    @property
+    def span(self) -> None:
+        return None
+
+
+class Elapsed(Measured):
+    """`(date in days since "2020-01-01")`, or for a duration `(wait in hours)`."""
+
+    unit: str
+    origin: str | None
+
+    def __new__(cls, column: str, unit: str, origin: str | None) -> Self:
+        since = "" if origin is None else f" since {level_text(origin)}"
+        elapsed = cls._named(f"({quoted_name(column)} in {unit}{since})", column, None)
+        elapsed.unit, elapsed.origin = unit, origin
+        return elapsed
+
+    @property
+    def seconds(self) -> float:
+        """In its unit."""
+        return TIME_UNITS[self.unit]
+
+    @property
+    def start(self) -> np.datetime64 | np.timedelta64:
+        return np.timedelta64(0, "us") if self.origin is None else np.datetime64(self.origin, "us")
+
+    def read(self, values: RawColumn) -> np.ndarray:
+        times = as_times(values, f"Column {self.column!r}", self.origin is not None)
+        return (times - self.start) / np.timedelta64(1, "s") / self.seconds
+
+    def times_of(self, numbers: np.ndarray) -> np.ndarray:
+        """The dates or durations that read as these numbers; NaT for those that no calendar has."""
+        microseconds = np.where(
+            np.abs(numbers * self.seconds) < 1e12, np.round(numbers * self.seconds * 1e6), np.nan
+        )
+        return self.start + microseconds.astype("timedelta64[us]")
+
+
+class Filled(Measured):
     """`(age if known else 28)`."""
 
     number: float
@@ -105,10 +142,6 @@ class Filled(Derived):
 
     def shown(self, digits: int | None) -> str:
         return f"({quoted_name(self.column)} if known else {number_text(self.number, digits)})"
-
-    @property
-    def span(self) -> None:
-        return None
 
 
 class Missing(Derived):
@@ -127,6 +160,7 @@ class Indicator(Derived):
     level: str | float
 
     def __new__(cls, column: str, level: str | float, known: Sequence[Level] | None = None) -> Self:
+        level = level_key(level) or level if isinstance(level, str) else level
         indicator = cls._named(f"({quoted_name(column)} == {level_text(level)})", column, known)
         indicator.level = level
         return indicator
@@ -172,4 +206,9 @@ def source_of(name: str) -> str:
 
 def is_measured(name: str) -> bool:
     """Whether an input varies freely, unlike one that stands for levels."""
-    return not isinstance(name, Derived) or isinstance(name, Filled)
+    return not isinstance(name, Derived) or isinstance(name, Measured)
+
+
+def as_column(name: str, numbers: np.ndarray) -> np.ndarray:
+    """The user's column for these values of a measured input."""
+    return name.times_of(numbers) if isinstance(name, Elapsed) else numbers

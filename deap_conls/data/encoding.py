@@ -7,9 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .columns import RawColumn, is_gap, is_real, level_codes, numeric_column
-from .derived import Derived, Filled, Indicator, Missing
-from .tables import Category, Table, TableLike, make_table, pick_columns, split_columns
+from .columns import RawColumn, is_gap, is_real, numeric_column
+from .dates import as_times, time_kind, unit_and_origin
+from .derived import Derived, Elapsed, Filled, Indicator, Missing
+from .levels import Level, level_codes, level_key
+from .measurements import Measurements
+from .tables import Category, Table, TableLike, checked_weights, make_table, pick_columns, split_columns
 
 MAX_LEVELS, MAX_GROUPS = 100, 1000
 # The most common levels of a column get an indicator each. All get constants of their own if they need them.
@@ -21,54 +24,80 @@ def _is_category(values: RawColumn) -> bool:
     if getattr(getattr(values, "dtype", None), "name", "") == "category":
         return True
     cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    if cells.dtype.kind not in "OUT" or cells.ndim != 1:
+    if cells.dtype.kind not in "OUT" or cells.ndim != 1 or time_kind(values):
         return False
     filled = cells[~is_gap(values)]
     return sum(isinstance(cell, str) for cell in filled) > sum(map(is_real, filled))
 
 
-def _numbers(name: str, values: RawColumn) -> dict[str, np.ndarray] | str:
+def time_input(name: str, values: RawColumn) -> Elapsed | None:
+    """For a column of dates or durations, how it is read."""
+    if (kind := time_kind(values)) is None:
+        return None
+    return Elapsed(name, *unit_and_origin(as_times(values, f"Column {name!r}", kind == "date")))
+
+
+def _numbers(name: str, values: RawColumn, rows: Table) -> dict[str, np.ndarray] | str:
+    if elapsed := time_input(name, values):
+        return {elapsed: elapsed.read(values)}
     numbers = numeric_column(values, f"Column {name!r}", gaps=True)
     gaps = np.isnan(numbers)
     if not gaps.any():
         return {name: numbers}
     if gaps.all():
         return "it is empty"
-    filled = Filled(name, float(np.quantile(numbers[~gaps], 0.5, method="lower")))
+    filled = Filled(name, float(rows.take(np.flatnonzero(~gaps)).quantile(numbers[~gaps], 0.5)))
     return {filled: filled.read(numbers), Missing(name): gaps.astype(float)}
 
 
-def _indicators(category: Category) -> dict[str, np.ndarray] | str:
-    name, codes, levels = category.column, category.codes, category.levels
+def _indicator(category: Category, level: Level) -> Derived:
+    return (
+        Missing(category.column, category.levels)
+        if level is None
+        else Indicator(category.column, level, category.levels)
+    )
+
+
+def _indicators(category: Category, rows: Table) -> dict[str, np.ndarray] | str:
+    codes, levels = category.codes, category.levels
     if len(levels) == 1:
         return "it has a single level"
-    if len(levels) > max(2, min(MAX_LEVELS, len(codes) // 2)):
-        return f"with {len(levels):,} levels in {len(codes):,} rows it looks like an identifier"
-    common = np.argsort(-np.bincount(codes), kind="stable")[:_INDICATORS]
-    return {
-        Missing(name, levels) if (level := levels[code]) is None else Indicator(name, level, levels): (
-            codes == code
-        )
-        * 1.0
-        for code in ([1] if len(levels) == 2 else sorted(common))
-    }
+    if len(levels) > max(2, min(MAX_LEVELS, rows.count // 2)):
+        return f"with {len(levels):,} levels in {rows.count:,.0f} rows it looks like an identifier"
+    common = np.argsort(-np.bincount(codes, rows.shares).round(12), kind="stable")[:_INDICATORS]
+    chosen = [1] if len(levels) == 2 else sorted(common)
+    return {_indicator(category, levels[code]): (codes == code) * 1.0 for code in chosen}
 
 
-def _encode(raw: Mapping[str, RawColumn], group: str | None) -> tuple[dict[str, np.ndarray], list[Category]]:
+def _encode(
+    raw: Mapping[str, RawColumn], group: str | None, rows: Table
+) -> tuple[dict[str, np.ndarray], list[Category]]:
+    """`rows` has the weights."""
     inputs: dict[str, np.ndarray] = {}
     categories = []
     for name, values in raw.items():
         if name != group and not _is_category(values):
-            category, made = None, _numbers(name, values)
+            category, made = None, _numbers(name, values, rows)
         else:
             category = Category(name, *level_codes(values, f"Column {name!r}"), name == group)
-            made = {} if name == group else _indicators(category)
+            made = {} if name == group else _indicators(category, rows)
         if isinstance(made, str):
             warnings.warn(f"Left out column {name!r}: {made}.", stacklevel=5)
         else:
             inputs |= made
             categories += [category] if category else []
     return inputs, categories
+
+
+def _bare_rows(raw: Mapping[str, RawColumn], count: int) -> Table:
+    """A table that has nothing but the rows' labels."""
+    for name, values in raw.items():
+        if len(values) != count:
+            raise ValueError(
+                f"Column {name!r} has {len(values)} rows but y has {count}; the lengths must match."
+            )
+    index = next((np.asarray(values.index) for values in raw.values() if hasattr(values, "iloc")), None)
+    return Table((), np.empty((count, 0)), np.zeros(count), labels=index)
 
 
 def encode_inputs(X: TableLike) -> dict[str, np.ndarray]:
@@ -79,7 +108,8 @@ def encode_inputs(X: TableLike) -> dict[str, np.ndarray]:
     >>> list(encode_inputs({"age": [20, None, 30, 40], "sex": ["F", "M", "M", "F"]}))
     ['(age if known else 30)', '(age is missing)', '(sex == "M")']
     """
-    return _encode(split_columns(X)[0], None)[0]
+    raw = split_columns(X)[0]
+    return _encode(raw, None, _bare_rows(raw, len(next(iter(raw.values()), ()))))[0]
 
 
 def _rows_of(values: RawColumn, rows: np.ndarray) -> RawColumn:
@@ -89,7 +119,7 @@ def _rows_of(values: RawColumn, rows: np.ndarray) -> RawColumn:
     if hasattr(values, "iloc"):
         return values.iloc[rows]
     return pd.Series(
-        np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)[rows], rows
+        np.asanyarray(values, dtype=object if isinstance(values, list | tuple) else None)[rows], rows
     )
 
 
@@ -105,24 +135,30 @@ def encoded_table(
     weights: ArrayLike | None = None,
     sigma: ArrayLike | None = None,
     group: object = None,
+    measurements: Measurements | None = None,
 ) -> Table:
-    """Rows without a target are left out, with a warning."""
-    raw, _ = split_columns(X)
+    """Rows without a target are left out, with a warning, and so are rows without weight, before anything is read off them."""
+    raw, measurements = split_columns(X)[0], measurements or Measurements()
     if not raw:
         raise ValueError("The data is empty: X has no columns.")
-    group, kept = find_group(raw, group), np.flatnonzero(~is_gap(y))
-    if len(kept) < len(y) and all(len(values) == len(y) for values in raw.values()):
-        if not len(kept):
-            raise ValueError("The target y is missing (NaN) in every row.")
-        warnings.warn(f"Left out {len(y) - len(kept)} of {len(y)} rows: they have no target.", stacklevel=4)
-        weights, sigma = (
-            v if v is None or np.shape(v) != (len(y),) else _rows_of(v, kept) for v in (weights, sigma)
-        )
+    group, rows, has_target = find_group(raw, group), _bare_rows(raw, len(y)), ~is_gap(y)
+    if not len(y):
+        raise ValueError("The data is empty: it has no rows.")
+    if not has_target.any():
+        raise ValueError("The target y is missing (NaN) in every row.")
+    if not has_target.all():
+        warnings.warn(f"Left out {np.sum(~has_target)} of {len(y)} rows: they have no target.", stacklevel=4)
+    kept = np.flatnonzero(has_target)
+    if weights is not None:
+        weights = _rows_of(weights, kept) if np.asarray(weights).shape == (len(y),) else weights
+        weights = checked_weights(weights, rows.take(kept))
+        kept, weights = kept[weights > 0], weights[weights > 0]
+    if len(kept) < len(y):
+        sigma = _rows_of(sigma, kept) if np.shape(sigma) == (len(y),) else sigma  # type: ignore[arg-type]
+        measurements, rows = measurements.for_rows(kept, len(y)), rows.take(kept)
         raw, y = {name: _rows_of(values, kept) for name, values in raw.items()}, _rows_of(y, kept)
-    inputs, categories = _encode(raw, group)
+    inputs, categories = _encode(raw, group, rows.weighted(weights))
     for category in categories:
-        if len(category.codes) != len(y):
-            raise ValueError(f"Column {category.column!r} has {len(category.codes)} rows but y has {len(y)}.")
         if len(category.levels) > MAX_GROUPS:
             raise ValueError(
                 f"Column {group!r} has {len(category.levels):,} groups; the limit is {MAX_GROUPS:,}."
@@ -131,12 +167,23 @@ def encoded_table(
         raise ValueError("No column is left as an input: all are empty, constant or identifiers.")
     # A search needs an input, even if only the groups are left.
     table = make_table(inputs or {Missing(str(group)): np.zeros(len(y))}, y, sigma=sigma)
-    index = next(
-        (np.asarray(values.index) for values in raw.values() if hasattr(values, "iloc")), table.labels
-    )
-    return replace(table, labels=index, categories=tuple(categories), all_columns=tuple(raw)).weighted(
-        weights
-    )
+    labels = table.labels if rows.labels is None else rows.labels
+    table = replace(table, labels=labels, categories=tuple(categories), all_columns=tuple(raw))
+    return measurements.added_to(table.weighted(weights))
+
+
+def with_indicators(table: Table, wanted: Iterable[str]) -> Table:
+    """With an input for each of these that tests a level. Others are ignored."""
+    categories, added = {category.column: category for category in table.categories}, {}
+    for name in wanted:
+        if isinstance(name, Indicator | Missing) and name not in table.names and name.column in categories:
+            keys = list(map(level_key, categories[name.column].levels))
+            if (key := level_key(getattr(name, "level", None))) in keys:
+                known = _indicator(categories[name.column], getattr(name, "level", None))
+                added[known] = (categories[name.column].codes == keys.index(key)) * 1.0
+    if not added:
+        return table
+    return replace(table, names=(*table.names, *added), X=np.column_stack([table.X, *added.values()]))
 
 
 def read_inputs(raw: Mapping[str, RawColumn], names: Iterable[str]) -> dict[str, np.ndarray]:

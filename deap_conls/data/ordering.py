@@ -1,24 +1,39 @@
-"""Puts a table's rows in an order that does not depend on the one they came in."""
+"""Puts a table's rows and columns in an order that does not depend on the one they came in."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from .tables import Table
 
-_LARGEST_SORTED_TABLE = 200_000  # cells
+LARGEST_SORTED_TABLE = 200_000  # cells
+_ROWS_FOR_ORDER = 50_000
+
+
+def standard_columns(table: Table) -> list[int]:
+    """By how closely they follow the target, which neither a column's place nor its units change."""
+    table = table.take(np.arange(min(len(table.y), _ROWS_FOR_ORDER)))
+    with np.errstate(all="ignore"):
+        columns = np.column_stack([table.X, table.y])
+        columns = (columns - table.shares @ columns) / np.ptp(columns, axis=0)
+        moments = np.abs((table.shares * columns[:, -1]) @ columns) / np.sqrt(table.shares @ columns**2)
+    closeness = np.nan_to_num(moments[:-1]).round(9).tolist()
+    return sorted(range(len(table.names)), key=lambda i: (-closeness[i], len(table.names[i]), table.names[i]))
 
 
 def in_standard_order(table: Table, merge: bool = True) -> Table:
     """Shuffled, so that the first rows are a fair sample.
 
-    A small table is first sorted, and with `merge` its equal rows become one with a weight.
+    A small table is first sorted. With `merge`, its equal rows become one that counts
+    for all of them, unless their weights are relative.
     """
-    if table.X.size <= _LARGEST_SORTED_TABLE:
-        cells = np.column_stack([_inputs(table), table.y, *([] if table.sigma is None else [table.sigma])])
-        _, firsts, groups = np.unique(cells, axis=0, return_index=True, return_inverse=True)
-        groups = groups.ravel()
-        table = _merged(table, firsts, groups) if merge else table.take(np.argsort(groups, kind="stable"))
+    if table.X.size <= LARGEST_SORTED_TABLE:
+        firsts, groups = equal_rows(table)
+        if merge and not table.has_relative_weights:
+            table = table.merged(firsts, groups)
+        else:
+            table = table.take(np.lexsort([table.shares, groups]))
     order = np.random.default_rng(0).permutation(len(table.y))
     X = np.empty(table.X.shape, order="F")
     for column in range(len(table.names)):
@@ -26,22 +41,15 @@ def in_standard_order(table: Table, merge: bool = True) -> Table:
     return replace(replace(table, X=table.X[:, :0]).take(order), X=X)
 
 
-def _inputs(table: Table) -> np.ndarray:
-    return np.column_stack([table.X, *(category.codes for category in table.categories)])
-
-
-def _merged(table: Table, firsts: np.ndarray, groups: np.ndarray) -> Table:
-    """Equal rows count as separate measurements only where measurements were repeated.
-
-    That shows in inputs that occur with different targets. Elsewhere an equal row is a copy, as in a
-    bootstrap sample, and adds no evidence. Whole-number weights stand for that many equal rows.
-    """
-    weights = np.bincount(groups, table.weights).astype(float)
-    distinct = table.take(firsts)
-    measurements = float(len(firsts))
-    if len(np.unique(_inputs(distinct), axis=0)) < len(firsts):
-        counted = table.weights is not None and np.ptp(table.weights) > 0 and not (table.weights % 1).any()
-        measurements = float(weights.sum()) if counted else len(table.y)
-    return replace(
-        distinct, weights=None if np.ptp(weights) == 0 else weights, repeats=measurements / len(firsts)
-    )
+def equal_rows(table: Table, columns: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each kind, in their sorted order, and each row's kind."""
+    categories = table.categories if columns is not None else sorted(table.categories, key=lambda c: c.column)
+    cells = [
+        table.X[:, standard_columns(table) if columns is None else list(columns)],
+        *(category.codes for category in categories),
+        table.y,
+        *(column for column in (table.sigma, table.censored) if column is not None),
+        *table.sigma_x.values(),
+    ]
+    _, firsts, groups = np.unique(np.column_stack(cells), axis=0, return_index=True, return_inverse=True)
+    return firsts, groups.ravel()

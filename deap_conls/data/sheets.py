@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-import unicodedata
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from bs4.dammit import UnicodeDammit
 
 from .cells import Cell, looks_numeric
+from .names import composed
 
 # A row's cells, by the line of the file on which it starts.
 Rows = dict[int, list[Cell]]
@@ -19,11 +21,6 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 50
 # It follows the last line, and is missing from the rows only if an open quote has swallowed it.
 _END = "\x1a"
-
-
-def composed(text: str) -> str:
-    """Some systems store an accent apart from its letter, which looks the same and compares as different."""
-    return unicodedata.normalize("NFC", text)
 
 
 def read_text(path: Path, encoding: str | None, separator: str | None) -> tuple[Rows, str]:
@@ -67,7 +64,13 @@ def _find_separator(text: str) -> str:
     dialects = [SimpleDialect(separator, '"', "") for separator in _SEPARATORS]
     sample = "\n".join((kept or lines)[-_SAMPLE_LINES:] or [" "])
     scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
-    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0.0).delimiter)
+    best = str(max(dialects, key=lambda dialect: scores[dialect].Q or 0.0).delimiter)
+    # Decimal commas, and a header such as "x, m;y, s", split evenly too, but leave "5;2" in a cell.
+    rows = list(csv.reader(sample.splitlines()[1:], delimiter=";"))
+    is_even = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+    return (
+        ";" if best == "," and is_even and all(looks_numeric(cell) for row in rows for cell in row) else best
+    )
 
 
 def _split(text: str, separator: str) -> Iterator[tuple[int, list[Cell]]]:
@@ -99,7 +102,7 @@ def read_workbook(path: Path, sheet: str | None) -> Rows:
 
     try:
         workbook = CalamineWorkbook.from_path(str(path))
-        sheets = {
+        sheets: dict[str, list[list[Any]]] = {
             name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
             for name in workbook.sheet_names
         }
@@ -116,7 +119,24 @@ def read_workbook(path: Path, sheet: str | None) -> Rows:
     if len(names) != 1:
         problem = f"no sheet {sheet!r}" if sheet else f"{len(names)} sheets with numbers"
         raise ValueError(f"{path} has {problem}. Choose with --sheet from: {', '.join(sheets)}.")
+    rows = sheets[names[0]]
+    for (top, left), (bottom, right) in workbook.get_sheet_by_name(names[0]).merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1] if left == right < len(rows[0]) else ():
+            row[left] = rows[top][left]
+    if path.suffix.lower() in (".xlsx", ".xlsm") and any("" in row for row in rows):
+        _restore_errors(rows, path, names[0])
     return {
         line: [composed(cell) if isinstance(cell, str) else cell for cell in row]
-        for line, row in enumerate(sheets[names[0]], 1)
+        for line, row in enumerate(rows, 1)
     }
+
+
+def _restore_errors(rows: list[list[Cell]], path: Path, sheet: str) -> None:
+    """calamine reads a cell such as #DIV/0! as empty."""
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # about styles that it lacks
+        for row in load_workbook(file, read_only=True, data_only=True)[sheet].iter_rows():
+            for cell in row:
+                if cell.data_type == "e" and cell.row <= len(rows) and cell.column <= len(rows[0]):
+                    rows[cell.row - 1][cell.column - 1] = cell.value

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import islice
@@ -11,8 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from ..runtime.garbage import rare_collections
-from .cells import Cell, convert, find_decimal, is_empty, looks_numeric, tidy
-from .sheets import LOOK_AHEAD, Rows, composed, read_text, read_workbook
+from .cells import Cell, Role, convert, find_decimal, is_empty, looks_numeric, tidy
+from .names import folded, split_unit
+from .sheets import LOOK_AHEAD, Rows, read_text, read_workbook
 
 MAX_BYTES, MAX_COLUMNS = 2 << 30, 20_000
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -23,14 +24,10 @@ class TableFile:
     frame: pd.DataFrame  # the index holds each row's line in the file
     places: dict[str, int]  # each column's position in the file, from 0
     first_row: int = 2  # the line on which the data starts
-    empty_rows: list[int] = field(default_factory=list)  # the lines of those between others
+    empty_rows: list[int] = field(default_factory=list)  # their lines
     units: dict[str, str] = field(default_factory=dict)  # from a row under the header
     notes: list[str] = field(default_factory=list)  # on rows that were left out
-
-
-def folded(name: str) -> str:
-    """A name without its letter case and spacing."""
-    return " ".join(composed(name).casefold().split())
+    decimal: str = "."
 
 
 def read_table(
@@ -41,9 +38,10 @@ def read_table(
     decimal: str | None = None,
     sheet: str | None = None,
     wanted: Collection[str] = (),
-    labels: Collection[str] = (),
+    roles: Mapping[str, Role] | None = None,
+    levels: Collection[str] = (),
 ) -> TableFile:
-    """The header is the row with the `wanted` names. Columns named in `labels` stay text."""
+    """The header is the row with the `wanted` names. `roles` and `levels` are as for `convert`."""
     path = Path(path)
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GB.")
@@ -54,7 +52,14 @@ def read_table(
             rows, separator = read_workbook(path, sheet), None
         else:
             rows, separator = read_text(path, encoding, separator)
-        return _to_table(rows, separator, decimal, set(map(folded, wanted)), set(map(folded, labels)))
+        return _to_table(
+            rows,
+            separator,
+            decimal,
+            set(map(folded, wanted)),
+            {folded(name): role for name, role in (roles or {}).items()},
+            levels,
+        )
 
 
 def _read_parquet(path: Path) -> TableFile:
@@ -78,6 +83,12 @@ def _filled(row: Sequence[Cell]) -> int:
 
 def _is_comment(row: Sequence[Cell]) -> bool:
     return isinstance(row[0], str) and (row[0] + " ").startswith("# ")
+
+
+def _is_commented_out(row: Sequence[Cell]) -> bool:
+    return (
+        isinstance(row[0], str) and row[0].startswith("#") and looks_numeric((row[0][1:].split() or [""])[0])
+    )
 
 
 def _names(header: Collection[Cell]) -> list[str]:
@@ -150,12 +161,22 @@ def _is_row_of_units(row: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bo
     words = [str(row[i]).strip() for i in numeric if not is_empty(row[i]) and row[i] not in ("1", 1)]
     if len(words) < sum(not is_empty(row[i]) for i in numeric) and 2 * len(words) <= len(numeric):
         return False
-    gaps = pd.isna(convert(words, ".", is_label=True))
-    return bool(words) and not any(map(looks_numeric, words)) and not gaps.all() and set(words) != {"-"}
+    gaps = pd.isna(convert(words, ".", "label"))
+    return (
+        bool(words)
+        and not any(map(looks_numeric, words))
+        and not gaps.all()
+        and (set(words) != {"-"} or len(words) == _filled(row))
+    )
 
 
 def _to_table(
-    raw: Rows, separator: str | None, decimal: str | None, wanted: set[str], labels: set[str]
+    raw: Rows,
+    separator: str | None,
+    decimal: str | None,
+    wanted: set[str],
+    roles: Mapping[str, Role],
+    levels: Collection[str],
 ) -> TableFile:
     rows = {line: row for line, row in raw.items() if not all(map(is_empty, row))}
     if not rows:
@@ -163,19 +184,26 @@ def _to_table(
     header_line, header = _find_header(rows, wanted)
     names, body = _names(header), {line: row for line, row in rows.items() if line > header_line}
     repeats = [line for line, row in body.items() if row == rows[header_line]]
+    starts_with_numbers = 2 * sum(looks_numeric(row[0]) for row in islice(body.values(), 200)) > min(
+        len(body), 200
+    )
     comments = [
-        line for line, row in body.items() if _is_comment(row) and (_filled(row) == 1 or separator == " ")
+        line
+        for line, row in body.items()
+        if (_is_comment(row) and (_filled(row) == 1 or separator == " "))
+        or (starts_with_numbers and _is_commented_out(row))
     ]
     for line in (*repeats, *comments):
         body.pop(line, None)
     notes = _left_out(repeats, "they repeat the header") + _left_out(comments, "they are comments")
-    top, units = list(islice(body.values(), 20)), {}
+    top, units, unit_lines = list(islice(body.values(), 20)), {}, []
     if len(top) > 1 and _is_row_of_units(top[0], top[1:]):
         units = {
             name: str(cell).strip() for name, cell in zip(names, top[0], strict=False) if not is_empty(cell)
         }
         notes += _left_out(
-            [line := next(iter(body))], f"it holds units, such as {next(iter(units.values()))!r}"
+            unit_lines := [line := next(iter(body))],
+            f"it holds units, such as {next(iter(units.values()))!r}",
         )
         del body[line]
     if not body:
@@ -191,11 +219,21 @@ def _to_table(
             columns[name], places[name] = tidy(column), place
     decimal = decimal or find_decimal(columns, lines, separator == ",")
     frame = pd.DataFrame(
-        {name: convert(cells, decimal, folded(name) in labels) for name, cells in columns.items()}, lines
+        {
+            name: convert(
+                cells, decimal, roles.get(folded(name), roles.get(folded(split_unit(name)[0]))), levels
+            )
+            for name, cells in columns.items()
+        },
+        lines,
     )
-    return TableFile(
-        frame, places, lines[0], [line for line in empty if lines[0] < line < lines[-1]], units, notes
-    )
+    # Before the first row and after the last, only a row of empty cells counts, and no blank line.
+    empty = [
+        line
+        for line in empty
+        if lines[0] < line < lines[-1] or (line > max([header_line, *unit_lines]) and raw[line])
+    ]
+    return TableFile(frame, places, lines[0], empty, units, notes, decimal)
 
 
 def _square_off(body: Rows, width: int, header_line: int) -> None:

@@ -3,15 +3,16 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .columns import Level, RawColumn, numeric_column
+from .columns import RawColumn, numeric_column
 from .derived import Derived, PerLevel, source_of
+from .levels import Level, spelling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +88,11 @@ class Category(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Finite training rows with positive weights."""
+    """Finite training rows with positive weights. What rows and weights mean is settled here, and nowhere else.
+
+    Every row is a measurement, also when it equals another. Weights that are unequal whole numbers count
+    rows. All others are relative: a common factor changes nothing, and they never add evidence.
+    """
 
     names: tuple[str, ...]
     X: np.ndarray
@@ -98,6 +103,10 @@ class Table:
     repeats: float = 1.0  # how many measurements a row stands for, on average
     categories: tuple[Category, ...] = ()
     all_columns: tuple[str, ...] = ()  # the user's, if some gave no input
+    counts_rows: bool = False  # whether the weights do
+    times: np.ndarray | None = None  # in whose order the noise is correlated, within each group
+    censored: np.ndarray | None = None  # -1 or 1 where the true value is below or above y
+    sigma_x: Mapping[str, np.ndarray] = field(default_factory=dict)  # by input
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -109,38 +118,109 @@ class Table:
         """The number of measurements."""
         return self.repeats * len(self.y)
 
+    @property
+    def has_relative_weights(self) -> bool:
+        return self.weights is not None and not self.counts_rows and bool(np.ptp(self.weights))
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The weights, scaled to add up to 1."""
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights / self.weights.max()
+        return weights / weights.sum()
+
+    @property
+    def frequencies(self) -> np.ndarray:
+        """The weights, scaled to add up to the number of measurements."""
+        return self.shares * self.count
+
+    @property
+    def evidence(self) -> float:
+        """As many equal rows would say as much, where relative weights cannot be precisions (Kish)."""
+        return self.repeats / float(np.sum(self.shares**2)) if self.has_relative_weights else self.count
+
+    @property
+    def series(self) -> np.ndarray:
+        """Each row's group."""
+        return next((c.codes for c in self.categories if c.is_group), np.zeros(len(self.y), int))
+
+    def weights_in_words(self) -> str | None:
+        if self.has_relative_weights:
+            return "relative, so only their ratios matter"
+        return f"counts, so the rows stand for {self.count:,.0f} measurements" if self.counts_rows else None
+
+    def quantile(self, values: np.ndarray, probability: ArrayLike) -> np.ndarray:
+        """One of the values, as if each were there as often as its row counts."""
+        # In whole multiples, rounding cannot tip a tie.
+        weights = (
+            np.ones(len(values)) if self.weights is None else (self.weights / self.weights.min()).round(9)
+        )
+        return np.quantile(values, np.asarray(probability), weights=weights, method="inverted_cdf")
+
     @cached_property
     def box(self) -> np.ndarray:
         """The lowest and highest value of each column."""
         return np.column_stack([self.X.min(axis=0), self.X.max(axis=0)])
 
     def label(self, row: int | np.integer) -> object:
-        return int(row) if self.labels is None else self.labels[row : row + 1].tolist()[0]
+        if self.labels is None:
+            return int(row)
+        return (
+            spelling(self.labels[row])
+            if self.labels.dtype.kind in "Mm"
+            else self.labels[row : row + 1].tolist()[0]
+        )
 
     def take(self, rows: np.ndarray) -> "Table":
-        weights, sigma = (None if column is None else column[rows] for column in (self.weights, self.sigma))
-        labels = rows if self.labels is None else self.labels[rows]
-        categories = tuple(category._replace(codes=category.codes[rows]) for category in self.categories)
+        optional = {name: getattr(self, name) for name in ("weights", "sigma", "times", "censored")}
+        taken = {name: None if column is None else column[rows] for name, column in optional.items()}
+        counts = taken["weights"] if self.counts_rows and len(rows) else None
         return replace(
             self,
             X=self.X[rows],
             y=self.y[rows],
-            weights=weights,
-            sigma=sigma,
-            labels=labels,
-            categories=categories,
+            labels=rows if self.labels is None else self.labels[rows],
+            repeats=self.repeats if counts is None else float(counts.mean()),
+            categories=tuple(category._replace(codes=category.codes[rows]) for category in self.categories),
+            sigma_x={name: errors[rows] for name, errors in self.sigma_x.items()},
+            **taken,  # type: ignore[arg-type]
         )
 
     def weighted(self, weights: ArrayLike | None) -> "Table":
-        """With the user's weights, and without the rows that have none."""
+        """With the user's weights. A row without weight does not exist."""
         if weights is None:
             return self
-        weights = _for_each_row(weights, "sample_weight", self)
-        if weights.min() < 0:
-            raise ValueError(f"sample_weight is negative in row {self.label(int(weights.argmin()))}.")
-        if weights.max() == 0:
-            raise ValueError("sample_weight is zero in every row.")
-        return replace(self, weights=weights).take(np.flatnonzero(weights))
+        weights = checked_weights(weights, self)
+        kept = weights[weights > 0]
+        counts_rows = bool(np.ptp(kept) and not (kept % 1).any())
+        return replace(self, weights=weights, counts_rows=counts_rows).take(np.flatnonzero(weights))
+
+    def reweighted(self, weights: np.ndarray) -> "Table":
+        """With other weights for the same measurements."""
+        return replace(self, weights=weights, counts_rows=False)
+
+    def merged(self, firsts: np.ndarray, kinds: np.ndarray) -> "Table":
+        """The first row of each kind, counting for all rows of that kind."""
+        counts = np.bincount(kinds, self.weights if self.counts_rows else np.full(len(kinds), self.repeats))
+        weights = counts if np.ptp(counts) else None
+        return replace(
+            self.take(firsts), weights=weights, counts_rows=weights is not None, repeats=float(counts.mean())
+        )
+
+    def measurements(self, most: int) -> np.ndarray:
+        """The row of each measurement, or of every so many of them if there are more than `most`."""
+        shares = self.shares if self.counts_rows else np.full(len(self.y), 1 / len(self.y))
+        size = max(min(round(self.count), most), 1)
+        return np.minimum(np.searchsorted(np.cumsum(shares), (np.arange(size) + 0.5) / size), len(shares) - 1)
+
+    def unmerged(self, most: int) -> "Table":
+        """With a row for each of those measurements."""
+        if self.repeats == 1 or self.has_relative_weights:
+            return self
+        return replace(self.take(self.measurements(most)), weights=None, counts_rows=False, repeats=1.0)
+
+    def with_columns(self, positions: Sequence[int]) -> "Table":
+        names = tuple(self.names[position] for position in positions)
+        return replace(self, names=names, X=self.X[:, list(positions)], all_columns=self.columns)
 
     def refuse_sigma(self, name: str, reason: str) -> None:
         if self.sigma is not None:
@@ -160,7 +240,7 @@ class Table:
         )
 
     def mean(self, values: np.ndarray) -> float:
-        return float(np.average(values, weights=self.weights))
+        return float(np.mean(values) if self.weights is None else self.shares @ values)
 
     def target_moments(self) -> tuple[float, float]:
         """Mean and standard deviation. A constant target's size stands in for its deviation."""
@@ -178,7 +258,8 @@ class Table:
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(ascii(self.names).encode())
-        for column in (*self.X.T, self.y, *(c for c in (self.weights, self.sigma) if c is not None)):
+        optional = (self.weights, self.sigma, self.times, self.censored, *self.sigma_x.values())
+        for column in (*self.X.T, self.y, *(c for c in optional if c is not None)):
             digest.update(column.astype("<f8").tobytes())
         for category in self.categories:
             digest.update(category.codes.astype("<i8").tobytes())
@@ -200,7 +281,8 @@ def make_table(
     if isinstance(X, Table):
         if names is None or tuple(names) == X.names or positional:
             return X
-        return make_table(dict(zip(X.names, X.X.T, strict=True)), X.y, X.weights, names, sigma=X.sigma)
+        pick_columns(dict.fromkeys(X.names, ()), names)
+        return X.with_columns(list(map(X.names.index, names)))
     raw, named = split_columns(X)
     if not raw:
         raise ValueError("The data is empty: X has no columns.")
@@ -227,16 +309,25 @@ def make_table(
     return table.weighted(weights)
 
 
-def _for_each_row(values: ArrayLike, name: str, table: Table) -> np.ndarray:
+def for_each_row(values: ArrayLike, name: str, table: Table) -> np.ndarray:
     column = numeric_column(values, name)
     if len(column) != len(table.y):
         raise ValueError(f"{name} has {len(column)} rows but y has {len(table.y)}.")
     return column
 
 
+def checked_weights(weights: ArrayLike, table: Table) -> np.ndarray:
+    column = for_each_row(weights, "sample_weight", table)
+    if column.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {table.label(int(column.argmin()))}.")
+    if column.max() == 0:
+        raise ValueError("sample_weight is zero in every row.")
+    return column
+
+
 def checked_sigma(sigma: ArrayLike, table: Table) -> np.ndarray:
     """One number stands for every row."""
-    column = _for_each_row(np.full(len(table.y), sigma) if np.ndim(sigma) == 0 else sigma, "sigma", table)
+    column = for_each_row(np.full(len(table.y), sigma) if np.ndim(sigma) == 0 else sigma, "sigma", table)
     row = int(column.argmin())
     if column[row] <= 0:
         raise ValueError(

@@ -32,7 +32,8 @@ from .machine.simd import (
     total,
 )
 
-SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI = range(6)
+# NORMAL is SQUARED for rows that need weighing one by one.
+SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL = range(7)
 # Of Student's t. Three is the fewest that leave a variance, and a quarter of the rows may be wrong.
 DEGREES = 3.0
 # The rows of a workspace, which has an entry for each row of the padded table.
@@ -57,6 +58,7 @@ class Observations(NamedTuple):
     precisions: Floats  # proportional to 1 / sigma
     level: float  # the best constant
     null: float  # that constant's error, by which every error is divided
+    sides: Floats  # -1 or 1 for a censored row; empty if there is none
 
 
 @inlined
@@ -132,6 +134,58 @@ def robust_width(errors: Floats, roots: Floats, start: float, least: float) -> f
     return max(width, least)
 
 
+@inlined
+def _normal_tail(z: float) -> tuple[float, float]:
+    """The logarithm of the normal distribution function, and its slope."""
+    if z < -30:
+        slope = -z - 1 / z + 2 / z**3
+        return -0.5 * z * z - math.log(slope * math.sqrt(2 * math.pi)), slope
+    probability = 0.5 * math.erfc(-z / math.sqrt(2.0))
+    return math.log(probability), math.exp(-0.5 * z * z) / math.sqrt(2 * math.pi) / probability
+
+
+@subroutine
+def _weigh_censored(work: FloatTable, observed: Observations, mean_square: float) -> float:
+    """Tobin's likelihood at its best size of noise, for each measured row. The workspace has errors and steepnesses.
+
+    It is concave in one over that size (Olsen), which Newton's method finds.
+    """
+    errors, sides, measured, squares = work[RESIDUALS], observed.sides, 0.0, 1e-40 * mean_square + 1e-280
+    for row in range(len(sides)):
+        share = observed.roots[row] ** 2
+        measured += share * (sides[row] == 0)
+        squares += share * errors[row] ** 2 * (sides[row] * errors[row] >= 0)
+    inverse, nats = math.sqrt(measured / squares), 0.0
+    for _ in range(20):
+        nats, slope, curvature = -measured * math.log(inverse), -measured / inverse, measured / inverse**2
+        for row in range(len(sides)):
+            share, error = observed.roots[row] ** 2, errors[row]
+            if sides[row]:
+                z = -sides[row] * error * inverse
+                log_probability, hazard = _normal_tail(z)
+                nats, slope = nats - share * log_probability, slope - share * hazard * z / inverse
+                curvature += share * hazard * (z + hazard) * error * error
+            else:
+                nats, slope = (
+                    nats + 0.5 * share * (inverse * error) ** 2,
+                    slope + share * inverse * error * error,
+                )
+                curvature += share * error * error
+        if slope * slope < 1e-14 * curvature:
+            break
+        inverse = max(inverse - slope / curvature, 0.2 * inverse)
+    misfit = math.exp(2 * nats / measured - 1) / observed.null
+    for row in range(len(sides)):
+        pull, weight = inverse * errors[row], 1.0
+        if sides[row]:
+            hazard = _normal_tail(-sides[row] * pull)[1]
+            pull, weight = sides[row] * hazard, max(hazard * (hazard - sides[row] * pull), 1e-12)
+        factor = observed.roots[row] * math.sqrt(misfit / measured)
+        errors[row] = factor * pull / math.sqrt(weight)
+        work[ROOTS, row] *= factor * inverse * math.sqrt(weight)
+    return misfit if math.isfinite(misfit) else math.inf
+
+
 @kernel
 def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     """The misfit of the workspace's scaled values. Writes its root weights and residuals."""
@@ -149,8 +203,9 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         elif kind == POISSON:
             error, steepness = _poisson_residual(target, prediction)
         else:
-            steepness = load(address_of(observed.precisions) + i)
-            error = (target - prediction) * steepness
+            error, steepness = target - prediction, spread(1.0)
+        precision = load(address_of(observed.precisions) + i)
+        error, steepness = error * precision, steepness * precision
         store(residuals + i, error)
         store(roots + i, steepness)
         share = load(shares + i) * load(shares + i)
@@ -160,6 +215,8 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     if not math.isfinite(misfit):
         return math.inf
 
+    if len(observed.sides):
+        return _weigh_censored(work, observed, misfit)
     if kind == ABSOLUTE:
         misfit = size * size
     elif kind == ROBUST:
@@ -240,8 +297,12 @@ def _first_guess(work: FloatTable, observed: Observations) -> Scaling:
             return proportional
     if observed.kind == ABSOLUTE:
         # The best constant passes through a row, whose weight would hold every step back.
-        _, floor, targets, roots, precisions, level, null = observed
-        weigh(work, (0.0, 0.0, level), Observations(SQUARED, floor, targets, roots, precisions, level, null))
+        _, floor, targets, roots, precisions, level, null, sides = observed
+        weigh(
+            work,
+            (0.0, 0.0, level),
+            Observations(SQUARED, floor, targets, roots, precisions, level, null, sides),
+        )
         centre, tilt, rise, _ = _scaling_step(work)
         return tilt, centre, level + rise
     return 0.0, 0.0, observed.level

@@ -1,9 +1,12 @@
 """What the estimators share: their arguments, the reading of a table, and one search from start to finish."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -13,17 +16,20 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..complexity.lookup import Complexity, find_measures
-from ..data.columns import RawColumn
-from ..data.derived import PerLevel
-from ..data.encoding import encoded_table
+from ..data.columns import RawColumn, is_gap
+from ..data.derived import Filled, PerLevel, is_measured, source_of
+from ..data.encoding import encoded_table, with_indicators
+from ..data.measurements import Measurements, warn_of_equal_inputs
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, check_sizes, split_columns
 from ..evolution.logbook import Logbook
 from ..evolution.run import Callback
-from ..fitting.likelihoods import Likelihood, Loss, find_likelihood
+from ..fitting.likelihoods import Loss, find_likelihood
+from ..fitting.space import search_space
 from ..fitting.task import Task
+from ..knowledge.constraints import Constraints
 from ..knowledge.statement import Knowledge
-from ..knowledge.template import Template
+from ..knowledge.template import Template, inputs_named_in
 from ..results.front import CRITERIA, Front
 from ..results.model import Model
 from ..runtime.checkpoint_file import CheckpointFile
@@ -33,35 +39,22 @@ from ..search.deterministic.pge import FUNCTIONS
 from ..search.doubts import warn_of_doubts
 from ..search.evolution import ALGORITHMS
 from ..search.finishing import Finished
+from ..search.finishing_templates import TemplateParts
+from ..search.noise_choice import rivals_for
 from ..search.plan import default_strands, root_branch
-from ..search.problem import Problem, search_space
+from ..search.problem import Problem
 from ..search.schedule.running import Session
-from ..search.searching import DETERMINISTIC, search
+from ..search.searching import DETERMINISTIC, search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from ..trees.nodes import Nodes
 from .identity import run_identity
+from .outcome import Outcome
 
 if TYPE_CHECKING:
     from distributed import Client
 
 # A fitted estimator keeps this many rows, for its ensemble, its intervals and its summary.
-_KEPT_ROWS = 5000
-
-
-@dataclass
-class Outcome:
-    """One finished search."""
-
-    front: Front
-    model: Model
-    rows: Task  # a sample of the training rows, under the noise that was found
-    row_count: float
-    finalists: list[Nodes]  # best first
-    fits: int  # this one, and those that it went on from
-    doubts: list[str]
-    parameters: dict[str, float]  # of a template, as are the holes
-    holes: dict[str, Model]
+_KEPT_ROWS, _KEPT_FOR_EACH_LEVEL = 5000, 25
 
 
 class SymbolicEstimator(BaseEstimator):
@@ -88,10 +81,30 @@ class SymbolicEstimator(BaseEstimator):
     checkpoint: PathLike | None
     progress: bool
     callbacks: Callback | Sequence[Callback] | None
+    # The command line holds rows out, and the formula must have a value and keep the constraints on those too.
+    _wider_ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})
 
     def _keep_arguments(self, arguments: Mapping[str, object]) -> None:
         for name in self._get_param_names():
             setattr(self, name, arguments[name])
+
+    @contextmanager
+    def _fitting(self) -> Iterator[float]:
+        """Yields the time at which the budget started. A fit that is refused leaves the estimator as it was."""
+        before = self.__dict__.copy()
+        try:
+            with searching(self.n_jobs or 1) as started:
+                self._check_arguments()
+                yield started
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _refuse_for_several(self, names: Iterable[str], need: str) -> None:
+        given = Knowledge.from_arguments(self.get_params(deep=False)).to_json() | {"template": self.template}
+        for name in names:
+            if given.get(name):
+                raise ValueError(f"{name} is about one formula, and so needs {need}.")
 
     def _check_arguments(self) -> None:
         check_choice("algorithm", self.algorithm, (*ALGORITHMS, *DETERMINISTIC))
@@ -113,19 +126,36 @@ class SymbolicEstimator(BaseEstimator):
         return column_or_1d(column, warn=True) if np.ndim(column) != 1 else column
 
     def _read(
-        self, X: TableLike, y: RawColumn, weights: ArrayLike | None, sigma: ArrayLike | None = None
+        self,
+        X: TableLike,
+        y: RawColumn,
+        weights: ArrayLike | None,
+        sigma: ArrayLike | None = None,
+        measurements: Measurements | None = None,
     ) -> Table:
         self._named = _has_names(X) and split_columns(X)[1]
         if _has_names(X):
             validate_data(self, _as_frame(X), skip_check_array=True)
         else:
             X = self._checked_array(X, reset=True)
-        table = encoded_table(X, y, weights, sigma, self.group)
+        table = encoded_table(X, y, weights, sigma, self.group, measurements)
         check_sizes(table)
+        warn_of_equal_inputs(table)
+        texts = [self.template, *map(str, self._starting_formulas())]
+        table = with_indicators(
+            table, [name for text in texts for name in inputs_named_in(text, table.columns)]
+        )
+        rows = table.take(np.arange(len(table.y))[:: len(table.y) // _KEPT_ROWS + 1])
+        self._medians = {
+            name: float(rows.quantile(x, 0.5))
+            for name, x in zip(rows.names, rows.X.T, strict=True)
+            if type(name) is str
+        }
         return table
 
     def _checked_array(self, X: TableLike, reset: bool) -> np.ndarray:
         """scikit-learn checks the shape, and we the values, so that errors name the row."""
+        X = np.ma.filled(X.astype(float), np.nan) if isinstance(X, np.ma.MaskedArray) else X
         cells = np.asarray(X, dtype=object) if isinstance(X, list | tuple) else X
         kind = getattr(getattr(cells, "dtype", None), "kind", "O" if hasattr(X, "iloc") else "f")
         has_text = kind in "UT" or (
@@ -143,7 +173,25 @@ class SymbolicEstimator(BaseEstimator):
         """Columns with names are matched by name, in any order."""
         check_is_fitted(self, "model_")
         is_matched = _has_names(X) and (self._named or not hasattr(X, "iloc"))
-        return X if is_matched else self._checked_array(X, reset=False)
+        rows = X if is_matched else self._checked_array(X, reset=False)
+        for model in self._models():
+            rows = self._with_new_gaps_filled(rows, model)
+        return rows
+
+    def _models(self) -> Iterable[Model]:
+        raise NotImplementedError
+
+    def _with_new_gaps_filled(self, X: TableLike, model: Model) -> TableLike:
+        """In cross-validation a column's only gap may fall among the new rows, where the formula has no rule for it."""
+        raw = model._raw(X)
+        plain = (name for name in model._positions if name in self._medians and name in raw)
+        with_gaps = {name: Filled(name, self._medians[name]) for name in plain if is_gap(raw[name]).any()}
+        for name, rule in with_gaps.items():
+            warnings.warn(
+                f"Column {name!r} has gaps, and had none in training. They are filled with its median, {rule.number:g}.",
+                stacklevel=4,
+            )
+        return raw | {name: rule.read(raw[name]) for name, rule in with_gaps.items()} if with_gaps else X
 
     def _task(self, table: Table, loss: Loss) -> Task:
         names = self.functions.split(",") if isinstance(self.functions, str) else tuple(self.functions)
@@ -155,33 +203,50 @@ class SymbolicEstimator(BaseEstimator):
         # A user's function gets the rows as they are, since it may not take weights.
         rows = in_standard_order(table, merge=not callable(loss))
         space = search_space(rows, functions, self.max_length, self.nesting_limits, self.argument_limits)
-        return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(Task(rows, loss, space))
+        box = np.array(
+            [
+                self._wider_ranges.get(source_of(name), span) if is_measured(name) else span
+                for name, span in zip(rows.names, rows.box, strict=True)
+            ]
+        )
+        return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(
+            Task(rows, loss, space, box=box)
+        )
 
     def _search(
-        self, tasks: Sequence[Task], rivals: Sequence[Likelihood], started: float, earlier: Sequence[Outcome]
+        self, tables: Sequence[Table], loss: Loss, started: float, earlier: Sequence[Outcome]
     ) -> tuple[list[Outcome], Logbook]:
-        """One schedule for all tasks, which share their inputs. `earlier` has outcomes to go on from."""
+        """One schedule for all tables, which share their inputs. `earlier` has outcomes to go on from."""
+        tasks = [self._task(table, "squared_error" if loss == "auto" else loss) for table in tables]
         starts, seed = self._starting_models(tasks[0]), self._seed()
         template = None if self.template is None else Template(self.template, tasks[0])
         if starts and template:
             raise ValueError(
                 "starting_formulas cannot be combined with a template, whose form they need not have."
             )
+        if template and isinstance(known := tasks[0].constraints, Constraints):
+            template.refuse_contradictions(known.required, known.units)
         problem = Problem(
             tasks, template, self.algorithm, self.complexity, self.population_size, self.n_islands
         )
         checkpoint = None
         if self.checkpoint and self.algorithm not in DETERMINISTIC:
             arguments = {"loss": "log_loss"} | self.get_params(deep=False)
-            identity = run_identity(tasks, arguments | {"starting_formulas": list(map(str, starts))}, seed)
+            identity = run_identity(
+                tasks, tables, arguments | {"starting_formulas": list(map(str, starts))}, seed
+            )
             checkpoint = CheckpointFile(self.checkpoint, identity)
         roots = []
         for target, task in enumerate(tasks):
-            known = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []
+            found = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []
             trees = [
-                tuple(model._tree_on(task.table)) for model in (*starts, *known) if _suits(model, task.table)
+                problem.entering(model._tree_on(task.table))
+                for model in (*starts, *found)
+                if _suits(model, task.table)
             ]
-            roots.append(root_branch(target, default_strands(problem, target), rivals, trees))
+            roots.append(
+                root_branch(target, default_strands(problem, target), rivals_for(loss, task.table), trees)
+            )
         callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
         end = started + (self.max_time or math.inf)
         session = Session(
@@ -197,22 +262,37 @@ class SymbolicEstimator(BaseEstimator):
         # A warm start must not repeat the jobs of the fits before it.
         fits = earlier[0].fits + 1 if earlier else 1
         results, logbook = search(problem, roots, seed + ((fits - 1) << 32), session)
-        return [self._outcome_of(result, logbook, fits) for result in results], logbook
+        return [self._outcome_of(*pair, logbook, fits) for pair in zip(results, tables, strict=True)], logbook
 
-    def _outcome_of(self, result: Finished, logbook: Logbook, fits: int) -> Outcome:
-        front, pool = result.front, result.pool
-        model = self.pick(front) if callable(self.pick) else front.pick(self.pick)
-        rows = replace(
-            pool.task.sample(max(_KEPT_ROWS, pool.rows_for_levels // 2))
-        )  # without its cached blocks
-        doubts = warn_of_doubts(model, pool, logbook.stop_reason == "interrupted")
-        parts = result.template_parts.get(model, ({}, {}))
-        return Outcome(front, model, rows, pool.task.table.count, result.finalists, fits, doubts, *parts)
+    def _outcome_of(self, result: Finished, table: Table, logbook: Logbook, fits: int) -> Outcome:
+        model = self.pick(result.front) if callable(self.pick) else result.front.pick(self.pick)
+        kept = max(
+            [_KEPT_ROWS, *(_KEPT_FOR_EACH_LEVEL * len(category.levels) for category in table.categories)]
+        )
+        outcome = Outcome(
+            result.front,
+            model,
+            replace(result.task.sample(kept)),  # without its cached blocks
+            table.count,
+            table.weights_in_words(),
+            result.finalists,
+            result.rivals,
+            fits,
+            warn_of_doubts(model, result, logbook.stop_reason == "interrupted"),
+            result.template_parts.get(model, TemplateParts({}, {})),
+        )
+        model._uncertainty = outcome.uncertainty
+        return outcome
+
+    def _starting_formulas(self) -> list[str | Model]:
+        given = self.starting_formulas
+        return [given] if isinstance(given, str | Model) else list(given or ())
 
     def _starting_models(self, task: Task) -> list[Model]:
-        given = self.starting_formulas
-        formulas = [given] if isinstance(given, str | Model) else given or ()
-        models = [f if isinstance(f, Model) else Model.parse(f, task.table.columns) for f in formulas]
+        models = [
+            f if isinstance(f, Model) else Model.parse(f, task.table.columns)
+            for f in self._starting_formulas()
+        ]
         for model in models:
             if task.space and not task.space.allows(model._tree_on(task.table)):
                 raise ValueError(

@@ -23,10 +23,10 @@ from ..results.summary import Findings
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.calibration import calibrated, smoothed_targets
-from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from .base import Outcome, SymbolicEstimator
+from .base import SymbolicEstimator
+from .outcome import Outcome
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -40,7 +40,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
 
     The arguments are those of `SymbolicRegressor`, without `loss`. What they say of the formula,
     such as `monotonic`, they say of the log-odds, and so they need two classes. With more, each
-    class gets a formula and an equal share of the budget.
+    class gets a formula, and all share one budget.
 
     Attributes
     ----------
@@ -99,15 +99,12 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "SymbolicClassifier":
         """Search. Ctrl-C ends the search early and keeps the best models."""
-        with searching(self.n_jobs or 1) as started:
-            self._check_arguments()
+        with self._fitting() as started:
             table = self._read_classes(X, self._target_column(y), sample_weight)
             modelled = [1] if len(self.classes_) == 2 else range(len(self.classes_))
             earlier = getattr(self, "_outcomes", []) if self.warm_start else []
-            tasks = [
-                self._task(replace(table, y=smoothed_targets(table, code)), "log_loss") for code in modelled
-            ]
-            outcomes, self.logbook_ = self._search(tasks, (), started, earlier)
+            tables = [replace(table, y=smoothed_targets(table, code)) for code in modelled]
+            outcomes, self.logbook_ = self._search(tables, "log_loss", started, earlier)
             self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
             self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]
             self.formulas_ = ClassFormulas(
@@ -119,7 +116,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         self.model_, self.front_ = (
             (models[0], outcomes[0].front) if len(models) == 1 else (self.formulas_, fronts)
         )
-        self.parameters_, self.holes_ = outcomes[-1].parameters, outcomes[-1].holes
+        self.parameters_, self.holes_ = outcomes[-1].parts
         return self
 
     def _read_classes(self, X: TableLike, y: RawColumn, weights: ArrayLike | None) -> Table:
@@ -141,12 +138,13 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
             raise ValueError("The target has only one class, so there is nothing to tell apart.")
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(f"The target has {len(self.classes_):,} classes; the limit is {MAX_CLASSES}.")
-        for name in ("template", "monotonic", "target_bounds", "known_points"):
-            if getattr(self, name) and len(self.classes_) > 2:
-                raise ValueError(
-                    f"{name} is about one formula, and so needs two classes; the target has {len(self.classes_)}."
-                )
+        if len(self.classes_) > 2:
+            about_one = ("template", "monotonic", "target_bounds", "known_points")
+            self._refuse_for_several(about_one, f"two classes; the target has {len(self.classes_)}")
         return table
+
+    def _models(self) -> Iterable[Model]:
+        return self.formulas_.models.values()
 
     def decision_function(self, X: TableLike) -> np.ndarray:
         """The formulas' values: for two classes the log-odds, and for more a column for each class."""
@@ -173,9 +171,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
     def _findings(self) -> list[Findings]:
         check_is_fitted(self, "model_")
         return [
-            Findings(
-                outcome.model, f"log-odds of {label}", outcome.rows, None, outcome.row_count, outcome.doubts
-            )
+            outcome.findings(f"log-odds of {label}", None)
             for label, outcome in zip(self.formulas_.models, self._outcomes, strict=True)
         ]
 

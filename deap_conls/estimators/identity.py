@@ -1,9 +1,13 @@
 """What a checkpoint must agree with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from ..complexity.lookup import find_measures
-from ..data.ordering import in_standard_order
+from ..data.ordering import LARGEST_SORTED_TABLE, equal_rows
+from ..data.tables import Table
 from ..evolution.checkpoints import name_of
 from ..fitting.task import Task
 from ..runtime.storage import Json
@@ -12,16 +16,24 @@ from ..search.evolution import objective_of
 _LOOPS = {"nsga2": "eaNSGA2", "standard": "eaElitist", "offspring_selection": "eaOffspringSelection"}
 
 
-def run_identity(tasks: Sequence[Task], parameters: Json, seed: int) -> Json:
+def _fingerprint(table: Table) -> str:
+    """Of the rows in the order of version 1, and with equal rows merged as it did."""
+    if table.X.size <= LARGEST_SORTED_TABLE:
+        firsts, kinds = equal_rows(table, range(len(table.names)))
+        weights = np.bincount(kinds, table.weights)
+        table = replace(table.take(firsts), weights=weights if np.ptp(weights) else None, counts_rows=False)
+    return table.take(np.random.default_rng(0).permutation(len(table.y))).fingerprint()
+
+
+def run_identity(tasks: Sequence[Task], tables: Sequence[Table], parameters: Json, seed: int) -> Json:
     """The first four entries are those that version 1 recorded."""
     task, state = tasks[0], parameters["random_state"]
     assert task.space is not None
     algorithm, islands, objective = parameters["algorithm"], parameters["n_islands"], objective_of(task)
     measures = find_measures(parameters["complexity"], task.table)
     settings = ("max_length", "population_size", "nesting_limits", "argument_limits", "group", "template")
-    tables = (in_standard_order(task.table) if callable(task.loss) else task.table for task in tasks)
     return {
-        "data": " ".join(table.fingerprint() for table in tables),
+        "data": " ".join(map(_fingerprint, tables)),
         "algorithm": f"eaIslands of {islands}" if islands > 1 else _LOOPS[algorithm],
         "objective": [
             "callable" if callable(objective) else objective,

@@ -1,35 +1,37 @@
 """`SymbolicRegressor`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..complexity.lookup import Complexity
-from ..data.tables import TableLike
+from ..data.measurements import Measurements, warn_of_copies
+from ..data.tables import Table, TableLike, split_columns
+from ..data.targets import several_targets, tables_for
 from ..evolution.run import Callback
-from ..fitting.likelihoods import LIKELIHOODS, Loss, Relative
-from ..fitting.task import Task
+from ..fitting.likelihoods import LIKELIHOODS, Loss
 from ..knowledge.statement import Span
 from ..results.ensemble import Ensemble
 from ..results.front import Front
-from ..results.intervals import prediction_band
+from ..results.inverse import inverse
 from ..results.model import Model
-from ..results.noise import measure_noise
+from ..results.rounding import Text
 from ..results.summary import Findings
-from ..runtime.checks import check_choice, check_range
+from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.ensembles import choose_ensemble
-from ..search.noise_choice import automatic_rivals
 from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.text import quote
-from .base import Outcome, SymbolicEstimator
+from .base import SymbolicEstimator
+from .outcome import Outcome
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,17 +45,18 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     Parameters
     ----------
     max_time, max_evaluations
-        The budget, in seconds or in fitted formulas; an exact fit ends the search early. With
-        neither, it is 150,000 evaluations, about half a minute for 1,000 rows. Without
+        The budget, in seconds or in work, where an evaluation is about one fit on all rows; an exact
+        fit ends the search early. With neither, it is 150,000 evaluations, some 15 seconds. Without
         `max_time`, the same `random_state` gives the same result.
     algorithm
-        "nsga2", "standard" or "offspring_selection", each seeded by least squares, power sums and
-        PGE; or "ffx" or "pge" alone.
+        "nsga2", "standard" or "offspring_selection", which recombines what the local search and the
+        other jobs find; or "ffx" or "pge" alone.
     functions
         Names, or functions from `define_function`. Exponents of "pow" are constants, unless
         `argument_limits` says otherwise.
     max_length
-        The most nodes in a tree. A weighted variable is one node, and scaling terms are none.
+        The most nodes in a tree. A weighted variable is one node, and scaling terms are none, so
+        `Model.length`, which counts the nodes as printed, may be up to about twice as large.
     complexity
         A function of a tree, or the name of one in `deap_conls.complexity`.
     loss
@@ -65,6 +68,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "aic", "bic", "train_nmse", "loss", or a function of the front that returns one of its models.
     group
         A column of X. One form is found for all its groups, with constants that may differ between them.
+    time
+        A column of X, of numbers or dates. The noise may be correlated in its order, within each group.
     units, target_unit
         Units by column, such as `{"v": "km/h"}`. The formula's units then agree.
     template
@@ -82,14 +87,14 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     population_size, n_islands
         The individuals on each island, and the number of islands.
     n_jobs, client
-        Threads for evaluation, and a `dask.distributed` client for the islands. Neither changes
+        The cores, or a `dask.distributed` client, on which the search's jobs run. Neither changes
         the result.
     random_state
         The seed. The global random states are neither read nor changed.
     warm_start
         Go on from the last fit's models.
     checkpoint
-        A file in which the evolution is saved every few seconds, and from which it resumes.
+        A file in which the whole search is saved every few seconds, and from which it resumes.
     progress, callbacks
         A progress bar, and functions of the run that stop it by returning True.
 
@@ -97,6 +102,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     ----------
     model_
         The chosen `Model`: simplified, with its constants polished by SciPy.
+    models_
+        The `Model` of each target, by name. With several, `model_`, `front_` and `noise_` are such dicts too.
     front_
         The `Front` that it was chosen from.
     noise_
@@ -106,9 +113,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     group_constants_
         The constants that differ by group, as a DataFrame.
     parameters_, holes_
-        A template's constants and holes, by name.
+        A template's constants and holes, by name. A constant that differs by group is there as its
+        mean, and once for each group, as in "V[A]".
     logbook_
-        The evolution's log; empty if a seed already fitted exactly.
+        The evolution's log; empty if the search ended before its first generation.
 
     Examples
     --------
@@ -118,7 +126,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     """
 
     loss: Loss
-    _outcome: Outcome
+    time: str | None
+    _outcomes: dict[str, Outcome]
 
     def __init__(
         self,
@@ -132,6 +141,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         loss: Loss = "auto",
         pick: str | Callable[[Front], Model] = "auto",
         group: str | None = None,
+        time: str | None = None,
         units: Mapping[str, str] | None = None,
         target_unit: str | None = None,
         template: str | None = None,
@@ -161,81 +171,164 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
+        *,
+        censored: ArrayLike | None = None,
+        sigma_x: Mapping[str, ArrayLike] | None = None,
     ) -> "SymbolicRegressor":
-        """Search. `sigma` is each row's known deviation. Ctrl-C ends the search early and keeps the best models."""
-        with searching(self.n_jobs or 1) as started:
-            self._check_arguments()
+        """Search. Ctrl-C ends the search early and keeps the best models. Each column of y gets a formula.
+
+        `sigma` is each row's known deviation, and `sigma_x` has those of inputs, by column. `censored`
+        is -1, 0 or 1 for a row whose true value is below, at or above y.
+        """
+        with self._fitting() as started:
             if not callable(self.loss):
                 check_choice(
                     "loss", self.loss, ("auto", *(name for name in LIKELIHOODS if name != "log_loss"))
                 )
-            table = self._read(X, self._target_column(y), sample_weight, sigma)
-            task = self._task(table, "squared_error" if self.loss == "auto" else self.loss)
-            # Relative noise has a floor to be found, so it is its own rival.
-            rivals = (
-                automatic_rivals(table)
-                if self.loss == "auto"
-                else [Relative()] * (self.loss == Relative.name)
-            )
-            earlier = [self._outcome] if self.warm_start and hasattr(self, "_outcome") else []
-            (outcome,), self.logbook_ = self._search([task], rivals, started, earlier)
-            self._outcome, self.front_, self.model_ = outcome, outcome.front, outcome.model
-            self.parameters_, self.holes_ = outcome.parameters, outcome.holes
-            host, (tree,) = Task(table, outcome.rows.loss).hosting([self.model_._tree_on(table)])
-            self.noise_, self._ensemble = measure_noise(tree, host), list[Ensemble]()
+            tables = self._tables(X, y, sample_weight, sigma, Measurements(self.time, censored, sigma_x))
+            earlier = list(getattr(self, "_outcomes", {}).values()) if self.warm_start else []
+            outcomes, self.logbook_ = self._search(list(tables.values()), self.loss, started, earlier)
+            self._outcomes, self._ensemble = dict(zip(tables, outcomes, strict=True)), list[Ensemble]()
+            self.models_ = {name: outcome.model for name, outcome in self._outcomes.items()}
+            self._noises = {name: self._outcomes[name].noise_on(table) for name, table in tables.items()}
+        fronts = {name: outcome.front for name, outcome in self._outcomes.items()}
+        self.model_, self.front_, self.noise_ = map(_one_or_all, (self.models_, fronts, self._noises))
+        self.parameters_, self.holes_ = outcomes[0].parts
         return self
 
+    def _tables(
+        self,
+        X: TableLike,
+        y: ArrayLike,
+        weights: ArrayLike | None,
+        sigma: ArrayLike | None,
+        measurements: Measurements,
+    ) -> dict[str, Table]:
+        targets = several_targets(y)
+        if targets is None:
+            table = self._read(X, self._target_column(y), weights, sigma, measurements)
+            warn_of_copies(table)
+            return {self._target: table}
+        self._refuse_for_several(
+            ("template", "target_unit", "target_bounds", "known_points", "monotonic"), "a single target"
+        )
+        if measurements.censored is not None:
+            raise ValueError("censored is about one target, and cannot be combined with several.")
+        return tables_for(targets, sigma, lambda places: self._read(X, places, weights, None, measurements))
+
+    def _models(self) -> Iterable[Model]:
+        return self.models_.values()
+
+    def _only(self, ability: str) -> Outcome:
+        check_is_fitted(self, "model_")
+        if len(self._outcomes) > 1:
+            raise ValueError(
+                f"{ability} needs a single target. Fit that one alone, starting from its formula in models_."
+            )
+        return next(iter(self._outcomes.values()))
+
     def predict(self, X: TableLike) -> np.ndarray:
-        """`model_.predict(X)`. Columns with names are matched by name, in any order."""
+        """`model_.predict(X)`, or a column for each target. Columns with names are matched by name, in any order."""
         rows = self._rows_to_predict(X)
-        return self.model_.predict(rows)
+        return _side_by_side([model.predict(rows) for model in self._models()])
 
     @property
     def ensemble_(self) -> Ensemble:
-        if not hasattr(self, "model_"):
-            raise AttributeError("This SymbolicRegressor has no ensemble_ yet: call fit first.")
+        if len(getattr(self, "models_", ())) != 1:
+            raise AttributeError(
+                "This SymbolicRegressor has no ensemble_ yet: call fit first, with a single target."
+            )
         if not self._ensemble:
+            outcome = self._only("ensemble_")
             with searching(self.n_jobs or 1):
-                self._ensemble.append(
-                    choose_ensemble(self._outcome.rows, self._outcome.finalists, self.template is None)
-                )
+                self._ensemble.append(choose_ensemble(outcome.rows, outcome.finalists, self.template is None))
         return self._ensemble[0]
 
     @property
     def group_constants_(self) -> "pd.DataFrame":
-        return self.model_.constants_by_level()
+        import pandas as pd
+
+        frames = {name: model.constants_by_level() for name, model in self.models_.items()}
+        return pd.concat(frames, axis=1) if len(frames) > 1 else _one_or_all(frames)
 
     def predict_interval(
         self, X: TableLike, level: float = 0.9, *, sigma: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that hold this share of new measurements.
+        """Lower and upper bounds that hold this share of new measurements, as `model_.predict_interval` gives them.
 
-        They follow the noise that was found, and widen where the ensemble's formulas disagree with
-        `model_`. After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
+        They follow the noise that was found, and widen where the constants are unsure or the rivals disagree.
+        After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
         """
         rows = self._rows_to_predict(X)
-        check_range("level", level, 0, 1, above_low=True)
-        with np.errstate(all="ignore"):
-            return prediction_band(self.model_, self.ensemble_, self._outcome.rows, rows, level, sigma)
+        lower, upper = zip(
+            *(model.predict_interval(rows, level, sigma=sigma) for model in self._models()), strict=True
+        )
+        return _side_by_side(lower), _side_by_side(upper)
+
+    def rivals(self) -> "pd.DataFrame":
+        """The distinct forms that the data cannot rule out, of those that were found; the likeliest first.
+
+        Each has its `formula`, its number of `parameters`, its `probability` by the criterion, and its
+        `model`. With several targets, the index starts with the target's name.
+        """
+        import pandas as pd
+
+        check_is_fitted(self, "model_")
+        frames = {name: outcome.table_of_rivals() for name, outcome in self._outcomes.items()}
+        return pd.concat(frames) if len(frames) > 1 else _one_or_all(frames)
+
+    def suggest(self, candidates: TableLike, n: int = 3) -> "pd.DataFrame":
+        """The n rows of `candidates` to measure next: those that best tell the rivals apart, and narrow the constants.
+
+        Each row is chosen given those before it. An array's rows come back as an array.
+        """
+        import pandas as pd
+
+        outcome, raw = self._only("suggest"), self.model_._raw(self._rows_to_predict(candidates))
+        check_count("n", n, 1)
+        if n > (count := len(next(iter(raw.values())))):
+            raise ValueError(f"n is {n}, but there are only {count} candidates.")
+        rows = outcome.best_rows(raw, n)
+        if hasattr(candidates, "iloc"):
+            return candidates.iloc[rows]
+        return pd.DataFrame(raw).iloc[rows] if split_columns(candidates)[1] else np.asarray(candidates)[rows]
+
+    def inverse(
+        self,
+        y: ArrayLike,
+        level: float = 0.95,
+        replicates: int = 1,
+        variable: str | None = None,
+        at: Mapping[str, object] | None = None,
+    ) -> "pd.DataFrame":
+        """The input at which `model_` has each value of y, with its interval, as for the result of `fit_formula`."""
+        return inverse(self._only("inverse").model, y, level, replicates, variable, at)
 
     def summary(self) -> str:
-        """The formula, its constants with errors, the noise, a cross-validated score, what matters, and warnings."""
-        return self._findings()[0].text()
+        """The formula, its constants with errors, the noise, a cross-validated score, its rivals, and warnings."""
+        return Text("\n\n".join(findings.text() for findings in self._findings()))
 
     def _findings(self) -> list[Findings]:
         check_is_fitted(self, "model_")
-        outcome = self._outcome
-        return [
-            Findings(
-                self.model_, quote(self._target), outcome.rows, self.noise_, outcome.row_count, outcome.doubts
-            )
-        ]
+        return [outcome.findings(quote(name), self._noises[name]) for name, outcome in self._outcomes.items()]
 
     def _picture(self) -> "Figure":
-        import pandas as pd
-
         from ..results import pictures
 
-        table = self._outcome.rows.table
-        rows, y = pictures.raw_columns(table), pd.Series(table.y, name=self._target)
-        return pictures.draw_fit(self, rows, y, None, table.sigma, pictures.new_figure(for_pyplot=False))
+        name, outcome = next(iter(self._outcomes.items()))
+        return pictures.of_table(
+            outcome.model, outcome.rows.table, name, pictures.new_figure(for_pyplot=False)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _one_or_all(by_target: Mapping[str, object]) -> Any:
+    return by_target if len(by_target) > 1 else next(iter(by_target.values()))
+
+
+def _side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    return np.column_stack(columns) if len(columns) > 1 else columns[0]

@@ -31,8 +31,8 @@ _SYMBOL_COSTS = {
     **dict.fromkeys(("sqrt", "exp", "log"), 3.0),
 }
 _OTHER_FUNCTION_COST = 5.0
-# As much as a fitted number that is known to 4%. A vaguer one that lies near pi does so by chance.
-_PI_COST = 4.0
+# As much as a fitted number that is known to 0.2%. A vaguer one that lies near pi does so by chance.
+_PI_COST = 7.0
 _SIMPLE_NUMBER_COST = 0.5
 # Half a nat is what rounding to the best step loses, and the rest names the sign and the magnitude.
 _FITTED_NUMBER_COST = 2.0
@@ -93,7 +93,7 @@ def function_cost(name: str) -> float:
 
 def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:
     """`significances` has, for each node with a fitted number, the square of its size in standard errors."""
-    total = 0.0
+    total, stated = 0.0, set[float]()
     for node, significance in zip(tree, significances, strict=True):
         if node.arity:
             total += function_cost(node.name)
@@ -106,7 +106,10 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
         elif (simple := as_simple(node.number)) or node.number == 0:
             total += _SIMPLE_NUMBER_COST + (simple.cost if simple else 0.0)
         else:
-            total += _number_cost(significance)
+            # A number that stands twice, as in d + (a - d)*u, is stated once and then pointed to.
+            is_repeat = abs(node.number) in stated and len(repr(node.number)) > 8
+            total += math.log(2 * len(stated)) if is_repeat else _number_cost(significance)
+            stated.add(abs(node.number))
     return total
 
 
@@ -115,9 +118,11 @@ def few_rows_cost(tree: Sequence[Node], shared: int, rows: float) -> float:
 
     With few rows to spare, that estimate is often far too small by luck, and a search finds the lucky
     formula. Choosing a function bends the curve less than fitting a number does, and counts as a
-    quarter of one. The `shared` weights are shrunk already, and count as none.
+    quarter of one; so does choosing a simple number. The `shared` weights are shrunk already, and count as none.
     """
-    functions = sum(node.arity > 0 for node in tree) - 2 * shared
+    functions = (
+        sum(node.arity > 0 or (type(node) is Constant and not is_fitted(node)) for node in tree) - 2 * shared
+    )
     used = sum(map(is_fitted, tree)) - shared + max(functions, 0) / 4
     return used * (used + 1) / max(rows - used - 1, 1.0)
 

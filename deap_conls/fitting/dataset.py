@@ -17,7 +17,7 @@ from ..engine.machine.tape import Tape, build_tape
 from ..runtime.threads import in_parts
 from ..trees.encoding import PLAIN_VARIABLE, RECORD
 from ..trees.nodes import Node
-from .likelihoods import Likelihood, Loss, find_likelihood, precisions_of, shares_of
+from .likelihoods import Loss, find_likelihood
 
 _NO_GUESS = (0.0, math.nan, 0.0)
 # Roughly how many times longer a fit takes than a score.
@@ -55,18 +55,21 @@ class Dataset:
         self.likelihood, self.own_loss = find_likelihood(loss, table)
         self.origin, self.unit = self.likelihood.units(table)
         self.observed = self._observe()
-        weights = table.weights if table.sigma is None else Likelihood().row_weights(table, None)
+        is_even = table.sigma is None and not self.likelihood.gap_ratios
+        weights = table.weights if is_even else table.shares * self.likelihood.precisions(table) ** 2
         self.blocks = pack_blocks(table.X, (table.y - self.origin) / self.unit, weights)
 
     def _observe(self) -> noise.Observations:
         table, likelihood = self.table, self.likelihood
         targets, floor = likelihood.pack(table.y, self.origin, self.unit)
-        columns = padded(targets), padded(shares_of(table) ** 0.5, 0.0), padded(precisions_of(table))
+        columns = padded(targets), padded(table.shares**0.5, 0.0), padded(likelihood.precisions(table))
         level = float(likelihood.kind == noise.POISSON)
         if likelihood.kind == noise.RELATIVE:
             level = floor * math.sinh(np.clip(table.mean(targets), -700, 700))
-        observed = noise.Observations(likelihood.kind, floor, *columns, level, 1.0)
-        if likelihood.kind == noise.SQUARED:
+        sides = np.empty(0) if table.censored is None else padded(table.censored, 0.0)
+        kind = noise.NORMAL if len(sides) and likelihood.kind == noise.SQUARED else likelihood.kind
+        observed = noise.Observations(kind, floor, *columns, level, 1.0, sides)
+        if kind == noise.SQUARED:
             return observed
         null, (_, _, best) = noise.rescale(np.zeros((3, len(observed.roots))), _NO_GUESS, observed)
         return observed._replace(level=best, null=null if np.ptp(table.y) and null > 0 else 1.0)
@@ -169,27 +172,32 @@ class Dataset:
         return self.likelihood.known_error(self.table, self.unit) / self.observed.null
 
     @cached_property
+    def count(self) -> float:
+        """The measurements that the likelihood is of."""
+        table = self.table
+        if table.censored is not None:
+            return table.count * table.mean(table.censored == 0)
+        # Where the size of the noise is known, weights cannot be telling it, and say what matters.
+        return table.evidence if self.known_misfit else table.count
+
+    @cached_property
     def _nats_of_constant(self) -> float:
         stretch = self.likelihood.stretch(self.table, self.unit)
         return self.likelihood.entropy + stretch + 0.5 * math.log(self.observed.null)
 
     def information(self, misfit: float, parameters: int) -> float:
         """Turns a change of the misfit into one of twice the nats."""
-        known = self.table.count / self.known_misfit if self.known_misfit else math.inf
+        known = self.count / self.known_misfit if self.known_misfit else math.inf
         # Each fitted number has used up a row, so the noise is larger than the misfit shows.
-        return (
-            min(max(self.table.count - parameters, 0.5) / misfit, known)
-            if self.likelihood.may_exceed
-            else known
-        )
+        return min(max(self.count - parameters, 0.5) / misfit, known) if self.likelihood.may_exceed else known
 
-    def nats(self, misfit: float) -> float:
+    def nats(self, misfit: float, at_its_word: bool = False) -> float:
         """The negative log-likelihood of all rows.
 
-        A known size of the noise is a lower bound. Scatter beyond it is taken as more noise, not as
-        so much structure that every further term would pay.
+        Unless it is taken `at_its_word`, a known size of the noise is a lower bound. Scatter beyond
+        it is taken as more noise, not as so much structure that every further term would pay.
         """
         known = self.known_misfit
-        exceeds = misfit > known and self.likelihood.may_exceed
+        exceeds = misfit > known and self.likelihood.may_exceed and not (at_its_word and known)
         twice = math.log(misfit) if exceeds else math.log(known) + misfit / known - 1
-        return self.table.count * (self._nats_of_constant + 0.5 * twice)
+        return self.count * (self._nats_of_constant + 0.5 * twice)

@@ -56,7 +56,8 @@ def doubt_cost(tree: Sequence[Node], task: Task, mixed: np.ndarray) -> float:
     scaled, norms = unit_columns(on_rows * roots[:, None])
     left, singular, right = np.linalg.svd(scaled, full_matrices=False)
     kept = singular > 1e-9 * singular[0]
-    leverages = np.minimum(np.sum(left[:, kept] ** 2, axis=1), 1 - 1e-6)
+    copies = table.frequencies if table.counts_rows else table.repeats  # of which only one is left out
+    leverages = np.minimum(np.sum(left[:, kept] ** 2, axis=1) / copies, 1 - 1e-6)
     # In units of the target's deviation, or for classes of a typical spread of log-odds.
     unit = table.target_moments()[1] if task.likelihood.may_exceed else 4.0
     factor = right[kept].T / singular[kept] / norms[:, None] * (math.sqrt(misfit / table.count) / unit)

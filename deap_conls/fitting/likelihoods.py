@@ -6,11 +6,13 @@ plus the logarithm of the row's `stretch`. So formulas compare in nats across li
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
+from ..data.derived import Missing
 from ..data.tables import Table
 from ..engine import noise as kernels
 from ..engine.blocks import padded
@@ -23,17 +25,24 @@ NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 DEVIATIONS_PER_MAD = 1.4826
 
 
-def shares_of(table: Table) -> np.ndarray:
-    weights = np.ones(len(table.y)) if table.weights is None else table.weights
-    return weights / weights.sum()
+_LARGEST_GAP_RATIO = 1e9
 
 
-def precisions_of(table: Table) -> np.ndarray:
-    """Proportional to 1/sigma, with a mean square of 1."""
-    if table.sigma is None:
-        return np.ones(len(table.y))
-    inverse = table.sigma.min() / table.sigma
-    return inverse / table.mean(inverse**2) ** 0.5
+def gaps_of(table: Table) -> dict[str, np.ndarray]:
+    """For each column of numbers with gaps, the rows that have one."""
+    flags = ((name, table.X[:, i] > 0) for i, name in enumerate(table.names) if isinstance(name, Missing))
+    return {name.column: rows for name, rows in flags if not name.known and rows.any()}
+
+
+def _mean_of_measured(table: Table, values: np.ndarray) -> float:
+    """A censored row has a probability, and no density."""
+    is_measured = np.ones(len(values)) if table.censored is None else table.censored == 0
+    return table.mean(values * is_measured) / table.mean(is_measured)
+
+
+def cost_of_a_setting(table: Table) -> float:
+    """In nats. What is said about the noise is one more thing to state, and costs what a fitted number does."""
+    return 1 + 0.5 * math.log(table.count)
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,37 @@ class Likelihood:
     degree: ClassVar[float] = 2.0
     # Whether the noise may be larger than it is known to be.
     may_exceed: ClassVar[bool] = True
+    # Whether it is normal on some scale, as correlated noise and censored rows need it to be.
+    is_normal: ClassVar[bool] = True
+
+    # By column: how many times larger the scatter is in a row whose value there had to be filled in.
+    gap_ratios: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
+    # With times: the gap after which the noise's correlation has fallen to 1/e.
+    memory: float = field(default=0.0, kw_only=True)
+    # With errors in the inputs and no sigma: the noise of the target itself.
+    own_noise: float = field(default=0.0, kw_only=True)
 
     def to_json(self) -> Json:
-        return {"loss": self.name, **asdict(self)}
+        return {"loss": self.name, **{name: value for name, value in asdict(self).items() if value}}
+
+    def widening(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
+        """Each row's scatter over that of a complete one, given which rows have a gap in each column."""
+        return (
+            1 + sum((ratio**2 - 1) * gaps[column] for column, ratio in self.gap_ratios if column in gaps)
+        ) ** 0.5
+
+    def deviations(self, table: Table) -> np.ndarray:
+        """Each row's scatter, in the target's units if sigma gives them."""
+        sigma = np.ones(len(table.y)) if table.sigma is None else table.sigma
+        return sigma * self.widening(gaps_of(table)) if self.gap_ratios else sigma
+
+    def precisions(self, table: Table) -> np.ndarray:
+        """Proportional to one over the deviations, with a mean square of 1."""
+        deviations = self.deviations(table)
+        if table.sigma is None and not self.gap_ratios:
+            return deviations
+        inverse = deviations.min() / deviations
+        return inverse / table.mean(inverse**2) ** 0.5
 
     def for_table(self, table: Table) -> "Likelihood":
         """The likelihood with any settings that depend on the targets. Refuses targets that it cannot have."""
@@ -57,11 +94,35 @@ class Likelihood:
 
     def calibrated(self, table: Table, predictions: np.ndarray) -> "Likelihood":
         """The likelihood with the shape that best suits these predictions."""
-        return self
+        gaps = gaps_of(table)
+        if not gaps:
+            return self
+        residuals, ratios = (
+            self.residuals(table.y, predictions) / (1.0 if table.sigma is None else table.sigma),
+            {},
+        )
+        is_complete = ~np.any(list(gaps.values()), axis=0)
+
+        def scale(rows: np.ndarray) -> float:
+            return self.scale(residuals[rows], table.shares[rows] / table.shares[rows].sum())
+
+        for column, has_gap in gaps.items() if np.isfinite(residuals).all() and table.sigma is None else ():
+            # Rows with other gaps too say less about this one.
+            alone = has_gap & (np.sum(list(gaps.values()), axis=0) == 1)
+            rows, count = alone if alone.sum() > 2 else has_gap, table.frequencies[has_gap].sum()
+            if is_complete.sum() >= 8 and rows.any() and scale(rows) > scale(is_complete):
+                ratio, share = (
+                    scale(rows) / max(scale(is_complete), scale(rows) / _LARGEST_GAP_RATIO),
+                    count / table.count,
+                )
+                gain = 0.5 * table.count * math.log1p(share * (ratio**2 - 1)) - count * math.log(ratio)
+                # Two digits, so that a formula's last refit does not change the noise again.
+                ratios |= {column: float(f"{ratio:.2g}")} if gain > cost_of_a_setting(table) else {}
+        return replace(self, gap_ratios=tuple(ratios.items()))
 
     def units(self, table: Table) -> tuple[float, float]:
         """The origin and the unit of the targets in the kernels."""
-        return replace(table, weights=shares_of(table) * precisions_of(table) ** 2).target_moments()
+        return table.reweighted(table.shares * self.precisions(table) ** 2).target_moments()
 
     def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
         """The kernels' targets and floor."""
@@ -69,13 +130,13 @@ class Likelihood:
 
     def stretch(self, table: Table, unit: float) -> float:
         """The mean logarithm of the target's change that makes a residual of 1 in the kernels."""
-        return math.log(unit) - table.mean(np.log(precisions_of(table)))
+        return math.log(unit) - _mean_of_measured(table, np.log(self.precisions(table)))
 
     def known_error(self, table: Table, unit: float) -> float:
         """The error that the true formula would have, or 0 if the size of the noise is unknown."""
         if table.sigma is None:
             return 0.0
-        typical = float(table.sigma[0] * precisions_of(table)[0])
+        typical = float(self.deviations(table)[0] * self.precisions(table)[0])
         return (typical / unit * math.exp(NORMAL_ENTROPY - self.entropy)) ** 2
 
     def loss(self, error: float, unit: float) -> float:
@@ -96,7 +157,7 @@ class Likelihood:
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         """The weights with which least squares mimics this likelihood near the predictions."""
-        return shares_of(table) * precisions_of(table) ** 2
+        return table.shares * self.precisions(table) ** 2
 
     def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
         """What least squares should fit with those weights."""
@@ -107,9 +168,9 @@ class Likelihood:
         size = float(np.abs(residuals).max())
         return size and size * float(shares @ (residuals / size) ** 2) ** 0.5
 
-    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+    def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
         """The deviation of the normal noise under which least squares would be as precise as this fit."""
-        return self.scale(residuals, shares)
+        return self.scale(residuals, table.shares)
 
     def quantile(self, probability: float, freedom: float) -> float:
         """Of the noise, in units of its scale."""
@@ -122,12 +183,17 @@ class Likelihood:
         return predictions + residuals
 
     def band(
-        self, centre: np.ndarray, errors: np.ndarray, noise: np.ndarray | float, level: float, freedom: float
+        self,
+        centre: np.ndarray,
+        errors: np.ndarray,
+        noise: np.ndarray | float,
+        level: float,
+        freedom: tuple[float, float],
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Bounds around predictions with these standard errors, and with noise of this scale."""
+        """Bounds around predictions with these standard errors, and noise of this scale. Each has its own `freedom`."""
         probability = (1 + level) / 2
-        of_curve = Likelihood.quantile(self, probability, freedom) * errors / self.shape(centre)
-        width = np.hypot(of_curve, self.quantile(probability, freedom) * noise)
+        of_curve = Likelihood.quantile(self, probability, freedom[0]) * errors / self.shape(centre)
+        width = np.hypot(of_curve, self.quantile(probability, freedom[1]) * noise)
         return self.displaced(centre, -width), self.displaced(centre, width)
 
 
@@ -136,16 +202,20 @@ Loss: TypeAlias = str | LossFunction | Likelihood
 
 @dataclass(frozen=True)
 class _HeavyTailed(Likelihood):
+    is_normal = False
+
     def units(self, table: Table) -> tuple[float, float]:
         # An outlier may be so large that subtracting the mean would cost the others their digits.
-        return float(np.median(table.y)), table.target_moments()[1]
+        return float(table.quantile(table.y, 0.5)), table.target_moments()[1]
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         weights = super().row_weights(table, predictions)
         if predictions is None:
             return weights
-        errors = np.abs(table.y - predictions) * precisions_of(table)
-        scale = max(DEVIATIONS_PER_MAD * float(np.median(errors)), 1e-12 * float(errors.max()), 1e-300)
+        errors = np.abs(table.y - predictions) * self.precisions(table)
+        scale = max(
+            DEVIATIONS_PER_MAD * float(table.quantile(errors, 0.5)), 1e-12 * float(errors.max()), 1e-300
+        )
         return weights / (kernels.DEGREES + (errors / scale) ** 2)
 
 
@@ -164,14 +234,16 @@ class Absolute(_HeavyTailed):
     def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
         return float(shares @ np.abs(residuals))
 
-    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+    def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
         # A median's precision is set by the density at it, whatever the tails. That is read off
         # quantiles which close in at the usual rate of the rows' cube root.
-        reach = min(0.4, len(residuals) ** (-1 / 3))
-        return float(np.ptp(np.quantile(residuals, [0.5 - reach, 0.5 + reach]))) / (4 * reach)
+        reach, rows = min(0.3, table.count ** (-1 / 3)), residuals[table.measurements(100_000)]
+        return float(np.ptp(np.quantile(rows, [0.5 - reach, 0.5 + reach]))) / (4 * reach)
 
     def quantile(self, probability: float, freedom: float) -> float:
-        return -math.log(2 - 2 * probability) if probability < 1 else math.inf
+        # With the scale itself estimated, the exponential tail becomes Lomax's.
+        tail = -math.log(2 - 2 * probability) if probability < 1 else math.inf
+        return freedom * math.expm1(tail / freedom) if freedom < math.inf else tail
 
 
 @dataclass(frozen=True)
@@ -197,11 +269,13 @@ class Robust(_HeavyTailed):
         width = kernels.robust_width(padded(residuals / size), padded(shares**0.5, 0.0), 1.0, 1e-200)
         return size * (width / kernels.DEGREES) ** 0.5
 
-    def estimation_scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
-        return self.scale(residuals, shares) * ((kernels.DEGREES + 3) / (kernels.DEGREES + 1)) ** 0.5
+    def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
+        return self.scale(residuals, table.shares) * ((kernels.DEGREES + 3) / (kernels.DEGREES + 1)) ** 0.5
 
     def quantile(self, probability: float, freedom: float) -> float:
-        return super().quantile(probability, min(freedom, kernels.DEGREES))
+        # Wider by what the doubt in its scale adds to normal noise.
+        widening = super().quantile(probability, freedom) / super().quantile(probability, math.inf)
+        return super().quantile(probability, kernels.DEGREES) * widening
 
 
 @dataclass(frozen=True)
@@ -227,23 +301,30 @@ class Relative(Likelihood):
         y = table.y
         # Where the targets cross zero, no formula can follow the smallest of them to a percent.
         first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
-        return Relative(max(self.floor or first, self._lowest_floor(y)))
+        return replace(self, floor=max(self.floor or first, self._lowest_floor(y)))
 
     def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
-        y, shares = table.y, shares_of(table)
-        lowest, highest = self._lowest_floor(y), float(np.abs(y).max()) or 1.0
+        # A filled-in or a censored row's residual says nothing of the floor.
+        is_plain = ~np.any([*gaps_of(table).values(), np.zeros(len(table.y))], axis=0)
+        is_plain &= True if table.censored is None else table.censored == 0
+        rows = np.flatnonzero(is_plain) if is_plain.sum() >= 8 else np.arange(len(table.y))
+        floor = self._best_floor(table.take(rows), predictions[rows], self._lowest_floor(table.y))
+        return Likelihood.calibrated(replace(self, floor=floor), table, predictions)
+
+    def _best_floor(self, table: Table, predictions: np.ndarray, lowest: float) -> float:
+        y, shares, highest = table.y, table.shares, float(np.abs(table.y).max()) or 1.0
 
         def nats(floor: float) -> float:
             scale = self.scale(Relative(floor).residuals(y, predictions), shares)
             return table.count * (math.log(max(scale, 1e-13)) + shares @ np.log(np.hypot(y, floor)))
 
         floors = np.maximum(
-            lowest, [*np.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
+            lowest, [*table.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
         )
         coarse = min(floors.tolist(), key=nats)
         best = min((max(lowest, coarse * factor) for factor in (1, 0.3, 0.55, 1.8)), key=nats)
         # A floor is one more fitted number, and has to earn its cost.
-        return Relative(best if nats(best) + 0.5 * math.log(table.count) < nats(lowest) else lowest)
+        return best if nats(best) + 0.5 * math.log(table.count) < nats(lowest) else lowest
 
     def units(self, table: Table) -> tuple[float, float]:
         return 0.0, self.floor**0.5 * max(float(np.abs(table.y).max()), self.floor) ** 0.5
@@ -252,7 +333,7 @@ class Relative(Likelihood):
         return np.arcsinh(targets / self.floor), self.floor / unit
 
     def stretch(self, table: Table, unit: float) -> float:
-        return table.mean(np.log(self.shape(table.y)))
+        return _mean_of_measured(table, np.log(self.shape(table.y) / self.precisions(table)))
 
     def loss(self, error: float, unit: float) -> float:
         return error
@@ -264,7 +345,7 @@ class Relative(Likelihood):
         return np.arcsinh(y / self.floor) - np.arcsinh(predictions / self.floor)
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
-        return shares_of(table) * (self.units(table)[1] / self.shape(table.y)) ** 2
+        return table.shares * (self.precisions(table) * self.units(table)[1] / self.shape(table.y)) ** 2
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return self.floor * np.sinh(np.arcsinh(predictions / self.floor) + residuals)
@@ -276,6 +357,10 @@ class Poisson(Likelihood):
 
     name = "poisson"
     kind = kernels.POISSON
+    is_normal = False
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+        return self
 
     def for_table(self, table: Table) -> Likelihood:
         table.refuse_sigma("loss='poisson'", "a count's deviation is the root of its mean")
@@ -311,18 +396,25 @@ class Poisson(Likelihood):
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         means = np.zeros(len(table.y)) if predictions is None else predictions
-        return shares_of(table) / np.maximum(means / self.units(table)[1], 0.1)
+        return table.shares / np.maximum(means / self.units(table)[1], 0.1)
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return np.maximum(predictions + residuals * self.shape(predictions), 0.0)
 
     def band(
-        self, centre: np.ndarray, errors: np.ndarray, noise: np.ndarray | float, level: float, freedom: float
+        self,
+        centre: np.ndarray,
+        errors: np.ndarray,
+        noise: np.ndarray | float,
+        level: float,
+        freedom: tuple[float, float],
     ) -> tuple[np.ndarray, np.ndarray]:
         from scipy.stats import nbinom
 
         if not np.any(noise):
-            return super().band(centre, errors, noise, level, freedom)
+            # On the scale of the logarithm, as for a Poisson regression, a small mean's bounds stay positive.
+            width = self.quantile((1 + level) / 2, freedom[0]) * errors / np.maximum(centre, 1e-100)
+            return centre * np.exp(-width), centre * np.exp(np.minimum(width, 700))
         # Counts with an uncertain mean, or with more scatter than Poisson's, are negative binomial.
         mean = np.maximum(centre, 1e-100)
         excess = np.maximum(np.square(noise) - 1 + errors**2 / mean, 1e-9)
@@ -344,6 +436,13 @@ class Bernoulli(Likelihood):
     kind = kernels.BERNOULLI
     entropy = 0.5
     may_exceed = False
+    is_normal = False
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+        return self
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return predictions + residuals * self.shape(predictions)
 
     def for_table(self, table: Table) -> Likelihood:
         table.refuse_sigma("loss='log_loss'", "a class has no deviation")
@@ -376,7 +475,7 @@ class Bernoulli(Likelihood):
         return (y - probability_of(predictions)) * self.shape(predictions)
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
-        return shares_of(table) * (0.25 if predictions is None else self._variances(predictions))
+        return table.shares * (0.25 if predictions is None else self._variances(predictions))
 
     def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
         odds = np.zeros(len(y)) if predictions is None else np.clip(predictions, -6, 6)
@@ -390,15 +489,25 @@ LIKELIHOODS: dict[str, Likelihood] = {
 
 
 def likelihood_from_json(entry: Json) -> Likelihood:
-    return type(LIKELIHOODS[entry["loss"]])(**{name: float(v) for name, v in entry.items() if name != "loss"})
+    numbers = {name: float(value) for name, value in entry.items() if name not in ("loss", "gap_ratios")}
+    ratios = tuple((str(column), float(ratio)) for column, ratio in entry.get("gap_ratios", ()))
+    return type(LIKELIHOODS[entry["loss"]])(gap_ratios=ratios, **numbers)
 
 
 def find_likelihood(loss: Loss, table: Table) -> tuple[Likelihood, OwnLoss | None]:
     """For a function, the likelihood that is most like it, and the function."""
+    if isinstance(loss, str) or not (callable(loss) or isinstance(loss, Likelihood)):
+        check_choice("loss", loss, LIKELIHOODS)
+        loss = LIKELIHOODS[loss]
+    named, is_normal = (
+        ("a loss function", False) if callable(loss) else (f"loss={loss.name!r}", loss.is_normal)
+    )
+    if not is_normal and (table.times is not None or table.censored is not None):
+        argument = "censored" if table.times is None else "time"
+        raise ValueError(f"{argument} needs constant or relative noise, and cannot be combined with {named}.")
+    if table.sigma_x and type(loss) is not Likelihood:
+        raise ValueError(f"sigma_x needs loss='squared_error', and cannot be combined with {named}.")
     if callable(loss):
         own = loss if isinstance(loss, OwnLoss) else OwnLoss(loss)
         return Absolute() if own.measure(table)[1] < 1.25 else Likelihood(), own
-    if not isinstance(loss, Likelihood):
-        check_choice("loss", loss, LIKELIHOODS)
-        loss = LIKELIHOODS[loss]
     return loss.for_table(table), None

@@ -21,6 +21,7 @@ from ..engine.machine.tape import Tape
 from ..engine.noise import Scaling
 from ..engine.passes import misfit_of
 from .dataset import Batch, Dataset
+from .descent import minpack
 
 
 class _StepsTaken(Exception):
@@ -73,30 +74,19 @@ class _Fit:
         return self.matrix * (-1 / self.norm)
 
     def run(self) -> None:
-        from scipy.optimize import least_squares
-
         # MINPACK's tolerances refer to its start, so it starts anew after a vast gain.
         before = math.inf
         while EXACT < self.error < before * 1e-12:
             before, self.norm = self.error, math.sqrt(self.error)
             self.origin, start = self.best, np.zeros(self.size)
-            scales: str | np.ndarray = "jac"
+            scales = None
             start[-1] = 1.0
             if self.steps.uniform and self.data.scaled:
                 scales = np.ones(self.size)
                 start[-1] = 0.01 * (float(np.median(np.abs(self.best))) or 1.0)
             try:
-                least_squares(
-                    self.residuals,
-                    start,
-                    self.jacobian,
-                    method="lm",
-                    x_scale=scales,
-                    ftol=max(self.steps.tolerance, 1e-15),
-                    xtol=1e-15,
-                    gtol=1e-15,
-                    max_nfev=20 * self.steps.iterations + 20,
-                )
+                evaluations, tolerance = 20 * self.steps.iterations + 20, max(self.steps.tolerance, 1e-15)
+                minpack(self.residuals, self.jacobian, start, evaluations, tolerance, scales, is_padded=True)
             except _StepsTaken:
                 return
 

@@ -1,16 +1,32 @@
 """The formulas that a search may return."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from ..data.tables import Table
 from ..trees.conversion import tree_for
 from ..trees.functions import Function
-from ..trees.limits import first_breach
+from ..trees.limits import ArgumentLimits, NestingLimits, first_breach
 from ..trees.nodes import Constant, Node, depth, subtree_end
-from ..trees.primitive_sets import WeightedPrimitiveSet
+from ..trees.primitive_sets import WeightedPrimitiveSet, primitive_set
 from ..trees.structural_numbers import is_per_level
 
 MAX_DEPTH = 30
+# Roughly how often each function occurs in formulas, beside a sum.
+_FREQUENCIES = {
+    "mul": 2.0,
+    "div": 1.5,
+    "sub": 0.5,
+    "sin": 0.3,
+    "cos": 0.3,
+    "pow": 0.5,
+    "sqrt": 0.4,
+    "square": 0.6,
+    "log": 0.5,
+    "exp": 0.7,
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +35,11 @@ class Space:
 
     pset: WeightedPrimitiveSet
     max_length: int
+    nesting_limits: NestingLimits | None = field(default=None, compare=False)
+    argument_limits: ArgumentLimits | None = field(default=None, compare=False)
+
+    def for_table(self, table: Table) -> "Space":
+        return search_space(table, self.functions, self.max_length, self.nesting_limits, self.argument_limits)
 
     @property
     def functions(self) -> list[Function]:
@@ -38,6 +59,31 @@ class Space:
         printed = [self.pset.mapping.get(node.name, node) if node.arity else node for node in written]
         breach = first_breach(printed)
         return not (breach and breach[1] == "nesting") and self.tree_of(written) is not None
+
+
+def search_space(
+    table: Table,
+    functions: Iterable[Function],
+    max_length: int,
+    nesting_limits: NestingLimits | None = None,
+    argument_limits: ArgumentLimits | None = None,
+) -> Space:
+    functions = list(functions)
+    names = {function.name for function in functions}
+    sizes = np.abs(table.X[:2000]).mean(axis=0)
+    exponents = {"pow": (None, "constant")} if "pow" in names else {}
+    pset = primitive_set(
+        table.names,
+        functions,
+        frequencies={"variable": 3.0} | {name: f for name, f in _FREQUENCIES.items() if name in names},
+        constant_range=(-3.0, 3.0),
+        weight_distribution=(0.5, 1.0),
+        # Columns of ordinary size keep their units, in which an angle or a ratio means something.
+        scales=np.where(((sizes > 0.3) & (sizes < 10)) | (sizes < 1e-290), 1.0, sizes),
+        nesting_limits=nesting_limits,
+        argument_limits=exponents | dict(argument_limits or {}),
+    )
+    return Space(pset, max_length, nesting_limits, argument_limits)
 
 
 def without_scaling(tree: list[Node]) -> list[Node]:

@@ -13,6 +13,7 @@ from ..data.tables import Table
 from ..engine.batches import MISFIT, sensitivities
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
+from ..engine.noise import SQUARED
 from ..runtime.storage import Json
 from ..runtime.work import charge
 from ..trees.building import variable_of
@@ -31,7 +32,9 @@ from .criterion import (
 )
 from .dataset import Dataset, encode
 from .forms.regression import Form
-from .likelihoods import Likelihood, Loss, find_likelihood, shares_of
+from .input_errors import nats_with_input_errors
+from .likelihoods import Likelihood, Loss, cost_of_a_setting, find_likelihood
+from .memory import Timeline
 from .solvers import best_scaling, fit_numbers
 from .space import Space
 
@@ -80,6 +83,7 @@ class Task:
     # Where a formula must have a value: the ranges of the whole table, also in a sample of it.
     box: np.ndarray | None = None
     charges_poles: bool = True
+    choices: int = 0  # the inputs that a formula could have used, if not all of the table's
     tolerance: float = 0.0  # a misfit that counts as none
     # Rows that every sample keeps, because the other rows say nothing about them.
     telling_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
@@ -136,19 +140,21 @@ class Task:
         # A user's loss function may not take weights.
         if len(kept) and not (callable(self.loss) and table.weights is None):
             stands_for = np.where(np.arange(size) < len(kept), 1.0, (rows - len(kept)) / len(others))
-            table = replace(table, weights=shares_of(table) * stands_for)
+            table = table.reweighted(table.shares * stands_for)
         return replace(self, table=table, box=self.ranges, telling_rows=np.arange(len(kept)))
 
     def linearized(self, tree: Sequence[Node] | None) -> Table:
         """The rows, weighted so that least squares mimics the likelihood near this formula."""
-        if self.likelihood == Likelihood() and self.table.sigma is None:
+        if self.data.observed.kind == SQUARED and self.table.sigma is None and not self.likelihood.gap_ratios:
             return self.table
         predictions = None if tree is None else self.predict(tree)
         weights = self.likelihood.row_weights(self.table, predictions)
         targets = self.likelihood.working_targets(self.table.y, predictions)
-        return replace(
-            self.table, y=targets, weights=np.maximum(weights / np.median(weights), 1e-290), sigma=None
-        )
+        if self.table.censored is not None and predictions is not None:
+            # A prediction beyond its limit is no error.
+            targets = np.where(self.table.censored * (predictions - targets) > 0, predictions, targets)
+        rows = self.table.reweighted(np.maximum(weights / np.median(weights), 1e-290))
+        return replace(rows, y=targets, sigma=None, censored=None)
 
     def predict(self, tree: Sequence[Node]) -> np.ndarray:
         return evaluate(tree, self.table.X.T, len(self.table.y))
@@ -222,23 +228,50 @@ class Task:
         if not misfit < math.inf:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
-        # An effect that overflows is at least as large as the target's own spread.
-        effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * data.information(
-            floored, count_parameters(tree)
+        nats, independent_share = (
+            self._nats(tree, floored) if misfit == floored else (data.nats(floored), 1.0)
         )
+        information = independent_share * data.information(floored, count_parameters(tree))
+        # An effect that overflows is at least as large as the target's own spread.
+        effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * information
         significances = rounded_in_turn(tree, *np.minimum(effects, 1e300).tolist())
         shared = shared_scale(tree, self._choices, significances)
-        score = data.nats(floored) + formula_cost(tree, self._choices, significances) - shared.saving
+        score = nats + formula_cost(tree, self._choices, significances) - shared.saving
         if not data.known_misfit:
-            score += few_rows_cost(tree, len(shared.positions), self.table.count)
+            score += few_rows_cost(tree, len(shared.positions), data.count)
         score += self.constraints.price(tree) if self.constraints else 0.0
         if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
             score += POLE_COST_PER_ROW * self.table.count
         return Candidate(tree, misfit, score, shared)
 
+    def _nats(self, tree: Nodes, misfit: float) -> tuple[float, float]:
+        """The rows' negative log-likelihood, and how many independent rows each is worth.
+
+        The kernels take all rows as independent and all inputs as exact, which steers well enough.
+        """
+        data = self.data
+        if self.table.sigma_x:
+            return nats_with_input_errors(lambda rows: evaluate(tree, rows.X.T, len(rows.y)), self.table), 1.0
+        if self.table.times is None:
+            return data.nats(misfit), 1.0
+        found = self._timeline.likeliest(
+            data.weigh(self.predict(tree))[1], lambda share: data.nats(misfit * share)
+        )
+        nats = data.nats(misfit * found.shrinkage) + found.nats + cost_of_a_setting(self.table)
+        charge(3e-4)
+        return (
+            (nats, self._timeline.independent_share(found.memory))
+            if nats < data.nats(misfit)
+            else (data.nats(misfit), 1.0)
+        )
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline(self.table)
+
     @cached_property
     def _choices(self) -> int:
-        return sum(not isinstance(name, PerLevel) for name in self.table.names)
+        return self.choices or sum(not isinstance(name, PerLevel) for name in self.table.names)
 
     def shrunk(self, candidate: Candidate) -> Candidate:
         """With the weights that share a scale moved towards 0, as far as the criterion gains by it."""
@@ -293,7 +326,9 @@ class Task:
         """The criterion up to a constant, without a pass over the rows: every number matters as the formula does."""
         floored = max(misfit, self.floor(tree))
         significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
-        return self.data.nats(floored) + formula_cost(tree, self._choices, significances)
+        is_structured = misfit == floored and (self.table.times is not None or self.table.sigma_x)
+        nats = self._nats(tuple(tree), floored)[0] if is_structured else self.data.nats(floored)
+        return nats + formula_cost(tree, self._choices, significances)
 
     def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
         """Whether only rounding is left, and not because every row has a number of its own."""

@@ -1,6 +1,7 @@
 """Holds formulas to the user's knowledge, and mends those that nearly keep it."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..data.derived import source_of
 from ..data.tables import Table
 from ..fitting.dataset import Dataset
-from ..fitting.forms.best_fit import free_numbers
+from ..fitting.forms.parameters import free_numbers
 from ..fitting.forms.regression import Form
 from ..fitting.task import Screen, Task
 from ..runtime.storage import Json
@@ -33,6 +34,14 @@ class Constraints:
         self.statement, self.shape, self.units = statement, shape, units
         self.required = statement.get("required", ())
 
+    def moved(self, names: Sequence[str], order: Sequence[int], origins: Sequence[float]) -> "Constraints":
+        """For these inputs in another order, and counted from these origins."""
+        units = copy(self.units)
+        if units:
+            shifts = {source_of(name): origin for name, origin in zip(names, origins, strict=True) if origin}
+            units.zeros = {name: zero + shifts.get(name, 0.0) for name, zero in units.zeros.items()}
+        return Constraints(self.statement, self.shape and self.shape.moved(order, origins), units)
+
     def price(self, tree: Nodes) -> float:
         assignment = _assignment(self.units, tree) if self.units else None
         return DIMENSIONAL_CONSTANT_COST * assignment.dimensional if assignment else 0.0
@@ -45,12 +54,15 @@ class Constraints:
 
     def _missing(self, task: Task, tree: Sequence[Node]) -> list[str]:
         """The required columns that do not really change the prediction."""
-        X, missing = task.table.X[:300], []
+        X, missing = np.tile(task.table.X[:100], (3, 1)), []
         here = evaluate(tree, X.T, len(X)) if self.required else np.empty(0)
         for column in self.required:
+            # The ends of its range are tried too, since the first rows may all agree in it.
             mixed = [
-                x[::-1] if source_of(name) == column else x
-                for name, x in zip(task.table.names, X.T, strict=True)
+                np.concatenate([x[: len(X) // 3][::-1], np.repeat(span, len(X) // 3)])
+                if source_of(name) == column
+                else x
+                for name, x, span in zip(task.table.names, X.T, task.ranges, strict=True)
             ]
             change = np.abs(evaluate(tree, np.array(mixed), len(X)) - here)
             if not np.nanmax(change, initial=0.0) > _LEAST_EFFECT * task.table.target_moments()[1]:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..fitting.descent import minpack
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.task import Task
 from ..runtime.work import charge
@@ -30,6 +31,16 @@ class Shape:
     bounds: tuple[float, float]
     points: Sequence[tuple[Mapping[int, float], float]]
     scale: float  # the target's deviation
+
+    def moved(self, order: Sequence[int], origins: Sequence[float]) -> "Shape":
+        places = {position: place for place, position in enumerate(order)}
+        points = [
+            ({places[i]: x - origins[i] for i, x in where.items()}, value) for where, value in self.points
+        ]
+        directions = dict(sorted((places[i], sign) for i, sign in self.directions.items()))
+        return Shape(
+            (self.box - np.array(origins)[:, None])[list(order)], directions, self.bounds, points, self.scale
+        )
 
     def _box_for(self, task: Task) -> np.ndarray:
         """Constants by level are inputs after the table's own."""
@@ -63,8 +74,6 @@ class Shape:
         self, task: Task, form: Form, start: np.ndarray, holds: Callable[[list[Node]], bool]
     ) -> np.ndarray | None:
         """The best constants that keep the constraints, by a penalty on the probes; None if none are found."""
-        from scipy.optimize import least_squares
-
         regression, probes = Regression(form, task.table, task.loss), Probes(self, self._box_for(task))
         weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
 
@@ -92,11 +101,7 @@ class Shape:
                     np.vstack([regression.jacobian(values), weight * slopes(values) * active[:, None]])
                 )
 
-            start = least_squares(
-                residuals, start, jacobian, method="lm", x_scale="jac", max_nfev=60, ftol=1e-6
-            ).x
-            if not np.isfinite(start).all():
-                return None
+            start = minpack(residuals, jacobian, start, 60, 1e-6)[0]
             for _ in range(4 if self.points else 0):  # a penalty only comes close
                 sizes = np.maximum(np.abs(start), 1e-300)
                 system = np.nan_to_num(slopes(start)[probes.is_equality] * sizes)

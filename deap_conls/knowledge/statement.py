@@ -2,10 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import permutations
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,17 @@ Span = tuple[float | None, float | None]
 _CLEAR_TREND = 4.0
 
 
+def _plain(value: object) -> Any:
+    """Without NumPy's and pandas's containers and numbers, which JSON lacks."""
+    if isinstance(value, Mapping) or hasattr(value, "iloc"):
+        return {_plain(key): _plain(item) for key, item in value.items()}  # type: ignore[attr-defined]
+    if isinstance(value, Set):
+        return sorted(map(_plain, value), key=str)
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
 @dataclass(frozen=True)
 class Knowledge:
     """The arguments of these names, as the user gave them."""
@@ -37,12 +48,12 @@ class Knowledge:
 
     @classmethod
     def from_arguments(cls, arguments: Json) -> Self:
-        given = {f.name: arguments[f.name] for f in fields(cls) if arguments.get(f.name) is not None}
+        given = {f.name: _plain(arguments[f.name]) for f in fields(cls) if arguments.get(f.name) is not None}
         for name in ("units", "monotonic", "domain"):
             if not isinstance(given.get(name, {}), Mapping):
                 raise TypeError(f"{name} must be a dict by column name, not {given[name]!r}.")
-        if isinstance(given.get("required"), str):
-            given["required"] = [given["required"]]
+        if hasattr(required := arguments.get("required"), "iloc") or isinstance(required, str):
+            given["required"] = [required] if isinstance(required, str) else list(given["required"].values())
         for point in given.get("known_points", ()):
             if not (
                 isinstance(point, tuple | list)
@@ -82,6 +93,7 @@ class Knowledge:
                     )
         shape = self._shape(task)
         if shape is not None and not quietly:
+            self._refuse_open_domain()
             for doubt in _contradictions(shape, task):
                 warnings.warn(
                     f"The data contradicts what you said: {doubt}. The formula follows you.", stacklevel=5
@@ -92,6 +104,14 @@ class Knowledge:
             [np.minimum(box[:, 0], task.ranges[:, 0]), np.maximum(box[:, 1], task.ranges[:, 1])]
         )
         return replace(task, constraints=Constraints(self.to_json(), shape, units), box=box)
+
+    def _refuse_open_domain(self) -> None:
+        for name, span in self.domain.items():
+            if not all(map(math.isfinite, read_bounds(f"The limits in domain[{name!r}]", span))):
+                raise ValueError(
+                    f"domain[{name!r}] has no end on one side, but the constraints can be proved only on a finite range. "
+                    "Give the furthest value at which the formula will be used."
+                )
 
     def _box(self, task: Task) -> np.ndarray:
         box = task.ranges.copy()

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..data.derived import Derived, Filled
+from ..data.derived import Derived, Measured, source_of
+from ..data.names import columns_meant
 from ..fitting.forms.regression import Form
 from ..fitting.task import Task
-from ..trees.building import variable_of
+from ..trees.building import renamed, variable_of
 from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.parsing import Hole, parse
 from ..trees.structural_numbers import holding
+from .units import Units
 
 MAX_HOLES, MAX_LENGTH = 8, 500
 
@@ -29,10 +31,24 @@ class Filling(NamedTuple):
     constants: Mapping[str, float]
 
 
+def _names_in(tree: Sequence[Node]) -> list[str]:
+    return list(dict.fromkeys(node.column.name for node in tree if isinstance(node, Variable)))
+
+
+def inputs_named_in(text: str | None, columns: Sequence[str]) -> list[str]:
+    """Nothing for text that is no template or formula; that is reported where it is used."""
+    try:
+        return _names_in(parse(text, columns, holes=True)[0]) if text else []
+    except ValueError:
+        return []
+
+
 class Template:
     def __init__(self, text: str, task: Task) -> None:
         table = task.table
-        inputs = {name.column if isinstance(name, Filled) else name: i for i, name in enumerate(table.names)}
+        inputs = {
+            name.column if isinstance(name, Measured) else name: i for i, name in enumerate(table.names)
+        }
         inputs |= {name: i for i, name in enumerate(table.names)}
         try:
             nodes = parse(text, table.columns, holes=True)[0]
@@ -40,7 +56,8 @@ class Template:
             raise ValueError(f"The template cannot be parsed. {error}") from None
         if len(nodes) > MAX_LENGTH:
             raise ValueError(f"The template has {len(nodes):,} nodes; the limit is {MAX_LENGTH}.")
-        names = dict.fromkeys(node.column.name for node in nodes if isinstance(node, Variable))
+        nodes = renamed(nodes, columns_meant(_names_in(nodes), table.columns))
+        names = _names_in(nodes)
         for name in names:
             if name not in inputs and (name in table.columns or isinstance(name, Derived)):
                 raise ValueError(
@@ -67,6 +84,16 @@ class Template:
         if len(self.constants) == len(names) and not self.calls:
             raise ValueError(
                 f"The template uses none of the columns {', '.join(table.columns[:20])}; check their spelling."
+            )
+
+    def refuse_contradictions(self, required: Sequence[str], units: Units | None) -> None:
+        used = {source_of(name) for name in _names_in(self.nodes) if name not in self.constants}
+        if missing := [name for name in required if name not in used]:
+            raise ValueError(f"required names {missing[0]!r}, which the template does not use.")
+        # A hole, like a constant, may have any unit.
+        if units and units.assign(self.form([([Constant(1.5)], {})] * len(self.calls)).tree) is None:
+            raise ValueError(
+                "The template contradicts the units: no units of its constants make its terms and the target agree."
             )
 
     def _call(self, position: int) -> Call:
@@ -122,18 +149,22 @@ class Template:
             parts.append((part, own_slots))
         return self.form(parts), values
 
-    def with_values(self, filling: Filling, values: Sequence[float]) -> Filling:
-        """The filling with parameters in the order of `filled`."""
-        numbers = iter(values)
-        constants = {name: next(numbers) for name in self.constants}
-        holes = {
+    def with_leaves(
+        self, filling: Filling, leaves: Sequence[Node]
+    ) -> tuple[dict[str, Node], dict[str, list[Node]]]:
+        """The constants and the holes, given a leaf for each parameter in the order of `filled`."""
+        waiting = iter(leaves)
+        constants = {name: next(waiting) for name in self.constants}
+        return constants, {
             hole: [
-                Constant(next(numbers)) if type(node) is Constant and not node.fixed else node
-                for node in holding(tree)
+                next(waiting) if type(node) is Constant and not node.fixed else node for node in holding(tree)
             ]
             for hole, tree in filling.holes.items()
         }
-        return Filling(holes, constants)
+
+    def with_values(self, filling: Filling, values: Sequence[float]) -> Filling:
+        constants, holes = self.with_leaves(filling, [Constant(value) for value in values])
+        return Filling(holes, {name: leaf.number for name, leaf in constants.items()})
 
     def argument_names(self, hole: str) -> list[str]:
         """The columns' names where the first call has plain columns, and otherwise u0, u1, ..."""

@@ -37,15 +37,33 @@ def _powers(unit: "pint.Unit") -> dict[str, float]:
     return {atom.removeprefix("delta_"): float(str(power)) for atom, power in unit._units.items()}
 
 
+def _as_scientists_mean(text: str, owner: str) -> str:
+    """pint would read `deg C` as degrees times coulombs, `J/kg K` with kelvin on top, and `Nm` as a count of yarn."""
+    text = re.sub(r"(?:°|º|\bdeg(?:rees?|\.)?)[ _]*(?:([CF])(?:elsius|ahrenheit)?)\b", r"deg\1", text)
+    text = re.sub(r"(?:°|º|\bdeg)[ _]*K\b", "K", text)
+    # A level on a logarithmic scale is a plain number.
+    text = re.sub(r"\b(?:dB[A-Za-z]*|decibels?|Np|nepers?)\b", "dimensionless", text)
+    text = re.sub(r"(?<=[⁰¹²³⁴⁵⁶⁷⁸⁹])(?=[^\W\d⁰¹²³⁴⁵⁶⁷⁸⁹])", " ", text)
+    text = re.sub(r"(?<![A-Za-z])([kMm]?N)m\b", r"\1·m", text)
+    if re.search(r"/\s*\(?mK\b", text) and text.lstrip().startswith(("W", "mW", "kW")):
+        raise ValueError(
+            f"The unit {text!r} of {owner} reads as per millikelvin. For per metre and kelvin, write W/(m K)."
+        )
+    factor = r"[^\s/*·⋅()]+"
+    return re.sub(rf"/\s*({factor}(?:[\s·⋅]+{factor})+)", r"/(\1)", text).replace("·", "*").replace("⋅", "*")
+
+
 def parse_unit(text: object, owner: str) -> "pint.Unit":
     """pint works out the arithmetic in a unit, so powers of powers are refused before it sees them."""
     if not isinstance(text, str) or len(text) > _LONGEST_UNIT:
         raise ValueError(
             f"The unit of {owner} must be text of at most {_LONGEST_UNIT} characters, such as 'km/h'."
         )
-    plain = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"**{match[0].translate(_SUPERSCRIPTS)}", text).replace(
-        "^", "**"
-    )
+    plain = re.sub(
+        "[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+",
+        lambda match: f"**{match[0].translate(_SUPERSCRIPTS)}",
+        _as_scientists_mean(text, owner),
+    ).replace("^", "**")
     without_exponents = re.sub(
         r"\*\*\s*(?:[-+]?[0-9.]{1,4}|\([-+]?[0-9.]{1,4}(?:/[0-9]{1,2})?\))(?![0-9.]|\s*\*\*)", "", plain
     )
@@ -57,9 +75,17 @@ def parse_unit(text: object, owner: str) -> "pint.Unit":
         unit = _registry().parse_units("" if plain.strip() in ("1", "-") else plain)
         if any(abs(power) > _LARGEST_EXPONENT for power in _powers(unit).values()):
             raise ValueError("an exponent is too large")
+        if any(getattr(_registry()._units.get(atom), "is_logarithmic", False) for atom in _powers(unit)):
+            raise ValueError("a logarithmic unit is a plain number, so write 1")
     except Exception as error:  # pint's parser fails in many ways
         raise ValueError(f"Unknown unit {text!r} for {owner}: {error}") from error
     return unit
+
+
+def _is_arbitrary(text: object) -> bool:
+    return isinstance(text, str) and bool(
+        re.fullmatch(r"(?i)\s*(a\.\s?u\.?|arb(\.|itrary)?\s*(u\.?|units?)?)\s*", text)
+    )
 
 
 class Assignment(NamedTuple):
@@ -71,8 +97,16 @@ class Units:
     """Columns without a unit, and a target without one, agree with anything."""
 
     def __init__(self, units: Mapping[str, str], target_unit: str | None) -> None:
-        parsed = {name: parse_unit(text, f"column {name!r}") for name, text in units.items()}
-        target = None if target_unit is None else parse_unit(target_unit, "the target")
+        parsed = {
+            name: parse_unit(text, f"column {name!r}")
+            for name, text in units.items()
+            if not _is_arbitrary(text)
+        }
+        target = (
+            None
+            if target_unit is None or _is_arbitrary(target_unit)
+            else parse_unit(target_unit, "the target")
+        )
         every = [*parsed.values(), *([] if target is None else [target])]
         self._atoms = list(dict.fromkeys(atom for unit in every for atom in _powers(unit)))
         bases = [_registry().Quantity(1.0, _as_difference(atom)).to_base_units() for atom in self._atoms]
@@ -98,7 +132,7 @@ class Units:
         return math.exp(self._meaning[-1] @ unit)
 
     def text(self, unit: Exponents) -> str:
-        if np.abs(self._meaning @ unit).max() < 1e-6:
+        if np.abs(self._meaning @ unit).max(initial=0) < 1e-6:
             return "1"
         powers = {
             _as_difference(atom): round(power, 6)

@@ -8,7 +8,7 @@ from ..data.tables import TableLike
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
 
-FORMAT, VERSION = "classes", 1
+FORMAT, VERSION = "classes", 2
 Label = str | float | bool
 
 

@@ -9,7 +9,7 @@ from ..data.tables import TableLike
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
 
-FORMAT, VERSION = "ensemble", 1
+FORMAT, VERSION = "ensemble", 2
 # Beyond the training rows one member can be off by any amount, and would take a plain mean with it.
 _TRIMMED = 0.1
 

@@ -1,23 +1,26 @@
 """A formula with fitted parameters, and their uncertainty."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.columns import numeric_column
-from ..data.tables import Table, TableLike
+from ..data.columns import RawColumn
+from ..data.tables import TableLike
 from ..fitting.forms.regression import Regression
-from ..fitting.likelihoods import Absolute, Robust, shares_of
 from ..fitting.task import Task
 from ..runtime.checks import check_range
 from ..trees.nodes import Column, Variable
 from ..trees.text import format_tree
+from .estimation import estimate, rough_intervals
 from .exports.latex import constants_table, to_latex
+from .inverse import Curve, inverse
 from .noise import measure_noise
+from .patterns import pattern_in
 from .rounding import Text, with_error
+from .uncertainty import Uncertainty, covariance_from
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,13 +28,12 @@ if TYPE_CHECKING:
 _LISTED_PARAMETERS = 16
 
 
-class _Formula(Protocol):
+class _Formula(Curve, Protocol):
     """A `Model`, which cannot be named here because it makes fits itself."""
 
-    variables: tuple[str, ...]
+    _uncertainty: "Uncertainty | Callable[[], Uncertainty] | None"
 
-    def predict(self, X: TableLike) -> np.ndarray: ...
-    def _table(self, X: TableLike, y: ArrayLike) -> Table: ...
+    def _raw(self, X: TableLike) -> dict[str, RawColumn]: ...
 
 
 M = TypeVar("M", bound=_Formula)
@@ -46,7 +48,7 @@ class Fit(Generic[M]):
         The fitted `Model`, and its text with the parameters' names.
     parameters, standard_errors
         By name. A fixed parameter's error is 0, and an unidentifiable one's is infinite. With
-        `sigma`, and for counts, the errors take the noise as known. A parameter that differs by
+        `sigma`, and for counts that scatter as Poisson's do, the errors take the noise as known. A parameter that differs by
         group is there once for each, as in "Vmax[A]".
     covariance, group_constants
         DataFrames: of the fitted parameters, and of those that differ by group, a row for each group.
@@ -73,23 +75,29 @@ class Fit(Generic[M]):
         """`names` has a name for each slot of the regression's form."""
         self.model, self.converged = model, converged
         self._regression, self._values, self._slot_names = regression, values, list(names)
-        form, table, likelihood = regression.form, regression.table, regression.data.likelihood
+        form, table, data = regression.form, regression.table, regression.data
         self._shown = [
             Variable(Column(0, names[form.slots[i]], "")) if i in form.slots else node
             for i, node in enumerate(form.tree)
         ]
         self.formula = format_tree(self._shown)
-        factor, undetermined = regression.spread(values)
-        residuals = likelihood.residuals(table.y, regression.predict(values))
-        self.rss = float(np.sum((residuals * regression.roots) ** 2))
-        self.degrees_of_freedom = len(table.y) - factor.shape[1]
-        task, (tree,) = Task(table, regression.data.loss).hosting([regression.formula(values)])
-        self.noise = measure_noise(tree, task, factor.shape[1])
-        self._typical_sigma = None if table.sigma is None else table.mean(table.sigma**2) ** 0.5
-        self._scale, precision, self._freedom = self._scales(residuals)
-        self._factor = factor * precision
+        self._factor, undetermined, self._rank, self._freedom, self.rss, scatter, self._remarks = estimate(
+            regression, values
+        )
+        self.rss *= 1.0 if data.known_misfit else scatter.typical_weight
+        self.degrees_of_freedom = max(round(table.count) - self._rank, 0)
+        task, (tree,) = Task(table, data.loss).hosting([regression.formula(values)])
+        self.noise = measure_noise(tree, task, self._rank)
+        if self.noise.scale and (table.censored is not None or table.sigma_x or data.likelihood.memory):
+            self.noise = replace(
+                self.noise, scale=scatter.scale / (scatter.typical_sigma or 1.0), is_excessive=False
+            )
+        slots = regression.slot_values(values)
+        covariance = covariance_from(np.nan_to_num(self._factor), slots)
+        self._uncertainty = Uncertainty(form, slots, covariance, self._freedom, data.likelihood, scatter)
+        model._uncertainty = self._uncertainty
         errors = np.where(
-            undetermined | (precision == math.inf), np.inf, np.hypot.reduce(self._factor, axis=1, initial=0)
+            undetermined | (not self._freedom), np.inf, np.hypot.reduce(self._factor, axis=1, initial=0)
         )
         self._names = regression.labels(names)
         self.parameters = dict(zip(self._names, values.tolist(), strict=True)) | fixed
@@ -102,22 +110,6 @@ class Fit(Generic[M]):
         self.at_bounds = tuple(
             name for name, flag in zip(self._names, regression.is_at_bound(values), strict=True) if flag
         )
-
-    def _scales(self, residuals: np.ndarray) -> tuple[float, float, float]:
-        """That of the noise, that of the estimates' errors, and the degrees of freedom of both."""
-        table, data = self._regression.table, self._regression.data
-        if data.known_misfit and not isinstance(data.likelihood, Absolute | Robust):
-            return 1.0, 1.0, math.inf
-        if not self.degrees_of_freedom:
-            return math.inf, math.inf, 0
-        standardized, shares = residuals if table.sigma is None else residuals / table.sigma, shares_of(table)
-        mean_weight = 1.0 if table.weights is None else float(table.weights.mean())
-        correction = math.sqrt(mean_weight * len(table.y) / self.degrees_of_freedom)
-        scale, precision = (
-            data.likelihood.scale(standardized, shares),
-            data.likelihood.estimation_scale(standardized, shares),
-        )
-        return scale * correction, precision * correction, self.degrees_of_freedom
 
     def predict(self, X: TableLike) -> np.ndarray:
         """`model.predict(X)`."""
@@ -155,46 +147,39 @@ class Fit(Generic[M]):
         return {name: (value - widths[name], value + widths[name]) for name, value in self.parameters.items()}
 
     def confidence_interval(self, X: TableLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for the curve's true value at each row."""
-        return self._band(X, level, 0.0)
+        """Lower and upper bounds for the curve's true value at each row. Under "log_loss" those are log-odds."""
+        return self._uncertainty.band(self.model._raw(X), self.model.predict(X), level, 0.0)
 
     def prediction_interval(
         self,
         X: TableLike,
         level: float = 0.95,
-        sample_weight: ArrayLike = 1.0,
+        sample_weight: ArrayLike | None = None,
         *,
         sigma: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for a new measurement, of the given weight, at each row.
+        """Lower and upper bounds for a new measurement at each row, by default one of the rows' mean weight.
 
         After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
         """
-        return self._band(
-            X, level, self._scale * self._sigmas(sigma) / np.sqrt(np.asarray(sample_weight, dtype=float))
-        )
-
-    def _sigmas(self, sigma: ArrayLike | None) -> np.ndarray | float:
-        if sigma is not None and self._typical_sigma is None:
-            raise ValueError("This fit was made without sigma, so it cannot use that of new rows.")
-        sizes = (
-            (self._typical_sigma or 1.0) if sigma is None else numeric_column(np.atleast_1d(sigma), "sigma")
-        )
-        if np.min(sizes) <= 0:
-            raise ValueError("sigma must be positive.")
-        return sizes
-
-    def _curve_errors(self, X: TableLike, rows: int) -> np.ndarray:
-        gradients = self._regression.gradients_on(self._values, self.model._table(X, np.zeros(rows)))
-        return np.hypot.reduce(gradients @ self._factor, axis=1, initial=0)
-
-    def _band(self, X: TableLike, level: float, noise: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         centre = self.model.predict(X)
-        if self._quantile(level) == math.inf:
-            return centre - math.inf, centre + math.inf
-        return self._regression.data.likelihood.band(
-            centre, self._curve_errors(X, len(centre)), noise, level, self._freedom
-        )
+        noise = self._uncertainty.multiples(len(centre), sample_weight, sigma)
+        return self._uncertainty.band(self.model._raw(X), centre, level, noise)
+
+    def inverse(
+        self,
+        y: ArrayLike,
+        level: float = 0.95,
+        replicates: int = 1,
+        variable: str | None = None,
+        at: Mapping[str, object] | None = None,
+    ) -> "pd.DataFrame":
+        """The input at which the curve has each value of y: `estimate`, `lower`, `upper` and a `note`.
+
+        Each y is the mean of `replicates` new readings. With several variables, name the one to find,
+        and give the others' values in `at`. Several roots get a row each, under the same index.
+        """
+        return inverse(self.model, y, level, replicates, variable, at)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each parameter: value, standard error and confidence interval."""
@@ -229,22 +214,40 @@ class Fit(Generic[M]):
             lines if len(lines) <= most else [*lines[: most - 1], f"  ... and {len(lines) - most + 1} more"]
         )
 
+    def _doubts(self) -> list[str]:
+        """About the errors and the intervals."""
+        doubts = list(self._remarks)
+        if self.unidentifiable:
+            doubts.append(
+                f"The data cannot tell apart: {', '.join(self.unidentifiable[:12])}. Their errors are infinite."
+            )
+        elif not self._freedom:
+            doubts.append("The errors are infinite, since no row is left to show the noise.")
+        if self.at_bounds:
+            doubts.append("At a bound, the errors ignore that bound.")
+        if not self.converged:
+            doubts.append("The solver did not converge.")
+        if self.noise.scale:
+            if rough := rough_intervals(self._regression, self._rank):
+                doubts.append(rough)
+            with np.errstate(all="ignore"):
+                doubts += filter(
+                    None, [pattern_in(self._regression, self._values, self._uncertainty.scatter.trend)]
+                )
+        return doubts
+
     def summary(self) -> str:
         """The formula, the parameters with as many digits as their errors support, the noise and any doubts."""
+        weights = self._regression.table.weights_in_words()
         lines = [
             self.formula,
             *self._constant_lines(),
             "Rounded to the digits that the standard errors support.",
-        ]
-        lines += [
             f"Noise: {self.noise}",
+            *([f"Weights: {weights}"] if weights else []),
             f"RSS {self.rss:.6g} on {self.degrees_of_freedom} degrees of freedom",
         ]
-        lines += [f"Warning: The data cannot tell apart: {', '.join(self.unidentifiable[:12])}"] * bool(
-            self.unidentifiable
-        )
-        lines += ["Warning: At a bound, the errors ignore that bound."] * bool(self.at_bounds)
-        return Text("\n".join(lines + ["Warning: The solver did not converge."] * (not self.converged)))
+        return Text("\n".join([*lines, *(f"Warning: {doubt}" for doubt in self._doubts())]))
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..complexity.lookup import Complexity, find_measures
+from ..data.derived import PerLevel
 from ..data.encoding import read_inputs
-from ..data.tables import TableLike, make_table, split_columns
+from ..data.levels import level_codes
+from ..data.tables import Category, TableLike, make_table, split_columns
 from ..engine.dominance import pareto_ranks
+from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Candidate, Task
 from ..rewriting.simplifier import Simplifier
@@ -19,13 +23,12 @@ from ..runtime.checks import check_choice
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
 from ..trees.nodes import Node, PrimitiveSet, Tree
 from ..trees.stock import Translator
-from ..trees.structural_numbers import count_parameters
 from .model import Model, model_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "front", 2
+FORMAT, VERSION = "front", 3
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 
 
@@ -77,7 +80,12 @@ class Front(Sequence[Model]):
         rows = len(next(iter(raw.values()), ()))
         derived = {name: values for name, values in inputs.items() if name not in raw}
         columns = {name: inputs.get(name, np.zeros(rows)) for name in raw} | derived
-        task = Task(make_table(columns, y, sample_weight, sigma=sigma), loss)
+        by_level = dict.fromkeys(name.column for name in inputs if isinstance(name, PerLevel))
+        categories = tuple(
+            Category(name, *level_codes(raw[name], f"Column {name!r}"), True) for name in by_level
+        )
+        table = replace(make_table(columns, y, sigma=sigma), categories=categories).weighted(sample_weight)
+        task = Task(table, loss)
         return front_of([task.judge(model._tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
@@ -198,9 +206,12 @@ def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity
     models, rows = [], []
     for ((*complexities, misfit), score, tree, model), rank in zip(entries, ranks, strict=True):
         if rank == 0:
-            predictions, parameters = task.predict(tree), count_parameters(tree)
+            predictions, parameters = task.predict(tree), count_free_parameters(tree, task.table)
             # The size of the noise is one more parameter, unless it is known.
-            fitted, deviance = parameters + (not task.data.known_misfit), 2 * task.data.nats(misfit)
+            fitted, deviance = (
+                parameters + (not task.data.known_misfit),
+                2 * task.data.nats(misfit, at_its_word=True),
+            )
             models.append(model)
             rows.append(
                 {

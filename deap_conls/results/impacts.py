@@ -21,7 +21,9 @@ def variable_impact(tree: Sequence[Node], task: Task, variable: str, replacement
             column = columns[position]
             # Levels have no order, and so no median.
             typical = (
-                np.median(column) if replacement == "median" and is_measured(name) else table.mean(column)
+                float(table.quantile(column, 0.5))
+                if replacement == "median" and is_measured(name)
+                else table.mean(column)
             )
             replaced[position] = column[order] if replacement == "shuffle" else np.full(rows, typical)
     after, before = (

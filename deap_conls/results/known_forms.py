@@ -8,16 +8,19 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.columns import level_codes
+from ..data.columns import RawColumn
 from ..data.derived import Derived, source_of
-from ..data.encoding import MAX_GROUPS, find_group, read_inputs
-from ..data.tables import Category, Table, TableLike, make_table, split_columns
+from ..data.encoding import MAX_GROUPS, find_group, read_inputs, time_input
+from ..data.levels import level_codes
+from ..data.measurements import Measurements, warn_of_copies
+from ..data.names import columns_meant
+from ..data.tables import Category, Table, TableLike, checked_weights, make_table, split_columns
 from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..runtime.checks import check_range, read_bounds
-from ..trees.building import substituted, variable_of
+from ..trees.building import renamed, substituted, variable_of
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, format_tree
@@ -39,6 +42,9 @@ def fit_formula(
     sample_weight: ArrayLike | None = None,
     loss: Loss = "squared_error",
     sigma: ArrayLike | None = None,
+    time: str | None = None,
+    censored: ArrayLike | None = None,
+    sigma_x: Mapping[str, ArrayLike] | None = None,
     restarts: int | None = None,
     seed: int = 0,
 ) -> Fit[Model]:
@@ -58,12 +64,15 @@ def fit_formula(
     group
         A column of X. Parameters that the data shows to differ between its groups get a value for each.
     sample_weight
-        Relative weights. The size of the noise is then estimated from the residuals.
+        Unequal whole numbers count rows. Other weights are relative, and a common factor changes nothing.
     loss
         "squared_error", "absolute_error", "relative_error", "robust", "poisson", "log_loss", or
         `loss(y_true, y_pred)`. Standard errors and intervals follow it.
     sigma
         Each row's known standard deviation, which the standard errors then take at its word.
+    time, censored, sigma_x
+        As for `SymbolicRegressor`: the column in whose order the noise is correlated; -1, 0 or 1 for a
+        true value below, at or above y; and the standard deviations of inputs, by column.
     restarts
         Further fits from other starting points, of which the best is kept. By default there
         are 30 if a start is missing or the first fit ends badly, and otherwise none.
@@ -75,8 +84,18 @@ def fit_formula(
     >>> round(fit.parameters["K"], 9)
     1.5
     """
-    nodes, names, table = _read(formula, X, y, sigma, group)
-    table = table.weighted(sample_weight)
+    nodes, names, table = _read(formula, X, y, sigma, group, time)
+    kept = (
+        np.arange(len(table.y))
+        if sample_weight is None
+        else np.flatnonzero(checked_weights(sample_weight, table))
+    )
+    table = (
+        Measurements(time, censored, sigma_x)
+        .for_rows(kept, len(table.y))
+        .added_to(table.weighted(sample_weight))
+    )
+    warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
     if start is not None and not isinstance(start, Mapping):
         raise TypeError(f"start must be a dict by name; the parameters are {', '.join(names)}.")
     values = {**(start or {}), **(fixed if isinstance(fixed, Mapping) else {})}
@@ -121,21 +140,29 @@ def fit_formula(
 
 
 def _read(
-    formula: str, X: TableLike, y: ArrayLike, sigma: ArrayLike | None, group: str | None
+    formula: str, X: TableLike, y: ArrayLike, sigma: ArrayLike | None, group: str | None, time: str | None
 ) -> tuple[list[Node], list[str], Table]:
-    """The formula, its parameters, and a table in which the columns that it does not use are zeros."""
-    raw, named = split_columns(X)
-    if not named and len(raw) == 1 and "x0" not in parse(formula)[1]:
+    """The formula, its parameters, and a table in which unused columns that are not plain numbers are zeros."""
+    raw, has_names = split_columns(X)
+    if not has_names and len(raw) == 1 and "x0" not in parse(formula)[1]:
         raw = {"x": raw["x0"]}
     nodes = list(as_written(parse(formula, tuple(raw))[0]))
+    meant = columns_meant((node.column.name for node in nodes if isinstance(node, Variable)), raw)
+    nodes = renamed(nodes, meant)
+    named = {node.column.name for node in nodes if isinstance(node, Variable)} | {time}
+    dates = {name: elapsed for name in raw if name in named and (elapsed := time_input(name, raw[name]))}
+    nodes = renamed(nodes, dates)
     used = list(dict.fromkeys(node.column.name for node in nodes if isinstance(node, Variable)))
     names = [name for name in used if name not in raw and not isinstance(name, Derived)]
     if len(names) == len(used) > 1:
         raise ValueError(
             f"The formula uses none of the columns {', '.join(list(raw)[:20])}; check their spelling."
         )
-    inputs = read_inputs(raw, [name for name in used if name not in names])
-    table = make_table({name: np.zeros(len(values)) for name, values in raw.items()} | inputs, y, sigma=sigma)
+    timed = [dates.get(name, name) for name in raw if name == time]
+    inputs = read_inputs(raw, [*(name for name in used if name not in names), *timed])
+    table = make_table(
+        {name: _numbers_or_zeros(values) for name, values in raw.items()} | inputs, y, sigma=sigma
+    )
     labels = next(
         (np.asarray(values.index) for values in raw.values() if hasattr(values, "iloc")), table.labels
     )
@@ -149,6 +176,16 @@ def _read(
             f"Column {group!r} has {len(categories[0].levels):,} groups; the limit is {MAX_GROUPS:,}."
         )
     return nodes, names, replace(table, categories=categories, labels=labels)
+
+
+def _numbers_or_zeros(values: RawColumn) -> np.ndarray:
+    """A column that the formula leaves out may yet show a pattern in its residuals."""
+    cells = np.asarray(values)
+    return (
+        cells
+        if cells.dtype.kind in "fiu" and cells.ndim == 1 and np.isfinite(cells).all()
+        else np.zeros(len(values))
+    )
 
 
 def _limits(

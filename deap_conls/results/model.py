@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -12,9 +13,20 @@ import sympy
 from deap import base
 from numpy.typing import ArrayLike
 
-from ..data.columns import RawColumn, level_codes
-from ..data.derived import Derived, Filled, Indicator, Missing, PerLevel, is_measured, source_of
+from ..data.columns import RawColumn, is_gap
+from ..data.derived import (
+    Derived,
+    Filled,
+    Indicator,
+    Measured,
+    Missing,
+    PerLevel,
+    as_column,
+    is_measured,
+    source_of,
+)
 from ..data.encoding import read_inputs
+from ..data.levels import level_codes, spelling
 from ..data.tables import (
     Category,
     Table,
@@ -25,7 +37,9 @@ from ..data.tables import (
     pick_columns,
     split_columns,
 )
-from ..fitting.forms.best_fit import best_fit, regression_of
+from ..fitting.forms.best_fit import best_fit
+from ..fitting.forms.calibration import calibrated
+from ..fitting.forms.parameters import free_numbers, regression_of
 from ..fitting.likelihoods import Likelihood, Loss, likelihood_from_json
 from ..fitting.task import Task
 from ..knowledge.statement import Knowledge
@@ -41,20 +55,24 @@ from ..trees.conversion import tree_for
 from ..trees.evaluation import evaluate
 from ..trees.functions import BUILT_IN
 from ..trees.individuals import Individual
-from ..trees.nodes import Column, Node, PrimitiveSet, Tree, Variable, subtree_end
+from ..trees.nodes import Column, Constant, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.parsing import parse
 from ..trees.stock import Translator
+from ..trees.structural_numbers import is_per_level
 from ..trees.text import as_written, format_tree, quote
 from . import impacts
 from .fit import Fit
+from .rounding import digits_needed
 from .stored_functions import read_function, write_function
+from .stored_uncertainty import read_uncertainty, write_uncertainty
+from .uncertainty import Uncertainty, typical_value
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from .exports.autodiff import Array
 
-FORMAT, VERSION = "model", 2
+FORMAT, VERSION = "model", 3
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 _LEAST_SQUARES = Likelihood()
 
@@ -114,6 +132,10 @@ class Model:
         self._ordered, self._likelihood = ordered, likelihood
         self._knowledge: Json = {}  # what the user said of it, which `simplify` keeps
         self._cells: dict[str, str] = {}  # where the variables were, if it was fitted from a file
+        self._target: str | None = None  # the name of that file's column
+        self._group: str | None = None
+        # It takes a pass over the rows, so a search leaves a function that works it out.
+        self._uncertainty: Uncertainty | Callable[[], Uncertainty] | None = None
 
     @classmethod
     def parse(cls, text: str, columns: Iterable[object] | None = None) -> "Model":
@@ -200,6 +222,9 @@ class Model:
         """A table with all inputs, where those that the formula does not use are zeros."""
         raw, (inputs, rows) = self._raw(X), self._inputs(X)
         columns = {name: inputs.get(name, np.zeros(rows)) for name in self._names or ("",)}
+        columns |= {
+            Missing(name): is_gap(raw[name]) for name, _ in self._likelihood.gap_ratios if name in raw
+        }
         by_level = dict.fromkeys(name.column for name in inputs if isinstance(name, PerLevel))
         categories = tuple(
             Category(name, *level_codes(raw[name], f"Column {name!r}"), True) for name in by_level
@@ -210,18 +235,20 @@ class Model:
         """The model's own noise, unless the caller names another or gives each row's."""
         if loss is not None:
             return loss
-        return self._likelihood if table.sigma is None else "squared_error"
+        return (
+            replace(self._likelihood, memory=0.0, own_noise=0.0) if table.sigma is None else "squared_error"
+        )
 
     def _with(self, nodes: Sequence[Node], task: Task | None = None) -> "Model":
         if task is None:
             return Model(nodes, self._names, self.ranges, self._ordered, self._likelihood, self.columns)
         task, (nodes,) = task.hosting([nodes])
-        ranges = _ranges_of(task.table, self._positions)
+        ranges = _ranges_of(task.table, task.table.names)
         return Model(nodes, task.table.names, ranges, self._ordered, task.likelihood, self.columns)
 
     def _tree_on(self, table: Table) -> list[Node]:
         """The same formula with the table's inputs, and with its rule for a column's gaps."""
-        places = {name.column: i for i, name in enumerate(table.names) if isinstance(name, Filled)}
+        places = {name.column: i for i, name in enumerate(table.names) if isinstance(name, Measured)}
         places |= {name: i for i, name in enumerate(table.names)}
         keys = {n: n.column if isinstance(n, Filled) and n not in places else n for n in self._positions}
         # Constants by level are left for `Task.hosting`.
@@ -236,6 +263,55 @@ class Model:
         """The formula's value on each row: NaN outside its domain, infinite at a pole."""
         inputs, rows = self._inputs(X)
         return evaluate(self.nodes, {i: inputs[name] for name, i in self._positions.items()}, rows)
+
+    def _known_uncertainty(self) -> Uncertainty:
+        if self._uncertainty is None:
+            raise ValueError(
+                "This model has no interval: it was typed, changed, taken from a front or saved by an earlier release, "
+                "and so holds no noise and no covariance. Use model.refit(X, y).model, or fit again."
+            )
+        if not isinstance(self._uncertainty, Uncertainty):
+            self._uncertainty = self._uncertainty()
+        return self._uncertainty
+
+    def predict_interval(
+        self, X: TableLike, level: float = 0.9, *, sigma: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds that hold this share of new measurements, for a model that was fitted or searched.
+
+        After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
+        """
+        uncertainty, centre = self._known_uncertainty(), self.predict(X)
+        return uncertainty.band(self._raw(X), centre, level, uncertainty.multiples(len(centre), None, sigma))
+
+    def _outside(self, X: TableLike) -> dict[str, np.ndarray]:
+        """For each variable with a known range, the rows that lie beyond it."""
+        inputs = {source_of(name): values for name, values in self._inputs(X)[0].items() if is_measured(name)}
+        return {
+            name: (inputs[name] < low) | (inputs[name] > high) for name, (low, high) in self.ranges.items()
+        }
+
+    def population(self) -> "Model":
+        """The model of a typical group, with the mean of the groups' constants. Its intervals include their spread.
+
+        >>> str(Model.parse('g{"a": 2, "b": 5}*x').population())
+        '3.5*x'
+        """
+        by_level = {name.column for name in self._positions if isinstance(name, PerLevel)}
+        if not (columns := by_level & {self._group} if self._group else by_level):
+            return self
+        model = self._with(
+            [
+                Constant(typical_value(n.column.name))
+                if is_per_level(n) and n.column.name.column in columns
+                else n
+                for n in self.nodes
+            ]
+        )
+        if self._uncertainty is not None:
+            model._uncertainty = reduce(Uncertainty.of_new_level, columns, self._known_uncertainty())
+        model._cells, model._target, model._knowledge = self._cells, self._target, self._knowledge
+        return model
 
     def nmse(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Mean squared error over the variance of y; infinite if a prediction is not finite."""
@@ -293,6 +369,21 @@ class Model:
             ],
         )
 
+    def _range_in_words(self, variable: str) -> list[str]:
+        name = next(name for name in self._positions if source_of(name) == variable and is_measured(name))
+        ends = as_column(name, np.array(self.ranges[variable]))
+        return [
+            f"{end:.4g}" if ends.dtype == float else spelling(end.astype(f"{end.dtype.kind}8[s]").item())
+            for end in ends
+        ]
+
+    def _spans(self) -> dict[int, tuple[float, float] | None]:
+        """Each input's range, by position."""
+        return {
+            i: getattr(name, "span", None) or self.ranges.get(source_of(name))
+            for name, i in self._positions.items()
+        }
+
     def _short_names(self) -> dict[PerLevel, str]:
         by_level = (name for name in self._positions if isinstance(name, PerLevel))
         prefix = "k" * (1 + any(re.fullmatch("k[0-9]+", name) for name in self.columns))
@@ -337,7 +428,12 @@ class Model:
             warnings.warn(report.warning, stacklevel=2)
         model = self._with(nodes, task)
         model.simplification = report
-        model._knowledge = self._knowledge
+        model._knowledge, model._group = self._knowledge, self._group
+        if task is not None and any(isinstance(name, PerLevel) for name in model._positions):
+            refitted = model._refit_on(task.table, task.loss).model
+            refitted.simplification, refitted._knowledge = report, self._knowledge
+            host, (tree,) = task.hosting([refitted._tree_on(task.table)])
+            return refitted if host.keeps_constraints(tree) else model
         return model
 
     def refit(
@@ -363,23 +459,39 @@ class Model:
         self, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
     ) -> "Fit[Model]":
         """Without `move`, the numbers stay as they are, and only get their errors."""
-        prefix = "c"
-        while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in self.columns):
-            prefix += "c"
         with np.errstate(all="ignore"):
             (regression, best), converged = regression_of(self._tree_on(table), table, loss), True
             by_level = list(self._short_names().values())
-            names = [
-                f"{prefix}{k}" for k in range(len(set(regression.form.slots.values())) - len(by_level))
-            ] + by_level
+            names = self._constant_names(len(set(regression.form.slots.values())) - len(by_level)) + by_level
             if move and by_level:
-                best, converged = regression.solve(best)
+                regression, best, converged = calibrated(regression, *regression.solve(best))
             elif move:
                 regression, best, converged = best_fit(
                     regression, best, np.zeros(len(best), bool), restarts, seed
                 )
+            elif table.times is not None or table.sigma_x:
+                regression = calibrated(regression, best, True)[0]
             fitted = self._with(regression.formula(best), Task(table, regression.data.loss))
+            fitted._group = self._group
             return Fit(regression, names, best, {}, converged, fitted)
+
+    def _constant_names(self, count: int) -> list[str]:
+        prefix = "c"
+        while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in self.columns):
+            prefix += "c"
+        return [f"{prefix}{k}" for k in range(count)]
+
+    def _with_named_numbers(self, X: TableLike) -> tuple[str, dict[str, float]]:
+        """Text for `fit_formula`, and the numbers' values as starts."""
+        table = self._table(X, np.zeros(self._inputs(X)[1]))
+        numbers = free_numbers(self._tree_on(table), table)
+        names = dict(zip(numbers, self._constant_names(len(numbers)), strict=True))
+        tree = [
+            Variable(Column(0, names[i], "")) if i in names else node for i, node in enumerate(self.nodes)
+        ]
+        return format_tree(tree, spell_pi="pi" not in self.columns), {
+            names[i]: self.nodes[i].number for i in numbers
+        }
 
     def variable_impacts(
         self,
@@ -436,9 +548,19 @@ class Model:
         return to_sympy(self.nodes, {name: input_as_sympy(name) for name in self._positions})
 
     def to_latex(self, digits: int | None = None) -> str:
-        """LaTeX for math mode, with every digit unless `digits` rounds them."""
+        """LaTeX for math mode, with every digit unless `digits` rounds them. It warns if that changes the curve."""
         from .exports.latex import to_latex
 
+        noise = (
+            0.0
+            if self._uncertainty is None or self.loss != "squared_error"
+            else self._known_uncertainty().scatter.scale
+        )
+        if digits and (needed := digits_needed(self.nodes, self._spans(), digits, noise)) > digits:
+            warnings.warn(
+                f"Rounded to {digits} digits, this formula is another curve within its ranges; it needs {needed}.",
+                stacklevel=2,
+            )
         return to_latex(self.nodes, self.variables, digits)
 
     def to_numpy(self, name: str = "model") -> str:
@@ -485,11 +607,17 @@ class Model:
             return cls._from_json(document)
 
     def _to_json(self) -> Json:
+        uncertainty = self._uncertainty and self._known_uncertainty()
+        nodes = [
+            *self.nodes,
+            *(node for rival in (uncertainty.rivals if uncertainty else ()) for node in rival.tree),
+        ]
         own = {
             node.name: write_function(node.function)
-            for node in self.nodes
+            for node in nodes
             if node.arity and node.name not in BUILT_IN
         }
+        inputs = [node.column.name for node in nodes if isinstance(node, Variable)]
         return {
             "formula": str(self),
             "columns": self.columns,
@@ -499,11 +627,14 @@ class Model:
             "noise": self._likelihood.to_json(),
             "levels": {
                 name.column: name.known
-                for name in self._positions
+                for name in inputs
                 if isinstance(name, Indicator | Missing) and name.known
             },
             "cells": self._cells,
             "knowledge": self._knowledge,
+            "target": self._target,
+            "group": self._group,
+            "uncertainty": uncertainty and write_uncertainty(uncertainty, "pi" not in self.columns),
         }
 
     @classmethod
@@ -525,7 +656,21 @@ class Model:
         model = cls(nodes, names, ranges, bool(entry["ordered"]), likelihood_from_json(entry["noise"]))
         model._cells = {name: str(cell) for name, cell in entry["cells"].items()}
         model._knowledge = Knowledge.from_arguments(entry["knowledge"]).to_json()
+        # Version 2 has none of these.
+        model._target, model._group = (entry.get(name) and str(entry[name]) for name in ("target", "group"))
+        if entry.get("uncertainty"):
+            model._uncertainty = read_uncertainty(
+                entry["uncertainty"],
+                lambda text, slots: parse(text, (*columns, *slots), True, functions, levels)[0],
+            )
         return model
+
+    def __getstate__(self) -> dict[str, object]:
+        # The function holds the training rows.
+        return self.__dict__ | {"_uncertainty": self._uncertainty and self._known_uncertainty()}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__ = {"_uncertainty": None, "_target": None, "_group": None} | state
 
     def __str__(self) -> str:
         return format_tree(self.nodes, spell_pi="pi" not in self.columns)
@@ -566,6 +711,7 @@ def model_of(tree: Sequence[Node], task: Task) -> Model:
     model = Model(
         tree, table.names, _ranges_of(table, set(table.names)), True, task.likelihood, table.columns
     )
+    model._group = next((category.column for category in table.categories if category.is_group), None)
     if task.constraints is not None:
         # The default domain is that of the training rows, which a later simplification does not have.
         spans = zip(table.names, task.ranges.tolist(), strict=True)

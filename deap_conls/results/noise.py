@@ -6,7 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..fitting.likelihoods import DEVIATIONS_PER_MAD, Absolute, Poisson, Relative, Robust, shares_of
+from ..fitting.likelihoods import (
+    DEVIATIONS_PER_MAD,
+    NORMAL_ENTROPY,
+    Absolute,
+    Bernoulli,
+    Poisson,
+    Relative,
+    Robust,
+)
+from ..fitting.memory import Timeline
 from ..fitting.task import Task
 from ..trees.nodes import Node
 from ..trees.structural_numbers import count_parameters
@@ -35,6 +44,10 @@ class Noise:
         Whether each row's deviation was given.
     is_excessive
         Whether the scatter is clearly larger than `sigma`, or counting alone, explains.
+    correlation
+        With `time`, that of the noise in neighbouring rows.
+    gap_ratios
+        Pairs of a column, and how many times larger the scatter is where it has a gap.
     """
 
     loss: str
@@ -43,6 +56,8 @@ class Noise:
     outliers: tuple[object, ...] = ()
     has_sigma: bool = False
     is_excessive: bool = False
+    correlation: float = 0.0
+    gap_ratios: tuple[tuple[str, float], ...] = ()
 
     def __str__(self) -> str:
         size = f"{self.scale:.3g}" + " times sigma" * self.has_sigma
@@ -52,10 +67,15 @@ class Noise:
             Robust.name: f"heavy-tailed (robust fit), with scale {size}",
             Absolute.name: f"Laplace (absolute error), with mean size {size}",
             Poisson.name: f"Poisson counts, scattering {size} times as much as expected",
+            Bernoulli.name: "outcomes of 0 or 1, whose log-odds are the formula",
             "function": f"as your loss function has it, with a root mean square of {size}",
         }.get(self.loss, f"{'known' if self.has_sigma else 'constant'}, with deviation {size}")
         if self.scale == 0:
             text = "none; the fit is exact to within rounding"
+        if self.correlation:
+            text += f"; neighbours in time correlate by {self.correlation:.2g}"
+        for column, ratio in self.gap_ratios:
+            text += f"; {ratio:g} times as large where {column} has a gap"
         if self.is_excessive:
             text += "; that is too much for chance, so the formula misses something or the noise is larger"
         if self.outliers:
@@ -72,21 +92,34 @@ def measure_noise(tree: Sequence[Node], task: Task, parameters: int | None = Non
     table, likelihood, predictions = task.table, task.likelihood, task.predict(tree)
     if table.nmse(predictions) <= task.floor(tree) and task.data.misfit(predictions) <= task.floor(tree):
         return Noise("squared_error", 0.0)
-    rows = len(table.y)
-    freedom = max(rows - (count_parameters(tree) if parameters is None else parameters), 1)
-    residuals = likelihood.residuals(table.y, predictions) / (1.0 if table.sigma is None else table.sigma)
+    count, shares = table.count, table.shares
+    freedom = max(count - (count_parameters(tree) if parameters is None else parameters), 1)
+    residuals = likelihood.residuals(table.y, predictions) / likelihood.deviations(table)
     if task.data.own_loss:
         return Noise("function", table.mean(residuals**2) ** 0.5)
-    scale = likelihood.scale(residuals, shares_of(table)) * math.sqrt(rows / freedom)
+    scale = likelihood.scale(residuals, shares) * math.sqrt(count / freedom)
+    if table.sigma is not None and not likelihood.is_normal:  # as a multiple of what sigma lets one expect
+        scale *= math.exp(likelihood.entropy - NORMAL_ENTROPY)
     outliers: tuple[object, ...] = ()
     if isinstance(likelihood, Robust | Absolute):
         rounding = task.floor(tree) ** 0.5 * float(np.median(np.abs(predictions)))
         scale *= scale > rounding
-        core = max(DEVIATIONS_PER_MAD * float(np.median(np.abs(residuals))), scale, rounding)
-        outliers = tuple(
-            map(table.label, np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / rows / 2) * core))
-        )
+        core = max(DEVIATIONS_PER_MAD * float(table.quantile(np.abs(residuals), 0.5)), scale, rounding)
+        far = np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / count / 2) * core)
+        outliers = tuple(map(table.label, far))
+    # With relative weights, the scatter is known only as well as fewer rows would show it.
+    sure = freedom * task.data.count / count
+    is_excessive = bool(
+        task.data.known_misfit and likelihood.may_exceed and scale**2 * sure > chdtri(sure, _FALSE_ALARM)
+    )
     floor = getattr(likelihood, "floor", 0.0)
-    is_excessive = bool(task.data.known_misfit and scale**2 * freedom > chdtri(freedom, _FALSE_ALARM))
-    felt = floor > 0.1 * np.abs(table.y).min()
-    return Noise(likelihood.name, scale, floor * bool(felt), outliers, table.sigma is not None, is_excessive)
+    return Noise(
+        likelihood.name,
+        scale,
+        floor if floor > 0.1 * np.abs(table.y).min() else 0.0,
+        outliers,
+        table.sigma is not None,
+        is_excessive,
+        0.0 if table.times is None else Timeline(table).correlation(likelihood.memory),
+        likelihood.gap_ratios,
+    )

@@ -4,27 +4,40 @@ import base64
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from html import escape
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from ..data.columns import Level, RawColumn, is_gap, level_codes, numeric_column
-from ..data.derived import Filled, is_measured, level_label, source_of
+from ..data.columns import RawColumn, is_gap, numeric_column
+from ..data.derived import Elapsed, as_column, is_measured, level_label, source_of
+from ..data.encoding import read_inputs
+from ..data.levels import Level, level_codes
 from ..data.tables import Table, TableLike
-from ..fitting.likelihoods import Poisson, Relative
+from ..fitting.likelihoods import Poisson, Relative, gaps_of
 from ..runtime.checks import check_choice
 from .classes import ClassFormulas
 from .fit import Fit
 from .model import Model
 
-Band = Callable[[TableLike], tuple[np.ndarray, np.ndarray]]
-_MOST_POINTS, _MOST_CURVES, _GRID = 2000, 10, 400
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_POINTS, _MOST_CURVES, _MOST_RIVALS, _GRID = 2000, 10, 5, 400
 # Values that span this ratio get a logarithmic axis, if most of them lie in the lowest part of the range.
 _DECADES = 100.0
+
+
+class Marks(NamedTuple):
+    """What is drawn at the points, as the user gave it."""
+
+    sigma: ArrayLike | None = None
+    censored: ArrayLike | None = None
+    sigma_x: Mapping[str, ArrayLike | None] | None = None
 
 
 def _label(text: str, width: int = 50) -> str:
@@ -36,12 +49,20 @@ def _is_logarithmic(values: np.ndarray) -> bool:
 
 
 def raw_columns(table: Table) -> dict[str, RawColumn]:
-    """The user's columns that a table was made from. Gaps in numbers come back filled."""
+    """The user's columns that a table was made from."""
     columns: dict[str, RawColumn] = dict.fromkeys(table.columns, np.zeros(len(table.y)))
     columns |= {
-        source_of(name): x for name, x in zip(table.names, table.X.T, strict=True) if is_measured(name)
+        source_of(name): as_column(name, x)
+        for name, x in zip(table.names, table.X.T, strict=True)
+        if is_measured(name)
     }
+    columns |= {name: np.where(has_gap, np.nan, columns[name]) for name, has_gap in gaps_of(table).items()}
     return columns | {c.column: np.array(c.levels, dtype=object)[c.codes] for c in table.categories}
+
+
+def _cells(values: RawColumn) -> np.ndarray:
+    """As objects, NumPy's dates would become whole numbers."""
+    return np.asarray(values, dtype=None if np.asarray(values).dtype.kind in "Mm" else object)
 
 
 class _Rows:
@@ -50,9 +71,9 @@ class _Rows:
     def __init__(self, model: Model, X: TableLike, y: ArrayLike, variable: str | None) -> None:
         raw, y = model._raw(X), numeric_column(y, "y")
         self.shown = np.arange(len(y))[:: len(y) // _MOST_POINTS + 1]
-        self.raw = {name: np.asarray(values, dtype=object)[self.shown] for name, values in raw.items()}
+        self.raw = {name: _cells(values)[self.shown] for name, values in raw.items()}
         self.model, self.y = model, y[self.shown]
-        measured = [source_of(name) for name in model._positions if is_measured(name)]
+        self.inputs = measured = {source_of(name): name for name in model._positions if is_measured(name)}
         ranked = list(model.variable_impacts(self.raw, self.y, replacement="shuffle").index)
         if variable is not None:
             check_choice("variable", variable, measured)
@@ -65,31 +86,44 @@ class _Rows:
             if self.category
             else (np.zeros(len(self.y), int), list[Level]([None]))
         )
-        self.typical: dict[str, Level] = {}
+        self.typical: dict[str, object] = {}
         for name in model.variables:
-            codes, levels = level_codes(self.raw[name], name)
-            median = (
-                np.nanmedian(numeric_column(self.raw[name], name, gaps=True)) if name in measured else None
-            )
-            self.typical[name] = levels[np.bincount(codes).argmax()] if median is None else float(median)
+            if name in measured:
+                self.typical[name] = as_column(measured[name], np.median(self._numbers(name), keepdims=True))[
+                    0
+                ]
+            else:
+                codes, levels = level_codes(self.raw[name], name)
+                self.typical[name] = levels[np.bincount(codes).argmax()]
         self.others = [name for name in model.variables if name not in (self.variable, self.category)]
 
+    def _numbers(self, variable: str) -> np.ndarray:
+        return read_inputs(self.raw, [self.inputs[variable]])[self.inputs[variable]]
+
     def x(self) -> np.ndarray:
-        if self.variable is None:
-            return self.codes.astype(float)
-        rule = next(
-            name for name in self.model._positions if source_of(name) == self.variable and is_measured(name)
-        )
+        return self.codes.astype(float) if self.variable is None else self._numbers(self.variable)
+
+    def on_axis(self, x: np.ndarray) -> np.ndarray:
+        """Dates as dates."""
+        name = self.inputs.get(self.variable or "", "")
+        return as_column(name, x) if getattr(name, "origin", None) else x
+
+    @property
+    def label(self) -> str:
+        name = self.inputs.get(self.variable or "", "")
         return (
-            rule.read(self.raw[self.variable])
-            if isinstance(rule, Filled)
-            else numeric_column(self.raw[self.variable], "")
+            name[1:-1]
+            if isinstance(name, Elapsed) and not name.origin
+            else self.variable or self.category or ""
         )
 
     def at(self, x: np.ndarray, codes: np.ndarray) -> dict[str, RawColumn]:
         columns: dict[str, RawColumn] = {name: np.zeros(len(x)) for name in self.raw}
-        columns |= {name: np.full(len(x), value, dtype=object) for name, value in self.typical.items()}
-        columns |= {self.variable: x} if self.variable else {}
+        columns |= {
+            name: np.full(len(x), value, dtype=getattr(value, "dtype", object))
+            for name, value in self.typical.items()
+        }
+        columns |= {self.variable: as_column(self.inputs[self.variable], x)} if self.variable else {}
         return columns | (
             {self.category: np.array(self.levels, dtype=object)[codes]} if self.category else {}
         )
@@ -99,9 +133,8 @@ def fit_figure(
     model: Model,
     X: TableLike,
     y: ArrayLike,
-    band: Band,
     variable: str | None,
-    sigma: ArrayLike | None,
+    marks: Marks,
     target: str,
     figure: Figure,
 ) -> Figure:
@@ -110,13 +143,12 @@ def fit_figure(
     adjusted = (
         likelihood.displaced(model.predict(rows.at(x, rows.codes)), residuals) if rows.others else rows.y
     )
-    bars = (
-        None
-        if sigma is None
-        else np.broadcast_to(np.asarray(sigma, float), len(numeric_column(y, "y")))[rows.shown]
+    bars, sides, across = (
+        None if values is None else np.broadcast_to(np.asarray(values, float), len(np.asarray(y)))[rows.shown]
+        for values in (marks.sigma, marks.censored, (marks.sigma_x or {}).get(rows.variable or ""))
     )
     top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
-    log_x = rows.variable is not None and _is_logarithmic(x)
+    log_x = rows.variable is not None and rows.on_axis(x) is x and _is_logarithmic(x)
     common = np.argsort(-np.bincount(rows.codes), kind="stable")[:_MOST_CURVES]
     points = {
         "fmt": "o",
@@ -133,26 +165,38 @@ def fit_figure(
         )
         curve = rows.at(grid, np.full(len(grid), code))
         name = _label(level_label(rows.levels[code]), 18) if rows.category else "formula"
-        top.plot(grid, model.predict(curve), color=colour, linewidth=1.4, label=" " + name)
+        top.plot(rows.on_axis(grid), model.predict(curve), color=colour, linewidth=1.4, label=" " + name)
         if len(common) <= 4 or not rows.variable:
             top.fill_between(
-                grid,
-                *band(curve),
+                rows.on_axis(grid),
+                *model.predict_interval(curve, 0.9),
                 color=colour,
                 alpha=0.15,
                 linewidth=0,
                 label="90% of new rows" * (not rows.category),
             )
-        top.errorbar(x[own], adjusted[own], None if bars is None else bars[own], color=colour, **points)
-        bottom.errorbar(x[own], residuals[own] / (1.0 if bars is None else bars[own]), color=colour, **points)
+        for side, marker in ((0, "o"), (-1, "v"), (1, "^")):
+            if (chosen := own & (side == (0 if sides is None else sides))).any():
+                style = points | {"color": colour, "fmt": marker, "fillstyle": "none" if side else "full"}
+                label = {-1: "below this limit", 1: "above this limit"}.get(side) if place == 0 else None
+                errors = [
+                    None if sizes is None or (sizes is across and rows.on_axis(x) is not x) else sizes[chosen]
+                    for sizes in (bars, across)
+                ]
+                top.errorbar(rows.on_axis(x[chosen]), adjusted[chosen], *errors, label=label, **style)
+                bottom.errorbar(
+                    rows.on_axis(x[chosen]),
+                    residuals[chosen] / (1.0 if bars is None else bars[chosen]),
+                    **style,
+                )
     bottom.axhline(0, color="grey", linewidth=0.8)
-    top.set(xscale="log" if log_x else "linear", yscale="log" if _is_logarithmic(adjusted) else "linear")
+    top.set(yscale="log" if _is_logarithmic(adjusted) else "linear", **({"xscale": "log"} if log_x else {}))
     top.set_ylabel(_label(target, 36))
     kind = {Relative.name: "relative\nresidual", Poisson.name: "Pearson\nresidual"}.get(
         model.loss, "residual"
     )
     bottom.set(
-        xlabel=_label(rows.variable or rows.category or "", 70),
+        xlabel=_label(rows.label, 70),
         ylabel=kind if bars is None else "residual\n/ sigma",
     )
     if not rows.variable:
@@ -184,45 +228,147 @@ def new_figure(for_pyplot: bool = True) -> Figure:
 
 
 def fit(
-    source: object, X: TableLike, y: ArrayLike, variable: str | None = None, *, sigma: ArrayLike | None = None
+    source: object,
+    X: TableLike,
+    y: ArrayLike,
+    variable: str | None = None,
+    *,
+    sigma: ArrayLike | None = None,
+    censored: ArrayLike | None = None,
+    sigma_x: Mapping[str, ArrayLike] | None = None,
 ) -> Figure:
     """The data with its error bars, the curve along one variable with its 90% band, and the residuals beneath.
 
     `source` is a fitted `SymbolicRegressor`, the result of `fit_formula`, or a `Model`. The default
     `variable` is the one that matters most. Groups, or the category that matters most, get a colour each.
+    Censored rows are open triangles; by default they are those that the source was fitted on.
     """
-    return draw_fit(source, X, y, variable, sigma, new_figure())
+    return draw_fit(source, X, y, variable, Marks(sigma, censored, sigma_x), new_figure())
+
+
+def _model_in(source: object, X: TableLike, y: ArrayLike, sigma: ArrayLike | None) -> Model:
+    """With what its intervals need."""
+    if isinstance(source, Model) and not source._uncertainty:
+        table = source._table(X, y, sigma=sigma)
+        return source._refit_on(table, source._loss_for(None, table), move=False).model
+    if isinstance(source, Model | Fit):
+        return getattr(source, "model", source)
+    if hasattr(source, "predict_interval") and isinstance(model := getattr(source, "model_", None), Model):
+        return model
+    raise TypeError(
+        "Give a SymbolicRegressor that was fitted to one target, the result of fit_formula, or a Model. "
+        "For classes, use plots.calibration."
+    )
+
+
+def _censored_in(source: object, y: np.ndarray) -> np.ndarray | None:
+    """The rows whose target is a limit of the training rows."""
+    outcomes = list(getattr(source, "_outcomes", {}).values())
+    table = (
+        source._regression.table if isinstance(source, Fit) else outcomes[0].rows.table if outcomes else None
+    )
+    if table is None or table.censored is None:
+        return None
+    return np.isin(y, table.y[table.censored > 0]) * 1 - np.isin(y, table.y[table.censored < 0])
 
 
 def draw_fit(
-    source: object, X: TableLike, y: ArrayLike, variable: str | None, sigma: ArrayLike | None, figure: Figure
+    source: object, X: TableLike, y: ArrayLike, variable: str | None, marks: Marks, figure: Figure
 ) -> Figure:
-    if isinstance(source, Model):
-        table = source._table(X, y, sigma=sigma)
-        source = source._refit_on(table, source._loss_for(None, table), move=False)
-    if isinstance(source, Fit):
-        model, band = source.model, lambda rows, fit=source: fit.prediction_interval(rows, 0.9)
-    elif hasattr(source, "predict_interval") and hasattr(source, "model_"):
-        model, band = source.model_, source.predict_interval
-    else:
-        raise TypeError(
-            "Give a fitted SymbolicRegressor, the result of fit_formula, or a Model. For classes, use plots.calibration."
-        )
-    known = ~is_gap(y)
-    if not known.all():
-        X = {name: np.asarray(values, dtype=object)[known] for name, values in model._raw(X).items()}
-        sigma = sigma if sigma is None or np.ndim(sigma) == 0 else np.asarray(sigma)[known]
+    model, known, target = (
+        _model_in(source, X, y, marks.sigma),
+        ~is_gap(y),
+        str(getattr(y, "name", None) or "y"),
+    )
+    X, y = {name: _cells(values)[known] for name, values in model._raw(X).items()}, np.asarray(y)[known]
+
+    def of_known(values: ArrayLike | None) -> ArrayLike | None:
+        return values if values is None or np.ndim(values) == 0 else np.asarray(values)[known]
+
+    sides = _censored_in(source, y) if marks.censored is None else of_known(marks.censored)
+    marks = Marks(
+        of_known(marks.sigma), sides, {name: of_known(v) for name, v in (marks.sigma_x or {}).items()}
+    )
     with np.errstate(all="ignore"):
-        return fit_figure(
-            model,
-            X,
-            np.asarray(y)[known],
-            band,
-            variable,
-            sigma,
-            str(getattr(y, "name", None) or "y"),
-            figure,
+        return fit_figure(model, X, y, variable, marks, target, figure)
+
+
+def of_table(model: Model, table: Table, target: str, figure: Figure) -> Figure:
+    table = table.unmerged(_MOST_POINTS)
+    marks = Marks(
+        table.sigma, table.censored, {source_of(name): errors for name, errors in table.sigma_x.items()}
+    )
+    with np.errstate(all="ignore"):
+        return fit_figure(model, raw_columns(table), table.y, None, marks, target, figure)
+
+
+def rivals(
+    regressor: object,
+    X: TableLike,
+    y: ArrayLike,
+    suggested: "TableLike | None" = None,
+    variable: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The likeliest rival formulas over the data, along one variable, with a line at each of the `suggested` rows.
+
+    `regressor` is a fitted `SymbolicRegressor`, or the table of its `rivals()` or of `compare_formulas`.
+    """
+    table = regressor.rivals() if hasattr(regressor, "rivals") else regressor
+    if "probability" not in getattr(table, "columns", ()):
+        raise TypeError(
+            "Give a fitted SymbolicRegressor, or the table of its rivals() or of compare_formulas."
         )
+    return draw_rivals(table, X, y, suggested, variable, ax or new_figure().subplots())
+
+
+def draw_rivals(
+    table: "pd.DataFrame",
+    X: TableLike,
+    y: ArrayLike,
+    suggested: "TableLike | None",
+    variable: str | None,
+    ax: Axes,
+) -> Axes:
+    models = list(table["model"] if "model" in table else (fit.model for fit in table["fit"]))[:_MOST_RIVALS]
+    leader = next((model for model in models if model.ranges), None)
+    if leader is None:
+        raise ValueError("No rival has a variable to draw it along.")
+    with np.errstate(all="ignore"):
+        rows = _Rows(leader, X, y, variable)
+        x, name, common = rows.x(), rows.inputs[rows.variable or ""], np.bincount(rows.codes).argmax()
+        marked = np.empty(0) if suggested is None else read_inputs(leader._raw(suggested), [name])[name]
+        every = np.concatenate([x, marked])
+        is_logarithmic = rows.on_axis(x) is x and _is_logarithmic(every)
+        grid = (np.geomspace if is_logarithmic else np.linspace)(every.min(), every.max(), _GRID)
+        residuals = leader._likelihood.residuals(rows.y, leader.predict(rows.raw))
+        adjusted = leader._likelihood.displaced(
+            leader.predict(rows.at(x, np.full(len(x), common))), residuals
+        )
+        ax.plot(rows.on_axis(x), adjusted, "o", color="black", markersize=4, alpha=0.7)
+        for place, model in enumerate(models):
+            others = _Rows(model, X, y, None).typical if set(model.variables) - set(leader.variables) else {}
+            curve = rows.at(grid, np.full(_GRID, common))
+            curve |= {
+                column: np.full(_GRID, value)
+                for column, value in others.items()
+                if column not in leader.variables
+            }
+            text = f"{model:.3short}" if "model" in table else str(table.index[place])
+            ax.plot(
+                rows.on_axis(grid),
+                model.predict(curve),
+                label=_label(f"{table['probability'].iloc[place]:.0%}  {text}", 60),
+            )
+    for place, value in enumerate(rows.on_axis(marked)):
+        ax.axvline(value, color="grey", linestyle=":", label="measure next" if place == 0 else None)
+    low, high = ax.get_ylim()
+    reach = np.ptp(adjusted) or 1.0
+    ax.set_ylim(max(low, adjusted.min() - reach), min(high, adjusted.max() + reach))
+    ax.set(xlabel=_label(rows.label, 70), ylabel=_label(str(getattr(y, "name", None) or "y"), 36))
+    ax.set(**({"xscale": "log"} if is_logarithmic else {}))
+    ax.legend(fontsize="small", frameon=False)
+    return ax
 
 
 def calibration(classifier: object, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:

@@ -12,7 +12,8 @@ from matplotlib.colors import Normalize
 from numpy.typing import ArrayLike
 
 from ..data.columns import numeric_column
-from ..data.derived import is_measured, source_of
+from ..data.derived import as_column, is_measured, source_of
+from ..data.encoding import read_inputs
 from ..data.tables import TableLike
 from ..fitting.likelihoods import Poisson, Relative
 from ..fitting.objectives import NMSE_FLOOR
@@ -105,14 +106,17 @@ def residuals(
 
 def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | None = None) -> Axes:
     """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
-    check_choice("variable", variable, [source_of(name) for name in model._positions if is_measured(name)])
+    measured = {source_of(name): name for name in model._positions if is_measured(name)}
+    check_choice("variable", variable, measured)
     raw = model._raw(X)
-    values = numeric_column(raw[variable], f"Column {variable!r}", gaps=True)
+    values = read_inputs(raw, [measured[variable]])[measured[variable]]
     sample = {name: np.asarray(raw[name])[:: len(values) // 500 + 1] for name in model.variables}
-    grid = np.linspace(np.nanmin(values), np.nanmax(values), 100)
+    grid = as_column(measured[variable], np.linspace(values.min(), values.max(), 100))
     curves = np.array(
         [model.predict(sample | {variable: np.full(len(sample[variable]), value)}) for value in grid]
     )
+    if grid.dtype.kind == "m":
+        grid, variable = np.linspace(values.min(), values.max(), 100), measured[variable][1:-1]
     ax = _axes(ax, variable, "prediction")
     with np.errstate(all="ignore"):
         low, high = np.percentile(curves, [10, 90], axis=1)

@@ -1,7 +1,13 @@
 """Numbers for people to read: as many digits as their errors support."""
 
 import math
+from collections.abc import Mapping, Sequence
 from html import escape
+
+import numpy as np
+
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Constant, Node
 
 # Past this many digits, the error is that of the arithmetic.
 _MOST_DIGITS = 12
@@ -32,3 +38,32 @@ def with_error(value: float, error: float) -> tuple[str, str]:
         return f"{round(value, -place):.{max(-place, 0)}f}", f"{round(error, -place):.{max(-place, 0)}f}"
     digits = max(math.floor(math.log10(abs(value) or error)) - place, 0)
     return f"{value:.{digits}e}", f"{error:.1e}"
+
+
+def rounded_to(tree: Sequence[Node], digits: int) -> list[Node]:
+    return [
+        Constant(float(f"{node.number:.{digits}g}"))
+        if type(node) is Constant and abs(node.number) != math.pi
+        else node
+        for node in tree
+    ]
+
+
+def digits_needed(
+    tree: Sequence[Node], spans: Mapping[int, tuple[float, float] | None], least: int, noise: float
+) -> int:
+    """The fewest at which rounding moves the curve by no more than the noise, or than a reader expects of `least` digits."""
+    if not all(spans.values()):
+        return least
+    rng = np.random.default_rng(0)
+    columns = {position: rng.uniform(*span, 200) for position, span in spans.items() if span}
+    exact = evaluate(tree, columns, 200)
+    if not (is_finite := np.isfinite(exact)).any():
+        return least
+    expected = 10.0 ** (1 - least) * (2 * exact[is_finite].std() or np.abs(exact[is_finite]).max())
+
+    def is_enough(digits: int) -> bool:
+        changes = (evaluate(rounded_to(tree, digits), columns, 200) - exact)[is_finite]
+        return bool(np.sqrt(np.mean(changes**2)) <= max(expected, noise))
+
+    return next((digits for digits in range(least, 17) if is_enough(digits)), 17)

@@ -2,25 +2,28 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..data.derived import PerLevel, is_measured, source_of
 from ..data.tables import Table
+from ..fitting.forms.parameters import regression_of
 from ..fitting.likelihoods import Bernoulli
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
 from ..trees.building import variable_of
-from ..trees.nodes import Constant, Node
-from ..trees.structural_numbers import count_parameters, holding
+from ..trees.nodes import Node, Nodes
+from ..trees.structural_numbers import holding
 from . import impacts
 from .model import Model
 from .noise import Noise
-from .rounding import Text, with_error
+from .rivals import chances_of_inputs
+from .rounding import Text, rounded_to, with_error
 
-_FOLDS = 5
+_FOLDS, _MOST_ROWS = 5, 20_000
+_LISTED_RIVALS = 3
 # As much as moving one constant by a third of its standard error.
 _NATS_LOST_TO_ROUNDING = 0.05
 _FEWEST_ROWS_PER_CONSTANT = 10
@@ -50,27 +53,29 @@ def _score(task: Task, predictions: np.ndarray) -> float:
     return 1 - (task.data.misfit(predictions) if is_deviance else task.table.nmse(predictions))
 
 
+def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
+    regression, start = regression_of(model._tree_on(part.table), part.table, part.loss)
+    return tuple(regression.formula(regression.solve(start, 30)[0]))
+
+
 def cross_validated(model: Model, task: Task) -> tuple[float, float]:
     """The scores of the formula with its constants refitted, and of a linear model, on unseen rows."""
-    if (
-        task.table.repeats > 1
-        and task.table.weights is not None
-        and not (task.table.weights % 1).any()
-        and task.table.count < 1e5
-    ):
-        # Equal rows were merged, and would otherwise all fall into one fold.
-        repeated = task.table.take(np.repeat(np.arange(len(task.table.y)), task.table.weights.astype(int)))
-        task = replace(task, table=replace(repeated, weights=None, repeats=1.0))
+    # Rows that were merged would otherwise all fall into one fold.
+    task = replace(task, table=task.table.unmerged(_MOST_ROWS), telling_rows=task.telling_rows[:0])
     host, (tree,) = task.hosting([model._tree_on(task.table)])
     rows = len(task.table.y)
     folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
+    if task.table.times is not None:  # a neighbour in time would give a row's noise away
+        for series in np.unique(task.table.series):
+            own = np.flatnonzero(task.table.series == series)
+            folds[own[np.argsort(task.table.times[own])]] = np.arange(len(own)) * _FOLDS // len(own)
     for fold in range(min(_FOLDS, rows) if rows > 2 else 0):
         seen = np.flatnonzero(folds != fold)
         part = replace(task.unconstrained(), table=task.table.take(seen), box=task.ranges)
         if host is task:
             fitted = part.shrunk(part.judge(part.fit([holding(tree)], 30)[0][0])).tree
         else:
-            fitted = tuple(model._refit_on(part.table, task.loss).model._tree_on(task.table))
+            fitted = _refitted_by_level(model, part, task)
         whole, (fitted_there,) = task.hosting([fitted])
         for row, values in enumerate((whole.predict(fitted_there), task.predict(_linear_model(part)))):
             predictions[row, folds == fold] = values[folds == fold]
@@ -96,8 +101,10 @@ def _wild_variables(model: Model, table: Table) -> list[str]:
     return list(dict.fromkeys(wild))
 
 
-def doubts_about(model: Model, task: Task, scores: tuple[float, float], rows: int) -> list[str]:
-    doubts, constants = [], count_parameters(model.nodes)
+def doubts_about(
+    model: Model, task: Task, scores: tuple[float, float], rows: int, constants: int
+) -> list[str]:
+    doubts = []
     if rows < _FEWEST_ROWS_PER_CONSTANT * max(constants, 2) and scores[0] < 1 - 1e-12:
         doubts.append(
             f"Too few rows: with {rows} for {constants} constant(s), other formulas fit as well as this one."
@@ -112,7 +119,7 @@ def doubts_about(model: Model, task: Task, scores: tuple[float, float], rows: in
         )
     elif model.ranges:
         spans = ", ".join(
-            f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in list(model.ranges.items())[:4]
+            f"{name} {' to '.join(model._range_in_words(name))}" for name in list(model.ranges)[:4]
         )
         doubts.append(
             f"Beyond the data ({spans}{', ...' * (len(model.ranges) > 4)}) it is extrapolation, and untested."
@@ -125,13 +132,9 @@ def supported_digits(model: Model, task: Task) -> int:
     host, (tree,) = task.hosting([model._tree_on(task.table)])
 
     def nats(digits: int) -> float:
-        rounded = [
-            Constant(float(f"{n.number:.{digits}g}"))
-            if type(n) is Constant and abs(n.number) != math.pi
-            else n
-            for n in tree
-        ]
-        return host.data.nats(max(host.data.misfit(host.predict(rounded)), host.floor(tree), 1e-18))
+        return host.data.nats(
+            max(host.data.misfit(host.predict(rounded_to(tree, digits))), host.floor(tree), 1e-18)
+        )
 
     return next((digits for digits in range(3, 17) if nats(digits) <= nats(17) + _NATS_LOST_TO_ROUNDING), 17)
 
@@ -140,8 +143,17 @@ class Findings:
     """`task` has the training rows, or a sample of them if there were many more `rows`."""
 
     def __init__(
-        self, model: Model, target: str, task: Task, noise: Noise | None, rows: float, notes: Sequence[str]
+        self,
+        model: Model,
+        target: str,
+        task: Task,
+        noise: Noise | None,
+        rows: float,
+        notes: Sequence[str],
+        rivals: Mapping[Model, float],
+        weights: str | None,
     ) -> None:
+        self._rivals, self._target, self._weights = rivals, target, weights
         self._model, self._noise, self._is_sampled = model, noise, task.table.count < rows / 1.5
         self._kind = "share of log loss explained" if isinstance(task.likelihood, Bernoulli) else "R2"
         with np.errstate(all="ignore"):
@@ -154,17 +166,17 @@ class Findings:
             self._impacts = {
                 name: impacts.variable_impact(tree, host, name, "shuffle") for name in model.variables
             }
-            self.doubts = [*notes, *doubts_about(model, task, self._scores, round(rows))]
+            others = doubts_about(model, task, self._scores, round(rows), len(self._fit.parameters))
+            self.doubts = [*notes, *self._fit._doubts(), *others]
 
     def constant_lines(self, most: int) -> list[str]:
-        """The numbers from left to right, which have no names, and then the constants by level."""
+        """The formula with a name for each constant, and then their values."""
         pairs = {
             name: with_error(value, self._fit.standard_errors[name])
             for name, value in self._fit.parameters.items()
         }
         entries = [
-            f"{name} = " * ("[" in name) + value + f" +/- {error}" * bool(error)
-            for name, (value, error) in pairs.items()
+            f"{name} = {value}" + f" +/- {error}" * bool(error) for name, (value, error) in pairs.items()
         ]
         if not any(error for _, error in pairs.values()) and not any("[" in name for name in pairs):
             return []
@@ -174,24 +186,50 @@ class Findings:
             96,
             initial_indent="  ",
             subsequent_indent="  ",
-            max_lines=most - 1,
+            max_lines=most - 1 - most // 3,
             placeholder=" ...",
             break_on_hyphens=False,
         )
         of_sample = ", from a sample of the rows" * self._is_sampled
         return [
             f"Rounded to the digits that the data supports. The constants with their errors{of_sample}:",
+            *textwrap.wrap(
+                f"{self._target} = {self._fit.formula}",
+                96,
+                initial_indent="  ",
+                subsequent_indent="    ",
+                max_lines=most // 3,
+                placeholder=" ...",
+                break_on_hyphens=False,
+            ),
             *(line.replace("\0", " ") for line in lines),
         ]
 
     def noise_lines(self) -> list[str]:
         lines = [f"Noise: {self._noise}"] * (self._noise is not None)
+        lines += [f"Weights: {self._weights}"] if self._weights else []
         if self._model._knowledge.keys() & {"units", "target_unit"}:
             units = [
-                f"{number:.4g} is in {unit}" for number, unit in self._model.constant_units() if unit != "1"
+                f"{'a constant by level' if math.isnan(number) else format(number, '.4g')} is in {unit}"
+                for number, unit in self._model.constant_units()
+                if unit != "1"
             ]
             lines.append(f"Units: {'; '.join(units) or 'they agree, and no constant needs one'}")
         return lines
+
+    def rival_lines(self) -> list[str]:
+        """Nothing if no other form is in the running."""
+        if len(self._rivals) < 2:
+            return []
+        listed = list(self._rivals.items())[:_LISTED_RIVALS]
+        chances = ", ".join(
+            f"{name} {chance:.0%}" for name, chance in list(chances_of_inputs(self._rivals).items())[:8]
+        )
+        return [
+            "The likeliest forms, of those that were found:",
+            *(f"  {probability:4.0%}  {model:.3short}" for model, probability in listed),
+            *([f"How likely each input is to matter: {chances}"] if chances else []),
+        ]
 
     def score_line(self) -> str:
         return f"Cross-validated {self._kind}: {self._scores[0]:.4f}, and {self._scores[1]:.4f} for a linear model."
@@ -204,4 +242,4 @@ class Findings:
                 len(ranked) > 8
             )
             lines.append(f"Variables that matter, by the score lost when one is shuffled: {listed}")
-        return Text("\n".join([*lines, *(f"Warning: {doubt}" for doubt in self.doubts)]))
+        return Text("\n".join([*lines, *self.rival_lines(), *(f"Warning: {doubt}" for doubt in self.doubts)]))

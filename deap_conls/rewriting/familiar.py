@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ..data.derived import PerLevel
-from ..data.tables import Table
 from ..fitting.task import Candidate, Task
-from ..trees.building import Expression, call, substituted, variable_of
+from ..trees.building import Expression, call
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
 from ..trees.structural_numbers import is_per_level, offset_of, summands, term_weights
-from .folding import folded_forms, rewrite
+from .folding import rewrite
 from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
@@ -182,42 +181,6 @@ def _with_centres(tree: Sequence[Node], task: Task) -> Sequence[Node]:
     return tree if centred == list(tree) else rewrite(centred, task.positive_columns, expand=False) or tree
 
 
-def _origin(low: float, high: float) -> float:
-    """The roundest number near the start of a range."""
-    unit = 10.0 ** math.floor(math.log10(high - low))
-    return float(f"{math.floor(low / unit) * unit:.15g}")
-
-
-def _with_origins(tree: Sequence[Node], task: Task) -> list[Node]:
-    """Counts a column far from zero, such as a year, from an origin, where that ends a cancellation."""
-    table, tree = task.table, list(tree)
-    for position in sorted({node.column.position for node in tree if isinstance(node, Variable)}):
-        low, high = task.ranges[position]
-        if 0 < 10 * (high - low) < min(abs(low), abs(high)) and _cancels(tree, table):
-            plain = [variable_of(table.names, i) for i in range(len(table.names))]
-            origin = _origin(low, high)
-            moved = substituted(
-                tree, [(x + origin if i == position else x).tree for i, x in enumerate(plain)]
-            )
-            shortest = min(folded_forms(moved, task.positive_columns - {position}), key=len, default=None)
-            moved = list(shortest or moved)
-            if len(moved) <= len(tree) + 2 and not _cancels(moved, table, {position: origin}):
-                fixed = Expression([Constant(origin, fixed=True)])
-                tree = substituted(
-                    moved, [(x - fixed if i == position else x).tree for i, x in enumerate(plain)]
-                )
-    return tree
-
-
-def _cancels(tree: Sequence[Node], table: Table, origins: dict[int, float] | None = None) -> bool:
-    columns = {i: x[:50] - (origins or {}).get(i, 0.0) for i, x in enumerate(table.X.T)}
-    sizes = [
-        np.abs(evaluate(tree[i : subtree_end(tree, i)], columns, len(table.y[:50]))).max()
-        for i in (0, *summands(tree))
-    ]
-    return bool(max(sizes) > 5 * sizes[0])
-
-
 def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
     """`2*Plot{"a": 3}` is `Plot{"a": 6}`, if those constants stand nowhere else."""
     tree, uses = list(tree), Counter(node.column.name for node in tree if is_per_level(node))
@@ -234,7 +197,7 @@ def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
 
 
 def familiar(candidate: Candidate, task: Task) -> Candidate:
-    tree = _with_origins(_with_centres(candidate.tree, task), task)
+    tree = _with_centres(candidate.tree, task)
     for name, rule in (
         ("exp", _width_as_divisor),
         ("div", _constant_first),
@@ -246,8 +209,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         math.isfinite(node.number) for node in tree if not node.arity
     ):
         return candidate
-    has_origin = len(tree) > len(candidate.tree) + 1
     result = task.judge(Simplifier(task).rounded(tree))
     same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
-    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * has_origin)
+    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * (len(tree) > len(candidate.tree) + 1))
     return result if same and allowed and task.allows(result.tree) else candidate

@@ -1,14 +1,16 @@
 """Derived inputs as sympy expressions in the user's columns."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import sympy
 from sympy.core.symbol import Str
 
-from ..data.columns import Level
-from ..data.derived import Derived, Filled, Indicator, Missing, PerLevel, source_of
+from ..data.derived import Derived, Elapsed, Filled, Indicator, Missing, PerLevel, source_of
+from ..data.levels import Level
 from ..trees.building import variable_of
-from ..trees.nodes import Node
+from ..trees.nodes import Node, Variable
+from ..trees.parsing import parse
 from .symbolic import from_sympy, sympy_number
 
 
@@ -52,8 +54,9 @@ def _is(column: sympy.Symbol, level: Level) -> sympy.Basic:
 
 
 def input_as_sympy(name: str) -> sympy.Expr:
-    if not isinstance(name, Derived):
-        return sympy.Symbol(name)
+    """sympy has no dates, so the time since an origin is one symbol, named as it is printed."""
+    if not isinstance(name, Derived) or isinstance(name, Elapsed):
+        return sympy.Symbol(str(name))
     column = sympy.Symbol(name.column)
     if isinstance(name, Filled):
         pieces = [(sympy_number(name.number), _is(column, None)), (column, True)]
@@ -95,6 +98,14 @@ def _derived_from(piecewise: sympy.Piecewise) -> Derived:
     raise ValueError(f"A formula has no way to write {piecewise}.")
 
 
+def _input_named(text: str) -> str:
+    with suppress(ValueError):
+        first, *others = parse(text)[0]
+        if not others and isinstance(first, Variable) and isinstance(first.column.name, Elapsed):
+            return first.column.name
+    return text
+
+
 def read_sympy(
     expression: sympy.Expr, columns: Sequence[str], closed: bool
 ) -> tuple[list[Node], tuple[str, ...]]:
@@ -102,7 +113,7 @@ def read_sympy(
     found: dict[sympy.Expr, str] = {
         piece: _derived_from(piece) for piece in expression.atoms(sympy.Piecewise)
     }
-    found |= {symbol: symbol.name for symbol in expression.free_symbols}
+    found |= {symbol: _input_named(symbol.name) for symbol in expression.free_symbols}
     sources = sorted(set(map(source_of, found.values())) - set(columns))
     if closed and sources:
         raise ValueError(f"Unknown column {sources[0]!r}. The columns are {', '.join(columns[:20])}.")

@@ -10,12 +10,13 @@ from ..rewriting.aliases import has_unresolved_wave
 from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
 from ..trees.nodes import Node
-from .pool import FEW_ROWS, Pool
+from .finishing import Finished
+from .pool import FEW_ROWS
 
 
-def warn_of_doubts(model: Model, pool: Pool, was_interrupted: bool) -> list[str]:
-    (task, (tree,)), doubts = pool.task.hosting([model._tree_on(pool.task.table)]), []
-    if task is pool.task and (doubt := _better_formula_on_fewer_rows(tree, pool)):
+def warn_of_doubts(model: Model, result: Finished, was_interrupted: bool) -> list[str]:
+    (task, (tree,)), doubts = result.task.hosting([model._tree_on(result.task.table)]), []
+    if task is result.task and (doubt := _better_formula_on_fewer_rows(tree, result)):
         doubts.append(doubt)
     if not task.is_bounded(tree):
         doubts.append(
@@ -37,12 +38,15 @@ def warn_of_doubts(model: Model, pool: Pool, was_interrupted: bool) -> list[str]
     return doubts
 
 
-def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
-    task, table = replace(pool.sample, charges_poles=False, constraints=None), pool.task.table
+def _better_formula_on_fewer_rows(chosen: list[Node], result: Finished) -> str | None:
+    task, table = (
+        replace(result.task.sample(10_000), charges_poles=False, constraints=None),
+        result.task.table,
+    )
     gains = []
     # The chosen formula may be longer than it need be, only to have a value on a few negative inputs.
     mostly_positive = np.flatnonzero((table.X < 0).sum(axis=0) <= max(1, FEW_ROWS * len(table.y))).tolist()
-    for tree in dict.fromkeys([*pool.standing.partial, *folded_forms(chosen, mostly_positive)[:1]]):
+    for tree in dict.fromkeys([*result.partial, *folded_forms(chosen, mostly_positive)[:1]]):
         finite = np.isfinite(task.predict(tree))
         if finite.all() or not finite.any():
             continue
@@ -50,7 +54,7 @@ def _better_formula_on_fewer_rows(chosen: list[Node], pool: Pool) -> str | None:
         candidate = Simplifier(rest).fold(tree, 10)
         gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
     gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))
-    rows = np.flatnonzero(~np.isfinite(pool.task.predict(tree))) if gain > 0 else ()
+    rows = np.flatnonzero(~np.isfinite(result.task.predict(tree))) if gain > 0 else ()
     if not len(rows):
         return None
     return (

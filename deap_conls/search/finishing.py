@@ -1,6 +1,7 @@
 """From the pool to a front of tidy formulas, judged on all rows."""
 
 import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,24 +10,30 @@ import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
 from ..fitting.doubt import doubt_cost, mixed_rows
-from ..fitting.forms.sharing import choose_sharing
-from ..fitting.likelihoods import Likelihood
+from ..fitting.forms.calibration import calibrated
+from ..fitting.forms.parameters import regression_of
+from ..fitting.likelihoods import Likelihood, Loss
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
+from ..results.rivals import probabilities_of
 from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
 from ..rewriting.simplifier import Simplifier
-from ..runtime.work import clock
+from ..runtime.work import charge, clock
 from ..trees.nodes import Node, Nodes
-from ..trees.structural_numbers import holding
+from ..trees.structural_numbers import holding, is_per_level
+from .finishing_templates import TemplateParts, filled_templates
+from .frame import Frame
 from .judging import take_in
+from .local.climbs import RobustClimbs
 from .measured.groups import best_sharings, forms_to_vary
 from .noise_choice import likeliest_noise, premium
 from .pool import Pool
 from .problem import Problem
+from .rivals import contenders, in_the_running
 from .schedule.strands import Branch
 from .structure.branches import Reducing
-from .structure.holes import Holes, fitted_form
+from .structure.holes import Holes
 
 # The finishing corrects on this many rows what was fitted to a sample's noise.
 _LARGER_SAMPLE_ROWS = 10_000
@@ -47,10 +54,14 @@ _ROWS_FOR_DOUBT = 4000
 
 
 class Finished(NamedTuple):
+    """In the user's frame."""
+
     front: Front
-    pool: Pool  # its task is the one that the front was judged on, but for constants by level
+    task: Task  # under the noise that was found
     finalists: list[Nodes]  # best first
-    template_parts: dict[Model, tuple[dict[str, float], dict[str, Model]]]  # constants and holes
+    rivals: dict[Model, float]  # with their probabilities
+    partial: list[Nodes]  # good formulas without a value on a few rows
+    template_parts: dict[Model, TemplateParts]
 
 
 def _after(share: float, end: float) -> float:
@@ -70,23 +81,85 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
         return _finish_template(pool, end)
     end_on_sample = max(_after(0.3, end), end - _SECONDS_PER_ROW * len(pool.task.table.y))
     has_levels = bool(pool.task.table.categories)
-    finalists = _tidy_finalists(pool, _after(1 - _SHARE_FOR_LEVELS * has_levels, end_on_sample))
+    finalists, rivals = _tidy_finalists(pool, _after(1 - _SHARE_FOR_LEVELS * has_levels, end_on_sample))
     task, varied = _with_constants_by_level(pool, end_on_sample) if has_levels else (pool.task, [])
     if pool.sample is not task:
-        finalists = _on_all_rows(finalists, task, end)
-        varied = varied[:1] if clock() > end else varied
-    pool.task = task
+        finalists = _on_all_rows([*finalists[:3], *rivals[:3], *finalists[3:]], task, end)
+        rivals, varied = finalists[:3], varied[:1] if clock() > end else varied
     host, hosted = task.hosting(varied)
     host, hosted = task.hosting(
         [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in hosted]
     )
-    finalists += [host.judge(tree) for tree in hosted if host.allows(tree)]
-    finalists.sort(key=lambda candidate: candidate.score)
-    if len(task.table.y) <= _LARGER_SAMPLE_ROWS:
-        finalists[:_TIDIED] = [familiar(candidate, host) for candidate in finalists[:_TIDIED]]
-    finalists = _paying_for_doubt(finalists, host)
-    ranked = sorted(finalists, key=lambda candidate: candidate.score) if varied else pool.ranked()
-    return Finished(_front(finalists, host, problem.complexity), pool, [c.tree for c in ranked], {})
+    rivals += [host.judge(tree) for tree in hosted if host.allows(tree)]
+    judged, noise = _as_measured([*finalists, *rivals], host, end)
+    judged = dict(zip(judged, _paying_for_doubt(list(judged.values()), host), strict=True))
+    ranked = sorted(judged.values(), key=lambda candidate: (candidate.score, len(candidate.tree)))
+    rivals = in_the_running([ranked[0], *(judged[rival] for rival in rivals)], host)
+    given = problem.given[branch.view.target].under(noise)
+    shown, leaders = _as_given(problem.frame, ranked, given, {*ranked[:_TIDIED], *rivals}, end)
+    shifted = problem.frame.shifted(given)
+    others, partial = (
+        [problem.frame.unshifted(problem.frame.in_given_order(tree, shifted)) for tree in trees]
+        for trees in ([c.tree for c in (ranked if varied else pool.ranked())[:12]], pool.standing.partial)
+    )
+    front = _front(list(leaders.values()), shown, problem.complexity)
+    return Finished(
+        front, given, others, _with_probabilities([leaders[c] for c in rivals], shown), partial, {}
+    )
+
+
+def _with_probabilities(rivals: list[Candidate], task: Task) -> dict[Model, float]:
+    scores = {model_of(c.tree, task): c.score for c in sorted(rivals, key=lambda c: -c.score)}
+    return dict(
+        sorted(
+            zip(scores, probabilities_of(list(scores.values())).tolist(), strict=True),
+            key=lambda entry: -entry[1],
+        )
+    )
+
+
+def _as_given(
+    frame: Frame, ranked: list[Candidate], given: Task, in_view: Collection[Candidate], end: float
+) -> tuple[Task, dict[Candidate, Candidate]]:
+    """Each candidate on the user's task, and those `in_view` as people write them. Equal forms keep one score."""
+    shifted, results = frame.shifted(given), {}
+    shifted, trees = shifted.hosting([frame.in_given_order(candidate.tree, shifted) for candidate in ranked])
+    given = given.hosting(trees)[0]
+    for candidate, tree in zip(ranked, trees, strict=True):
+        moved = candidate._replace(tree=tuple(tree))
+        if candidate in in_view and len(given.table.y) <= _LARGER_SAMPLE_ROWS:
+            results[candidate] = frame.leaving(
+                moved._replace(tree=familiar(moved, shifted).tree), given, end + 0.2
+            )
+        else:
+            results[candidate] = moved._replace(tree=frame.unshifted(tree))
+    return given, {
+        key: c for key, c in results.items() if key in in_view or c.tree == key.tree or given.allows(c.tree)
+    }
+
+
+def _as_measured(
+    finalists: list[Candidate], task: Task, end: float
+) -> tuple[dict[Candidate, Candidate], Loss]:
+    """Refits by generalized least squares or by orthogonal distances, where the search has only steered by them.
+
+    Returns what becomes of each finalist, and the noise of the best.
+    """
+    results, noises = {candidate: candidate for candidate in finalists}, dict[Candidate, Loss]()
+    is_due = task.table.times is not None or bool(task.table.sigma_x)
+    for place, candidate in enumerate(sorted(finalists, key=lambda c: c.score) if is_due else ()):
+        if candidate.score < math.inf and (place < 2 or clock() < end):
+            regression, values = regression_of(candidate.tree, task.table, task.loss)
+            regression, values, _ = calibrated(regression, *regression.solve(values))
+            charge(0.01)
+            # Constants by level would need another host.
+            if not any(map(is_per_level, candidate.tree)) and np.isfinite(values).all():
+                rounded = [float(f"{value:.12g}") for value in values]
+                refitted = task.judge(regression.formula(np.array(rounded)))
+                is_kept = task.allows(refitted.tree) and refitted.score < candidate.score + _COST_OF_A_TERM
+                results[candidate] = refitted if is_kept else candidate
+            noises[candidate] = regression.data.loss
+    return results, noises[min(noises, key=lambda c: results[c].score)] if noises else task.loss
 
 
 def _paying_for_doubt(finalists: list[Candidate], task: Task) -> list[Candidate]:
@@ -101,6 +174,8 @@ def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
     for strand in branch.strands:
         if isinstance(strand, Holes) and (job := strand.last_job(branch)):
             standing = replace(job, seconds=max(deadline - clock(), 0.0))(problem)
+        elif isinstance(strand, RobustClimbs):
+            standing.champions = [*standing.champions, *(tree for _, tree in strand.favourites)]
         elif isinstance(strand, Reducing) and strand.inner and strand.reduction:
             inner = _last_pool(problem, strand.inner, _after(0.3, deadline))
             waiting += [tuple(strand.reduction.lift(candidate.tree)) for candidate in inner.ranked()[:2]]
@@ -110,7 +185,8 @@ def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
     return pool
 
 
-def _tidy_finalists(pool: Pool, deadline: float) -> list[Candidate]:
+def _tidy_finalists(pool: Pool, deadline: float) -> tuple[list[Candidate], list[Candidate]]:
+    """Those for the front, and the leader's rivals."""
     pool.use(pool.standing.view, _LARGER_SAMPLE_ROWS)
     noise = pool.task.likelihood.name
     pool.tidy(_TIDIED, _after(0.6, deadline))
@@ -120,10 +196,11 @@ def _tidy_finalists(pool: Pool, deadline: float) -> list[Candidate]:
     simplifier = Simplifier(pool.sample)
     pool.keep([simplifier.factor(pool.leader, min(2.0, deadline + 0.2 - clock()))])
     _try_other_forms(pool, deadline + 0.1)
-    return [
+    finalists = [
         simplifier.polish(candidate, 100 if place == 0 or clock() < deadline else 0)
         for place, candidate in enumerate(_finalists(pool))
     ]
+    return finalists, contenders(pool, deadline + 0.1)
 
 
 def _try_other_forms(pool: Pool, deadline: float) -> None:
@@ -140,41 +217,20 @@ def _try_other_forms(pool: Pool, deadline: float) -> None:
 
 
 def _finish_template(pool: Pool, deadline: float) -> Finished:
-    """Nothing is folded, so that every formula keeps the template's form. The best may differ by group."""
-    task, template, finalists, parts = pool.task, pool.problem.template, [], {}
-    assert template is not None
-    for place, candidate in enumerate(_finalists(pool)):
-        filling = pool.standing.fillings[candidate.tree]
-        form, values = template.filled(filling)
-        if (
-            place == 0
-            and pool.sample is not task
-            and (refitted := fitted_form(task, form, np.array(values))) is not None
-        ):
-            filling, values = template.with_values(filling, refitted.tolist()), refitted.tolist()
-        trees = [form.with_values(np.array(values))]
-        if any(category.is_group for category in task.table.categories) and values and place < 4:
-            groups = replace(
-                task,
-                table=replace(task.table, categories=tuple(c for c in task.table.categories if c.is_group)),
-            )
-            trees.append(
-                choose_sharing(
-                    groups.sample(pool.rows_for_levels), form, np.array(values), deadline + 0.3
-                ).formula(12)
-            )
-        finalists += [(tree, filling) for tree in trees]
-    host, trees = task.hosting([tree for tree, _ in finalists])
-    judged = [
-        (host.judge(tree), filling)
-        for tree, (_, filling) in zip(trees, finalists, strict=True)
+    filled = filled_templates(pool, _finalists(pool), deadline)
+    host, trees = pool.task.hosting([tree for tree, _ in filled])
+    judged = {
+        host.judge(tree): parts
+        for tree, (_, parts) in zip(trees, filled, strict=True)
         if host.keeps_constraints(tree)
-    ]
-    for candidate, filling in judged:
-        holes = {hole: Model(tree, template.argument_names(hole)) for hole, tree in filling.holes.items()}
-        parts[model_of(candidate.tree, host)] = dict(filling.constants), holes
-    ranked = sorted((candidate for candidate, _ in judged), key=lambda candidate: candidate.score)
-    return Finished(_front(ranked, host, pool.problem.complexity), pool, [c.tree for c in ranked], parts)
+    }
+    ranked = sorted(judged, key=lambda candidate: candidate.score)
+    parts = {model_of(candidate.tree, host): own for candidate, own in judged.items()}
+    front, rivals = (
+        _front(ranked, host, pool.problem.complexity),
+        _with_probabilities(in_the_running(ranked, host), host),
+    )
+    return Finished(front, pool.task, [c.tree for c in ranked], rivals, pool.standing.partial, parts)
 
 
 def _with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:

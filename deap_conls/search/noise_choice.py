@@ -7,7 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.tables import Table
-from ..fitting.likelihoods import Likelihood, Relative, Robust, shares_of
+from ..fitting.likelihoods import (
+    LIKELIHOODS,
+    Absolute,
+    Likelihood,
+    Loss,
+    Relative,
+    Robust,
+    cost_of_a_setting,
+    gaps_of,
+)
 from ..fitting.task import Candidate, Task
 from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding
@@ -24,14 +33,29 @@ _RANGE_STEERED_BY_SQUARES = 300.0
 
 def automatic_rivals(table: Table) -> list[Likelihood]:
     """The first is the plainest, and holds until another is shown to be better."""
-    commonest = int(np.unique(table.y[:100_000], return_counts=True)[1].max())
+    if table.sigma_x:
+        return [Likelihood()]
+    rows = table.measurements(100_000)
+    measured = table.y[rows if table.censored is None else rows[table.censored[rows] == 0]]
+    commonest = int(np.unique(measured, return_counts=True)[1].max(initial=0))
     # Where many rows share one target, as with yes and no, the other likelihoods would fit that value alone.
-    if commonest >= max(5, _DISCRETE * len(table.y[:100_000])):
+    if commonest >= max(5, _DISCRETE * len(measured)):
         return [Likelihood()]
     # They would do the same with the few rows that have most of the weight.
-    if 1 / np.sum(shares_of(table) ** 2) < len(table.y) / 4:
+    if table.evidence < table.count / 4:
         return [Likelihood()]
-    return [Likelihood(), Robust()] + [Relative()] * (table.sigma is None)
+    rivals = [Likelihood(), Robust()] if table.sigma is not None else [Likelihood(), Robust(), Relative()]
+    return [rival for rival in rivals if rival.is_normal or (table.times is None and table.censored is None)]
+
+
+def rivals_for(loss: Loss, table: Table) -> list[Likelihood]:
+    """A named noise is its own rival if it has something to find: a floor, or the scatter of rows with gaps."""
+    if loss == "auto":
+        return automatic_rivals(table)
+    has_settings = loss == Relative.name or (
+        loss in (Likelihood.name, Robust.name, Absolute.name) and bool(gaps_of(table))
+    )
+    return [LIKELIHOODS[str(loss)]] if has_settings else []
 
 
 def _with_ties_spread(table: Table) -> Table:
@@ -45,7 +69,7 @@ def _with_ties_spread(table: Table) -> Table:
     reach = (last - first + 1) // 2
     widths = ordered[np.minimum(last + reach, len(ordered) - 1)] - ordered[np.maximum(first - reach, 0)]
     # Two or three equal targets come from a symmetric law on a grid as often as from rounding.
-    widths = np.where(reach > 1, widths, 0.0)
+    widths = np.where((reach > 1) & (True if table.censored is None else table.censored == 0), widths, 0.0)
     return replace(table, y=table.y + widths * (np.arange(len(ordered)) * _GOLDEN_SECTION % 1 - 0.5))
 
 
@@ -88,7 +112,7 @@ def _fit_to_steer(task: Task, rivals: Sequence[Likelihood], leader: Nodes) -> li
 
 def premium(noise: Likelihood, rivals: Sequence[Likelihood], task: Task) -> float:
     """Any but the plainest noise is one more thing to state, and costs what a fitted number does."""
-    return 0.0 if noise.name == rivals[0].name else 1 + 0.5 * math.log(task.table.count)
+    return cost_of_a_setting(task.table) * ((noise.name != rivals[0].name) + len(noise.gap_ratios))
 
 
 def likeliest_noise(
@@ -97,7 +121,7 @@ def likeliest_noise(
     """The rival under which some tree scores best, and each rival's best tree. The first tree leads now."""
     if steering and len(rivals) > 1:
         rivals = _fit_to_steer(task, rivals, trees[0])
-        if rivals == [Likelihood()]:
+        if rivals == [Likelihood()] and not gaps_of(task.table):
             return rivals[0], []
     spread = replace(task, table=_with_ties_spread(task.table))
     verdicts = []

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..fitting.likelihoods import Likelihood
+from ..fitting.likelihoods import Likelihood, gaps_of
 from ..fitting.task import Candidate, Task
 from ..knowledge.template import Filling
 from ..rewriting.aliases import with_slowest_waves
@@ -145,7 +145,7 @@ class Pool:
         standing = self.standing
         if self.sample is not self.task:
             self._look_at_all_rows()
-        if standing.rivals and standing.rivals != (Likelihood(),):
+        if standing.rivals and (standing.rivals != (Likelihood(),) or gaps_of(self.sample.table)):
             most_accurate = min(self.ranked(), key=lambda candidate: candidate.misfit)
             trees = [*(c.tree for c in (*self.ranked()[:2], most_accurate)), *standing.champions]
             noise, standing.champions = likeliest_noise(

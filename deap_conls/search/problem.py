@@ -1,7 +1,7 @@
 """All that a worker needs to run jobs, and the tasks that jobs derive from it."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, cast
 
@@ -10,59 +10,19 @@ import numpy as np
 from ..complexity.lookup import Complexity
 from ..data.tables import Table
 from ..fitting.likelihoods import Likelihood
-from ..fitting.space import Space
+from ..fitting.space import search_space
 from ..fitting.task import Task
 from ..knowledge.template import Template
 from ..runtime.work import metered
-from ..trees.functions import Function
-from ..trees.limits import ArgumentLimits, NestingLimits
-from ..trees.nodes import Nodes
-from ..trees.primitive_sets import primitive_set
+from ..trees.nodes import Node, Nodes
+from .frame import Frame
 from .schedule.storable import storable
 
 T = TypeVar("T")
 # Most of a search needs no more rows than this. A table up to twice as large is not worth sampling.
 SAMPLE_ROWS = 2000
 _MOST_KEPT = 48
-# Roughly how often each function occurs in formulas, beside a sum.
-_FREQUENCIES = {
-    "mul": 2.0,
-    "div": 1.5,
-    "sub": 0.5,
-    "sin": 0.3,
-    "cos": 0.3,
-    "pow": 0.5,
-    "sqrt": 0.4,
-    "square": 0.6,
-    "log": 0.5,
-    "exp": 0.7,
-}
 _lock = threading.Lock()
-
-
-def search_space(
-    table: Table,
-    functions: Iterable[Function],
-    max_length: int,
-    nesting_limits: NestingLimits | None = None,
-    argument_limits: ArgumentLimits | None = None,
-) -> Space:
-    functions = list(functions)
-    names = {function.name for function in functions}
-    sizes = np.abs(table.X[:SAMPLE_ROWS]).mean(axis=0)
-    exponents = {"pow": (None, "constant")} if "pow" in names else {}
-    pset = primitive_set(
-        table.names,
-        functions,
-        frequencies={"variable": 3.0} | {name: f for name, f in _FREQUENCIES.items() if name in names},
-        constant_range=(-3.0, 3.0),
-        weight_distribution=(0.5, 1.0),
-        # Columns of ordinary size keep their units, in which an angle or a ratio means something.
-        scales=np.where(((sizes > 0.3) & (sizes < 10)) | (sizes < 1e-290), 1.0, sizes),
-        nesting_limits=nesting_limits,
-        argument_limits=exponents | dict(argument_limits or {}),
-    )
-    return Space(pset, max_length)
 
 
 @storable
@@ -77,7 +37,15 @@ class Part:
     @classmethod
     def of(cls, rows: Table, box: np.ndarray | None = None) -> "Part":
         names = tuple(f"u{i}" for i in range(len(rows.names)))
-        table = Table(names, rows.X, rows.y, rows.weights, rows.sigma, repeats=rows.repeats)
+        table = Table(
+            names,
+            rows.X,
+            rows.y,
+            rows.weights,
+            rows.sigma,
+            repeats=rows.repeats,
+            counts_rows=rows.counts_rows,
+        )
         return cls(table.fingerprint(), table, box)
 
 
@@ -96,15 +64,22 @@ class View:
 
 @dataclass
 class Problem:
-    """The user's tasks, one for each target, and the settings that jobs go by."""
+    """The user's tasks, one for each target, and the settings that jobs go by. `tasks` has them in the search's frame."""
 
-    tasks: Sequence[Task]
+    given: Sequence[Task]
     template: Template | None = None
     algorithm: str = "nsga2"
     complexity: Complexity = "length"
     population_size: int = 300
     islands: int = 1
     _kept: dict[Hashable, object] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.frame = Frame.as_given(self.given[0]) if self.template else Frame.suiting(self.given[0])
+        self.tasks = [self.frame.of(task) for task in self.given]
+
+    def entering(self, tree: Sequence[Node]) -> Nodes:
+        return self.frame.entering(tree, self.given[0].table.names)
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns, kept for later jobs. Its work is free, since only some jobs would pay."""
@@ -141,7 +116,7 @@ class Problem:
 
     def __getstate__(self) -> dict[str, object]:
         # Without what the tasks have cached, which may be several times the table.
-        return self.__dict__ | {"tasks": [replace(task) for task in self.tasks], "_kept": {}}
+        return self.__dict__ | {"tasks": [replace(task) for task in self.tasks], "given": (), "_kept": {}}
 
 
 def evened_targets(task: Task, by_group: Nodes, typical: Nodes) -> np.ndarray:

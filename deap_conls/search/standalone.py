@@ -8,6 +8,7 @@ from ..complexity.lookup import Complexity, find_measures
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, make_table
 from ..fitting.likelihoods import Loss
+from ..fitting.space import search_space
 from ..fitting.task import Task
 from ..knowledge.template import Template
 from ..results.front import Front
@@ -19,7 +20,7 @@ from .deterministic.pge import FUNCTIONS
 from .judging import Judging
 from .local.climbs import climbs_for
 from .plan import root_branch
-from .problem import Problem, search_space
+from .problem import Problem
 from .schedule.running import Session
 from .schedule.strands import Strand
 from .searching import search, searching
@@ -46,7 +47,9 @@ def _front(
 ) -> Front:
     budget = Budget(max_time, max_evaluations)
     evaluations = max_evaluations if budget.bounded else _DEFAULT_EVALUATIONS
-    root = root_branch(0, strands, starts=[tuple(model._tree_on(problem.tasks[0].table)) for model in start])
+    root = root_branch(
+        0, strands, starts=[problem.entering(model._tree_on(problem.given[0].table)) for model in start]
+    )
     with searching() as started:
         session = Session(started, started + budget.max_time, evaluations, progress=progress)
         return search(problem, [root], 0, session)[0][0].front

@@ -64,3 +64,13 @@ def substituted(
         for node in tree
         for part in (inputs[node.column.position] if isinstance(node, Variable) else [node])
     ]
+
+
+def renamed(tree: Sequence[Node], names: Mapping[str, str]) -> list[Node]:
+    """A written tree with other names for some of its variables."""
+    return [
+        Variable(node.column._replace(name=names[node.column.name]))
+        if isinstance(node, Variable) and node.column.name in names
+        else node
+        for node in tree
+    ]

@@ -4,12 +4,14 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple, NoReturn
 
 from deap import gp
 
-from ..data.columns import Level, level_key
-from ..data.derived import NAME, Derived, Filled, Indicator, Missing, PerLevel
+from ..data.dates import TIME_UNITS
+from ..data.derived import NAME, Derived, Elapsed, Filled, Indicator, Missing, PerLevel
+from ..data.levels import Level, level_key, spelling
 from .functions import Function, find_function
 from .nodes import OPERATORS, Column, Constant, Node, Variable, operator_node
 from .text import MAX_NESTING, MAX_NODES, POWER, PRODUCT, SIGN, SUM
@@ -154,7 +156,9 @@ class _Parser:
                 numbers[level] = self.number()
             closing = self.tokens[-1]
             self.expect("}", "',' or '}'")
-            if len(set(map(level_key, numbers))) < len(numbers):
+            if len({level if isinstance(level, str) else level_key(level) for level in numbers}) < len(
+                numbers
+            ):
                 self.fail("A level is listed twice", closing.position)
             return PerLevel(column, numbers)
         known, start = self.levels.get(column), len(self.tokens)
@@ -164,6 +168,8 @@ class _Parser:
             derived = Missing(column, known) if level is None else Indicator(column, level, known)
         elif self.take_words("is", "missing"):
             derived = Missing(column, known)
+        elif unit := next((unit for unit in TIME_UNITS if self.take_words("in", unit)), None):
+            derived = Elapsed(column, unit, self.date() if self.take_words("since") else None)
         elif self.take_words("if", "known", "else"):
             derived = Filled(column, self.number())
         else:
@@ -177,6 +183,17 @@ class _Parser:
             return False
         del self.tokens[-len(words) :]
         return True
+
+    def date(self) -> str:
+        token = self.tokens[-1]
+        self.expect("label", 'a date such as "2024-01-31"')
+        try:
+            datetime.strptime(
+                spelled := spelling(token.text[1:-1]), "%Y-%m-%d" + " %H:%M:%S" * (" " in spelled)
+            )
+        except ValueError:
+            self.fail('Expected a date such as "2024-01-31" or "2024-01-31 08:00:00"', token.position)
+        return spelled
 
     def level(self) -> Level:
         if self.take_words("missing"):

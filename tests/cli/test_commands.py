@@ -7,11 +7,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from deap_conls.search.schedule.running import DEFAULT_EVALUATIONS
 from helpers import SAMPLES, noisy_rows, python
 
 import deap_conls as dc
 from deap_conls.cli.main import FORMATS, main
+from deap_conls.search.schedule.running import DEFAULT_EVALUATIONS
 
 FIT = ["fit", "t.csv", "--target", "Y", "--max-evaluations", "500", "--quiet"]
 
@@ -32,7 +32,7 @@ def test_fit_predict_show(table, capsys, tmp_path):
     out, err = capsys.readouterr()
     assert "y = 3*`<b>$a`/b" in out and "held-out: NMSE" in out and "'ID'" in err and "'day'" in err
     report = (tmp_path / "r.html").read_text()
-    assert "<b>" not in report and "http" not in report and report.count("<img") == 7
+    assert "<b>" not in report and "http" not in report and report.count("<img") == 8
     assert dc.Front.load("f.json").pick() == dc.Model.load("m.json")
     assert main(["predict", "m.json", "t.csv", "--output", "p.csv"]) == 0
     np.testing.assert_allclose(pd.read_csv("p.csv")["prediction"], table["y"])

@@ -95,7 +95,7 @@ def test_what_the_user_knows(x):
 @pytest.mark.parametrize("loss", ["absolute_error", lambda a, b: np.mean(np.abs(a - b)) ** 2])
 def test_a_robust_loss_ignores_outliers(loss):
     x = np.linspace(0, 5, 60)
-    y = 2.5 * x + 1.3 + 40 * (np.arange(60) % 13 == 5)
+    y = 2.5 * x + 1.3 + 40 * np.isin(np.arange(60), [5, 11, 30, 37, 56])
     np.testing.assert_allclose(
         quick(loss=loss).fit(x[:, None], y).predict([[0], [4]]), [1.3, 11.3], atol=0.01
     )

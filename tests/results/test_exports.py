@@ -15,6 +15,7 @@ from sympy.parsing.latex import parse_latex
 
 import deap_conls as dc
 from deap_conls.data.derived import Indicator, PerLevel
+from deap_conls.data.levels import spelling
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 parse = dc.Model.parse
@@ -199,7 +200,9 @@ def test_a_long_sum_becomes_one_flat_sympy_sum():
 
 
 LEVELS = st.lists(
-    st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=6),
+    st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=6)
+    .map(spelling)
+    .filter(bool),
     min_size=2,
     max_size=2,
     unique=True,
@@ -244,11 +247,18 @@ def test_levels_and_gaps_in_a_spreadsheet():
     model, frame, expected = with_levels("Big one", "big one")
     functions = {
         "IF": lambda condition, then, otherwise: then if condition else otherwise,
-        "EXACT": lambda cell, texts: np.array(texts) == (f"{cell:g}" if isinstance(cell, int) else cell),
-        "ISNUMBER": lambda cell: cell != "",
+        "EXACT": lambda cell, texts: np.array(texts) == cell,
+        "ISNUMBER": lambda cell: not isinstance(cell, str),
+        "ISLOGICAL": lambda cell: False,
+        "IFERROR": lambda cell, _: cell,
+        "SUBSTITUTE": lambda cell, old, new: str(cell).replace(old, new),
+        "OR": lambda *conditions: any(conditions),
+        "TRIM": str.strip,
+        "LOWER": str.lower,
         "SUMPRODUCT": np.sum,
     }
-    code = model.to_spreadsheet()[1:].replace("{", "[").replace("}", "]")
+    code = model.to_spreadsheet()[1:].replace("{", "np.array([").replace("}", "])").replace("=", "==")
+    functions["np"] = np
     rows = frame.astype(object).fillna("").itertuples(index=False)
     assert [
         eval(code, functions | dict(zip(("A2", "B2", "C2"), row, strict=True))) for row in rows

@@ -29,8 +29,8 @@ from .structure import (
 # The columns of `Grammar.wraps`. The subtree u is argument SLOT of the function CODE, whose other
 # arguments are constants that start at OTHER. It comes in as GAIN times the FORM, scaled to a size of 1.
 CODE, SLOT, OTHER, FORM, GAIN = range(5)
-# u; u by its range; u + c, off zero; u - c, through zero; and u**2 + c.
-PLAIN, SPANNING, RAISED, CENTRED, RAISED_SQUARE = range(5)
+# u; u by its range; u + c, off zero; u - c, through zero; (u - c)**2; and u**2 + c.
+PLAIN, SPANNING, RAISED, CENTRED, CENTRED_SQUARE, RAISED_SQUARE = range(6)
 # The rows of `Edits.notes`. An edit that is not MATCHED is scaled to the subtree that it replaces.
 LENGTH, MATCHED, VARIANT = range(3)
 # A new term starts this small beside the old, so that the child starts near its parent.
@@ -94,24 +94,25 @@ def wrap(
     if form == RAISED:
         # Values far from zero are measured from their own start.
         shift = offset * width - u.low if u.low > width else offset * u.size - min(u.low, 0.0)
-    elif form == CENTRED:
+    elif form == CENTRED or form == CENTRED_SQUARE:  # noqa: SIM109
         shift = -u.mean if reach < 1 else -u.low - uniform(random) * width
     elif form == RAISED_SQUARE:
         shift = 0.5 * offset * u.size * u.size
     unit = u.size if form == PLAIN else u.mean + shift if form == RAISED else width
-    unit = u.size * u.size if form == RAISED_SQUARE else unit
+    scale = u.size * u.size if form == RAISED_SQUARE else unit * unit if form == CENTRED_SQUARE else unit
     at = put(part, 0, int(recipe[CODE]), arity, 0, 1.0)
     for slot in range(arity):
         if slot != recipe[SLOT]:
             at = put(part, at, CONSTANT, 0, 0, recipe[OTHER] * offset)
             continue
         argument = at
+        at = put(part, at, SQUARE, 1, 0, 1.0) if form == CENTRED_SQUARE else at
         at = put(part, at, SUM, 2, 0, 1.0) if form >= RAISED else at
         at = put(part, at, SQUARE, 1, 0, 1.0) if form == RAISED_SQUARE else at
         inner, at = at, paste(part, at, tree, start, end)
-        at = put(part, at, CONSTANT, 0, 0, shift + 1e-9 * unit) if form >= RAISED else at
+        at = put(part, at, CONSTANT, 0, 0, shift or 1e-9 * unit) if form >= RAISED else at
         part[inner].number *= u.sign
-        part[argument].number *= gain / unit
+        part[argument].number *= gain / scale
     return at
 
 
@@ -174,6 +175,11 @@ def list_edits(
         part = edits.parts[edits.count[0]]
         length = put(part, join(part, SUM, tree, i, end, tree, 0, 0), CONSTANT, 0, 0, _SMALL * u.size)
         note(edits, length, True, 0)
+    if allowed[SUM] and allowed[QUOTIENT]:  # the same small shift of its reciprocal
+        part = edits.parts[edits.count[0]]
+        at = put(part, put(part, put(part, 0, QUOTIENT, 2, 0, 1.0), CONSTANT, 0, 0, 1.0), SUM, 2, 0, 1.0)
+        at = paste(part, put(part, put(part, at, QUOTIENT, 2, 0, 1.0), CONSTANT, 0, 0, 1.0), tree, i, end)
+        note(edits, put(part, at, CONSTANT, 0, 0, _SMALL * u.sign / max(u.high, -u.low)), True, 0)
 
     child, varying, last = i + 1, 0, i
     for _ in range(tree[i].arity):

@@ -29,6 +29,11 @@ from numba.extending import lower_builtin
 from ...runtime.garbage import rare_collections
 from .signatures import signature_of
 
+if getattr(numba.config, "DISABLE_JIT", False):
+    raise ImportError(
+        "deap_conls needs Numba's compiler, since its kernels have no plain Python form. Unset NUMBA_DISABLE_JIT."
+    )
+
 P = ParamSpec("P")
 R = TypeVar("R")
 _MOST_HELPERS = 3

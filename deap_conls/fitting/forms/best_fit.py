@@ -1,23 +1,19 @@
 """Finds the best parameters of a formula whose form is known."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from ...data.tables import Table
 from ...engine.noise import POISSON
 from ...runtime.checks import check_count
-from ...trees.nodes import Constant, Node
-from ...trees.structural_numbers import is_per_level, structural_numbers
-from ...trees.text import is_whole
 from ..criterion import RoundingFloor
-from ..likelihoods import Likelihood, Loss
+from ..likelihoods import Likelihood
 from ..task import Task
+from .calibration import calibrated
 from .levels import Effect, LevelRegression
 from .projection import Projection
-from .regression import Form, Regression
+from .regression import Regression
 from .sharing import choose_sharing
 from .starts import Starts
 
@@ -31,19 +27,21 @@ def best_fit(
 ) -> tuple[Regression, np.ndarray, bool]:
     """The regression under its calibrated likelihood, the parameters, and whether the solver converged."""
     form, table, data = regression.form, regression.table, regression.data
-    if data.loss != Likelihood() and guessed.any() and len(start):
+    plain = replace(table, censored=None, sigma_x={})
+    if (
+        (data.loss != Likelihood() or table.censored is not None or table.sigma_x)
+        and guessed.any()
+        and len(start)
+    ):
         # Far from the data the other likelihoods are flat or undefined, and least squares is not.
         with suppress(ValueError):
             pilot = _with_restarts(
-                Regression(form, table, box=regression.box), start, guessed, restarts, seed
+                Regression(form, plain, box=regression.box), start, guessed, restarts, seed
             )[0]
             start = min(start, pilot, key=regression.cost)
+            restarts = 0 if table.sigma_x else restarts
     best, converged = _with_restarts(regression, start, guessed, restarts, seed)
-    calibrated = data.likelihood.calibrated(table, regression.predict(best))
-    if calibrated != data.likelihood:
-        regression = Regression(form, table, calibrated, regression.box)
-        best, converged = regression.solve(best)
-    return regression, best, converged
+    return calibrated(regression, best, converged)
 
 
 def best_fit_by_group(
@@ -54,11 +52,13 @@ def best_fit_by_group(
     if not len(start):
         return pooled, values, converged
     form, table, group = regression.form, regression.table, regression.table.categories[0]
-    task, starts = Task(replace(table, categories=(group,)), pooled.data.loss, charges_poles=False), [values]
+    # What the pooled fit took for memory or for noise may be the differences between the groups.
+    loss = regression.data.own_loss or replace(pooled.data.likelihood, memory=0.0, own_noise=0.0)
+    task, starts = Task(replace(table, categories=(group,)), loss, charges_poles=False), [values]
     # All rows together may blur a peak or a wave that each group shows clearly.
     largest = table.take(np.flatnonzero(group.codes == np.bincount(group.codes).argmax()))
     with suppress(ValueError):
-        alone = Regression(form, largest, pooled.data.loss, regression.box)
+        alone = Regression(form, largest, loss, regression.box)
         starts += [best_fit(alone, start, guessed, restarts, seed)[1]] if len(largest.y) > len(start) else []
     sharing = min(
         (choose_sharing(task, form, values) for values in starts), key=lambda sharing: sharing.score
@@ -70,8 +70,8 @@ def best_fit_by_group(
     if not varying:
         return pooled, values, converged
     effects = [Effect(slot, group.column if slot in varying else None) for slot in parts]
-    final = LevelRegression(form, table, pooled.data.loss, effects, regression.box)
-    return final, *final.solve(final.within_bounds(np.concatenate(list(parts.values()))))
+    final = LevelRegression(form, table, loss, effects, regression.box)
+    return calibrated(final, *final.solve(final.within_bounds(np.concatenate(list(parts.values())))))
 
 
 def _promising_starts(
@@ -164,45 +164,8 @@ def _is_idle(
     regression: Regression, best: np.ndarray, start: np.ndarray, among: np.ndarray | bool = True
 ) -> bool:
     """Whether a parameter is where it has no effect, as in exp(-100*x)."""
-    effects = np.linalg.norm(regression.gradients(best) * regression.precisions(best)[:, None], axis=0)
-    scatter = np.std(regression.table.y * regression.precisions(best))
+    table, likelihood = regression.table, regression.data.likelihood
+    precisions = 1 / likelihood.deviations(table) / likelihood.shape(regression.predict(best))
+    effects = np.linalg.norm(regression.gradients(best) * precisions[:, None], axis=0)
+    scatter = np.std(table.y * precisions)
     return bool((among & (1e6 * effects * np.maximum(np.abs(best), np.abs(start)) < scatter)).any())
-
-
-def free_numbers(tree: Sequence[Node], table: Table) -> list[int]:
-    """Where the numbers are that a refit should move."""
-    structural = structural_numbers(tree)
-    numbers = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural]
-
-    def rank(positions: list[int]) -> int:
-        regression = Regression(Form(tree, {i: k for k, i in enumerate(positions)}), table)
-        return regression.spread(np.array([tree[i].number for i in positions]))[0].shape[1]
-
-    free = [i for i in numbers if not is_whole(tree[i].number)]
-    # The 1 of 1/(1 + a*x) belongs to the form, but the 1 of a*x + 1 is a parameter.
-    for i in sorted((i for i in numbers if i not in free), key=lambda i: -abs(tree[i].number)):
-        if rank([*free, i]) > rank(free):
-            free = sorted([*free, i])
-    return free
-
-
-def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression, np.ndarray]:
-    """A found formula with its free numbers, and its constants by level, as parameters; and their values."""
-    host, (hosted,) = Task(table).hosting([tree])
-    numbers = free_numbers(hosted, host.table)
-    by_level = list(dict.fromkeys(node.column.name for node in tree if is_per_level(node)))
-    slots = {position: slot for slot, position in enumerate(numbers)}
-    values = [np.array([tree[position].number for position in numbers])]
-    if not by_level:
-        return Regression(Form(tree, slots), table, loss), values[0]
-    slots |= {
-        i: len(numbers) + by_level.index(node.column.name)
-        for i, node in enumerate(tree)
-        if is_per_level(node)
-    }
-    columns = [*[None] * len(numbers), *(name.column for name in by_level)]
-    regression = LevelRegression(
-        Form(tree, slots), table, loss, [Effect(*pair) for pair in enumerate(columns)]
-    )
-    values += [name.read(regression.categories[name.column].levels) for name in by_level]
-    return regression, np.concatenate(values)

@@ -12,9 +12,9 @@ import numpy as np
 
 from ...data.derived import PerLevel, level_label
 from ...data.tables import Category, Table
-from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
+from ..descent import levenberg_marquardt
 from ..likelihoods import Loss
 from ..shrinkage import shared_variance
 from .regression import Form, Regression
@@ -22,7 +22,6 @@ from .regression import Form, Regression
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_LARGEST_DENSE_SYSTEM = 200
 _LARGEST_COVARIANCE = 5000
 
 
@@ -45,94 +44,54 @@ class LevelRegression(Regression):
         )
         sizes = [1 if column is None else len(self.categories[column].levels) for _, column in effects]
         self.starts = np.cumsum([0, *sizes])
-        self._places = self._places_in(table)
+        self._places = self._places_of_rows()
         self._slots = np.array([effect.slot for effect in effects], int)
         self.box = None if self.box is None else np.repeat(self.box[self._slots], sizes, axis=0)
         columns, self._count = len(table.names), max(form.slots.values()) + 1
-        # Each parameter is read from a column after the table's own, beside a 0 to differentiate by.
-        tree: list[Node] = []
-        slots = {}
-        for i, node in enumerate(form.tree):
-            if i in form.slots:
-                tree += [OPERATORS["add"], Variable(Column(columns + form.slots[i], "", ""))]
-                slots[len(tree)] = form.slots[i]
-            tree.append(Constant(0.0) if i in form.slots else node)
-        self._by_row = Form(tree, slots)
+        self._by_row = form.by_row(columns)
 
-    def _places_in(self, table: Table) -> np.ndarray:
+    def _places_of_rows(self) -> np.ndarray:
         """For each row and effect, where its value is among the parameters."""
-        places = np.tile(self.starts[:-1], (len(table.y), 1))
+        places = np.tile(self.starts[:-1], (len(self.table.y), 1))
         for k, (_, column) in enumerate(self.effects):
-            for category in table.categories:
-                if category.column == column:
-                    known = self.categories[column].levels
-                    numbering = PerLevel(column, {level: float(i) for i, level in enumerate(known)})
-                    places[:, k] += numbering.read(category.levels).astype(int)[category.codes]
+            places[:, k] += 0 if column is None else self.categories[column].codes
         return places
 
     def part(self, parameters: np.ndarray, effect: int) -> np.ndarray:
         return parameters[self.starts[effect] : self.starts[effect + 1]]
 
-    def _columns(self, parameters: np.ndarray, X: np.ndarray, places: np.ndarray) -> np.ndarray:
-        return np.column_stack([X, parameters[places] @ (self._slots[:, None] == np.arange(self._count))])
+    def _columns(self, parameters: np.ndarray, table: Table | None) -> np.ndarray:
+        values = parameters[self._places] @ (self._slots[:, None] == np.arange(self._count))
+        return np.column_stack([(table or self.table).X, values])
 
-    def predict(self, parameters: np.ndarray) -> np.ndarray:
-        columns = self._columns(parameters, self.table.X, self._places)
-        return evaluate(self._by_row.tree, columns.T, len(columns))
+    def predict(self, parameters: np.ndarray, table: Table | None = None) -> np.ndarray:
+        return evaluate(self._by_row.tree, self._columns(parameters, table).T, len(self.table.y))
 
-    def slot_gradients(self, parameters: np.ndarray) -> np.ndarray:
-        return self._by_row.jacobian(
-            np.zeros(self._count), self._columns(parameters, self.table.X, self._places)
-        )
+    def slot_gradients(self, parameters: np.ndarray, table: Table | None = None) -> np.ndarray:
+        return self._by_row.jacobian(np.zeros(self._count), self._columns(parameters, table))
 
-    def gradients_on(self, parameters: np.ndarray, table: Table) -> "csr_array":
+    def gradients(self, parameters: np.ndarray, table: Table | None = None) -> "csr_array":
         from scipy.sparse import csr_array
 
-        places = self._places if table is self.table else self._places_in(table)
-        X = self.table.X if table is self.table else self._inputs_in(table)
-        gradients = self._by_row.jacobian(np.zeros(self._count), self._columns(parameters, X, places))
+        places, entries = self._places, self.slot_gradients(parameters, table)[:, self._slots]
         starts = np.arange(0, places.size + 1, places.shape[1])
-        return csr_array(
-            (gradients[:, self._slots].ravel(), places.ravel(), starts), (len(X), self.starts[-1])
-        )
+        return csr_array((entries.ravel(), places.ravel(), starts), (len(places), self.starts[-1]))
 
     def solve(
         self, start: np.ndarray, iterations: int = 200, shrink: bool = False
     ) -> tuple[np.ndarray, bool]:
-        """Levenberg-Marquardt. With `shrink`, the levels' effects are drawn towards 0 as `shrinkage` has it."""
-        from scipy.sparse import diags_array
-        from scipy.sparse.linalg import spsolve
+        """With `shrink`, the levels' effects are drawn towards 0 as `shrinkage` has it."""
 
-        parameters, damping = start, 1e-4
-        for _ in range(iterations):
-            misfit, residuals, roots = self.data.weigh(self.predict(parameters))
-            if not misfit < np.inf:
-                return parameters, False
-            charge(8e-4 + 2e-6 * len(start) + 4e-8 * self._places.size)
-            jacobian = diags_array(roots) @ self.gradients_on(parameters, self.table)
-            sizes = np.sqrt((jacobian * jacobian).sum(axis=0))
-            units = np.where((sizes > 1e-150) & (sizes < np.inf), sizes, 1.0)
-            jacobian = jacobian @ diags_array(1 / units)
-            ridges = self._ridges(parameters, sizes, misfit) if shrink else np.zeros(len(sizes))
-            gram, slope = jacobian.T @ jacobian, jacobian.T @ residuals - ridges * parameters / units
-            before = misfit + ridges @ parameters**2
-            blocked = self.is_at_bound(parameters) & (
-                self.within_bounds(parameters + slope / units) == parameters
-            )
-            while damping < 1e8:
-                system = gram + diags_array(damping + ridges / units**2 + 1e30 * blocked)
-                dense = len(units) <= _LARGEST_DENSE_SYSTEM
-                step = np.linalg.solve(system.toarray(), slope) if dense else spsolve(system.tocsc(), slope)
-                trial = self.within_bounds(parameters + step / units)
-                if (after := self.data.weigh(self.predict(trial))[0] + ridges @ trial**2) < before:
-                    break
-                damping *= 20
-            else:
-                return parameters, True
-            parameters, damping = trial, max(damping / 20, 1e-13)
-            if before - after < (1e-5 if shrink else 1e-14) * before:
-                return parameters, True
-        return parameters, False
+        def misfit(parameters: np.ndarray) -> float:
+            return self._weighed(parameters)[0]
+
+        tolerance, ridges = (1e-5, self._ridges) if shrink else (1e-14, None)
+        return levenberg_marquardt(misfit, self.linearized, start, iterations, tolerance, self.box, ridges)
+
+    def slot_values(self, parameters: np.ndarray) -> list[float | PerLevel]:
+        """It needs every slot to have a single effect, in the order of the slots."""
+        by_level = self.by_level(parameters)
+        return [by_level.get(slot) or float(self.part(parameters, slot)[0]) for slot in range(self._count)]
 
     def _ridges(self, parameters: np.ndarray, sizes: np.ndarray, misfit: float) -> np.ndarray:
         ridges, information = (
@@ -154,7 +113,7 @@ class LevelRegression(Regression):
             raise ValueError(
                 f"The fit has {len(parameters):,} parameters; the limit is {_LARGEST_COVARIANCE:,}."
             )
-        weighted = self.gradients_on(parameters, self.table) * self.precisions(parameters)[:, None]
+        weighted = self.information(parameters)[1]
         gram = (weighted.T @ weighted).toarray()
         norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
         spectrum, directions = np.linalg.eigh(gram / np.outer(norms, norms))

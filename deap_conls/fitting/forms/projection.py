@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from ...trees.nodes import Constant, Node, fold
+from ..descent import minpack
 from .regression import Form, Regression, unit_columns
 
 _NOT_FINITE = 1e100
@@ -70,8 +71,6 @@ class Projection:
         return float(np.hypot.reduce(self.project(parameters)[1]))
 
     def solve(self, start: np.ndarray, evaluations: int) -> np.ndarray:
-        from scipy.optimize import least_squares
-
         def whole(nonlinear: np.ndarray) -> np.ndarray:
             parameters = start.copy()
             parameters[self.nonlinear] = nonlinear
@@ -88,13 +87,7 @@ class Projection:
 
         best = start[self.nonlinear]
         if 0 < len(best) <= len(self._roots) and self.cost(start) < _NOT_FINITE:
-            found = least_squares(
-                lambda nonlinear: self.project(whole(nonlinear))[1],
-                best,
-                jacobian,
-                method="lm",
-                x_scale="jac",
-                max_nfev=evaluations,
-            ).x
-            best = found if np.isfinite(found).all() else best
+            best = minpack(
+                lambda nonlinear: self.project(whole(nonlinear))[1], jacobian, best, evaluations, 1e-8
+            )[0]
         return self.project(whole(best))[0]

@@ -1,20 +1,25 @@
 """Nonlinear regression to full precision, with the whole Jacobian, and its uncertainties."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ...data.derived import PerLevel
+from ...data.derived import Missing, PerLevel
 from ...data.tables import Table
 from ...engine import passes
 from ...engine.blocks import pack_blocks
+from ...engine.noise import BERNOULLI
 from ...runtime.work import charge
 from ...trees.evaluation import evaluate
-from ...trees.nodes import Constant, Node
+from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
 from ..dataset import Dataset, encode
-from ..likelihoods import Loss
+from ..descent import Matrix, levenberg_marquardt, minpack
+from ..input_errors import nearest_points
+from ..likelihoods import Likelihood, Loss
+from ..memory import Timeline
 from ..solvers import search_directly
 
 # Directions with a smaller singular value, relative to the largest, are not determined by the data.
@@ -38,6 +43,17 @@ class Form(NamedTuple):
             for i, node in enumerate(self.tree)
         ]
 
+    def by_row(self, columns: int) -> "Form":
+        """The form that reads slot k from column `columns + k`, beside a 0 to differentiate by."""
+        tree: list[Node] = []
+        slots = {}
+        for i, node in enumerate(self.tree):
+            if i in self.slots:
+                tree += [OPERATORS["add"], Variable(Column(columns + self.slots[i], "", ""))]
+                slots[len(tree)] = self.slots[i]
+            tree.append(Constant(0.0) if i in self.slots else node)
+        return Form(tree, slots)
+
     def jacobian(self, parameters: np.ndarray, X: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
         charge(1.5e-4 + 1e-8 * len(X) * len(self.tree))
         blocks = pack_blocks(X, np.zeros(len(X)), None) if blocks is None else blocks
@@ -55,14 +71,27 @@ class Regression:
         """`box` has the lowest and the highest value of each parameter."""
         self.form, self.table = form, table
         self.box = box if box is not None and np.isfinite(box).any() else None
-        self.data = Dataset(replace(table, names=(), X=table.X[:, :0]), False, loss)
+        # The likelihood needs no inputs but the flags of gaps.
+        flags = [i for i, name in enumerate(table.names) if isinstance(name, Missing)]
+        self.data = Dataset(table.with_columns(flags), False, loss)
         self._blocks = pack_blocks(table.X, table.y, None)
 
-    def predict(self, parameters: np.ndarray) -> np.ndarray:
-        return evaluate(self.form.with_values(parameters), self.table.X.T, len(self.table.y))
+    def under(self, likelihood: Likelihood) -> Self:
+        twin = copy(self)
+        twin.data = Dataset(self.data.table, False, likelihood)
+        twin.__dict__.pop("_whitener", None)
+        return twin
+
+    def predict(self, parameters: np.ndarray, table: Table | None = None) -> np.ndarray:
+        """On the rows, or on the same rows with other inputs."""
+        return evaluate(self.form.with_values(parameters), (table or self.table).X.T, len(self.table.y))
 
     def formula(self, parameters: np.ndarray) -> list[Node]:
         return self.form.with_values(parameters)
+
+    def slot_values(self, parameters: np.ndarray) -> list[float | PerLevel]:
+        """Each slot's value, or its values by level."""
+        return parameters.tolist()
 
     def labels(self, names: Sequence[str]) -> list[str]:
         """The parameters' names, from the slots'."""
@@ -81,29 +110,56 @@ class Regression:
             else (parameters[:, None] == self.box).any(axis=1)
         )
 
-    def _inputs_in(self, table: Table) -> np.ndarray:
-        """Another table's inputs in the order of this one's. The formula does not use those that it lacks."""
-        columns = dict(zip(table.names, table.X.T, strict=True))
-        return np.column_stack([columns.get(name, np.zeros(len(table.y))) for name in self.table.names])
+    def gradients(self, parameters: np.ndarray, table: Table | None = None) -> Matrix:
+        return self.form.jacobian(parameters, (table or self.table).X, None if table else self._blocks)
 
-    def gradients_on(self, parameters: np.ndarray, table: Table) -> np.ndarray:
-        return self.form.jacobian(parameters, self._inputs_in(table))
+    @cached_property
+    def _whitener(self) -> Matrix | None:
+        memory = self.data.likelihood.memory
+        return Timeline(self.table).whitener(memory) if memory and self.table.times is not None else None
+
+    def whitened(self, rows: Matrix) -> Matrix:
+        return rows if self._whitener is None else self._whitener @ rows
+
+    def orthogonal(self, parameters: np.ndarray) -> tuple[Table, np.ndarray, np.ndarray]:
+        """With errors in the inputs: the nearest points of the curve, the rows' distances, and their deviations."""
+        table, own = self.table, self.data.likelihood.own_noise or self.data.unit
+        noise = np.full(len(table.y), own) if table.sigma is None else table.sigma
+        return nearest_points(lambda rows: self.predict(parameters, rows), table, noise)
+
+    def _weighed(self, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, Table | None]:
+        """The misfit, the residuals, the rows' factors on the gradients, and where those are taken."""
+        if self.table.sigma_x:
+            (feet, distances, deviations), roots = self.orthogonal(parameters), np.sqrt(self.table.shares)
+            return (
+                float(np.nan_to_num(self.table.mean(distances**2), nan=np.inf)),
+                distances * roots,
+                roots / deviations,
+                feet,
+            )
+        misfit, residuals, roots = self.data.weigh(self.predict(parameters))
+        if self._whitener is not None and misfit < np.inf:
+            residuals = self.whitened(residuals)
+            misfit = float(residuals @ residuals)
+        return misfit, residuals, np.nan_to_num(roots), None
+
+    def linearized(self, parameters: np.ndarray) -> tuple[np.ndarray, Matrix]:
+        """The residuals, and the Jacobian that should explain them."""
+        _, residuals, roots, table = self._weighed(parameters)
+        return residuals, self.whitened(self.gradients(parameters, table) * roots[:, None])
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
-        """Their squares add up to the likelihood's misfit. They are huge if that is not finite."""
-        misfit, residuals, _ = self.data.weigh(self.predict(parameters))
+        """Predicted less observed, weighted. They are huge if the misfit is not finite."""
+        misfit, residuals, _, _ = self._weighed(parameters)
         return -residuals if misfit < _HUGE_RESIDUAL else np.full(len(residuals), _HUGE_RESIDUAL)
 
-    def gradients(self, parameters: np.ndarray) -> np.ndarray:
-        return self.form.jacobian(parameters, self.table.X, self._blocks)
-
     def jacobian(self, parameters: np.ndarray) -> np.ndarray:
-        return (
-            self.gradients(parameters) * np.nan_to_num(self.data.weigh(self.predict(parameters))[2])[:, None]
-        )
+        return self.linearized(parameters)[1]
 
     def cost(self, parameters: np.ndarray) -> float:
-        return self.data.misfit(self.predict(parameters))
+        return (
+            self.data.misfit(self.predict(parameters)) if self.data.own_loss else self._weighed(parameters)[0]
+        )
 
     def solve(self, start: np.ndarray, iterations: int = 2000) -> tuple[np.ndarray, bool]:
         """The best parameters nearest downhill, and whether the solver converged."""
@@ -142,7 +198,7 @@ class Regression:
         # MINPACK gives up on a target far from the start's scale, which a full step reaches at once.
         for _ in range(3 if len(start) else 0):
             before = self.cost(parameters)
-            parameters, converged = self._minpack(parameters, evaluations)
+            parameters, converged = self._descend(parameters, evaluations)
             parameters = self._gauss_newton(parameters)
             if not self.cost(parameters) < 1e-3 * before:
                 break
@@ -150,24 +206,10 @@ class Regression:
             parameters = search_directly(self.cost, min(parameters, start, key=self.cost), 200)
         return parameters, converged
 
-    def _minpack(self, start: np.ndarray, evaluations: int) -> tuple[np.ndarray, bool]:
-        from scipy.optimize import least_squares
-
-        # Rows of zeros make up for too few rows. A column of zeros keeps MINPACK repeatable when
-        # parameters are redundant.
-        padding = (0, max(1, len(start) + 1 - len(self.roots)))
-        result = least_squares(
-            lambda p: np.pad(self.residuals(p[:-1]), padding),
-            np.append(start, 0.0),
-            lambda p: np.pad(self.jacobian(p[:-1]), (padding, (0, 1))),
-            method="lm",
-            x_scale="jac",
-            ftol=1e-15,
-            xtol=1e-15,
-            gtol=1e-15,
-            max_nfev=evaluations,
-        )
-        return (result.x[:-1], result.status > 0) if np.isfinite(result.x).all() else (start, False)
+    def _descend(self, start: np.ndarray, evaluations: int) -> tuple[np.ndarray, bool]:
+        if self.data.observed.kind == BERNOULLI or self.table.censored is not None:  # no sum of squares
+            return levenberg_marquardt(self.cost, self.linearized, start, evaluations)
+        return minpack(self.residuals, self.jacobian, start, evaluations)
 
     def _gauss_newton(self, parameters: np.ndarray) -> np.ndarray:
         """The last digits, which change the sum of squares too little for MINPACK to see."""
@@ -181,20 +223,31 @@ class Regression:
             parameters, last = trial, float(np.linalg.norm(step))
         return parameters
 
-    def precisions(self, parameters: np.ndarray) -> np.ndarray:
-        """For each row, the noise's scale over the size of the noise in that row."""
-        sizes = self.data.likelihood.shape(self.predict(parameters))
-        return self.roots / sizes
+    def standardized(self, parameters: np.ndarray) -> tuple[np.ndarray, Matrix]:
+        """Residuals and gradients on the scale on which the noise is even and independent, for a row that counts once.
 
-    @property
-    def roots(self) -> np.ndarray:
-        """What each row's residual is multiplied by for its weight and its sigma."""
-        roots = np.ones(len(self.table.y)) if self.table.weights is None else np.sqrt(self.table.weights)
-        return roots if self.table.sigma is None else roots / self.table.sigma
+        Where the size of the noise is known or comes with the likelihood, that scale is 1.
+        """
+        table, likelihood = self.table, self.data.likelihood
+        if table.censored is not None:
+            misfit, residuals, roots, _ = self._weighed(parameters)
+            factors = np.sqrt(self.data.count / table.count / misfit / table.shares)
+            return residuals * factors, self.gradients(parameters) * (roots * factors)[:, None]
+        if table.sigma_x:
+            feet, distances, deviations = self.orthogonal(parameters)
+            return distances, self.gradients(parameters, feet) * (1 / deviations)[:, None]
+        predictions, deviations = self.predict(parameters), likelihood.deviations(table)
+        gradients = self.gradients(parameters) * (1 / deviations / likelihood.shape(predictions))[:, None]
+        return likelihood.residuals(table.y, predictions) / deviations, gradients
+
+    def information(self, parameters: np.ndarray) -> tuple[np.ndarray, Matrix]:
+        """The same with the rows' weights, and without the noise's memory. AᵀA is then Fisher's information."""
+        (residuals, gradients), roots = self.standardized(parameters), np.sqrt(self.table.frequencies)
+        return self.whitened(residuals * roots), self.whitened(gradients * roots[:, None])
 
     def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """F, where F Fᵀ is the covariance at a noise of scale 1, and which parameters are undetermined."""
-        scaled, norms = unit_columns(self.gradients(parameters) * self.precisions(parameters)[:, None])
+        scaled, norms = unit_columns(self.information(parameters)[1])
         _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
         kept = singular > _RANK_TOLERANCE * singular.max(initial=0)
         undetermined = np.sum(directions[kept] ** 2, axis=0) < 1 - 1e-9

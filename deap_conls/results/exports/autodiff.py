@@ -16,7 +16,7 @@ from .code import inputs_of
 
 # An array of JAX's or a tensor of PyTorch's, neither of which need be installed.
 Array: TypeAlias = Any
-_NAMES = {"Abs": "abs", "Min": "minimum", "Max": "maximum"} | {
+NAMES = {"Abs": "abs", "Min": "minimum", "Max": "maximum"} | {
     name: name for name in "exp log sin cos tan tanh sinh cosh asin acos atan sign erf".split()
 }
 
@@ -28,6 +28,12 @@ def _library(name: str, extra: str) -> ModuleType:
         raise ImportError(f'to_{extra} needs {extra}: pip install "deap_conls[{extra}]".') from error
 
 
+def _power(base: Array, exponent: Array, where: Callable[..., Array]) -> Array:
+    """A root of 0 has an infinite slope, which would make NaN of every constant's gradient. There it counts as flat."""
+    is_zero = (base == 0) & (exponent > 0)
+    return where(is_zero, 0.0, where(is_zero, 1.0, base) ** exponent)
+
+
 def _apply(
     e: sympy.Expr, arguments: Mapping[sympy.Expr, Array], functions: Mapping[str, Callable[..., Array]]
 ) -> Array:
@@ -37,32 +43,34 @@ def _apply(
     if e.is_Add or e.is_Mul:
         return sum(parts[1:], parts[0]) if e.is_Add else math.prod(parts)
     if e.is_Pow:
-        return parts[0] ** parts[1]
+        return (
+            parts[0] ** parts[1]
+            if e.exp.is_Integer
+            else _power(*map(functions["array"], parts), functions["where"])
+        )
     function, parts = functions[type(e).__name__], [functions["array"](part) for part in parts]
     return reduce(function, parts) if len(parts) > 1 else function(*parts)
 
 
-class _Formula:
-    def __init__(
-        self, tree: Sequence[Node], columns: Sequence[str], functions: Mapping[str, Callable[..., Array]]
-    ) -> None:
+class TrainableFormula:
+    def __init__(self, tree: Sequence[Node], columns: Sequence[str]) -> None:
         for name in inputs_of(tree):
             if isinstance(name, Derived) and not isinstance(name, Filled):
                 raise ValueError(
-                    f"This export takes numbers only, and the formula uses the levels or gaps of {name.column!r}."
+                    f"This export takes numbers only, and the formula uses the levels, gaps or dates of {name.column!r}."
                 )
         for node in (node for node in tree if node.arity):
             for part in node.function.expression.atoms(sympy.Function):
-                if type(part).__name__ not in _NAMES:
+                if type(part).__name__ not in NAMES:
                     raise ValueError(
                         f"This export has no function for {type(part).__name__}, which {node.name} needs."
                     )
         structural = structural_numbers(tree)
-        self.tree, self.columns, self.functions = tree, list(columns), functions
+        self.tree, self.columns = tree, list(columns)
         self.trainable = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural]
         self.numbers = [tree[i].number for i in self.trainable]
 
-    def __call__(self, numbers: Array, X: Array) -> Array:
+    def __call__(self, numbers: Array, X: Array, functions: Mapping[str, Callable[..., Array]]) -> Array:
         if X.ndim != 2 or X.shape[1] != len(self.columns):
             raise ValueError(
                 f"X must have a column for each of {', '.join(self.columns[:20])}, but has shape {tuple(X.shape)}."
@@ -75,11 +83,11 @@ class _Formula:
         def leaf(node: Node) -> Array:
             position = next(positions)
             if not isinstance(node, Variable):
-                return numbers[slots[position]] if position in slots else self.functions["array"](node.number)
+                return numbers[slots[position]] if position in slots else functions["array"](node.number)
             name = node.column.name
             column = X[:, self.columns.index(name.column if isinstance(name, Filled) else name)]
             return (
-                self.functions["where"](column != column, name.number, column)
+                functions["where"](column != column, name.number, column)
                 if isinstance(name, Filled)
                 else column
             )
@@ -89,40 +97,24 @@ class _Formula:
             return _apply(
                 node.function.expression,
                 dict(zip(node.function.arguments, parts, strict=True)),
-                self.functions,
+                functions,
             )
 
-        return fold(self.tree, leaf, branch) + self.functions["zeros_like"](X[:, 0])
+        return fold(self.tree, leaf, branch) + functions["zeros_like"](X[:, 0])
 
 
 def to_jax(tree: Sequence[Node], columns: Sequence[str]) -> tuple[Callable[[Array, Array], Array], Array]:
     jnp, special = _library("jax.numpy", "jax"), _library("jax.scipy.special", "jax")
-    functions = {key: getattr(special if name == "erf" else jnp, name) for key, name in _NAMES.items()}
-    formula = _Formula(
-        tree, columns, functions | {"array": jnp.asarray, "where": jnp.where, "zeros_like": jnp.zeros_like}
-    )
-    return lambda numbers, X: formula(numbers, jnp.asarray(X, dtype=float)), jnp.asarray(
-        formula.numbers, dtype=float
-    )
+    functions = {key: getattr(special if name == "erf" else jnp, name) for key, name in NAMES.items()}
+    functions |= {"array": jnp.asarray, "where": jnp.where, "zeros_like": jnp.zeros_like}
+    formula = TrainableFormula(tree, columns)
+
+    def function(numbers: Array, X: Array) -> Array:
+        return formula(numbers, jnp.asarray(X, dtype=float), functions)
+
+    return function, jnp.asarray(formula.numbers, dtype=float)
 
 
 def to_torch(tree: Sequence[Node], columns: Sequence[str]) -> Array:
-    torch = _library("torch", "torch")
-
-    def as_tensor(values: Array) -> Array:
-        return torch.as_tensor(values, dtype=torch.float64)
-
-    functions = {key: getattr(torch, name) for key, name in _NAMES.items()}
-    formula = _Formula(
-        tree, columns, functions | {"array": as_tensor, "where": torch.where, "zeros_like": torch.zeros_like}
-    )
-
-    class Formula(torch.nn.Module):  # type: ignore[name-defined]
-        def __init__(self) -> None:
-            super().__init__()
-            self.constants = torch.nn.Parameter(as_tensor(formula.numbers))
-
-        def forward(self, X: Array) -> Array:
-            return formula(self.constants, as_tensor(X))
-
-    return Formula()
+    _library("torch", "torch")
+    return import_module(".torch_module", __package__).Formula(tree, columns)

@@ -3,20 +3,27 @@
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
 import sympy
 from sympy.printing.c import C99CodePrinter, known_functions_C99, reserved_words, reserved_words_c99
 
-from ...data.columns import Level, level_key
-from ...data.derived import Derived, Filled, Indicator, PerLevel
+from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel
+from ...data.levels import Level, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
 from .code import Arithmetic, check_function_name, derived_identifiers, holds_text, identifiers, legend
 
+# Each also has a version for float and for long double.
+_MATH_FUNCTIONS = """acos asin atan atan2 cos sin tan acosh asinh atanh cosh sinh tanh exp exp2 expm1 frexp ilogb ldexp log
+log10 log1p log2 logb modf scalbn scalbln cbrt fabs hypot pow sqrt erf erfc lgamma tgamma gamma ceil floor nearbyint rint
+lrint llrint round lround llround trunc fmod remainder remquo copysign nan nextafter nexttoward fdim fmax fmin fma""".split()
 _RESERVED = {
+    *(name + suffix for name in _MATH_FUNCTIONS for suffix in ("", "f", "l")),
+    *"isinf isfinite isnormal signbit fpclassify isless isgreater islessequal isgreaterequal islessgreater isunordered".split(),
     *reserved_words,
     *reserved_words_c99,
     *known_functions_C99,
-    *"isnan pow sqrt fabs fmod tgamma lgamma asm typeof bool true false nullptr linux unix i386 math_errhandling".split(),
+    *"isnan asm typeof bool true false nullptr linux unix i386 math_errhandling".split(),
     *"NAN INFINITY MAXFLOAT NULL alignas alignof constexpr static_assert thread_local".split(),
 }
 _NOT_A_MACRO = r"(?!M_|FP_|HUGE|MATH_|dc_)[A-Za-z]\w*"
@@ -25,8 +32,20 @@ _HELPERS = {
     "dc_min": "static double dc_min(double a, double b) { return a < b || a != a ? a : b; }",
     "dc_max": "static double dc_max(double a, double b) { return a > b || a != a ? a : b; }",
     "dc_sign": "static double dc_sign(double a) { return a > 0 ? 1.0 : a < 0 ? -1.0 : a; }",
-    "dc_is": 'static int dc_is(const char *a, const char *b) { a = a ? a : ""; '
-    "while (*a && *a == *b) a++, b++; return *a == *b; }",
+    "dc_is": r"""/* Whether a is the level b, once it is trimmed and has single, plain spaces. */
+static int dc_is(const char *a, const char *b) {
+    int has_begun = 0, is_spaced = 0;
+    for (a = a ? a : ""; *a; a++) {
+        int is_no_break = a[0] == '\302' && a[1] == '\240';
+        if (is_no_break || *a == ' ' || (*a >= '\t' && *a <= '\r')) {
+            a += is_no_break, is_spaced = has_begun;
+        } else {
+            if ((is_spaced && *b++ != ' ') || *a != *b++) return 0;
+            has_begun = 1, is_spaced = 0;
+        }
+    }
+    return !*b;
+}""",
 }
 
 
@@ -61,6 +80,9 @@ def _has_level(argument: str, level: Level, is_text: bool) -> str:
 def _derived(name: Derived, argument: str, is_text: bool) -> str:
     if isinstance(name, Filled):
         return f"isnan({argument}) ? {name.number!r} : {argument}"
+    if isinstance(name, Elapsed):
+        start = float((name.start - np.datetime64(0, "us")) / np.timedelta64(1, "s")) if name.origin else 0.0
+        return f"({argument} - ({start!r})) / {name.seconds!r}"
     if isinstance(name, PerLevel):
         cases = (
             f"{_has_level(argument, level, is_text)} ? {n!r} :\n        " for level, n in name.numbers.items()
@@ -70,7 +92,7 @@ def _derived(name: Derived, argument: str, is_text: bool) -> str:
 
 
 def to_c(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
-    check_function_name(name, _RESERVED)
+    check_function_name(name, {*_RESERVED, "main", "j0", "j1", "jn", "y0", "y1", "yn", *_HELPERS})
     names = identifiers(variables, _RESERVED, _NOT_A_MACRO)
     derived = derived_identifiers(tree, variables)
     texts = {key.column for key in derived if holds_text(key)}
@@ -96,6 +118,11 @@ def to_c(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
         "",
         *(code for helper, code in _HELPERS.items() if helper in "".join(statements)),
         *(f"/* {line} */" for line in legend(names)),
+        *(
+            f"/* {names[key.column]} is in seconds{' since 1970-01-01 UTC' if key.origin else ''}. */"
+            for key in derived
+            if isinstance(key, Elapsed)
+        ),
         f"double {name}({', '.join(arguments) or 'void'}) {{",
         *statements,
         "}",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import sympy
 
-from ...data.columns import Level
-from ...data.derived import Derived, Filled, Indicator, PerLevel, number_text, source_of
+from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel, number_text, source_of
+from ...data.levels import Level
 from ...trees.functions import with_all_digits
 from ...trees.nodes import Node, Variable, fold
 from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM
@@ -61,6 +61,9 @@ class _Writer:
         symbol = self.symbols[source_of(name)]
         if isinstance(name, Filled):
             return _bracketed(rf"{symbol} \text{{ if known, else }} {latex_number(name.number, self.digits)}")
+        if isinstance(name, Elapsed):
+            since = f" since {name.origin}" if name.origin else ""
+            return _bracketed(rf"{symbol} \text{{ in {name.unit}{since}}}")
         if isinstance(name, PerLevel):
             cases = (
                 f"{latex_number(number, self.digits)} & {self._condition(symbol, level)}"

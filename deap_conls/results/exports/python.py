@@ -8,19 +8,37 @@ from functools import reduce
 import sympy
 from sympy.printing.numpy import SciPyPrinter
 
-from ...data.columns import level_key
-from ...data.derived import Derived, Filled, Indicator, PerLevel
+from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel, is_measured
+from ...data.levels import MOMENT, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
 from .code import Arithmetic, check_function_name, derived_identifiers, identifiers, inputs_of, legend
 
-_RESERVED = {*keyword.kwlist, *dir(builtins), "numpy", "scipy", "math", "functools", "level_of"}
-_LEVEL_OF = """\
-@numpy.vectorize(otypes=[object])
+_RESERVED = {
+    *keyword.kwlist,
+    *dir(builtins),
+    "numpy",
+    "scipy",
+    "math",
+    "functools",
+    "re",
+    "level_of",
+    "levels_of",
+}
+_LEVELS_OF = f"""\
 def level_of(cell):
-    if isinstance(cell, str):
-        return cell or None
-    return None if str(cell) in ("nan", "None", "<NA>") else format(cell + 0.0, ".17g")
+    if not isinstance(cell, str) and str(cell) in ("nan", "None", "<NA>", "NaT"):
+        return None
+    if numpy.asarray(cell).dtype.kind in "biuf" and float(cell).is_integer():
+        return str(int(cell))
+    text = " ".join(str(cell).split())
+    moment = re.fullmatch(r"{MOMENT}", text)
+    return " ".join(filter(None, moment.groups())) if moment else text or None
+
+
+def levels_of(column):
+    cells = numpy.asarray(column, dtype=object if isinstance(column, (list, tuple)) else None)
+    return numpy.array([level_of(cell) for cell in cells.ravel()], dtype=object).reshape(cells.shape)
 """.splitlines()
 
 
@@ -42,11 +60,15 @@ class _Printer(Arithmetic, SciPyPrinter):
 def _derived(name: Derived, argument: str) -> str:
     if isinstance(name, Filled):
         return f"numpy.where(numpy.isnan({argument}), {name.number!r}, {argument})"
+    if isinstance(name, Elapsed):
+        since = f'numpy.asarray({argument}, dtype="{name.start.dtype}")'
+        since = f'({since} - numpy.datetime64("{name.start}"))' if name.origin else since
+        return f'{since} / numpy.timedelta64(1, "s") / {name.seconds!r}'
     if isinstance(name, PerLevel):
         numbers = {level_key(level): number for level, number in name.numbers.items()}
-        return f"numpy.vectorize({numbers!a}.get, otypes=[float])(level_of({argument}), numpy.nan)"
+        return f"numpy.vectorize({numbers!a}.get, otypes=[float])(levels_of({argument}), numpy.nan)"
     level = level_key(name.level) if isinstance(name, Indicator) else None
-    return f"numpy.where(level_of({argument}) == {level!a}, 1.0, 0.0)"
+    return f"numpy.where(levels_of({argument}) == {level!a}, 1.0, 0.0)"
 
 
 def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
@@ -59,15 +81,20 @@ def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
     lines = [
         *(f"# {line}" for line in legend(names)),
         *(
-            f"{argument} = numpy.asarray({argument}, dtype={'float' if column in measured else 'object'})"
+            f"{argument} = numpy.asarray({argument}, dtype=float)"
             for column, argument in names.items()
+            if column in measured
         ),
         *(f"{identifier} = {_derived(key, names[key.column])}" for key, identifier in derived.items()),
         f"return {body}",
     ]
+    has_levels = not all(map(is_measured, derived))
     header = [
-        *(f"import {module}" for module in sorted({"numpy", *printer.module_imports})),
-        *["", "", *_LEVEL_OF] * any(not isinstance(key, Filled) for key in derived),
+        *(
+            f"import {module}"
+            for module in sorted({"numpy", *printer.module_imports, *(["re"] if has_levels else [])})
+        ),
+        *(["", "", *_LEVELS_OF] if has_levels else []),
         *("", "", f"def {name}({', '.join(names.values())}):"),
     ]
     return "\n".join([*header, *(f"    {line}" for line in lines), ""])

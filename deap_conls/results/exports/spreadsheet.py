@@ -1,13 +1,17 @@
 """A formula for Excel, LibreOffice and Google Sheets. It refers to cells, and holds no column's name."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
+import numpy as np
 import sympy
 from sympy.printing.printer import Printer
 
-from ...data.columns import Level
-from ...data.derived import Derived, Filled, Indicator, PerLevel, number_text
+from ...data.cells import MISSING, convert
+from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel
+from ...data.levels import MOMENT, Level, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
 from .code import Arithmetic, holds_text, inputs_of
@@ -52,24 +56,75 @@ def _checked(cell: str, name: str) -> str:
     return cell.upper()
 
 
-def _text(level: Level) -> str:
-    text = level if isinstance(level, str) else "" if level is None else number_text(level)
+def _text(text: str) -> str:
     if len(text) > _LONGEST_TEXT:
         raise ValueError(f"A level has {len(text)} characters; a spreadsheet formula takes {_LONGEST_TEXT}.")
     return '"' + text.replace('"', '""') + '"'
+
+
+def _days(moment: np.datetime64) -> float:
+    return float((moment - np.datetime64("1899-12-30")) / np.timedelta64(1, "D"))
+
+
+def _as_number(text: str) -> float | None:
+    """What a spreadsheet makes of this text when it opens a file: of 00512, 1e-05, TRUE or a date."""
+    if re.fullmatch(MOMENT, text):
+        with suppress(ValueError):
+            return _days(np.datetime64(text))
+    (value,) = convert([text], ".", "number").tolist()
+    return value if isinstance(value, float) and math.isfinite(value) else None
+
+
+def _by_level(cell: str, values: Mapping[Level, float], otherwise: str) -> str:
+    """A cell that holds a number is an error if several levels would have become that number."""
+    text = f'TRIM(SUBSTITUTE(IFERROR({cell},""),"\u00a0"," "))'
+    texts = {key: value for level, value in values.items() if (key := level_key(level)) is not None}
+    numbers = [(number, value) for key, value in texts.items() if (number := _as_number(key)) is not None]
+
+    def look_up(matches: str, found: Iterable[float]) -> str:
+        one = f"SUMPRODUCT({matches}*{{{_listed(found)}}})/(SUMPRODUCT({matches}*1)=1)"
+        return one if otherwise == "NA()" else f"IF(SUMPRODUCT({matches}*1),{one},{otherwise})"
+
+    formula = (
+        look_up(f"EXACT({text},{{{','.join(map(_text, texts))}}})", texts.values()) if texts else otherwise
+    )
+    if None in values:
+        gaps = ",".join(map(_text, sorted(MISSING - {key.lower() for key in texts})))
+        formula = f"IF(SUMPRODUCT(EXACT(LOWER({text}),{{{gaps}}})*1),{values[None]!r},{formula})"
+    if numbers:
+        keys, found = zip(*numbers, strict=True)
+        formula = f"IF(OR(ISNUMBER({cell}),ISLOGICAL({cell})),{look_up(f'({cell}*1={{{_listed(keys)}}})', found)},{formula})"
+    return f"({formula})"
+
+
+def _listed(numbers: Iterable[float]) -> str:
+    return ",".join(map(repr, numbers))
 
 
 def _derived(name: Derived, cell: str) -> str:
     if isinstance(name, Filled):
         known = f"OR(ISNUMBER({cell}),ISLOGICAL({cell}))" if name.number in (0, 1) else f"ISNUMBER({cell})"
         return f"IF({known},{cell},{name.number!r})"
-    if isinstance(name, Indicator):
-        return f"IF(EXACT({cell},{_text(name.level)}),1,0)"
+    if isinstance(name, Elapsed):
+        if name.origin is None:
+            return f"({cell}*86400/{name.seconds!r})"
+        day = name.start.astype("datetime64[D]")
+        start = f"DATE({day.item():%Y,%m,%d})-{float((name.start - day) / np.timedelta64(1, 'D'))!r}"
+        return f"(({cell}-{start})*86400/{name.seconds!r})"
     if isinstance(name, PerLevel):
-        # The division makes an error of an unknown level.
-        matches = f"EXACT({cell},{{{','.join(map(_text, name.numbers))}}})"
-        return f"(SUMPRODUCT({matches}*{{{','.join(map(repr, name.numbers.values()))}}})/SUMPRODUCT({matches}*1))"
-    return f'IF(OR({cell}="",{cell}="NA"),1,0)' if holds_text(name) else f"IF(ISNUMBER({cell}),0,1)"
+        return _by_level(cell, name.numbers, "NA()")
+    if isinstance(name, Indicator):
+        key = level_key(name.level) or ""
+        # Other levels matter only if they would become the same number.
+        twins = [
+            o
+            for o in name.levels
+            if level_key(o) != key and _as_number(key) == _as_number(level_key(o) or "") is not None
+        ]
+        return _by_level(cell, dict.fromkeys(twins, 0.0) | {name.level: 1.0}, "0")
+    if holds_text(name):
+        return _by_level(cell, {o: 0.0 for o in name.levels if str(o).lower() in MISSING} | {None: 1.0}, "0")
+    return f"IF(OR(ISNUMBER({cell}),ISLOGICAL({cell})),0,1)"
 
 
 def _nesting(formula: str) -> int:

@@ -9,11 +9,11 @@ import numpy as np
 from ...data.derived import is_measured
 from ...engine.local.climb import FAVOURITES
 from ...fitting.forms.periodogram import strongest_waves
-from ...fitting.likelihoods import Likelihood
+from ...fitting.likelihoods import Likelihood, Robust
 from ...fitting.task import Task
 from ...runtime.work import charge
 from ...trees.building import Expression, call, variable_of
-from ...trees.nodes import Nodes
+from ...trees.nodes import Nodes, subtree_end
 from ..problem import Problem, View
 from ..schedule.sequence import slice_of
 from ..schedule.storable import storable
@@ -85,6 +85,7 @@ class Ground:
     rows: int
     seed: int
     leader: Nodes | None  # when the climb began
+    borrowed: tuple[Nodes, ...] = ()  # the leaders of other targets then, whose parts are terms here
 
     def task(self, problem: Problem) -> Task:
         sample = problem.task(self.view).sample(max(self.rows, 4000))
@@ -94,8 +95,14 @@ class Ground:
         return Task(table.take(chosen), sample.likelihood, sample.space)
 
     def terms(self, problem: Problem) -> list[bytes]:
-        waves = _waves(problem.sample(self.view), self.leader)
-        return list(filter(None, (language_of(problem, self.view).pack(wave.tree) for wave in waves)))
+        trees = [tuple(wave.tree) for wave in _waves(problem.sample(self.view), self.leader)]
+        trees += [
+            tree[i : subtree_end(tree, i)]
+            for tree in self.borrowed
+            for i, node in enumerate(tree)
+            if node.arity
+        ]
+        return list(filter(None, map(language_of(problem, self.view).pack, dict.fromkeys(trees))))
 
 
 class Climbed(NamedTuple):
@@ -250,6 +257,10 @@ class Climbs(Strand):
             self.archive = archive = self._restarted(turn, deeper=not is_stale)
         assert archive is not None
         candidates = [] if self.is_apart and not branch.standing.is_solved else branch.standing.candidates
+        candidates = [
+            *candidates,
+            *(other.leader for other in turn.others if other.leader and not self.is_apart),
+        ]
         newcomers = [candidate.tree for candidate in candidates if candidate.score not in archive.heard_of]
         archive.heard_of, seconds = [candidate.score for candidate in candidates], slice_of(branch)
         archive.seconds_left -= seconds
@@ -267,7 +278,8 @@ class Climbs(Strand):
         if deeper:
             self.climbs, self.depth = self.climbs + 1, min(2 * self.depth, _GREATEST_DEPTH)
         rows = min(self.rows, len(turn.problem.task(branch.view).table.y))
-        ground = Ground(self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree)
+        borrowed = tuple(other.leader.tree for other in turn.others[:8] if other.leader)
+        ground = Ground(self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree, borrowed)
         return Archive.empty(ground, len(_chances(rows, space.max_length)), self.depth)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
@@ -282,6 +294,36 @@ class Climbs(Strand):
                 branch.waiting[f"favourite {self.rows} {self.is_apart} {priced}"] = tree
 
 
+@storable
+@dataclass
+class RobustClimbs(Climbs):
+    """Among few rows, one outlier decides which formulas least squares likes, and none of those would expose it.
+
+    So this strand climbs under heavy tails, and keeps its favourites for the last choice of the noise.
+    """
+
+    is_apart: bool = True
+    favourites: list[tuple[float, Nodes]] = field(default_factory=list)
+
+    def share(self, branch: Branch) -> float:
+        return (
+            3 * _LEAST_SHARE
+            if Robust() in branch.standing.rivals and not isinstance(branch.view.noise, Robust)
+            else 0.0
+        )
+
+    def _view(self, branch: Branch) -> View:
+        return replace(branch.view, noise=Robust())
+
+    def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
+        assert self.archive is not None
+        if job.ground.seed == self.archive.ground.seed:
+            self.archive.merge(result)
+        self.favourites = sorted([*self.favourites, *result.favourites], key=lambda entry: entry[0])[
+            : 2 * _FAVOURITES
+        ]
+
+
 def _outlook(view: View) -> tuple[type, object]:
     """What a climb must start anew for. A new floor of the same kind of noise is not worth that."""
     return type(view.noise or Likelihood()), view.evened
@@ -292,4 +334,5 @@ def climbs_for(rows: int) -> list[Climbs]:
     counts = [FEWEST_ROWS]
     while counts[-1] < min(rows, _MOST_ROWS):
         counts.append(4 * counts[-1])
-    return [Climbs(is_apart=True)] + [Climbs(rows=count, is_top=count == counts[-1]) for count in counts]
+    climbs = [Climbs(is_apart=True), *(Climbs(rows=count, is_top=count == counts[-1]) for count in counts)]
+    return [*climbs, RobustClimbs()] if rows <= FEWEST_ROWS else climbs

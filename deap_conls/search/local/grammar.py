@@ -61,8 +61,8 @@ class _Behaviour:
             yield edits.PLAIN, 0.7
             if not self.is_symmetric:
                 yield edits.PLAIN, -1.0
-            if not self.is_exponential:
-                yield edits.CENTRED, 4.0
+            # An exponential takes no shift, but has a place and a width in the square of one.
+            yield (edits.CENTRED_SQUARE, -12.0) if self.is_exponential else (edits.CENTRED, 4.0)
 
 
 _behaviour = cache(_Behaviour)
@@ -117,7 +117,7 @@ class Language:
             if not _behaviour(function, slot).is_linear
             for form, gain in _behaviour(function, slot).starts()
             if form < edits.RAISED or _FIRST[SUM] in allowed
-            if form != edits.RAISED_SQUARE or _FIRST[structure.SQUARE] in allowed
+            if form < edits.CENTRED_SQUARE or _FIRST[structure.SQUARE] in allowed
         ]
         self.grammar = structure.Grammar(
             np.array([_traits(function, function in allowed) for function in self.functions], float),

@@ -76,7 +76,10 @@ class Workbench:
         self._columns = _aligned(len(table.names), rows)
         self._columns[:] = table.X[np.minimum(np.arange(rows), len(table.y) - 1)].T
         observed = data.observed._replace(
-            **{name: getattr(data.observed, name)[:rows] for name in ("targets", "roots", "precisions")}
+            **{
+                name: getattr(data.observed, name)[:rows]
+                for name in ("targets", "roots", "precisions", "sides")
+            }
         )
         if observed.kind == noise.ABSOLUTE:
             observed = observed._replace(floor=_ROUNDED_KINK)

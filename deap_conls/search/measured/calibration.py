@@ -18,9 +18,7 @@ _MOST_ROWS = 30_000
 
 def smoothed_targets(table: Table, code: int) -> np.ndarray:
     """Platt's targets, with Jeffreys's prior: n rows of a class are worth (n + 1/2)/(n + 1), and not 1."""
-    weights, inside = np.ones(len(table.y)) if table.weights is None else table.weights, table.y == code
-    if (weights % 1).any():  # only whole weights count rows
-        weights = weights / weights.mean()
+    weights, inside = table.shares * table.evidence, table.y == code
     return np.where(inside, 1 - 0.5 / (weights[inside].sum() + 1), 0.5 / (weights[~inside].sum() + 1))
 
 
@@ -35,8 +33,7 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
         table = table.take(np.random.default_rng(0).choice(len(table.y), _MOST_ROWS, replace=False))
     host = Task(table)
     values, classes = np.column_stack([host.predict(tree) for tree in trees]), len(models)
-    weights = np.ones(len(table.y)) if table.weights is None else table.weights
-    weights = weights / weights.mean() if (weights % 1).any() else weights
+    weights = table.shares * table.evidence
     targets = np.column_stack([smoothed_targets(table, code) for code in range(classes)])
     targets *= (weights / targets.sum(axis=1))[:, None]
 
@@ -57,4 +54,5 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
         ]
         results.append(model_of(rounded, whole))
         results[-1].loss, results[-1]._likelihood = model.loss, model._likelihood
+        results[-1]._knowledge = model._knowledge
     return results

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def _resampled(task: Task, pilot: Nodes) -> tuple[list[list[Node]], float]:
         table, around = views[turn % len(views)]
         drawn = rng.multinomial(rows, np.full(rows, 1 / rows))
         weights = (drawn + 1e-9) * (1.0 if table.weights is None else table.weights)
-        sums = list(genes.sums(replace(table, weights=weights), 0.63 * task.table.count, _STRICTNESS))
+        sums = list(genes.sums(table.reweighted(weights), 0.63 * task.table.count, _STRICTNESS))
         tree = [*around, *min(sums, key=lambda entry: entry[0])[1]] if sums else task.constant()
         if task.data.misfit(predictions := task.predict(tree)) < math.inf and task.keeps_constraints(tree):
             trees.append(tree)

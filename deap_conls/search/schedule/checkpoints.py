@@ -77,9 +77,13 @@ def _unpacked(text: str, read: Reader) -> Progressed:
 
 def _evolved(file: CheckpointFile, position: int, problem: Problem) -> list[Nodes]:
     """The formulas of versions 1 and 2, which stored populations."""
-    task = problem.tasks[0]
+    task = problem.given[0]
     toolbox = toolbox_for(problem, task)
     state = Checkpoint(
         Section(file, position, {}), "", toolbox, [Individual((), toolbox.evaluate.weights)]
     ).load()
-    return [tuple(task.with_scaling(tree)) for tree in (*state.archive, *state.population)] if state else []
+    return (
+        [problem.entering(task.with_scaling(tree)) for tree in (*state.archive, *state.population)]
+        if state
+        else []
+    )

@@ -143,8 +143,14 @@ class Runner:
         )
 
     def _leading_model(self, root: Branch) -> Model | None:
-        task = self.problem.sample(root.view)
-        return root.leader and model_of(familiar(root.leader, task).tree, task)
+        if root.leader is None:
+            return None
+        frame, given = self.problem.frame, self.problem.given[root.view.target].sample(SAMPLE_ROWS)
+        shifted = frame.shifted(given)
+        leader = shifted.judge(frame.in_given_order(root.leader.tree, shifted))
+        return model_of(
+            frame.unshifted(familiar(leader, shifted).tree), given.under(self.problem.task(root.view).loss)
+        )
 
     def _describe(self) -> str:
         return "; ".join(

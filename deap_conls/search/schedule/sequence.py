@@ -63,7 +63,8 @@ class Schedule:
         for path, strand in sorted(entries, key=lambda entry: entry[1].due):
             branch = path[-1]
             share = strand.share(branch) * math.prod(above.weight for above in path)
-            if share and (job := strand.propose(Turn(problem, branch, seed))):
+            others = [root for root in self.roots if root is not branch] if len(path) == 1 else []
+            if share and (job := strand.propose(Turn(problem, branch, seed, others))):
                 # A strand that has had nothing to do gets no credit for that.
                 self.now, expected = max(self.now, strand.due), slice_of(branch)
                 strand.due, strand.running = self.now + expected / share, strand.running + 1

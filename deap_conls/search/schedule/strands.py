@@ -32,6 +32,7 @@ class Turn(NamedTuple):
     problem: Problem
     branch: "Branch"
     seed: int
+    others: Sequence["Branch"] = ()  # the roots of the other targets
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Strands that open a smaller task as a branch of its own, and lift its formulas to the whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Reduce(Job):
         if self.find == "largest_group":
             return _largest_group(problem.task(self.view))
         task = problem.sample(self.view)
-        if not task.likelihood.may_exceed:
+        if not task.likelihood.may_exceed or task.table.censored is not None:
             return None
         reduction = REDUCTIONS[self.find](task, self.leader or tuple(task.constant()))
         found = reduction and reduction.part(task)
@@ -74,7 +74,7 @@ def _largest_group(task: Task) -> Smaller | None:
     if len(rows) < _FEWEST_ROWS_OF_ONE_GROUP:
         return None
     same = Reduction([variable_of(task.table.names, i) for i in range(len(task.table.names))])
-    return Smaller(same, Part.of(task.table.take(rows), task.ranges), task.likelihood)
+    return Smaller(same, Part.of(task.table.take(rows), task.ranges), replace(task.likelihood, gap_ratios=()))
 
 
 @storable

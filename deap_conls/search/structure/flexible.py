@@ -9,10 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...data.tables import Table
-from ...fitting.forms.regression import unit_columns
+from ...fitting.descent import levenberg_marquardt
 from ...fitting.task import Task
 from ...knowledge.template import Filling, Template
-from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Variable
 from .surrogate import Basis
@@ -72,43 +71,31 @@ class Flexible:
         return self.task.data.weigh(evaluate(self.form.with_values(slots), X.T, len(X)))
 
     def fit(self) -> float:
-        """Returns the misfit."""
-        self._descend()
-        return self._weighed(self.parameters)[0]
+        """Returns the misfit. The damping also settles what the holes and the constants share, such as a scale."""
 
-    def _descend(self) -> None:
-        """Levenberg-Marquardt, whose damping also settles what the holes and the constants share, such as a scale."""
-        count, damping = len(self.template.constants), 1e-3
-        for _ in range(_STEPS):
-            misfit, residuals, roots = self._weighed(self.parameters)
-            slopes = self.form.jacobian(*self._at(self.parameters)[::-1]) * roots[:, None]
-            jacobian = np.zeros((len(roots), len(self.parameters)))
-            jacobian[:, :count] = slopes[:, :count]
-            for k, (span, design) in self.designs.items():
-                jacobian[:, span] += design * slopes[:, [count + k]]
-            jacobian, units = unit_columns(jacobian)
-            for own, _ in self.designs.values():
-                # One unit for a hole, or a term that cancels, as a scale does in f(a)/f(b), would be blown up.
-                largest = (units[own] * np.abs(jacobian[:, own]).max(axis=0)).max() or 1.0
-                jacobian[:, own], units[own] = jacobian[:, own] * (units[own] / largest), largest
-            charge(3e-4 + 1e-8 * jacobian.size)
-            gram, gradient = jacobian.T @ jacobian, jacobian.T @ np.nan_to_num(residuals)
-            while damping < 1e6 and len(units):
-                trial = (
-                    self.parameters
-                    + np.linalg.solve(
-                        gram + damping * (np.diag(np.diag(gram)) + 1e-9 * np.eye(len(units))), gradient
-                    )
-                    / units
-                )
-                if (after := self._weighed(trial)[0]) < misfit:
-                    break
-                damping *= 10
-            else:
-                return
-            self.parameters, damping = trial, max(damping / 10, 1e-12)
-            if after > 0.999 * misfit and damping < 1e-8:
-                return
+        def misfit(parameters: np.ndarray) -> float:
+            return self._weighed(parameters)[0]
+
+        self.parameters = levenberg_marquardt(
+            misfit, self._linearized, self.parameters, _STEPS, 1e-3, units=self._units
+        )[0]
+        return misfit(self.parameters)
+
+    def _linearized(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (_, residuals, roots), count = self._weighed(parameters), len(self.template.constants)
+        slopes = self.form.jacobian(*self._at(parameters)[::-1]) * roots[:, None]
+        jacobian = np.zeros((len(roots), len(parameters)))
+        jacobian[:, :count] = slopes[:, :count]
+        for k, (span, design) in self.designs.items():
+            jacobian[:, span] += design * slopes[:, [count + k]]
+        return np.nan_to_num(residuals), np.nan_to_num(jacobian, posinf=0, neginf=0)
+
+    def _units(self, norms: np.ndarray) -> np.ndarray:
+        """A term that cancels, as a scale does in f(a)/f(b), must not be blown up beside the hole's others."""
+        units = norms.copy()
+        for own, _ in self.designs.values():
+            units[own] = np.maximum(norms[own], 1e-3 * norms[own].max())
+        return units
 
     def table_of(self, hole: str) -> Table:
         X, slots = self._at(self.parameters)

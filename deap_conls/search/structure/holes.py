@@ -158,7 +158,10 @@ class Open(Job):
             starts = [
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
             ]
-            _best_of(pool, starts, math.inf)
+            # A constant hole may break a constraint that any other would keep.
+            _best_of(pool, starts, math.inf) or _best_of(
+                pool, [_with_best_numbers(template, pool.sample, straight)], math.inf
+            )
             if self.others == "flexible":  # constant holes can lead the template's constants astray
                 starts.insert(0, flat)
         if not self.holes:

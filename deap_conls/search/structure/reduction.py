@@ -36,7 +36,7 @@ class Reduction(NamedTuple):
         usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
         if len(usable) < 0.9 * len(y):
             return None
-        rows = replace(table, names=("",) * X.shape[1], X=X, y=y, sigma=None).take(usable)
+        rows = replace(table, names=("",) * X.shape[1], X=X, y=y, sigma=None, sigma_x={}).take(usable)
         if (
             isinstance(likelihood, Relative)
             and self.offset is None
@@ -44,8 +44,10 @@ class Reduction(NamedTuple):
         ):
             return Part.of(rows), Relative()
         sizes = likelihood.shape(table.y + isinstance(likelihood, Poisson))
-        sigma = (sizes * (1.0 if table.sigma is None else table.sigma) / np.abs(factor))[usable]
+        sigma = (sizes * likelihood.deviations(table) / np.abs(factor))[usable]
         if np.ptp(sigma):
             # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
             rows = replace(rows, sigma=sigma / np.median(sigma) * 1e-30 * (np.abs(rows.y).max() or 1.0))
-        return Part.of(rows), likelihood if isinstance(likelihood, Absolute | Robust) else Likelihood()
+        return Part.of(rows), type(likelihood)() if isinstance(
+            likelihood, Absolute | Robust
+        ) else Likelihood()

@@ -54,14 +54,14 @@ def dimensionless_groups(task: Task, leader: Nodes) -> Reduction | None:
         return None
     names = task.table.names
     known = [i for i, name in enumerate(names) if is_measured(name) and source_of(name) in units.columns]
+    if not known:
+        return None
     exponents = np.array([units.columns[source_of(names[i])] for i in known]).reshape(len(known), -1)
     zeros = [units.zeros[source_of(names[i])] for i in known]
     columns = [
         variable_of(names, i) + fixed(zero) if zero else variable_of(names, i)
         for i, zero in zip(known, zeros, strict=True)
     ]
-    if not known:
-        return None
     dimensions = np.array([units.dimensions(unit) for unit in exponents]).T
     is_positive = np.array([task.predict(column.tree).min() > 0 for column in columns])
     groups: list[np.ndarray] = []

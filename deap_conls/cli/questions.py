@@ -1,0 +1,110 @@
+"""What `deap-conls fit` answers beside the formula: its rivals, the user's own forms, and what to measure next."""
+
+from argparse import Namespace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..data.derived import source_of
+from ..estimators.regressor import SymbolicRegressor
+from ..results.model import Model
+from ..results.rivals import compare_formulas
+from ..runtime.checks import check_count
+from ..runtime.storage import Json
+from .columns import Selection, inputs_for, read
+
+_CANDIDATES = 400
+
+
+class Answers(NamedTuple):
+    rivals: pd.DataFrame | None = None
+    comparison: pd.DataFrame | None = None
+    suggestions: pd.DataFrame | None = None
+
+    def to_json(self) -> Json:
+        shown = ["formula", "parameters", "probability"]
+        return {
+            "rivals": [] if self.rivals is None else self.rivals[shown].to_dict("records"),
+            "comparison": {} if self.comparison is None else self.comparison[shown].to_dict("index"),
+            "suggestions": [] if self.suggestions is None else self._plain_suggestions().to_dict("records"),
+        }
+
+    def _plain_suggestions(self) -> pd.DataFrame:
+        assert self.suggestions is not None
+        times = {name: str for name, column in self.suggestions.items() if column.dtype.kind in "Mm"}
+        return self.suggestions.astype(times).astype(object).where(self.suggestions.notna(), None)
+
+    def lines(self) -> list[str]:
+        lines = []
+        if self.comparison is not None:
+            lines.append("Your forms beside the one that was found, by probability:")
+            lines += [
+                f"  {row.probability:4.0%}  {row.Index}: {row.fit.model:.4short}"
+                for row in self.comparison.itertuples()
+            ]
+        if self.suggestions is not None:
+            lines += [
+                "Measure next:",
+                *(f"  {line}" for line in self.suggestions.to_string(index=False).splitlines()),
+            ]
+        return lines
+
+
+def named_forms(options: Namespace) -> dict[str, str | Model]:
+    """Checks the flags too, so that a slip costs no search."""
+    if options.suggest is not None:
+        check_count("--suggest", options.suggest, 1)
+    elif options.candidates:
+        raise ValueError("--candidates has the rows for --suggest to choose from; pass that too.")
+    forms: dict[str, str | Model] = {}
+    for entry in options.compare or ():
+        name, equals, text = entry.partition("=")
+        name, text = (name.strip(), text) if equals and not text.startswith("=") else (entry, entry)
+        Model.parse(text)
+        forms[name] = text
+    return forms
+
+
+def _candidates(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> pd.DataFrame:
+    """By default the file's rows, with each measured input spread evenly over its range."""
+    models = list(regressor.rivals()["model"])
+    if options.candidates:
+        used = [name for model in models for name in model._positions]
+        file = read(
+            Namespace(**vars(options) | {"file": options.candidates, "sheet": None}),
+            list(map(source_of, used)),
+            used,
+        )
+        return inputs_for(file.frame, used, options)
+    rng, count = np.random.default_rng(0), max(_CANDIDATES, options.suggest)
+    rows = data.X.iloc[rng.integers(len(data.y), size=count)].reset_index(drop=True)
+    for name in dict.fromkeys(name for model in models for name in model.ranges):
+        low, high = data.X[name].min(), data.X[name].max()
+        shares = rng.permutation(np.linspace(0, 1, count))
+        if rows[name].dtype.kind == "f":
+            values = low * (high / low) ** shares if 0 < 100 * low < high else low + shares * (high - low)
+            rows[name] = values.round(
+                2 - int(np.floor(np.log10(np.diff(np.sort(values)).min() * _CANDIDATES or 1)))
+            )
+        else:
+            rows[name] = pd.Series(low + pd.Series(shares) * (high - low)).dt.round("s")
+    return rows[[name for name in rows if any(name in model.variables for model in models)] or list(rows)]
+
+
+def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> Answers:
+    comparison = suggestions = None
+    if forms := named_forms(options):
+        loss = regressor.model_.loss
+        settings = {
+            "loss": loss,
+            "group": regressor.group,
+            "time": regressor.time,
+            "sample_weight": data.weights,
+        }
+        comparison = compare_formulas(
+            {"found": regressor.model_} | forms, data.X, data.y, **settings, **data.measurements
+        )
+    if options.suggest:
+        suggestions = regressor.suggest(_candidates(regressor, data, options), options.suggest)
+    return Answers(regressor.rivals(), comparison, suggestions)

@@ -1,0 +1,58 @@
+"""The levels of a category. A level is its text, trimmed and with plain spaces, and a date has one spelling."""
+
+import re
+from numbers import Integral
+from typing import TypeAlias
+
+import numpy as np
+
+from .columns import RawColumn, cells_of, is_gap, is_real
+
+# A category's label, or None for a gap. A float stands for its shortest text.
+Level: TypeAlias = str | float | None
+# A date and time, with what may be left out of it: a time of midnight, and a fraction of zeros.
+MOMENT = r"(\d{4}-\d\d-\d\d)(?:[ T](?:00:00(?::00(?:\.0*)?)?|(\d\d:\d\d:\d\d(?:\.\d*[1-9])?)\.?0*))?"
+_LARGEST_WHOLE_FLOAT = 2**53
+
+
+def number_text(number: float, digits: int | None = None) -> str:
+    if digits:
+        return f"{number:.{digits}g}"
+    return str(int(number)) if number.is_integer() and abs(number) < 1e15 else repr(number)
+
+
+def spelling(cell: object) -> str:
+    if isinstance(cell, Integral | np.bool_) or (is_real(cell) and float(cell).is_integer()):  # type: ignore[arg-type]
+        return str(int(cell))  # type: ignore[call-overload]
+    if is_real(cell):
+        return str(cell) if isinstance(cell, np.floating) else repr(float(cell))  # type: ignore[arg-type]
+    text = " ".join(str(cell).split())
+    if moment := re.fullmatch(MOMENT, text):
+        return " ".join(filter(None, moment.groups()))
+    return text
+
+
+def level_key(level: Level) -> str | None:
+    """The number 4 and the text "4" are one level, since files do not tell them apart."""
+    return None if level is None else spelling(level)
+
+
+def level_codes(values: RawColumn, label: str) -> tuple[np.ndarray, list[Level]]:
+    """Each row's place among the sorted levels. These are all numbers or all text, and a gap comes last."""
+    import pandas as pd
+
+    cells, missing = cells_of(values, label), is_gap(values)
+    if (
+        hasattr(values, "iloc") and cells.dtype.kind == "f"
+    ):  # whole numbers with gaps, which must not be rounded
+        cells = np.asarray(values.astype(object)).ravel() if values.dtypes != cells.dtype else cells
+    codes, distinct = pd.factorize(cells[~missing])
+    distinct = distinct.astype(cells.dtype) if cells.dtype.kind == "f" else distinct
+    found: list[str] | list[float] = list(map(spelling, distinct))
+    if all(is_real(cell) and abs(cell) < _LARGEST_WHOLE_FLOAT for cell in distinct):
+        found = list(map(float, found))
+    levels: list[Level] = list(np.unique(np.array(found, dtype=object)))
+    places = {level: place for place, level in enumerate(levels)}
+    result = np.full(len(cells), len(levels))
+    result[~missing] = np.array([places[level] for level in found], int)[codes]
+    return result, levels + [None] * bool(missing.any())

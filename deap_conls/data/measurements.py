@@ -1,0 +1,152 @@
+"""What a user says about how the rows were measured, checked and added to a table."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .derived import is_measured, source_of
+from .ordering import equal_rows
+from .tables import Table, for_each_row
+
+# Counts and coarse readings repeat by chance. A target with more values than this hardly does.
+_MOST_COARSE_VALUES = 12
+_SUSPICIOUS_SHARE = 0.2
+
+
+class Measurements(NamedTuple):
+    """The arguments of these names, as the user gave them."""
+
+    time: str | None = None
+    censored: ArrayLike | None = None
+    sigma_x: Mapping[str, ArrayLike] | None = None
+
+    def for_rows(self, rows: np.ndarray, count: int) -> "Measurements":
+        """For these of `count` rows."""
+
+        def chosen(values: ArrayLike) -> ArrayLike:
+            return np.asarray(values)[rows] if np.shape(values) == (count,) else values
+
+        errors = (
+            {name: chosen(v) for name, v in self.sigma_x.items()}
+            if isinstance(self.sigma_x, Mapping)
+            else self.sigma_x
+        )
+        return self._replace(
+            censored=None if self.censored is None else chosen(self.censored), sigma_x=errors
+        )
+
+    def added_to(self, table: Table) -> Table:
+        if self.censored is not None:
+            table = replace(table, censored=_sides(self.censored, table))
+        if self.sigma_x is not None:
+            table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
+        if self.time is not None:
+            table = replace(table, times=_times(str(self.time), table))
+        given = {
+            "time": table.times is not None,
+            "censored": table.censored is not None,
+            "sigma_x": bool(table.sigma_x),
+        }
+        if len(names := [name for name in given if given[name]]) > 1:
+            raise ValueError(f"{' and '.join(names)} cannot be combined. Leave out all but one.")
+        if table.censored is not None:
+            table.refuse_sigma("censored", "the size of the noise is fitted with the censored rows")
+        return table
+
+
+def _measured_input(name: str, argument: str, table: Table) -> int:
+    places = [i for i, other in enumerate(table.names) if source_of(other) == name and is_measured(other)]
+    if not places:
+        listed = ", ".join(
+            dict.fromkeys(repr(source_of(other)) for other in table.names[:20] if is_measured(other))
+        )
+        raise ValueError(f"{argument} names {name!r}, but the columns of numbers or dates are {listed}.")
+    return places[-1]
+
+
+def _sides(censored: ArrayLike, table: Table) -> np.ndarray | None:
+    if np.asarray(censored).dtype == bool:
+        raise ValueError(
+            "censored must be -1 (below y), 0 or 1 (above y); true and false do not say which side."
+        )
+    sides = for_each_row(censored, "censored", table)
+    if len(bad := np.flatnonzero(~np.isin(sides, (-1, 0, 1)))):
+        raise ValueError(
+            f"censored is {sides[bad[0]]:g} in row {table.label(bad[0])}, but must be -1 (below y), 0 or 1 (above y)."
+        )
+    if len(np.unique(table.y[sides == 0])) < 2 and sides.any():
+        raise ValueError(
+            "Nearly every target is censored; a fit needs at least two different measured values."
+        )
+    return sides if sides.any() else None
+
+
+def _errors_in_inputs(sigma_x: Mapping[str, ArrayLike], table: Table) -> dict[str, np.ndarray]:
+    if not isinstance(sigma_x, Mapping):
+        raise TypeError(
+            f"sigma_x must be a dict by column name, such as {{'x': 0.8}}, not {type(sigma_x).__name__}."
+        )
+    errors = {}
+    for name, given in sigma_x.items():
+        position, label = _measured_input(str(name), "sigma_x", table), f"sigma_x[{name!r}]"
+        column = for_each_row(np.full(len(table.y), given) if np.ndim(given) == 0 else given, label, table)
+        if column.min() < 0:
+            row = table.label(column.argmin())
+            raise ValueError(
+                f"{label} is {column.min():g} in row {row}, but a standard deviation cannot be negative."
+            )
+        if column.any():
+            errors[table.names[position]] = column
+    return errors
+
+
+def _times(name: str, table: Table) -> np.ndarray:
+    position = _measured_input(name, "time", table)
+    if hasattr(table.names[position], "number"):
+        raise ValueError(f"The time column {name!r} has gaps. Leave those rows out.")
+    if table.counts_rows:
+        raise ValueError(
+            "time cannot be combined with whole weights, which count rows at one and the same time."
+        )
+    times, series = table.X[:, position], table.series
+    order = np.lexsort([times, series])
+    if len(same := np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(series[order]) == 0))):
+        first, second = (table.label(order[same[0] + k]) for k in (0, 1))
+        raise ValueError(
+            f"The time column {name!r} has the same value in rows {first} and {second}. "
+            "Name the column that tells such series apart as group, or average the rows."
+        )
+    return times
+
+
+def warn_of_copies(table: Table) -> None:
+    """Each copy counts as a measurement, and so adds evidence that a pasted or resampled row does not have."""
+    rows = table.take(np.arange(min(len(table.y), 20_000)))
+    if len(np.unique(rows.y)) <= _MOST_COARSE_VALUES or not (rows.y % 1).any():
+        return
+    distinct = len(equal_rows(rows)[0])
+    if len(np.unique(rows.y)) > 0.8 * distinct and distinct < (1 - _SUSPICIOUS_SHARE) * len(rows.y):
+        warnings.warn(
+            f"{len(rows.y) - distinct} of {len(rows.y)} rows are exact copies of others. Each counts as a measurement "
+            "of its own; if they were pasted or resampled, drop them, or errors will be too small.",
+            stacklevel=4,
+        )
+
+
+def warn_of_equal_inputs(table: Table) -> None:
+    firsts: dict[bytes, int] = {}
+    for position in (
+        i for i, name in enumerate(table.names) if is_measured(name) and np.ptp(table.X[:1000, i])
+    ):
+        first = firsts.setdefault(table.X[:1000, position].tobytes(), position)
+        if first != position and np.array_equal(table.X[:, first], table.X[:, position]):
+            warnings.warn(
+                f"Columns {source_of(table.names[first])!r} and {source_of(table.names[position])!r} are copies of "
+                "each other, so a formula may use either. Leave one out.",
+                stacklevel=5,
+            )
+            return

@@ -1,0 +1,119 @@
+"""One finished search, and what is worked out from it when the user asks."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..data.tables import Table
+from ..fitting.forms.parameters import count_free_parameters
+from ..fitting.task import Task
+from ..results.design import MOST_RIVALS, best_rows
+from ..results.estimation import even_residuals
+from ..results.fit import Fit
+from ..results.front import Front
+from ..results.model import Model
+from ..results.noise import Noise, measure_noise
+from ..results.scatter import LEVELS
+from ..results.summary import Findings
+from ..results.uncertainty import Raw, Rival, Uncertainty
+from ..search.finishing_templates import TemplateParts
+from ..trees.nodes import Nodes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A rival that is less likely than this widens no interval by much.
+_LEAST_PROBABILITY = 0.02
+_NODES_PER_FREEDOM = 8  # a searched formula has fitted its form too
+
+
+@dataclass
+class Outcome:
+    front: Front
+    model: Model
+    rows: Task  # a sample of the training rows, under the noise that was found
+    row_count: float
+    weights: str | None  # how they were read
+    finalists: list[Nodes]  # best first
+    rivals: dict[Model, float]  # with their probabilities, the likeliest first
+    fits: int  # this one, and those that it went on from
+    doubts: list[str]
+    parts: TemplateParts
+
+    def fit_of(self, model: Model) -> Fit[Model]:
+        """With its numbers as they are."""
+        return model._refit_on(self.rows.table, self.rows.loss, move=False)
+
+    @cached_property
+    def fit(self) -> Fit[Model]:
+        return self.fit_of(self.model)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "fit"}
+
+    def uncertainty(self) -> Uncertainty:
+        """That of a known formula with these numbers, and the doubt in the form: its rivals, and the rows it has used up."""
+        fit, table = self.fit, self.rows.table
+        known, scatter = fit._uncertainty, fit._uncertainty.scatter
+        if not self.rows.data.known_misfit and scatter.freedom:
+            left = max(
+                table.count - fit._rank - self.model.length / _NODES_PER_FREEDOM,
+                (table.count - fit._rank) / 2,
+            )
+            scatter = replace(scatter, scale=scatter.scale * math.sqrt((table.count - fit._rank) / left))
+            if table.censored is None and table.times is None and not table.sigma_x:
+                with np.errstate(all="ignore"):
+                    residuals, predictions = even_residuals(fit._regression, fit._values)
+                sizes = np.abs(residuals) / scatter.trend.at(predictions) * math.sqrt(table.count / left)
+                scatter = replace(
+                    scatter, quantiles=tuple(np.quantile(sizes, LEVELS).tolist()), rows=table.count
+                )
+        rivals = [
+            Rival(model.nodes, p)
+            for model, p in self.rivals.items()
+            if model != self.model and p > _LEAST_PROBABILITY
+        ]
+        return replace(
+            known,
+            covariance=known.covariance * min(table.count / self.row_count, 1.0),
+            scatter=scatter,
+            rivals=rivals,
+        )
+
+    def noise_on(self, table: Table) -> Noise:
+        """On all rows, in the user's order."""
+        if table.censored is not None or table.times is not None or table.sigma_x:
+            return self.fit.noise
+        host, (tree,) = Task(table, self.rows.loss).hosting([self.model._tree_on(table)])
+        return measure_noise(tree, host)
+
+    def table_of_rivals(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        host, trees = self.rows.hosting([model._tree_on(self.rows.table) for model in self.rivals])
+        with np.errstate(all="ignore"):
+            parameters = [count_free_parameters(tree, host.table) for tree in trees]
+        columns = {
+            "formula": list(map(str, self.rivals)),
+            "parameters": parameters,
+            "probability": list(self.rivals.values()),
+        }
+        return pd.DataFrame(columns | {"model": pd.Series(list(self.rivals), dtype=object)})
+
+    def best_rows(self, raw: Raw, count: int) -> list[int]:
+        """Among rivals whose columns the rows have."""
+        with np.errstate(all="ignore"):
+            usable = [(model, p) for model, p in self.rivals.items() if raw.keys() >= set(model.variables)][
+                :MOST_RIVALS
+            ]
+            return best_rows(
+                [(self.fit_of(model), p) for model, p in usable] or [(self.fit, 1.0)], raw, count
+            )
+
+    def findings(self, target: str, noise: Noise | None) -> Findings:
+        return Findings(
+            self.model, target, self.rows, noise, self.row_count, self.doubts, self.rivals, self.weights
+        )

@@ -1,0 +1,89 @@
+"""Which numbers of a written formula are its parameters. Counts, errors and refits all ask here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...data.tables import Table
+from ...trees.nodes import Constant, Node
+from ...trees.structural_numbers import is_per_level, structural_numbers
+from ...trees.text import is_whole
+from ..likelihoods import Loss
+from .levels import Effect, LevelRegression
+from .regression import Form, Regression
+
+# Enough rows and levels to tell which numbers are redundant.
+_ROWS, _LEVELS = 300, 12
+
+
+def _regression(
+    tree: Sequence[Node], numbers: Sequence[int], table: Table, loss: Loss
+) -> tuple[Regression, np.ndarray]:
+    """A measured number that stands twice is one parameter."""
+    keys = [
+        i if is_whole(tree[i].number) or len(repr(tree[i].number)) < 6 else tree[i].number for i in numbers
+    ]
+    distinct = list(dict.fromkeys(zip(map(type, keys), keys, strict=True)))
+    slots = {i: distinct.index((type(key), key)) for i, key in zip(numbers, keys, strict=True)}
+    values = np.array(list({slot: tree[i].number for i, slot in slots.items()}.values()))
+    by_level = list(dict.fromkeys(node.column.name for node in tree if is_per_level(node)))
+    if not by_level:
+        return Regression(Form(tree, slots), table, loss), values
+    slots |= {
+        i: len(values) + by_level.index(node.column.name) for i, node in enumerate(tree) if is_per_level(node)
+    }
+    columns = [*[None] * len(values), *(name.column for name in by_level)]
+    regression = LevelRegression(
+        Form(tree, slots), table, loss, [Effect(*pair) for pair in enumerate(columns)]
+    )
+    return regression, np.concatenate(
+        [values, *(name.read(regression.categories[name.column].levels) for name in by_level)]
+    )
+
+
+def _few_rows(table: Table) -> Table:
+    is_kept = np.all([c.codes < _LEVELS for c in table.categories] or [np.ones(len(table.y))], axis=0)
+    rows = np.flatnonzero(is_kept) if is_kept.sum() > _LEVELS else np.arange(len(table.y))
+    few = table.take(rows[:: len(rows) // _ROWS + 1])
+    return replace(few, weights=None, sigma=None, times=None, censored=None, sigma_x={}, counts_rows=False)
+
+
+def _rank(tree: Sequence[Node], numbers: Sequence[int], rows: Table) -> int:
+    regression, values = _regression(tree, numbers, rows, "squared_error")
+    gradients = regression.gradients(values)
+    gradients = gradients if isinstance(gradients, np.ndarray) else gradients.toarray()
+    gradients = np.nan_to_num(gradients[:, gradients.any(axis=0)], posinf=0, neginf=0)
+    return (
+        int(np.linalg.matrix_rank(gradients / np.abs(gradients).max(axis=0), rtol=1e-11))
+        if gradients.size
+        else 0
+    )
+
+
+def free_numbers(tree: Sequence[Node], table: Table) -> list[int]:
+    """Where the numbers are that a refit should move."""
+    structural, rows = structural_numbers(tree), _few_rows(table)
+    numbers = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural]
+    free = [i for i in numbers if not is_whole(tree[i].number)]
+    # The 1 of 1/(1 + a*x) belongs to the form, but the 1 of a*x + 1 is a parameter.
+    for i in sorted((i for i in numbers if i not in free), key=lambda i: -abs(tree[i].number)):
+        if _rank(tree, [*free, i], rows) > _rank(tree, free, rows):
+            free = sorted([*free, i])
+    return free
+
+
+def count_free_parameters(tree: Sequence[Node], table: Table) -> int:
+    """As many as a refit would have that the rows can tell apart. Each constant by level is one."""
+    rows = _few_rows(table)
+    numbers = free_numbers(tree, rows)
+    by_level = {node.column.name for node in tree if is_per_level(node)}
+    shared = (
+        _rank(tree, numbers, rows) - _rank(tree, [], rows) if len(rows.y) > len(numbers) else len(numbers)
+    )
+    return shared + sum(len(name.numbers) for name in by_level)
+
+
+def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression, np.ndarray]:
+    """A found formula with its free numbers, and its constants by level, as parameters; and their values."""
+    return _regression(tree, free_numbers(tree, table), table, loss)

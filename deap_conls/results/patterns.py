@@ -1,0 +1,86 @@
+"""Tests the residuals for a pattern along the prediction and each input."""
+
+import math
+
+import numpy as np
+
+from ..data.derived import is_measured, source_of
+from ..fitting.forms.regression import Regression
+from ..fitting.likelihoods import DEVIATIONS_PER_MAD
+from .scatter import Trend
+
+# For all tests together, by Bonferroni's bound.
+_FALSE_ALARM = 0.03
+_HIGHEST_DEGREE = 4
+_MOST_ROWS, _MOST_PARAMETERS = 5000, 300
+
+
+def _bend(residuals: np.ndarray, x: np.ndarray, basis: np.ndarray) -> float:
+    """The p-value of an F test of polynomials in the ranks, beside all that the parameters could change (as RESET)."""
+    from scipy.special import fdtrc
+
+    levels, ranks = np.unique(x, return_inverse=True)
+    freedom = len(x) - basis.shape[1]
+    degree = min(_HIGHEST_DEGREE, len(levels) - 1, freedom // 3)
+    if degree < 1:
+        return 1.0
+    curves = np.polynomial.legendre.legvander(2 * ranks / (len(levels) - 1) - 1, degree)
+    left, singular, _ = np.linalg.svd(curves - basis @ (basis.T @ curves), full_matrices=False)
+    count = int(np.sum(singular > 1e-6 * math.sqrt(len(x))))
+    explained = float(np.sum((left[:, :count].T @ residuals) ** 2))
+    rest = max(float(residuals @ residuals) - explained, 1e-300)
+    return (
+        float(fdtrc(count, freedom - count, explained / count / rest * (freedom - count))) if count else 1.0
+    )
+
+
+def _runs(residuals: np.ndarray, x: np.ndarray) -> float:
+    """The p-value of neighbours being alike, which shows finer patterns. A fit makes them less so, which is safe."""
+    from scipy.special import ndtr
+
+    # Rows that tie are taken in a fixed order that has nothing to do with their targets.
+    ordered = residuals[np.lexsort([np.random.default_rng(0).random(len(x)), x])]
+    return float(ndtr(-(ordered[1:] @ ordered[:-1]) / (ordered @ ordered) * math.sqrt(len(x))))
+
+
+def pattern_in(regression: Regression, values: np.ndarray, trend: Trend) -> str | None:
+    """A plain sentence if there is one."""
+    table, predictions = regression.table, regression.predict(values)
+    residuals, gradients = (regression.standardized if table.repeats > 1 else regression.information)(values)
+    rows = table.measurements(_MOST_ROWS)
+    if len(rows) - len(values) < 5 or not np.isfinite(residuals).all():
+        return None
+    sizes = trend.at(predictions[rows])
+    residuals, gradients = residuals[rows] / sizes, gradients[rows]
+    if regression.data.likelihood.may_exceed and table.censored is None:  # an outlier is no pattern
+        reach = 3 * DEVIATIONS_PER_MAD * np.median(np.abs(residuals))
+        residuals = np.clip(residuals, -reach, reach) if reach else residuals
+    basis = np.empty((len(rows), 0))
+    if 0 < len(values) <= _MOST_PARAMETERS:
+        left, singular, _ = np.linalg.svd(
+            gradients @ regression.spread(values)[0] / sizes[:, None], full_matrices=False
+        )
+        basis = left[:, singular > 1e-9 * singular.max(initial=0)]
+    residuals = residuals - basis @ (basis.T @ residuals)
+    axes = {
+        source_of(name): x[rows]
+        for name, x in zip(table.names, table.X.T, strict=True)
+        if is_measured(name) and np.ptp(x)
+    }
+    if len(axes) != 1 and np.ptp(predictions):
+        axes["the prediction"] = predictions[rows]
+    if not axes or not residuals.any():
+        return None
+    chances = {name: min(_bend(residuals, x, basis), _runs(residuals, x)) for name, x in axes.items()}
+    found = [
+        name
+        for name in sorted(chances, key=chances.__getitem__)
+        if 2 * len(axes) * chances[name] < _FALSE_ALARM
+    ]
+    if not found:
+        return None
+    drift = "" if table.times is not None else ", or the noise drifts (then name the time column)"
+    return (
+        f"The residuals show a pattern along {' and '.join(found[:3])}: the formula misses something{drift}. "
+        "The errors assume that it does not."
+    )

@@ -1,0 +1,71 @@
+"""The criterion, against numbers worked out by hand from its definition."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import deap_conls as dc
+from deap_conls.data.tables import make_table
+from deap_conls.fitting.criterion import few_rows_cost, formula_cost
+from deap_conls.fitting.task import Task
+
+x = np.linspace(1, 4, 40)
+NOISE = 0.1 * np.cos(np.arange(40) ** 2)
+
+
+def score(text, y, **options):
+    table = make_table({"x": x}, y, options.pop("weights", None), sigma=options.pop("sigma", None))
+    return Task(table, **options).judge(dc.Model.parse(text, ["x"]).nodes).score
+
+
+def test_symbols_cost_by_their_rarity_and_a_column_by_the_choice_among_all():
+    tree = dc.Model.parse("exp(x)*y + sin(x)").nodes
+    assert formula_cost(tree, 4, [0] * len(tree)) == pytest.approx(0.7 + 0.7 + 3 + 5 + 3 * math.log(5))
+
+
+def test_a_fitted_number_costs_its_size_in_steps_of_its_error():
+    tree = dc.Model.parse("1.2345").nodes
+    assert formula_cost(tree, 1, [12 * 99]) == pytest.approx(2 + math.log(10))
+
+
+def test_the_correction_for_few_rows_is_that_of_aicc():
+    # Two numbers, and two functions of a quarter each.
+    assert few_rows_cost(dc.Model.parse("1.2345*x + 6.789").nodes, 0, 10) == pytest.approx(2.5 * 3.5 / 6.5)
+
+
+def test_the_whole_code_of_a_line_with_known_noise():
+    y, significance = 1.2345 * x + NOISE, 1.2345**2 * np.sum(x**2) / 0.2**2
+    rows = -stats.norm.logpdf(NOISE, scale=0.2).sum()
+    assert score("1.2345*x", y, sigma=0.2) == pytest.approx(
+        rows + 0.7 + math.log(2) + 2 + 0.5 * math.log1p(significance / 12)
+    )
+
+
+def test_unknown_noise_costs_the_likeliest_normal_density():
+    rows = -stats.norm.logpdf(NOISE, scale=np.sqrt(np.mean(NOISE**2))).sum()
+    assert score("x", x + NOISE) == pytest.approx(rows + math.log(2))
+
+
+def test_counts_cost_poissons_probability():
+    counts = np.round(x + 3 * NOISE)
+    assert score("x", counts, loss="poisson") == pytest.approx(
+        -stats.poisson.logpmf(counts, x).sum() + math.log(2)
+    )
+
+
+def test_a_pole_between_the_rows_costs_a_bit_a_row():
+    y = 1 / (x - 2.5) + NOISE
+    assert score("1/(x - 2.5)", y) - score("1/(x - 2.5)", y, charges_poles=False) == pytest.approx(
+        40 * math.log(2)
+    )
+
+
+def test_whole_weights_add_evidence_and_relative_ones_do_not():
+    def gain(weights):
+        return score("2.5", x + NOISE, weights=weights) - score("x", x + NOISE, weights=weights)
+
+    weights = np.tile([1.0, 3.0], 20)
+    assert gain(weights) == pytest.approx(2 * gain(weights / 7), rel=0.02)
+    assert gain(weights / 7) == pytest.approx(gain(weights * 0.7))

@@ -1,0 +1,249 @@
+"""Every two features either work together, or are refused before the search with their cause.
+
+A new feature is one more row of FEATURES. What must be true of any fit is in the `check_` functions.
+"""
+
+import ctypes
+import json
+import pickle
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from sklearn.base import clone
+
+import deap_conls as dc
+from deap_conls.cli.main import main
+from deap_conls.data.derived import Elapsed
+from deap_conls.estimators import base
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ROWS, EVALUATIONS = 48, 10
+RNG = np.random.default_rng(0)
+x, z = RNG.uniform(0.5, 4, (2, ROWS)).round(3)
+NOISE, PLACES = RNG.normal(size=ROWS), np.arange(ROWS)
+KINDS, GROUPS = np.array(["a b", "c", "00512"])[PLACES % 3], np.array(["p", "q"])[PLACES // 24]
+DAYS = pd.Timestamp("2021-03-01") + pd.to_timedelta(RNG.permutation(ROWS), "D")
+
+
+def mean_cube(y, predictions, sample_weight=None):
+    return np.average(np.abs(y - predictions) ** 3, weights=sample_weight)
+
+
+@dataclass
+class Feature:
+    arguments: dict = field(default_factory=dict)  # of the estimator
+    fit: dict = field(default_factory=dict)  # further arguments of its fit
+    columns: dict = field(default_factory=dict)
+    effect: object = 0.0  # on the target
+    flags: str | None = ""  # None if the command line lacks it
+
+
+FEATURES = {
+    **{
+        loss: Feature({"loss": loss}, flags=f"--loss {loss}")
+        for loss in ("squared_error", "absolute_error", "relative_error", "robust", "poisson")
+    },
+    "function": Feature({"loss": mean_cube}, flags=None),
+    "sigma": Feature(fit={"sigma": 0.25 + PLACES % 2 / 8}, flags="--sigma sigma"),
+    "weights": Feature(fit={"sample_weight": 0.5 + PLACES % 4 / 4}, flags="--weights sample_weight"),
+    "counts": Feature(fit={"sample_weight": 1.0 * (PLACES % 3)}, flags="--weights sample_weight"),
+    "categories": Feature(columns={"kind": KINDS}, effect=3.0 * (KINDS == "a b")),
+    "gaps": Feature(columns={"z": np.where(PLACES % 7, z, np.nan)}),
+    "dates": Feature(columns={"day": DAYS}, effect=DAYS.dayofyear.to_numpy() / 10 - 5),
+    "groups": Feature(
+        {"group": "g"}, columns={"g": GROUPS}, effect=2 * x * (GROUPS == "p"), flags="--group g"
+    ),
+    "classes": Feature(flags="--classify"),
+    "targets": Feature(flags=None),
+    "units": Feature({"units": {"x": "m", "z": "s"}}, flags="--units x=m z=s"),
+    "template": Feature({"template": "a*x + f(z)"}, flags="--template a*x+f(z)"),
+    "monotonic": Feature({"monotonic": {"x": 1}}, flags="--monotonic x=up"),
+    "target_bounds": Feature({"target_bounds": (None, 60.0)}, flags="--target-bounds :60"),
+    "known_points": Feature({"known_points": [({"x": 1.0, "z": 1.0}, 6.0)]}, flags="--known-point x=1,z=1:6"),
+    "required": Feature({"required": ["z"]}, flags="--required z"),
+    "time": Feature({"time": "t"}, columns={"t": PLACES * 1.5}, flags="--time t"),
+    "censored": Feature(),
+    "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
+}
+NOT_NORMAL = ("absolute_error", "robust", "poisson", "function")
+REFUSED = {
+    "sigma": ("relative_error", "poisson", "function", "censored"),
+    "time": (*NOT_NORMAL, "counts", "censored", "sigma_x"),
+    "censored": (*NOT_NORMAL, "sigma_x"),
+    "sigma_x": (*NOT_NORMAL, "relative_error"),
+    "targets": ("template", "monotonic", "target_bounds", "known_points", "censored"),
+    # The classifier has no such arguments.
+    "classes": (
+        "squared_error",
+        "relative_error",
+        *NOT_NORMAL,
+        "sigma",
+        "time",
+        "censored",
+        "sigma_x",
+        "targets",
+    ),
+}
+
+
+def set_the_same_argument(one, other):
+    return any(
+        getattr(FEATURES[one], part).keys() & getattr(FEATURES[other], part).keys()
+        for part in ("arguments", "fit")
+    )
+
+
+PAIRS = [pair for pair in combinations(FEATURES, 2) if not set_the_same_argument(*pair)]
+
+
+class Case:
+    def __init__(self, names, folder):
+        features, self.names, self.folder = [FEATURES[name] for name in names], names, folder
+        self.arguments, self.options, columns = (
+            {key: value for feature in features for key, value in getattr(feature, part).items()}
+            for part in ("arguments", "fit", "columns")
+        )
+        self.X = pd.DataFrame({"x": x, "z": z} | columns)
+        y = (2.3 * x + 3.7 / z + sum(feature.effect for feature in features) + 0.3 * NOISE).round(3)
+        self.y = pd.Series(y.round() if "poisson" in names else y, name="y")
+        if "censored" in names:
+            limit = np.sort(self.y)[8]
+            self.options["censored"], self.y = -1 * (self.y < limit), self.y.clip(lower=limit)
+        if "classes" in names:
+            self.y = pd.Series(np.where(y + NOISE[::-1] > np.median(y), "yes", "no"), name="y")
+        if "targets" in names:
+            self.y = pd.DataFrame(
+                {"y": self.y, "w": np.where(PLACES % 9, (x * z + 0.1 * NOISE[::-1] + 1).round(3), np.nan)}
+            )
+        flags = [feature.flags for feature in features]
+        self.flags = None if None in flags else " ".join(flags).split()
+
+    def fit(self):
+        kind = dc.SymbolicClassifier if "classes" in self.names else dc.SymbolicRegressor
+        estimator = kind(max_evaluations=EVALUATIONS, checkpoint=self.folder / "checkpoint", **self.arguments)
+        return estimator.fit(self.X, self.y, **self.options)
+
+
+def check_constraints(case, model):
+    rows = case.X.iloc[PLACES[:6].repeat(30)].assign(x=np.tile(np.linspace(x.min(), x.max(), 30), 6))
+    rows = rows[rows.index % 3 > 0] if "counts" in case.names else rows
+    curves = model.predict(rows[rows["x"].between(*model.ranges.get("x", (0, 9)))])
+    assert np.isfinite(curves).all()
+    if "monotonic" in case.names:
+        assert (np.diff(curves.reshape(rows.index.nunique(), -1)) >= -1e-9).all()
+    if "target_bounds" in case.names:
+        assert curves.max() <= 60
+    if "known_points" in case.names:
+        np.testing.assert_allclose(model.predict(rows.assign(x=1.0, z=1.0)), 6, atol=1e-6)
+    if "required" in case.names:
+        assert "z" in model.variables
+    if "units" in case.names:
+        assert model.constant_units()
+
+
+def check_reported_parameters(case, estimator):
+    if "template" in case.names:
+        groups = case.X["g"] if "groups" in case.names else [""] * ROWS
+        a = np.array(
+            [estimator.parameters_.get(f"a[{group}]", estimator.parameters_["a"]) for group in groups]
+        )
+        np.testing.assert_allclose(
+            a * x + estimator.holes_["f"].predict(case.X), estimator.model_.predict(case.X), rtol=1e-9
+        )
+    summary = estimator.summary()
+    assert "nan" not in summary and ("+/- inf" not in summary or "infinite" in summary)
+
+
+def as_sympy_takes(model, X):
+    columns = {name: X[name].to_numpy() for name in X}
+    return columns | {
+        str(name): name.read(X[name.column]) for name in model._positions if isinstance(name, Elapsed)
+    }
+
+
+def by_c(model, X, folder):
+    (folder / "model.c").write_text(model.to_c())
+    library = folder / f"{abs(hash(model))}.so"
+    subprocess.run(
+        ["cc", "-std=c99", "-shared", "-fPIC", "-o", library, folder / "model.c", "-lm"], check=True
+    )
+    function = ctypes.CDLL(str(library)).model
+    function.restype = ctypes.c_double
+
+    def argument(cell):
+        return (
+            cell.encode()
+            if isinstance(cell, str)
+            else ctypes.c_double(cell.timestamp() if isinstance(cell, pd.Timestamp) else cell)
+        )
+
+    return [function(*(argument(row[name]) for name in model.variables)) for _, row in X.iterrows()]
+
+
+def check_exports(case, model):
+    X, namespace = case.X[PLACES % 3 > 0], {}
+    exec(model.to_numpy(), namespace)
+    columns = as_sympy_takes(model, X)
+    forms = [
+        dc.Model.parse(str(model)).predict(X),
+        namespace["model"](*(X[name] for name in model.variables)),
+        sympy.lambdify(list(map(sympy.Symbol, columns)), model.to_sympy(), "numpy")(*columns.values()),
+        *([by_c(model, X, case.folder)] if shutil.which("cc") else []),
+    ]
+    for values in forms:
+        np.testing.assert_allclose(np.broadcast_to(values, len(X)), model.predict(X), rtol=1e-9, atol=1e-12)
+    assert model.to_latex() and model.to_spreadsheet().startswith("=")
+
+
+def check_saving(case, model):
+    X = case.X[PLACES % 3 > 0]
+    model.save(case.folder / "model.json")
+    for copy in (dc.Model.load(case.folder / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert copy == model and copy.ranges == model.ranges and copy.loss == model.loss
+        if "classes" not in case.names:
+            lower, upper = copy.predict_interval(X)
+            np.testing.assert_allclose([lower, upper], model.predict_interval(X), rtol=1e-9)
+            assert (lower < upper).all()
+
+
+def check_a_clone_resumes_to_the_same_result(case, estimator):
+    resumed = clone(pickle.loads(pickle.dumps(estimator))).fit(case.X, case.y, **case.options)
+    assert resumed.front_ == estimator.front_
+
+
+def check_the_command_line_agrees(case, estimator, capsys):
+    marks = np.where(case.options.get("censored", 0 * PLACES), "<", "")
+    extra = {name: values for name, values in case.options.items() if name in ("sigma", "sample_weight")}
+    case.X.assign(y=marks + case.y.astype(str), **extra).to_csv(case.folder / "table.csv", index=False)
+    command = ["fit", str(case.folder / "table.csv"), "--target", "y", "--columns", *case.X, "--holdout", "0"]
+    assert main([*command, "--max-evaluations", str(EVALUATIONS), "--json", "--quiet", *case.flags]) == 0
+    assert json.loads(capsys.readouterr().out)["formula"] == str(estimator.model_)
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids="+".join)
+def test_a_pair_works_or_is_refused_before_the_search(pair, tmp_path, monkeypatch, capsys):
+    case = Case(pair, tmp_path)
+    if pair[0] in REFUSED.get(pair[1], ()) or pair[1] in REFUSED.get(pair[0], ()):
+        monkeypatch.setattr(base, "search", lambda *_: pytest.fail("the search began"))
+        with pytest.raises((ValueError, TypeError)) as refusal:
+            case.fit()
+        assert re.search("|".join([*pair, "loss", "1d array"]), str(refusal.value))
+        return
+    estimator = case.fit()
+    check_reported_parameters(case, estimator)
+    for model in getattr(estimator, "models_", {"y": estimator.model_}).values():
+        check_constraints(case, model)
+        check_exports(case, model)
+        check_saving(case, model)
+    # Each of these is a further fit, so the pairs take them in turn.
+    if PAIRS.index(pair) % 2 and case.flags is not None:
+        check_the_command_line_agrees(case, estimator, capsys)
+    else:
+        check_a_clone_resumes_to_the_same_result(case, estimator)
