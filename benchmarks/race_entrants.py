@@ -12,6 +12,7 @@ RULES = {
     "noise-choice": ("deap_conls.search.noise_choice.automatic_rivals", lambda table: []),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
     "doubt": ("deap_conls.search.finishing.doubt_cost", lambda *_: 0.0),
+    "patterns": ("deap_conls.search.finishing.pattern_cost", lambda *_: 0.0),
     "waves": ("deap_conls.search.local.climbs._MOST_COLUMNS_WITH_WAVES", 0),
     "dealing-again": ("deap_conls.search.local.climbs._DEALT_AGAIN", 0),
 }

@@ -43,13 +43,13 @@ def _runs(residuals: np.ndarray, x: np.ndarray) -> float:
     return float(ndtr(-(ordered[1:] @ ordered[:-1]) / (ordered @ ordered) * math.sqrt(len(x))))
 
 
-def pattern_in(regression: Regression, values: np.ndarray, trend: Trend) -> str | None:
-    """A plain sentence if there is one."""
+def _chances(regression: Regression, values: np.ndarray, trend: Trend) -> dict[str, float]:
+    """For each axis, the p-value of a pattern along it, times the number of all tests."""
     table, predictions = regression.table, regression.predict(values)
     residuals, gradients = (regression.standardized if table.repeats > 1 else regression.information)(values)
     rows = table.measurements(_MOST_ROWS)
     if len(rows) - len(values) < 5 or not np.isfinite(residuals).all():
-        return None
+        return {}
     sizes = trend.at(predictions[rows])
     residuals, gradients = residuals[rows] / sizes, gradients[rows]
     if regression.data.likelihood.may_exceed and table.censored is None:  # an outlier is no pattern
@@ -69,14 +69,23 @@ def pattern_in(regression: Regression, values: np.ndarray, trend: Trend) -> str 
     }
     if len(axes) != 1 and np.ptp(predictions):
         axes["the prediction"] = predictions[rows]
-    if not axes or not residuals.any():
-        return None
-    chances = {name: min(_bend(residuals, x, basis), _runs(residuals, x)) for name, x in axes.items()}
-    found = [
-        name
-        for name in sorted(chances, key=chances.__getitem__)
-        if 2 * len(axes) * chances[name] < _FALSE_ALARM
-    ]
+    if not residuals.any():
+        return {}
+    return {
+        name: 2 * len(axes) * min(_bend(residuals, x, basis), _runs(residuals, x)) for name, x in axes.items()
+    }
+
+
+def evidence_of_a_pattern(regression: Regression, values: np.ndarray) -> float:
+    """In nats: the Bayes factor that Sellke, Bayarri and Berger give a p-value, 1/(-e p log p)."""
+    chance = max(min([*_chances(regression, values, Trend()).values(), 1 / math.e]), 1e-300)
+    return -math.log(-math.e * chance * math.log(chance))
+
+
+def pattern_in(regression: Regression, values: np.ndarray, trend: Trend) -> str | None:
+    """A plain sentence if there is one."""
+    chances, table = _chances(regression, values, trend), regression.table
+    found = [name for name in sorted(chances, key=chances.__getitem__) if chances[name] < _FALSE_ALARM]
     if not found:
         return None
     drift = "" if table.times is not None else ", or the noise drifts (then name the time column)"

@@ -12,16 +12,18 @@ from ..complexity.lookup import Complexity, find_measures
 from ..fitting.doubt import doubt_cost, mixed_rows
 from ..fitting.forms.calibration import calibrated
 from ..fitting.forms.parameters import regression_of
+from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Likelihood, Loss
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
+from ..results.patterns import evidence_of_a_pattern
 from ..results.rivals import probabilities_of
 from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
 from ..rewriting.simplifier import Simplifier
 from ..runtime.work import charge, clock
 from ..trees.nodes import Node, Nodes
-from ..trees.structural_numbers import holding, is_per_level
+from ..trees.structural_numbers import holding, is_fitted, is_per_level
 from .finishing_templates import TemplateParts, filled_templates
 from .frame import Frame
 from .judging import take_in
@@ -50,7 +52,7 @@ _REFITTING_TIME, _LISTING_TIME = 15, 3
 # Of the time for finishing, if the table has categories.
 _SHARE_FOR_LEVELS = 0.7
 _DIGITS_BY_LEVEL = 8
-_ROWS_FOR_DOUBT = 4000
+_ROWS_FOR_DOUBT, _ROWS_FOR_PATTERNS = 4000, 200
 
 
 class Finished(NamedTuple):
@@ -165,7 +167,36 @@ def _as_measured(
 def _paying_for_doubt(finalists: list[Candidate], task: Task) -> list[Candidate]:
     rows = task.sample(_ROWS_FOR_DOUBT)
     mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
-    return [c._replace(score=c.score + scale * doubt_cost(c.tree, rows, mixed)) for c in finalists]
+    paid = [c._replace(score=c.score + scale * doubt_cost(c.tree, rows, mixed)) for c in finalists]
+    best = min(candidate.score for candidate in paid)
+    # One that is further behind cannot come first, whatever the others pay.
+    return [
+        c._replace(
+            score=c.score
+            + (pattern_cost(c, task) if c.score < best + 2 * _COST_OF_A_TERM else _COST_OF_A_TERM)
+        )
+        for c in paid
+    ]
+
+
+def pattern_cost(candidate: Candidate, task: Task) -> float:
+    """A pattern in the residuals speaks for all the formulas that would follow it, and so against this one.
+
+    Among few rows, each of those may be less likely than a constant, and all together far likelier. The
+    evidence counts up to the cost of the term that would follow the pattern.
+    """
+    rows = task.sample(_ROWS_FOR_PATTERNS)
+    if task.table.times is not None or task.is_exact(candidate.tree, candidate.misfit):
+        return 0.0
+    charge(2e-3)
+    numbers = [i for i, node in enumerate(candidate.tree) if is_fitted(node)]
+    regression = Regression(
+        Form(candidate.tree, {i: slot for slot, i in enumerate(numbers)}), rows.table, rows.loss
+    )
+    return min(
+        evidence_of_a_pattern(regression, np.array([candidate.tree[i].number for i in numbers])),
+        _COST_OF_A_TERM,
+    )
 
 
 def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
@@ -180,7 +211,7 @@ def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
             inner = _last_pool(problem, strand.inner, _after(0.3, deadline))
             waiting += [tuple(strand.reduction.lift(candidate.tree)) for candidate in inner.ranked()[:2]]
     pool = Pool(problem, standing)
-    take_in(pool, [*waiting, *reversed(branch.waiting.values())], deadline)
+    take_in(pool, [*waiting, *branch.newcomers().values()], deadline)
     pool.trim()
     return pool
 

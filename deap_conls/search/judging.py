@@ -74,8 +74,7 @@ class Judging(Strand):
             return None
         for_groups = _EVENING_SHARE * branch.spent if branch.spent >= self.evens_out_at else 0.0
         self.evens_out_at = _EVENING_GROWTH * branch.spent if for_groups else self.evens_out_at
-        # The latest first, since they tend to be the best.
-        newcomers, branch.is_promising = dict(reversed(branch.waiting.items())), False
+        newcomers, branch.is_promising = branch.newcomers(), False
         forms = list(dict.fromkeys([*branch.standing.forms[:3], *branch.forms]))
         return Judge(replace(branch.standing, forms=forms), newcomers, _SLICES * slice_of(branch), for_groups)
 

@@ -73,6 +73,7 @@ class Bench(NamedTuple):
     scratch: int
     random: Integers
     fits: Integers  # one entry, which counts them
+    count: float  # the measurements that the rows stand for
 
 
 @inlined
@@ -111,7 +112,7 @@ def _offer(bench: Bench, shelves: Shelves, tree: Draft, length: int, size: int, 
         for larger in range(size + 1, size + _EQUAL_SIZES + 1):
             _is_new(shelves.tried, key + larger)
         _shelve(shelves, tree, length, size, misfit)
-        rows, nats = machine.size / 8, 0.0
+        rows, nats, used = bench.count, 0.0, 2 + length / 4
         for i in range(length):
             code = tree[i].code
             nats += (
@@ -120,7 +121,9 @@ def _offer(bench: Bench, shelves: Shelves, tree: Draft, length: int, size: int, 
                 else math.log(len(bench.variables) + 1) * (not is_constant(code))
             )
             nats += tree[i].limited * (3.5 + 0.5 * math.log1p(rows / 12 / (misfit + _ROUNDING)))
-        priced = (misfit + _ROUNDING) * math.exp(2 * nats / rows)
+            used += tree[i].limited
+        nats += used * (used + 1) / max(rows - used - 1, 1.0)
+        priced = (misfit + _ROUNDING) * math.exp(min(2 * nats / rows, 600.0))
         if priced < shelves.bars[FAVOURITES]:
             _shelve(shelves, tree, length, FAVOURITES, priced)
 

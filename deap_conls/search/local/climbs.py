@@ -51,10 +51,10 @@ def _chances(rows: int, max_length: int) -> np.ndarray:
     Sizes up to a knee get equal work, and larger ones ever less. More rows support larger formulas.
     The work of exploring a formula grows as the square of its size.
     """
-    multiple = max(rows / FEWEST_ROWS, 1.0)
+    multiple = max(rows / FEWEST_ROWS, 0.25)
     knee = _KNEE * multiple**0.45
     sizes = np.arange(int(min(2.6 * knee, 1.5 * max_length + 2)))
-    work = 1 / (1 + np.maximum(sizes - knee, 0) / (1 + math.log2(multiple)))
+    work = 1 / (1 + np.maximum(sizes - knee, 0) / (1 + math.log2(max(multiple, 1.0))))
     return work / np.minimum(sizes + 2.0, 30) ** 2
 
 

@@ -123,6 +123,7 @@ class Workbench:
             screening[len(screening) // 2].ctypes.data,
             np.array([seed], np.int64),
             np.zeros(1, np.int64),
+            max(float(data.count), 1.0),
         )
         self.shelves = climb.Shelves(
             np.empty((len(bars) * self._places, longest), RECORD),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ...fitting.task import Candidate
@@ -81,6 +82,11 @@ class Branch:
 
     def offer(self, source: str, formulas: Sequence[Sequence[Node]]) -> None:
         self.waiting |= {f"{source} {place}": tuple(tree) for place, tree in enumerate(formulas)}
+
+    def newcomers(self) -> dict[str, Nodes]:
+        """The waiting formulas: by turns the latest, which tend to be the best, and the shortest."""
+        latest = list(reversed(self.waiting.items()))
+        return dict(chain(*zip(latest, sorted(latest, key=lambda entry: len(entry[1])), strict=True)))
 
     @property
     def is_done(self) -> bool:
