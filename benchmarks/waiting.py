@@ -1,9 +1,8 @@
-"""What a user of the estimator waits for: compiling, Python, threads, the time limit, and a million rows.
+"""What a user of the estimator waits for: compiling, Python, cores, the time limit, and a million rows.
 
 python benchmarks/waiting.py [PART ...]
 """
 
-import hashlib
 import os
 import resource
 import subprocess
@@ -11,7 +10,7 @@ import sys
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -20,8 +19,16 @@ import numpy as np
 import pandas as pd
 
 import deap_conls as dc
+from deap_conls.data.tables import make_table
 from deap_conls.engine.machine.compilation import KERNELS
+from deap_conls.fitting.space import search_space
+from deap_conls.fitting.task import Task
+from deap_conls.search.deterministic.pge import FUNCTIONS
+from deap_conls.search.local import climbs
+from deap_conls.search.local.grammar import Language
+from deap_conls.search.local.workbench import Workbench
 from deap_conls.thesis.generators import GENERATORS
+from deap_conls.trees.functions import find_function
 
 
 def seconds_of(function, *arguments, **options):
@@ -68,21 +75,37 @@ def compiled_share():
     print(f"10 s on 500 rows: {sum(spent.values()) / whole:.0%} in our kernels ({largest})")
 
 
-def _hash_for_a_while(_):
-    block = bytes(1 << 18)
-    return [hashlib.sha256(block).digest() for _ in range(4000)]
+def _search_alone(barrier):
+    X, y = measured(500)
+    dc.SymbolicRegressor(max_evaluations=1000).fit(X, y)
+    barrier.wait()
+    return seconds_of(dc.SymbolicRegressor(max_evaluations=80_000).fit, X, y)
 
 
-def threads():
-    X, y = measured(3000)
-    one, two = (seconds_of(dc.SymbolicRegressor(n_jobs=n).fit, X, y) for n in (1, 2))
-    with ThreadPoolExecutor(2) as executor:
-        # Work that shares nothing and frees the GIL shows what this machine's second core gives at best.
-        alone, both = (seconds_of(list, executor.map(_hash_for_a_while, range(n))) for n in (1, 2))
-    print(f"Two independent threads: ratio {2 * alone / both:.2f}")
+def cores():
+    regressors = [dc.SymbolicRegressor(max_evaluations=80_000, n_jobs=n) for n in (1, 2)]
+    one, two = (seconds_of(regressor.fit, *measured(500)) for regressor in regressors)
+    # Two searches that share nothing show what this machine's second core gives at best.
+    with get_context("spawn").Manager() as manager, ProcessPoolExecutor(2, get_context("spawn")) as processes:
+        apart = 2 * one / max(processes.map(_search_alone, [manager.Barrier(2)] * 2))
     print(
-        f"The estimator on 3,000 rows: {one:.1f} s on one thread, {two:.1f} s on two; ratio {one / two:.2f}"
+        f"One core {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast, and two separate searches {apart:.2f}; "
+        f"the same front: {regressors[0].front_ == regressors[1].front_}"
     )
+
+
+def local_search():
+    """The structures that the kernel fits in a second on 32 rows, while it looks for a nested law."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.5, 4, (32, 2))
+    table = make_table(X, np.cos(0.87 * (X[:, 0] + 8.4) * np.sqrt(0.63 * X[:, 1] + 1) / X[:, 0]))
+    pset = search_space(table, map(find_function, FUNCTIONS), 60).pset
+    language, chances = Language(pset.primitives[object], pset.leaves.columns, 60), climbs._chances(32, 60)
+    bench = Workbench(
+        language, Task(table).data, np.full(len(chances), np.inf), chances, np.zeros(2**18, np.int64), 0
+    )
+    seconds = seconds_of(bench.climb, bench.leaves(), 3e8)
+    print(f"The local search: {bench.fits / seconds:,.0f} structures a second")
 
 
 def settling():
@@ -129,7 +152,8 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     dc.SymbolicRegressor(max_time=1).fit(*measured(100))
     parts = {
-        part.__name__: part for part in (first_fit, compiled_share, threads, settling, overrun, million_rows)
+        part.__name__: part
+        for part in (first_fit, compiled_share, cores, local_search, settling, overrun, million_rows)
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -27,7 +27,7 @@ def split_unit(header: str) -> tuple[str, str | None]:
 
 def columns_meant(names: Iterable[str], columns: Collection[str]) -> dict[str, str]:
     """Those names of a formula that stand for a column with a unit. Warns of one that differs only in its case."""
-    names, meant = list(names), {}
+    names, meant = list(names), dict[str, str]()
     unused = [column for column in columns if column not in names]
     for name in (name for name in names if name not in columns):
         if len(same := [column for column in unused if split_unit(column)[0] == name]) > 1:

@@ -34,7 +34,9 @@ def several_targets(Y: object) -> dict[str, np.ndarray] | None:
     return targets
 
 
-def deviations_by_target(sigma: object, targets: Mapping[str, np.ndarray]) -> dict[str, np.ndarray | None]:
+def deviations_by_target(
+    sigma: ArrayLike | None, targets: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray | None]:
     """`sigma` is one number, one for each row, or has a column or an entry for each target."""
     rows = len(next(iter(targets.values())))
     if isinstance(sigma, Mapping) or hasattr(sigma, "columns"):
@@ -42,9 +44,9 @@ def deviations_by_target(sigma: object, targets: Mapping[str, np.ndarray]) -> di
     else:
         given = (
             dict(zip(targets, np.asarray(sigma).T, strict=False))
-            if np.ndim(sigma) == 2
+            if sigma is not None and np.ndim(sigma) == 2
             else dict.fromkeys(targets, sigma)
-        )  # type: ignore[arg-type]
+        )
     if given.keys() != targets.keys():
         raise ValueError(f"sigma must have a column for each of the targets {', '.join(targets)}.")
     for name, values in given.items():
@@ -61,7 +63,7 @@ def tables_for(
 ) -> dict[str, Table]:
     """`read` makes the table of the inputs, with each row's position as its target."""
     has_any = ~np.isnan(list(targets.values())).all(axis=0)
-    shared, tables = read(np.where(has_any, np.arange(len(has_any)), np.nan)), {}
+    shared, tables = read(np.where(has_any, np.arange(has_any.size), np.nan)), {}
     for name, deviations in deviations_by_target(sigma, targets).items():
         table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)])))
         rows = table.y.astype(int)

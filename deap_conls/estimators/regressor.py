@@ -192,7 +192,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             self.models_ = {name: outcome.model for name, outcome in self._outcomes.items()}
             self._noises = {name: self._outcomes[name].noise_on(table) for name, table in tables.items()}
         fronts = {name: outcome.front for name, outcome in self._outcomes.items()}
-        self.model_, self.front_, self.noise_ = map(_one_or_all, (self.models_, fronts, self._noises))
+        self.model_, self.front_ = _one_or_all(self.models_), _one_or_all(fronts)
+        self.noise_ = _one_or_all(self._noises)
         self.parameters_, self.holes_ = outcomes[0].parts
         return self
 

@@ -93,7 +93,7 @@ def function_cost(name: str) -> float:
 
 def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:
     """`significances` has, for each node with a fitted number, the square of its size in standard errors."""
-    total, stated = 0.0, set[float]()
+    total, stated = 0.0, dict[float, float]()
     for node, significance in zip(tree, significances, strict=True):
         if node.arity:
             total += function_cost(node.name)
@@ -106,10 +106,15 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
         elif (simple := as_simple(node.number)) or node.number == 0:
             total += _SIMPLE_NUMBER_COST + (simple.cost if simple else 0.0)
         else:
-            # A number that stands twice, as in d + (a - d)*u, is stated once and then pointed to.
-            is_repeat = abs(node.number) in stated and len(repr(node.number)) > 8
-            total += math.log(2 * len(stated)) if is_repeat else _number_cost(significance)
-            stated.add(abs(node.number))
+            # A number that stands twice, as in d + (a - d)*u, is stated once, with the digits of its
+            # most sensitive place, and then pointed to.
+            if abs(node.number) in stated and len(repr(node.number)) > 8:
+                total += math.log(2 * len(stated)) + max(
+                    _number_cost(significance) - stated[abs(node.number)], 0.0
+                )
+            else:
+                total += _number_cost(significance)
+            stated[abs(node.number)] = max(stated.get(abs(node.number), 0.0), _number_cost(significance))
     return total
 
 

@@ -6,17 +6,15 @@ shows in far larger leverages on rows mixed from near neighbours, and on each ro
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from ..data.derived import is_measured
 from ..data.tables import Table
-from ..trees.nodes import Node
 from ..trees.structural_numbers import is_fitted
 from .criterion import POLE_COST_PER_ROW
 from .forms.regression import Form, unit_columns
-from .task import Task
+from .task import Candidate, Task
 
 _MIXED_ROWS = 1024
 _NEIGHBOURS, _MOST_COLUMNS = 8, 30
@@ -41,9 +39,9 @@ def mixed_rows(table: Table) -> np.ndarray:
     return X[sources] + shares * (X[partners] - X[sources])
 
 
-def doubt_cost(tree: Sequence[Node], task: Task, mixed: np.ndarray) -> float:
+def doubt_cost(candidate: Candidate, task: Task, mixed: np.ndarray) -> float:
     """The nats that the formula would lose on as many new rows, beyond what its count of numbers lets one expect."""
-    table, predictions = task.table, task.predict(tree)
+    tree, table, predictions = candidate.tree, task.table, task.predict(candidate.tree)
     numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
     misfit, _, roots = task.data.weigh(predictions)
     if not numbers or not task.floor(tree) < misfit < math.inf:
@@ -54,10 +52,15 @@ def doubt_cost(tree: Sequence[Node], task: Task, mixed: np.ndarray) -> float:
     )
     on_rows, between = form.jacobian(values, table.X), form.jacobian(values, mixed)
     scaled, norms = unit_columns(on_rows * roots[:, None])
-    left, singular, right = np.linalg.svd(scaled, full_matrices=False)
+    # Weights that share a scale are held by it, as if by one more row each.
+    spreads = np.linalg.norm(scaled - np.outer(roots, roots @ scaled / (roots @ roots)), axis=0)
+    holding = np.diag(
+        np.isin(numbers, candidate.shared.positions) * spreads / math.sqrt(candidate.shared.variance)
+    )
+    left, singular, right = np.linalg.svd(np.vstack([scaled, holding]), full_matrices=False)
     kept = singular > 1e-9 * singular[0]
     copies = table.frequencies if table.counts_rows else table.repeats  # of which only one is left out
-    leverages = np.minimum(np.sum(left[:, kept] ** 2, axis=1) / copies, 1 - 1e-6)
+    leverages = np.minimum(np.sum(left[: len(roots), kept] ** 2, axis=1) / copies, 1 - 1e-6)
     # In units of the target's deviation, or for classes of a typical spread of log-odds.
     unit = table.target_moments()[1] if task.likelihood.may_exceed else 4.0
     factor = right[kept].T / singular[kept] / norms[:, None] * (math.sqrt(misfit / table.count) / unit)

@@ -97,10 +97,8 @@ class Likelihood:
         gaps = gaps_of(table)
         if not gaps:
             return self
-        residuals, ratios = (
-            self.residuals(table.y, predictions) / (1.0 if table.sigma is None else table.sigma),
-            {},
-        )
+        residuals = self.residuals(table.y, predictions) / (1.0 if table.sigma is None else table.sigma)
+        ratios: dict[str, float] = {}
         is_complete = ~np.any(list(gaps.values()), axis=0)
 
         def scale(rows: np.ndarray) -> float:
@@ -409,6 +407,7 @@ class Poisson(Likelihood):
         level: float,
         freedom: tuple[float, float],
     ) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.special import gammaincinv
         from scipy.stats import nbinom
 
         if not np.any(noise):
@@ -418,8 +417,14 @@ class Poisson(Likelihood):
         # Counts with an uncertain mean, or with more scatter than Poisson's, are negative binomial.
         mean = np.maximum(centre, 1e-100)
         excess = np.maximum(np.square(noise) - 1 + errors**2 / mean, 1e-9)
-        counts = nbinom(mean / excess, 1 / (1 + excess))
-        return counts.ppf((1 - level) / 2), counts.ppf((1 + level) / 2)
+        # SciPy's search for a large count may never end, and there the gamma distribution is as good.
+        is_small = mean + excess < 1e4
+        counts = nbinom(np.where(is_small, mean / excess, 1.0), np.where(is_small, 1 / (1 + excess), 0.5))
+        lower, upper = (
+            np.where(is_small, counts.ppf(share), gammaincinv(mean / (1 + excess), share) * (1 + excess))
+            for share in ((1 - level) / 2, (1 + level) / 2)
+        )
+        return lower, upper
 
 
 def probability_of(log_odds: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from .scatter import Scatter, trend_in
 # The chance that counts which scatter as Poisson's do are taken to scatter more.
 _FALSE_EXCESS = 0.05
 # Under normal noise, how much less precise than the mean the median is, and a fit of Student's t with 3 degrees.
-_INEFFICIENCY = {Absolute: math.sqrt(math.pi / 2), Robust: 1.06}
+_INEFFICIENCY: dict[type, float] = {Absolute: math.sqrt(math.pi / 2), Robust: 1.06}
 _MOST_BLOCKS = 200
 _FEWEST_ROWS_FOR_EACH = 20  # parameter
 
@@ -126,7 +126,7 @@ def _with_unknown_noise(regression: Regression, values: np.ndarray, factor: np.n
 def _sandwich(regression: Regression, values: np.ndarray, factor: np.ndarray) -> np.ndarray:
     """Where the noise is known, relative weights only shift the say of the rows, which costs precision."""
     scores = (regression.information(values)[1] * np.sqrt(regression.table.frequencies)[:, None]) @ factor
-    return factor @ np.linalg.qr(scores, "r").T
+    return factor @ np.transpose(np.linalg.qr(scores, "r"))
 
 
 def _sandwich_of_own_loss(regression: Regression, values: np.ndarray, factor: np.ndarray) -> np.ndarray:
@@ -181,7 +181,7 @@ def _sandwich_of_own_loss(regression: Regression, values: np.ndarray, factor: np
             blocks, np.sum(np.linalg.qr((directions * np.sqrt(per_row)).T)[0] ** 2, axis=1)
         )
         scores = scores / np.maximum(1 - leverages, 0.1)[:, None] / math.sqrt(table.repeats)
-        factor = factor @ np.linalg.pinv(curvature) @ np.linalg.qr(scores, "r").T
+        factor = factor @ np.linalg.pinv(curvature) @ np.transpose(np.linalg.qr(scores, "r"))
     return factor
 
 

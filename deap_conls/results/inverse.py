@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _INSIDE, _OUTSIDE = 1500, 300
 # Beyond the data, the curve is followed for up to this many of their ranges.
 _FARTHEST = 1e4
-_BISECTIONS = 60
+_BISECTIONS = 44
 
 
 class Curve(Protocol):

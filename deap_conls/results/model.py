@@ -58,7 +58,6 @@ from ..trees.individuals import Individual
 from ..trees.nodes import Column, Constant, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.parsing import parse
 from ..trees.stock import Translator
-from ..trees.structural_numbers import is_per_level
 from ..trees.text import as_written, format_tree, quote
 from . import impacts
 from .fit import Fit
@@ -300,13 +299,13 @@ class Model:
         by_level = {name.column for name in self._positions if isinstance(name, PerLevel)}
         if not (columns := by_level & {self._group} if self._group else by_level):
             return self
+        typical: dict[str, Node] = {
+            name: Constant(typical_value(name))
+            for name in self._positions
+            if isinstance(name, PerLevel) and name.column in columns
+        }
         model = self._with(
-            [
-                Constant(typical_value(n.column.name))
-                if is_per_level(n) and n.column.name.column in columns
-                else n
-                for n in self.nodes
-            ]
+            [typical.get(n.column.name, n) if isinstance(n, Variable) else n for n in self.nodes]
         )
         if self._uncertainty is not None:
             model._uncertainty = reduce(Uncertainty.of_new_level, columns, self._known_uncertainty())

@@ -252,7 +252,7 @@ def _model_in(source: object, X: TableLike, y: ArrayLike, sigma: ArrayLike | Non
         table = source._table(X, y, sigma=sigma)
         return source._refit_on(table, source._loss_for(None, table), move=False).model
     if isinstance(source, Model | Fit):
-        return getattr(source, "model", source)
+        return source.model if isinstance(source, Fit) else source
     if hasattr(source, "predict_interval") and isinstance(model := getattr(source, "model_", None), Model):
         return model
     raise TypeError(

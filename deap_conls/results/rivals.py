@@ -94,7 +94,13 @@ def compare_formulas(
 def _fitted(formula: str | Model, X: TableLike, y: ArrayLike, options: Mapping[str, Any]) -> Fit[Model]:
     if isinstance(formula, Model):
         formula, start = formula._with_named_numbers(X)
-        return fit_formula(formula, X, y, **{**options, "start": start, "bounds": None, "fixed": ()})
+        return fit_formula(
+            formula,
+            X,
+            y,
+            start,
+            **{k: v for k, v in options.items() if k not in ("start", "bounds", "fixed")},
+        )
     names = parse(formula)[1]
     own = {
         key: {n: v for n, v in options[key].items() if n in names}

@@ -82,7 +82,10 @@ def read_uncertainty(entry: Json, parse: Parse) -> Uncertainty:
     )
     stored = entry["scatter"]
     scatter = Scatter(
-        *(number(stored[name]) for name in ("scale", "freedom", "typical_sigma", "typical_weight")),
+        number(stored["scale"]),
+        number(stored["freedom"]),
+        number(stored["typical_sigma"]),
+        number(stored["typical_weight"]),
         Trend(*(tuple(map(float, part)) for part in stored["trend"])),  # type: ignore[arg-type]
         tuple(map(float, stored["quantiles"])),  # type: ignore[arg-type]
         float(stored["rows"]),

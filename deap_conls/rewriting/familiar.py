@@ -209,7 +209,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         math.isfinite(node.number) for node in tree if not node.arity
     ):
         return candidate
-    result = task.judge(Simplifier(task).rounded(tree))
+    result = task.judge(Simplifier(task).rounded(list(tree)))
     same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
     allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * (len(tree) > len(candidate.tree) + 1))
     return result if same and allowed and task.allows(result.tree) else candidate

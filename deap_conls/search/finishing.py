@@ -9,21 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ..complexity.lookup import Complexity, find_measures
-from ..fitting.doubt import doubt_cost, mixed_rows
 from ..fitting.forms.calibration import calibrated
 from ..fitting.forms.parameters import regression_of
-from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Likelihood, Loss
 from ..fitting.task import Candidate, Task
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
-from ..results.patterns import evidence_of_a_pattern
 from ..results.rivals import probabilities_of
 from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
 from ..rewriting.simplifier import Simplifier
 from ..runtime.work import charge, clock
 from ..trees.nodes import Node, Nodes
-from ..trees.structural_numbers import holding, is_fitted, is_per_level
+from ..trees.structural_numbers import holding, is_per_level
+from .choice import COST_OF_A_TERM, sums_of_all_columns, weighed
 from .finishing_templates import TemplateParts, filled_templates
 from .frame import Frame
 from .judging import take_in
@@ -41,7 +39,6 @@ from .structure.holes import Holes
 _LARGER_SAMPLE_ROWS = 10_000
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
 _TIDIED = 6
-_COST_OF_A_TERM = 10.0  # nats
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
 _JUDGING_WORK = 2e8
 _REFITTING_WORK = 3e7
@@ -52,7 +49,6 @@ _REFITTING_TIME, _LISTING_TIME = 15, 3
 # Of the time for finishing, if the table has categories.
 _SHARE_FOR_LEVELS = 0.7
 _DIGITS_BY_LEVEL = 8
-_ROWS_FOR_DOUBT, _ROWS_FOR_PATTERNS = 4000, 200
 
 
 class Finished(NamedTuple):
@@ -93,8 +89,9 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
         [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in hosted]
     )
     rivals += [host.judge(tree) for tree in hosted if host.allows(tree)]
-    judged, noise = _as_measured([*finalists, *rivals], host, end)
-    judged = dict(zip(judged, _paying_for_doubt(list(judged.values()), host), strict=True))
+    sums = sums_of_all_columns(task)
+    judged, noise = _as_measured([*finalists, *rivals, *sums], host, end)
+    judged = dict(zip(judged, weighed(list(judged.values()), sums, host), strict=True))
     ranked = sorted(judged.values(), key=lambda candidate: (candidate.score, len(candidate.tree)))
     rivals = in_the_running([ranked[0], *(judged[rival] for rival in rivals)], host)
     given = problem.given[branch.view.target].under(noise)
@@ -158,45 +155,10 @@ def _as_measured(
             if not any(map(is_per_level, candidate.tree)) and np.isfinite(values).all():
                 rounded = [float(f"{value:.12g}") for value in values]
                 refitted = task.judge(regression.formula(np.array(rounded)))
-                is_kept = task.allows(refitted.tree) and refitted.score < candidate.score + _COST_OF_A_TERM
+                is_kept = task.allows(refitted.tree) and refitted.score < candidate.score + COST_OF_A_TERM
                 results[candidate] = refitted if is_kept else candidate
             noises[candidate] = regression.data.loss
     return results, noises[min(noises, key=lambda c: results[c].score)] if noises else task.loss
-
-
-def _paying_for_doubt(finalists: list[Candidate], task: Task) -> list[Candidate]:
-    rows = task.sample(_ROWS_FOR_DOUBT)
-    mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
-    paid = [c._replace(score=c.score + scale * doubt_cost(c.tree, rows, mixed)) for c in finalists]
-    best = min(candidate.score for candidate in paid)
-    # One that is further behind cannot come first, whatever the others pay.
-    return [
-        c._replace(
-            score=c.score
-            + (pattern_cost(c, task) if c.score < best + 2 * _COST_OF_A_TERM else _COST_OF_A_TERM)
-        )
-        for c in paid
-    ]
-
-
-def pattern_cost(candidate: Candidate, task: Task) -> float:
-    """A pattern in the residuals speaks for all the formulas that would follow it, and so against this one.
-
-    Among few rows, each of those may be less likely than a constant, and all together far likelier. The
-    evidence counts up to the cost of the term that would follow the pattern.
-    """
-    rows = task.sample(_ROWS_FOR_PATTERNS)
-    if task.table.times is not None or task.is_exact(candidate.tree, candidate.misfit):
-        return 0.0
-    charge(2e-3)
-    numbers = [i for i, node in enumerate(candidate.tree) if is_fitted(node)]
-    regression = Regression(
-        Form(candidate.tree, {i: slot for slot, i in enumerate(numbers)}), rows.table, rows.loss
-    )
-    return min(
-        evidence_of_a_pattern(regression, np.array([candidate.tree[i].number for i in numbers])),
-        _COST_OF_A_TERM,
-    )
 
 
 def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
@@ -242,7 +204,7 @@ def _try_other_forms(pool: Pool, deadline: float) -> None:
                 ((fitted, _),) = task.fit([holding(form)], 30)
                 best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
                 # A form that is behind by less than one term may yet lose that term.
-                if best.score < pool.leader.score + _COST_OF_A_TERM:
+                if best.score < pool.leader.score + COST_OF_A_TERM:
                     best = simplifier.tidy(best, deadline)
                 pool.keep([best] * task.allows(best.tree))
 

@@ -84,7 +84,7 @@ def _parameters(leaves: Mapping[str, Node]) -> dict[str, float]:
     """One that differs by group is there as its mean, and once for each group, as in "V[A]"."""
     parameters = {}
     for name, leaf in leaves.items():
-        if isinstance(leaf, Variable):
+        if isinstance(leaf, Variable) and isinstance(leaf.column.name, PerLevel):
             parameters[name] = typical_value(leaf.column.name)
             parameters |= {
                 f"{name}[{level_label(level)}]": number for level, number in leaf.column.name.numbers.items()

@@ -90,7 +90,12 @@ def is_systematic(task: Task, tree: Nodes) -> bool:
         return False
     neighbours = KDTree(ranks).query(ranks, 2)[1][:, 1]
     by_chance = 2 / math.sqrt(len(residuals))
-    return bool(residuals @ residuals[neighbours] > max(_SYSTEMATIC, by_chance) * (residuals @ residuals))
+    if residuals @ residuals[neighbours] > max(_SYSTEMATIC, by_chance) * (residuals @ residuals):
+        return True
+    # What a column that the formula lacks would explain is no noise either. There are many, so the bar is higher.
+    ordered = residuals[rows.table.X.argsort(axis=0, kind="stable")]
+    alike = np.sum(ordered[1:] * ordered[:-1], axis=0).max()
+    return bool(alike > max(_SYSTEMATIC, 2 * by_chance) * (residuals @ residuals))
 
 
 def _fit_to_steer(task: Task, rivals: Sequence[Likelihood], leader: Nodes) -> list[Likelihood]:
@@ -123,12 +128,12 @@ def likeliest_noise(
         rivals = _fit_to_steer(task, rivals, trees[0])
         if rivals == [Likelihood()] and not gaps_of(task.table):
             return rivals[0], []
-    spread = replace(task, table=_with_ties_spread(task.table))
+    spread = replace(task, table=_with_ties_spread(task.table.unmerged(max(len(task.table.y), 4000))))
     verdicts = []
     for rival in rivals:
-        likelihood = rival.calibrated(spread.table, task.predict(trees[0]))
+        likelihood = rival.calibrated(spread.table, spread.predict(trees[0]))
         best = _best_under(task.under(likelihood), trees, 10)
-        if (again := rival.calibrated(spread.table, task.predict(best.tree))) != likelihood:
+        if (again := rival.calibrated(spread.table, spread.predict(best.tree))) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
         score = spread.under(likelihood).judge(best.tree).score + premium(rival, rivals, task)
         verdicts.append((score, likelihood, best))

@@ -23,7 +23,7 @@ def _without_stray_rows(task: Task) -> Task:
     """A few rows at or below zero must not keep roots and ratios of a column out of sight."""
     below = task.table.X <= 0
     stray = below[:, below.sum(axis=0) <= max(1, FEW_ROWS * len(below))].any(axis=1)
-    if not 0 < stray.sum() <= len(stray) / 10:
+    if not 0 < stray.sum() <= stray.size / 10:
         return task
     return replace(task, table=task.table.take(np.flatnonzero(~stray)), telling_rows=task.telling_rows[:0])
 

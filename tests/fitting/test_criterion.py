@@ -69,3 +69,9 @@ def test_whole_weights_add_evidence_and_relative_ones_do_not():
     weights = np.tile([1.0, 3.0], 20)
     assert gain(weights) == pytest.approx(2 * gain(weights / 7), rel=0.02)
     assert gain(weights / 7) == pytest.approx(gain(weights * 0.7))
+
+
+def test_a_number_is_no_cheaper_for_standing_in_a_useless_term_first():
+    law = "sqrt(x + 0.6912345678)"
+    y = dc.Model.parse(law).predict({"x": x})
+    assert score(law, y) < score(f"1.2345e-20*{law} + {law}", y) - 5

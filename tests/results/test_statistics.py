@@ -43,7 +43,9 @@ def test_equal_rows_are_measurements(rng):
     levels = rng.integers(1, 6, 1000).astype(float)
     y = np.round(3.3 + 1.7 * levels + rng.normal(size=1000))
     regressor = dc.SymbolicRegressor(max_evaluations=50).fit({"x": levels}, y)
-    assert f"+/- {sm.OLS(y, sm.add_constant(levels)).fit().bse[1]:.3f}" in regressor.summary()
+    assert regressor._outcomes["y"].fit.standard_errors["c0"] == pytest.approx(
+        sm.OLS(y, sm.add_constant(levels)).fit().bse[1], rel=1e-3
+    )
 
 
 def test_logistic_regression_and_its_band(rng):

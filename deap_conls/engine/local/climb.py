@@ -73,7 +73,7 @@ class Bench(NamedTuple):
     scratch: int
     random: Integers
     fits: Integers  # one entry, which counts them
-    count: float  # the measurements that the rows stand for
+    measurements: float  # that the rows stand for
 
 
 @inlined
@@ -112,7 +112,7 @@ def _offer(bench: Bench, shelves: Shelves, tree: Draft, length: int, size: int, 
         for larger in range(size + 1, size + _EQUAL_SIZES + 1):
             _is_new(shelves.tried, key + larger)
         _shelve(shelves, tree, length, size, misfit)
-        rows, nats, used = bench.count, 0.0, 2 + length / 4
+        rows, nats, used = bench.measurements, 0.0, 2 + length / 4
         for i in range(length):
             code = tree[i].code
             nats += (
@@ -146,7 +146,7 @@ def _try_edits(bench: Bench, shelves: Shelves, count: int, i: int, share: float,
     """Fits that share of node i's listed edits, as far as they are new."""
     parent, tree, machine, notes = bench.drafts[0], bench.drafts[1], bench.child, bench.edits.notes
     around, solver, strides = bench.parent.layout, bench.solver, machine.size / STRIDE_BYTES
-    for e in range(bench.edits.count[0]):
+    for e in range(bench.edits.listed[0]):
         part, end = bench.edits.parts[e], around[END, i]
         if count - (end - i) + notes[LENGTH, e] > len(tree) or (share < 1 and uniform(bench.random) > share):
             continue
@@ -175,7 +175,7 @@ def _try_edits(bench: Bench, shelves: Shelves, count: int, i: int, share: float,
         misfit = fit(machine, solver, tree, length, shelves.bars[size])
         if misfit < shelves.bars[size]:
             _offer(bench, shelves, tree, length, size, misfit)
-    bench.edits.count[0] = 0
+    bench.edits.listed[0] = 0
 
 
 @inlined

@@ -42,7 +42,7 @@ _LONGEST_BORROWED = 7
 class Edits(NamedTuple):
     parts: Drafts
     notes: IntegerTable
-    count: Integers  # one entry
+    listed: Integers  # one entry, which counts them
 
 
 class Spread(NamedTuple):
@@ -70,9 +70,9 @@ def spread_of(values: int, size: int) -> Spread:
 @inlined
 def note(edits: Edits, length: int, matched: bool, variant: int) -> None:
     """Completes the part that was written after the others."""
-    at = edits.count[0]
+    at = edits.listed[0]
     edits.notes[LENGTH, at], edits.notes[MATCHED, at], edits.notes[VARIANT, at] = length, matched, variant
-    edits.count[0] += 1
+    edits.listed[0] += 1
 
 
 @subroutine
@@ -125,7 +125,7 @@ def _wraps(
         arity = int(grammar.traits[int(recipe[CODE]), ARITY])
         note(
             edits,
-            wrap(edits.parts[edits.count[0]], recipe, arity, tree, start, end, u, 0.3, random),
+            wrap(edits.parts[edits.listed[0]], recipe, arity, tree, start, end, u, 0.3, random),
             False,
             int(recipe[GAIN]),
         )
@@ -154,17 +154,17 @@ def list_edits(
     allowed, is_number = grammar.traits[:, ALLOWED], is_constant(code)
     for turn in range(min(len(variables), _MOST_COLUMNS)):
         v = turn if len(variables) <= _MOST_COLUMNS else below(random, len(variables))
-        note(edits, paste(edits.parts[edits.count[0]], 0, variables, v, v + 1), False, 0)
+        note(edits, paste(edits.parts[edits.listed[0]], 0, variables, v, v + 1), False, 0)
         for operation in range(0 if is_number else QUOTIENT + 1):
             if allowed[operation]:
-                part = edits.parts[edits.count[0]]
+                part = edits.parts[edits.listed[0]]
                 length = join(part, operation, tree, i, end, variables, v, v + 1)
                 part[length - 1].number *= _SMALL * u.size if operation == SUM else 1.0
                 note(edits, length, operation == SUM, 0)
         if allowed[QUOTIENT] and not is_number:
             note(
                 edits,
-                join(edits.parts[edits.count[0]], QUOTIENT, variables, v, v + 1, tree, i, end),
+                join(edits.parts[edits.listed[0]], QUOTIENT, variables, v, v + 1, tree, i, end),
                 False,
                 0,
             )
@@ -172,11 +172,11 @@ def list_edits(
         return
     _wraps(edits, grammar, tree, i, end, u, random)
     if allowed[SUM]:
-        part = edits.parts[edits.count[0]]
+        part = edits.parts[edits.listed[0]]
         length = put(part, join(part, SUM, tree, i, end, tree, 0, 0), CONSTANT, 0, 0, _SMALL * u.size)
         note(edits, length, True, 0)
     if allowed[SUM] and allowed[QUOTIENT]:  # the same small shift of its reciprocal
-        part = edits.parts[edits.count[0]]
+        part = edits.parts[edits.listed[0]]
         at = put(part, put(part, put(part, 0, QUOTIENT, 2, 0, 1.0), CONSTANT, 0, 0, 1.0), SUM, 2, 0, 1.0)
         at = paste(part, put(part, put(part, at, QUOTIENT, 2, 0, 1.0), CONSTANT, 0, 0, 1.0), tree, i, end)
         note(edits, put(part, at, CONSTANT, 0, 0, _SMALL * u.sign / max(u.high, -u.low)), True, 0)
@@ -184,7 +184,7 @@ def list_edits(
     child, varying, last = i + 1, 0, i
     for _ in range(tree[i].arity):
         if not is_constant(tree[child].code):
-            note(edits, paste(edits.parts[edits.count[0]], 0, tree, child, layout[END, child]), False, 0)
+            note(edits, paste(edits.parts[edits.listed[0]], 0, tree, child, layout[END, child]), False, 0)
             varying, last = varying + 1, child
         child = layout[END, child]
     if varying == 1 and code != SUM:  # another function, which brings its own shift
@@ -192,7 +192,7 @@ def list_edits(
         _wraps(edits, grammar, tree, last, layout[END, last], spread_of(layout[VALUE, last], size), random)
     for operation in range(QUOTIENT + 1 if varying == 2 else 0):
         if allowed[operation] and operation != code and tree[i].arity == 2:
-            part = edits.parts[edits.count[0]]
+            part = edits.parts[edits.listed[0]]
             length = join(part, operation, tree, i + 1, last, tree, last, end)
             if operation == SUM:
                 first, second = spread_of(layout[VALUE, i + 1], size), spread_of(layout[VALUE, last], size)
@@ -203,12 +203,12 @@ def list_edits(
         if 1 < layout[END, other] - other <= _LONGEST_BORROWED and not other <= i < layout[END, other]:
             operation = below(random, QUOTIENT + 1)
             if operation == SUM:
-                note(edits, paste(edits.parts[edits.count[0]], 0, tree, other, layout[END, other]), False, 0)
+                note(edits, paste(edits.parts[edits.listed[0]], 0, tree, other, layout[END, other]), False, 0)
             elif allowed[operation]:
                 note(
                     edits,
                     join(
-                        edits.parts[edits.count[0]], operation, tree, i, end, tree, other, layout[END, other]
+                        edits.parts[edits.listed[0]], operation, tree, i, end, tree, other, layout[END, other]
                     ),
                     False,
                     0,

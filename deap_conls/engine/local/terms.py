@@ -175,11 +175,11 @@ def list_best_terms(
             return
         term, length, weight = terms.trees[best], terms.lengths[best], terms.weights[best] / slope
         if allowed[SUM] and not as_factor:
-            part = edits.parts[edits.count[0]]
+            part = edits.parts[edits.listed[0]]
             note(edits, join(part, SUM, tree, start, end, term, 0, length), True, 0)
             part[1 + end - start].number *= weight
         elif allowed[SUM] and allowed[PRODUCT]:
-            part = edits.parts[edits.count[0]]
+            part = edits.parts[edits.listed[0]]
             at = put(part, join(part, PRODUCT, tree, start, end, term, 0, 0), SUM, 2, 0, 1.0)
             note(edits, put(part, paste(part, at, term, 0, length), CONSTANT, 0, 0, 1.0), True, 0)
             part[at].number *= weight
@@ -187,7 +187,7 @@ def list_best_terms(
             if allowed[operation]:
                 note(
                     edits,
-                    join(edits.parts[edits.count[0]], operation, tree, start, end, term, 0, length),
+                    join(edits.parts[edits.listed[0]], operation, tree, start, end, term, 0, length),
                     False,
                     0,
                 )

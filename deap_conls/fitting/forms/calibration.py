@@ -59,10 +59,9 @@ def _likeliest_memory(regression: Regression, best: np.ndarray) -> float:
         return float(of_noise + np.log(diagonal[:-1]).sum()) + timeline.half_log_determinant(memory)
 
     # No memory beyond the length of the series can be told from a trend.
-    low, high = (
-        math.log(0.2 * timeline.typical_gap),
-        math.log(max(np.ptp(regression.table.times), timeline.typical_gap)),
-    )  # type: ignore[arg-type]
+    assert regression.table.times is not None
+    low = math.log(0.2 * timeline.typical_gap)
+    high = math.log(max(np.ptp(regression.table.times), timeline.typical_gap))
     found = minimize_scalar(nats, bounds=(low, high), options={"xatol": 1e-3})
     return math.exp(found.x) if found.x > low + 0.01 else 0.0
 

@@ -43,7 +43,7 @@ def _regression(
 
 
 def _few_rows(table: Table) -> Table:
-    is_kept = np.all([c.codes < _LEVELS for c in table.categories] or [np.ones(len(table.y))], axis=0)
+    is_kept = np.all([c.codes < _LEVELS for c in table.categories] or [np.ones(len(table.y), bool)], axis=0)
     rows = np.flatnonzero(is_kept) if is_kept.sum() > _LEVELS else np.arange(len(table.y))
     few = table.take(rows[:: len(rows) // _ROWS + 1])
     return replace(few, weights=None, sigma=None, times=None, censored=None, sigma_x={}, counts_rows=False)

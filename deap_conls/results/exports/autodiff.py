@@ -46,7 +46,7 @@ def _apply(
         return (
             parts[0] ** parts[1]
             if e.exp.is_Integer
-            else _power(*map(functions["array"], parts), functions["where"])
+            else _power(functions["array"](parts[0]), functions["array"](parts[1]), functions["where"])
         )
     function, parts = functions[type(e).__name__], [functions["array"](part) for part in parts]
     return reduce(function, parts) if len(parts) > 1 else function(*parts)

@@ -81,7 +81,11 @@ def _derived(name: Derived, argument: str, is_text: bool) -> str:
     if isinstance(name, Filled):
         return f"isnan({argument}) ? {name.number!r} : {argument}"
     if isinstance(name, Elapsed):
-        start = float((name.start - np.datetime64(0, "us")) / np.timedelta64(1, "s")) if name.origin else 0.0
+        start = (
+            float((np.datetime64(name.origin) - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+            if name.origin
+            else 0.0
+        )
         return f"({argument} - ({start!r})) / {name.seconds!r}"
     if isinstance(name, PerLevel):
         cases = (

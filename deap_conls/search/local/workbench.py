@@ -102,7 +102,8 @@ class Workbench:
             fits.Solver(
                 observed,
                 _aligned(3, rows),
-                *np.empty((2, longest, longest)),
+                np.empty((longest, longest)),
+                np.empty((longest, longest)),
                 np.empty((4, longest)),
                 np.zeros(4),
             ),
@@ -113,9 +114,11 @@ class Workbench:
             ),
             Terms(
                 *_drafts(given, count, LONGEST_TERM),
-                *np.empty((2, count), np.int64),
+                np.empty(count, np.int64),
+                np.empty(count, np.int64),
                 _aligned(count // LANES, rows, LANES),
-                *np.empty((2, count)),
+                np.empty(count),
+                np.empty(count),
             ),
             variables,
             np.empty((2, longest), RECORD),

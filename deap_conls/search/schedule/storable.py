@@ -92,7 +92,7 @@ class Reader:
             case ["number", number, is_fixed]:
                 return Constant(number, is_fixed)
             case ["input", position, name, weight]:
-                return Variable(Column(position, self._names.get(name, name), name), weight)
+                return Variable(Column(position, self._names.get(name) or str(name), name), weight)
             case ["by level", position, column, numbers]:
                 name = PerLevel(column, dict(numbers))
                 return Variable(Column(position, name, name))
