@@ -32,3 +32,31 @@ assays["rate"] = (
 )
 assays.loc[::9, "pH"] = np.nan
 assays.to_csv(here / "assays.csv", index=False, float_format="%.3g")
+
+noise = rng.normal(0, 0.25, 120)
+for week in range(1, 120):
+    noise[week] = 0.7 * noise[week - 1] + 0.7 * noise[week]
+days = 7 * np.arange(120)
+well = {
+    "date": pd.Timestamp("2021-01-04") + pd.to_timedelta(days, "D"),
+    "level": 14.2 - 0.0031 * days + noise,
+}
+pd.DataFrame(well).to_csv(here / "well.csv", index=False, float_format="%.2f")
+
+dose = np.round(np.linspace(0.5, 10, 40), 2)
+residue = 0.73 * dose + rng.normal(0, 0.4, 40)
+cells = np.where(residue < 2, "<2", residue.round(2).astype(str))
+pd.DataFrame({"dose": dose, "residue": cells}).to_csv(here / "residues.csv", index=False)
+
+
+def signal(concentration):
+    return (1.87 * concentration / (13.4 + concentration) + rng.normal(0, 0.012, len(concentration))).round(3)
+
+
+for name, standards in (("calibration", np.linspace(1, 8, 8)), ("calibration_reserve", np.arange(1.0, 41))):
+    pd.DataFrame({"concentration": standards, "signal": signal(standards)}).to_csv(
+        here / f"{name}.csv", index=False
+    )
+pd.DataFrame({"sample": list("ABC"), "signal": signal(np.array([3.3, 12.0, 27.5]))}).to_csv(
+    here / "unknowns.csv", index=False
+)

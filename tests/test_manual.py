@@ -1,12 +1,7 @@
 """Runs the notebooks, and the examples in the README and docs."""
 
-import os
 import re
 import runpy
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -15,37 +10,35 @@ from nbclient import NotebookClient
 
 import deap_conls as dc
 
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if re.search("```(python|console)", page.read_text())
-]
+EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
+NUMBER = r"(?<![A-Za-z])\d+\.?\d*(?:e[-+]?\d+)?"
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebook_runs_and_draws(path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
-    notebook = NotebookClient(
-        nbformat.read(path, 4), timeout=400, resources={"metadata": {"path": path.parent}}
-    ).execute()
+    notebook = nbformat.read(path, 4)
+    for cell in notebook.cells:  # on small budgets
+        cell.source = re.sub(
+            r"(max_evaluations=)([\d_]+)", lambda m: f"{m[1]}{min(int(m[2]), 3000)}", cell.source
+        )
+    NotebookClient(notebook, timeout=400, resources={"metadata": {"path": path.parent}}).execute()
     assert any(
         "image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_examples_run(page, tmp_path):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
-    text = page.read_text()
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    scripts = [[sys.executable, "-c", "\n".join(re.findall(r"(?s)```python\n(.*?)```", text))]]
-    scripts += [
-        ["sh", "-ec", "\n".join(re.findall(r"(?m)^\$ (.*)", block))]
-        for block in re.findall(r"(?s)```console\n(.*?)```", text)
-    ]
-    for script in scripts:
-        result = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", EXAMPLES["PAGES"], ids=lambda page: page.stem)
+def test_examples_print_what_the_page_shows(page):
+    """The last digits may differ on another processor."""
+    for example, printed in zip(
+        EXAMPLES["EXAMPLE"].finditer(page.read_text()), EXAMPLES["printed_by"](page), strict=True
+    ):
+        if example[3] is not None:
+            assert re.sub(NUMBER, "#", printed).split() == re.sub(NUMBER, "#", example[3]).split()
+            numbers, shown = (list(map(float, re.findall(NUMBER, text))) for text in (printed, example[3]))
+            assert numbers == pytest.approx(shown, rel=0.03)
 
 
 def test_the_api_page_has_todays_signatures():

@@ -235,7 +235,7 @@ class Absolute(_HeavyTailed):
     def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
         # A median's precision is set by the density at it, whatever the tails. That is read off
         # quantiles which close in at the usual rate of the rows' cube root.
-        reach, rows = min(0.3, table.count ** (-1 / 3)), residuals[table.measurements(100_000)]
+        reach, rows = min(0.3, 0.6 * table.count ** (-1 / 3)), residuals[table.measurements(100_000)]
         return float(np.ptp(np.quantile(rows, [0.5 - reach, 0.5 + reach]))) / (4 * reach)
 
     def quantile(self, probability: float, freedom: float) -> float:

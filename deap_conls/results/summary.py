@@ -107,7 +107,7 @@ def doubts_about(
     doubts = []
     if rows < _FEWEST_ROWS_PER_CONSTANT * max(constants, 2) and scores[0] < 1 - 1e-12:
         doubts.append(
-            f"Too few rows: with {rows} for {constants} constant(s), other formulas fit as well as this one."
+            f"Too few rows: with {rows} for {constants} constant(s), other formulas may fit as well."
         )
     if not model.variables:
         doubts.append("No formula does better than a constant.")
@@ -219,9 +219,9 @@ class Findings:
 
     def rival_lines(self) -> list[str]:
         """Nothing if no other form is in the running."""
-        if len(self._rivals) < 2:
+        listed = [entry for entry in self._rivals.items() if entry[1] >= 0.01][:_LISTED_RIVALS]
+        if len(listed) < 2:
             return []
-        listed = list(self._rivals.items())[:_LISTED_RIVALS]
         chances = ", ".join(
             f"{name} {chance:.0%}" for name, chance in list(chances_of_inputs(self._rivals).items())[:8]
         )

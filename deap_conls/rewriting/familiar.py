@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -159,6 +160,33 @@ def _constant_first(tree: list[Node], task: Task) -> Expression | None:
     return None
 
 
+def _exponents(tree: Sequence[Node]) -> dict[Column, float] | None:
+    """Of each variable, if the tree is a product of their powers."""
+    if not tree[0].arity:
+        return {tree[0].column: 1.0} if isinstance(tree[0], Variable) else None
+    name, second = tree[0].name, subtree_end(tree, 1)
+    left = _exponents(tree[1:second])
+    if left and name in ("mul", "div") and (right := _exponents(tree[second:])):
+        sign = 1 if name == "mul" else -1
+        return {column: left.get(column, 0.0) + sign * right.get(column, 0.0) for column in left | right}
+    is_plain_power = name == "pow" and type(tree[second]) is Constant
+    power = tree[second].number if is_plain_power else {"square": 2.0, "cube": 3.0, "sqrt": 0.5}.get(name)
+    return {column: power * exponent for column, exponent in left.items()} if left and power else None
+
+
+def _power_of_each(tree: list[Node], task: Task) -> Expression | None:
+    """(Re**2*Pr)**0.4 is Re**0.8*Pr**0.4."""
+    exponents = _exponents(tree) or {}
+    if (
+        len(exponents) < 2
+        or min(exponents.values()) <= 0
+        or any(c.position not in task.positive_columns for c in exponents)
+    ):
+        return None
+    powers = (call("pow", Expression([Variable(column)]), exponent) for column, exponent in exponents.items())
+    return None if as_simple(tree[-1].number) else reduce(Expression.__mul__, powers)
+
+
 def _small_phase(tree: list[Node], task: Task) -> Expression | None:
     angle = tree[1:]
     if (
@@ -201,6 +229,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
     for name, rule in (
         ("exp", _width_as_divisor),
         ("div", _constant_first),
+        ("pow", _power_of_each),
         ("sin", _small_phase),
         ("cos", _small_phase),
     ):
@@ -211,5 +240,5 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         return candidate
     result = task.judge(Simplifier(task).rounded(list(tree)))
     same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
-    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * (len(tree) > len(candidate.tree) + 1))
+    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * (len(tree) > len(candidate.tree)))
     return result if same and allowed and task.allows(result.tree) else candidate

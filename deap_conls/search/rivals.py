@@ -8,6 +8,7 @@ import numpy as np
 from ..fitting.task import Candidate, Task
 from ..rewriting.simplifier import Simplifier
 from ..runtime.work import clock
+from ..trees.structural_numbers import holding
 from .pool import Pool
 
 # In nats. A formula that is further behind has less than a thousandth of the leader's probability.
@@ -42,7 +43,9 @@ def distinct(candidates: Iterable[Candidate], task: Task) -> list[Candidate]:
     """The first of those that are equal after fitting."""
     rows, kept = task.sample(1000), dict[Candidate, np.ndarray]()
     for candidate in candidates:
-        residuals = rows.data.weigh(rows.predict(candidate.tree))[1]
+        # A number that was snapped to a simple one is fitted too, or it would make another form.
+        ((tree, _),) = rows.fit([holding(candidate.tree, lambda _: False)], 10)
+        residuals = rows.data.weigh(rows.predict(tree))[1]
         near = _ALIKE**2 * float(residuals @ residuals) / len(residuals) + rows.floor(candidate.tree)
         if all(np.sum((residuals - other) ** 2) > near for other in kept.values()):
             kept[candidate] = residuals
