@@ -60,3 +60,9 @@ for name, standards in (("calibration", np.linspace(1, 8, 8)), ("calibration_res
 pd.DataFrame({"sample": list("ABC"), "signal": signal(np.array([3.3, 12.0, 27.5]))}).to_csv(
     here / "unknowns.csv", index=False
 )
+
+days = np.arange(0, 20, 0.25)
+counts = dc.System(
+    {"prey": "1.1*prey - 0.4*prey*predator", "predator": "0.3*prey*predator - 0.9*predator"}, "day"
+).simulate([4, 1], days)
+(counts * rng.normal(1, 0.03, counts.shape)).to_csv(here / "predators.csv", float_format="%.4g")

@@ -2,7 +2,10 @@ from . import complexity as complexity
 from . import plots as plots
 from . import problems as problems
 from .data.encoding import encode_inputs as encode_inputs
+from .dynamics.known_systems import fit_dynamics as fit_dynamics
+from .dynamics.system import System as System
 from .estimators.classifier import SymbolicClassifier as SymbolicClassifier
+from .estimators.dynamics import DynamicsRegressor as DynamicsRegressor
 from .estimators.regressor import SymbolicRegressor as SymbolicRegressor
 from .evolution.elitist import eaElitist as eaElitist
 from .evolution.islands import eaIslands as eaIslands

@@ -1,5 +1,6 @@
-"""Plots of models, fronts and runs. `fit` returns a `Figure`; the others draw on the `Axes` given, or on a new one."""
+"""Plots of models, fronts and runs. `fit` and `trajectories` return a `Figure`; the others draw on `Axes`."""
 
+from .dynamics.pictures import phase_portrait, trajectories
 from .results.pictures import calibration, fit, rivals
 from .results.plots import front, history, partial_dependence, predicted, residuals, tree
 
@@ -9,8 +10,10 @@ __all__ = [
     "front",
     "history",
     "partial_dependence",
+    "phase_portrait",
     "predicted",
     "residuals",
     "rivals",
+    "trajectories",
     "tree",
 ]

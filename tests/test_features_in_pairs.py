@@ -227,6 +227,12 @@ def check_the_command_line_agrees(case, estimator, capsys):
     assert json.loads(capsys.readouterr().out)["formula"] == str(estimator.model_)
 
 
+@pytest.mark.parametrize("name", ["sigma", "group", "template", "monotonic", "sample_weight"])
+def test_dynamics_refuses_by_name_what_is_about_a_table_of_rows(name):
+    with pytest.raises(TypeError, match=name):
+        dc.DynamicsRegressor(**{name: None})
+
+
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
 def test_a_pair_works_or_is_refused_before_the_search(pair, tmp_path, monkeypatch, capsys):
     case = Case(pair, tmp_path)

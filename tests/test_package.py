@@ -16,6 +16,7 @@ PACKAGE = Path(dc.__file__).parent
 LAYERS = [
     ("cli",),
     ("estimators", "thesis"),
+    ("dynamics",),
     ("search",),
     ("evolution",),
     ("results",),

@@ -139,7 +139,7 @@ def _errors_in_inputs(frame: pd.DataFrame, entries: Iterable[str]) -> dict[str, 
     return errors
 
 
-def _reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
+def reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
     filled = column.dropna()
     if filled.empty:
         return "it is empty"
@@ -223,10 +223,10 @@ def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
     taken = {*needed, group, *find_columns(frame, options.exclude)}
     listed = [*find_columns(frame, options.columns or ()), *filter(None, [time])]
     inputs = [name for name in dict.fromkeys(listed if options.columns else frame) if name not in taken]
-    if all(_reason_to_skip(name, frame[name], False) for name in inputs):
+    if all(reason_to_skip(name, frame[name], False) for name in inputs):
         listed += [name for name in inputs if _holds_times(frame[name])][:1]
     for name in list(inputs):
-        if reason := _reason_to_skip(name, frame[name], name in listed):
+        if reason := reason_to_skip(name, frame[name], name in listed):
             if name in listed:
                 raise ValueError(f"Column {name!r} cannot be an input: {reason}.")
             notes.append(f"Left out column {name!r}: {reason}.")

@@ -147,6 +147,44 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     output.add_argument("--quiet", action="store_true", help="no progress bar")
 
 
+def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    command = commands.add_parser(
+        "dynamics", help="find or fit differential equations for a time series", allow_abbrev=False
+    )
+    _add_file_options(command)
+    command.add_argument("--time", required=True, metavar="COLUMN")
+    command.add_argument(
+        "--states", nargs="+", metavar="COLUMN", help="default: all other columns of numbers"
+    )
+    command.add_argument(
+        "--inputs", nargs="+", default=(), metavar="COLUMN", help="quantities that drive the system"
+    )
+    command.add_argument("--run", metavar="COLUMN", help="tells several runs apart")
+    command.add_argument(
+        "--order", type=int, choices=(1, 2), default=1, help="of the derivatives (default: 1)"
+    )
+    command.add_argument(
+        "--equations", nargs="+", metavar="STATE=FORMULA", help="fit these, and search for none"
+    )
+    command.add_argument(
+        "--initial",
+        nargs="+",
+        default=[],
+        metavar="STATE=VALUE",
+        help="with --equations: starts that are known",
+    )
+    command.add_argument("--loss", choices=("by_state", "squared_error", "relative_error"))
+    command.add_argument("--max-time", type=float, metavar="SECONDS")
+    command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")
+    command.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+    command.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
+    command.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="cores; -1 for all")
+    command.add_argument("--checkpoint", metavar="FILE", help="save the search here, and resume from it")
+    command.add_argument("--output", metavar="FILE", help="save the system as JSON")
+    command.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")
+    command.add_argument("--quiet", action="store_true", help="no progress bar")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="deap-conls",
@@ -156,6 +194,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_fit(commands)
+    _add_dynamics(commands)
 
     predict = commands.add_parser("predict", help="apply a saved model to a table", allow_abbrev=False)
     predict.add_argument("model", metavar="MODEL", help="from fit --output, --front or --ensemble")

@@ -139,8 +139,12 @@ def render(
         parts.append(table.to_html(float_format="{:.4g}".format, border=0))
     for title, export in (("Text", str), ("LaTeX", Model.to_latex), ("Python", Model.to_numpy)):
         parts += [f"<h2>{title}</h2>", *(f"<pre>{escape(export(model))}</pre>" for model in models)]
+    return page(result["target"], parts)
+
+
+def page(title: str, parts: list[str]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    head += f"<title>{target}</title><style>{_STYLE}</style>"
+    head += f"<title>{escape(title)}</title><style>{_STYLE}</style>"
     return (
         f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n'
         + "\n".join(parts)

@@ -5,6 +5,7 @@ from argparse import Namespace
 
 import sympy
 
+from ..dynamics.system import System
 from ..results.classes import ClassFormulas
 from ..results.ensemble import Ensemble
 from ..results.exports.spreadsheet import column_letters
@@ -27,7 +28,11 @@ def models_in(stored: Stored) -> list[Model]:
 
 
 def load(options: Namespace) -> Stored:
-    stored = _KINDS.get(read_any_document(options.model)[0], Model).load(options.model)
+    if (kind := read_any_document(options.model)[0]) == "system":
+        raise ValueError(
+            f"{options.model} holds differential equations. Simulate them in Python: System.load(path).simulate(...)."
+        )
+    stored = _KINDS.get(kind, Model).load(options.model)
     if options.index is None:
         return stored
     if isinstance(stored, Model):
@@ -37,7 +42,21 @@ def load(options: Namespace) -> Stored:
     return models[options.index]
 
 
+def _system(options: Namespace) -> str:
+    system = System.load(options.model)
+    if options.format not in (None, "text", "latex", "sympy"):
+        raise ValueError(
+            "A system is shown as text, latex or sympy. In Python, each of its models has every export."
+        )
+    return {"latex": system.to_latex, "sympy": lambda: sympy.srepr(system.to_sympy())}.get(
+        options.format, system.__repr__
+    )()
+
+
 def run(options: Namespace) -> int:
+    if read_any_document(options.model)[0] == "system":
+        print(_system(options))
+        return 0
     stored = load(options)
     if options.format in (None, "text"):
         print(stored.pick() if isinstance(stored, Front) and options.format else stored)

@@ -112,7 +112,7 @@ def encode_inputs(X: TableLike) -> dict[str, np.ndarray]:
     return _encode(raw, None, _bare_rows(raw, len(next(iter(raw.values()), ()))))[0]
 
 
-def _rows_of(values: RawColumn, rows: np.ndarray) -> RawColumn:
+def rows_of(values: RawColumn, rows: np.ndarray) -> RawColumn:
     """A Series, whose index still names the rows as the user knows them."""
     import pandas as pd
 
@@ -150,13 +150,13 @@ def encoded_table(
         warnings.warn(f"Left out {np.sum(~has_target)} of {len(y)} rows: they have no target.", stacklevel=4)
     kept = np.flatnonzero(has_target)
     if weights is not None:
-        weights = _rows_of(weights, kept) if np.asarray(weights).shape == (len(y),) else weights
+        weights = rows_of(weights, kept) if np.asarray(weights).shape == (len(y),) else weights
         weights = checked_weights(weights, rows.take(kept))
         kept, weights = kept[weights > 0], weights[weights > 0]
     if len(kept) < len(y):
-        sigma = _rows_of(sigma, kept) if np.shape(sigma) == (len(y),) else sigma  # type: ignore[arg-type]
+        sigma = rows_of(sigma, kept) if np.shape(sigma) == (len(y),) else sigma  # type: ignore[arg-type]
         measurements, rows = measurements.for_rows(kept, len(y)), rows.take(kept)
-        raw, y = {name: _rows_of(values, kept) for name, values in raw.items()}, _rows_of(y, kept)
+        raw, y = {name: rows_of(values, kept) for name, values in raw.items()}, rows_of(y, kept)
     inputs, categories = _encode(raw, group, rows.weighted(weights))
     for category in categories:
         if len(category.levels) > MAX_GROUPS:

@@ -11,21 +11,19 @@ from ..data.columns import RawColumn
 from ..data.tables import TableLike
 from ..fitting.forms.regression import Regression
 from ..fitting.task import Task
-from ..runtime.checks import check_range
 from ..trees.nodes import Column, Variable
 from ..trees.text import format_tree
+from .estimates import Estimates
 from .estimation import estimate, rough_intervals
-from .exports.latex import constants_table, to_latex
+from .exports.latex import to_latex
 from .inverse import Curve, inverse
 from .noise import measure_noise
 from .patterns import pattern_in
-from .rounding import Text, with_error
+from .rounding import Text
 from .uncertainty import Uncertainty, covariance_from
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_LISTED_PARAMETERS = 16
 
 
 class _Formula(Curve, Protocol):
@@ -39,7 +37,7 @@ class _Formula(Curve, Protocol):
 M = TypeVar("M", bound=_Formula)
 
 
-class Fit(Generic[M]):
+class Fit(Estimates, Generic[M]):
     """The result of `fit_formula` or `Model.refit`.
 
     Attributes
@@ -96,32 +94,11 @@ class Fit(Generic[M]):
         covariance = covariance_from(np.nan_to_num(self._factor), slots)
         self._uncertainty = Uncertainty(form, slots, covariance, self._freedom, data.likelihood, scatter)
         model._uncertainty = self._uncertainty
-        errors = np.where(
-            undetermined | (not self._freedom), np.inf, np.hypot.reduce(self._factor, axis=1, initial=0)
-        )
-        self._names = regression.labels(names)
-        self.parameters = dict(zip(self._names, values.tolist(), strict=True)) | fixed
-        self.standard_errors = dict(zip(self._names, errors.tolist(), strict=True)) | dict.fromkeys(
-            fixed, 0.0
-        )
-        self.unidentifiable = tuple(
-            name for name, flag in zip(self._names, undetermined, strict=True) if flag
-        )
-        self.at_bounds = tuple(
-            name for name, flag in zip(self._names, regression.is_at_bound(values), strict=True) if flag
-        )
+        self._keep(regression.labels(names), values, fixed, undetermined, regression.is_at_bound(values))
 
     def predict(self, X: TableLike) -> np.ndarray:
         """`model.predict(X)`."""
         return self.model.predict(X)
-
-    @property
-    def covariance(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        matrix = self._factor @ self._factor.T
-        np.fill_diagonal(matrix, [np.square(self.standard_errors[name]) for name in self._names])
-        return pd.DataFrame(matrix, self._names, self._names)
 
     @property
     def group_constants(self) -> "pd.DataFrame":
@@ -132,19 +109,6 @@ class Fit(Generic[M]):
             {self._slot_names[slot]: pd.Series(name.numbers) for slot, name in by_level.items()}
         )
         return frame.rename_axis(next((name.column for name in by_level.values()), None))
-
-    def _quantile(self, level: float) -> float:
-        from scipy.special import stdtrit
-
-        check_range("level", level, 0, 1, above_low=True)
-        return float(stdtrit(self._freedom, (1 + level) / 2)) if self._freedom else np.inf
-
-    def parameter_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Confidence intervals of the parameters, from Student's t and the linearized model."""
-        widths = {
-            name: error and self._quantile(level) * error for name, error in self.standard_errors.items()
-        }
-        return {name: (value - widths[name], value + widths[name]) for name, value in self.parameters.items()}
 
     def confidence_interval(self, X: TableLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds for the curve's true value at each row. Under "log_loss" those are log-odds."""
@@ -181,52 +145,15 @@ class Fit(Generic[M]):
         """
         return inverse(self.model, y, level, replicates, variable, at)
 
-    def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """A row for each parameter: value, standard error and confidence interval."""
-        import pandas as pd
-
-        rows = {
-            name: (self.parameters[name], self.standard_errors[name], *bounds)
-            for name, bounds in self.parameter_intervals(level).items()
-        }
-        return pd.DataFrame.from_dict(
-            rows, orient="index", columns=["value", "standard_error", "lower", "upper"]
-        )
-
     def to_latex(self, table: bool = False) -> str:
         """The formula with its parameters' names, for math mode; or a `table` of their rounded values and errors."""
         if table:
-            return constants_table(
-                {
-                    name: with_error(value, self.standard_errors[name])
-                    for name, value in self.parameters.items()
-                }
-            )
+            return self._latex_table()
         return to_latex(self._shown, [*self.model.variables, *self._slot_names], None)
-
-    def _constant_lines(self, most: int = _LISTED_PARAMETERS) -> list[str]:
-        width, lines = max(map(len, self.parameters), default=0), []
-        for name, value in self.parameters.items():
-            remark = " (fixed)" * (name not in self._names) + " (at its bound)" * (name in self.at_bounds)
-            rounded, error = with_error(value, self.standard_errors[name])
-            lines.append(f"  {name:{width}} = {rounded}" + f" +/- {error}" * bool(error) + remark)
-        return (
-            lines if len(lines) <= most else [*lines[: most - 1], f"  ... and {len(lines) - most + 1} more"]
-        )
 
     def _doubts(self) -> list[str]:
         """About the errors and the intervals."""
-        doubts = list(self._remarks)
-        if self.unidentifiable:
-            doubts.append(
-                f"The data cannot tell apart: {', '.join(self.unidentifiable[:12])}. Their errors are infinite."
-            )
-        elif not self._freedom:
-            doubts.append("The errors are infinite, since no row is left to show the noise.")
-        if self.at_bounds:
-            doubts.append("At a bound, the errors ignore that bound.")
-        if not self.converged:
-            doubts.append("The solver did not converge.")
+        doubts = [*self._remarks, *self._doubts_about_errors()]
         if self.noise.scale:
             if rough := rough_intervals(self._regression, self._rank):
                 doubts.append(rough)

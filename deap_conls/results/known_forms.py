@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,19 +20,34 @@ from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
-from ..runtime.checks import check_range, read_bounds
+from ..runtime.checks import check_choice, check_range, read_bounds
+from ..runtime.storage import Json
 from ..trees.building import renamed, substituted, variable_of
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, format_tree
 from .fit import Fit
+from .joint_fit import TargetsFit
 from .model import Model, model_of
+from .several_forms import fit_together
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
+@overload
 def fit_formula(
-    formula: str,
+    formula: str, X: TableLike, y: ArrayLike, start: Mapping[str, float] | None = None, **options: Any
+) -> Fit[Model]: ...
+@overload
+def fit_formula(
+    formula: Mapping[str, str],
+    X: TableLike,
+    y: ArrayLike,
+    start: Mapping[str, float] | None = None,
+    **options: Any,
+) -> TargetsFit: ...
+def fit_formula(  # type: ignore[misc]
+    formula: str | Mapping[str, str],
     X: TableLike,
     y: ArrayLike,
     start: Mapping[str, float] | None = None,
@@ -47,14 +63,15 @@ def fit_formula(
     sigma_x: Mapping[str, ArrayLike] | None = None,
     restarts: int | None = None,
     seed: int = 0,
-) -> Fit[Model]:
+) -> Fit[Model] | TargetsFit:
     """Fit the parameters of a formula, by least squares unless `loss` says otherwise.
 
     Parameters
     ----------
     formula
         Names that are not columns of X are parameters, and may repeat. An array's columns are
-        `x0`, `x1`, ...; a single one may be called `x`.
+        `x0`, `x1`, ...; a single one may be called `x`. A dict has a formula for each column of y;
+        they share their parameters, and each target has its own noise and may have gaps.
     start
         Starting values by name. Others are taken from the data.
     fixed
@@ -84,6 +101,27 @@ def fit_formula(
     >>> round(fit.parameters["K"], 9)
     1.5
     """
+    if isinstance(formula, Mapping):
+        others = {
+            "group": group,
+            "sample_weight": sample_weight,
+            "sigma": sigma,
+            "time": time,
+            "censored": censored,
+            "sigma_x": sigma_x,
+        }
+        if refused := [name for name, value in others.items() if value is not None]:
+            raise ValueError(f"{refused[0]} cannot be combined with several targets.")
+        check_choice("With several targets, loss", loss, ("squared_error", "relative_error"))
+        return _fit_several(
+            formula,
+            X,
+            y,
+            start or {},
+            fixed,
+            bounds or {},
+            {"loss": loss, "restarts": restarts, "seed": seed},
+        )
     nodes, names, table = _read(formula, X, y, sigma, group, time)
     kept = (
         np.arange(len(table.y))
@@ -107,7 +145,7 @@ def fit_formula(
             )
         if name in values or name in held:
             check_range(f"The value of {name}", values.get(name), -1e308, 1e308)
-    free, limits = [name for name in names if name not in held], _limits(bounds or {}, names, values)
+    free, limits = [name for name in names if name not in held], limits_of(bounds or {}, names, values)
     parts = {
         node.column.position: [Constant(values.get(name, 1.0))]
         if name in names
@@ -137,6 +175,34 @@ def fit_formula(
             stacklevel=2,
         )
     return fit
+
+
+def _fit_several(
+    formulas: Mapping[str, str],
+    X: TableLike,
+    Y: ArrayLike,
+    start: Mapping[str, float],
+    fixed: Mapping[str, float] | Iterable[str],
+    bounds: Bounds,
+    options: Json,
+) -> TargetsFit:
+    held = (
+        dict(fixed)
+        if isinstance(fixed, Mapping)
+        else {name: start.get(name) for name in ([fixed] if isinstance(fixed, str) else fixed)}
+    )
+    names = list(dict.fromkeys(name for formula in formulas.values() for name in parse(formula)[1]))
+    for name in (*start, *held, *bounds):
+        check_choice("A name in start, fixed or bounds", name, names)
+
+    def fit_alone(formula: str, rows: TableLike, y: np.ndarray) -> Fit[Model]:
+        given: dict[str, Mapping[str, object]] = {"start": start, "fixed": held, "bounds": bounds}
+        own: Json = {
+            key: {n: v for n, v in values.items() if n in parse(formula)[1]} for key, values in given.items()
+        }
+        return fit_formula(formula, rows, y, **own, **options)
+
+    return fit_together(formulas, X, Y, fit_alone, limits_of(bounds, names, start))
 
 
 def _read(
@@ -188,7 +254,7 @@ def _numbers_or_zeros(values: RawColumn) -> np.ndarray:
     )
 
 
-def _limits(
+def limits_of(
     bounds: Bounds, names: Sequence[str], values: Mapping[str, float]
 ) -> dict[str, tuple[float, float]]:
     limits = dict.fromkeys(names, (-math.inf, math.inf))

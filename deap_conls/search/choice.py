@@ -22,6 +22,7 @@ from ..trees.structural_numbers import count_parameters, is_fitted
 from .measured.multi_gene import GenePool, views_of
 
 COST_OF_A_TERM = 10.0  # nats
+LAW_LENGTH = 22  # nodes; few laws have more
 _ROWS_FOR_DOUBT, _ROWS_FOR_PATTERNS = 4000, 200
 # In nats, for a formula that explains nothing: about what a vague number costs.
 _COST_OF_LUCK = 2.0
@@ -63,10 +64,14 @@ def _columns_in(candidate: Candidate) -> int:
 
 
 def luck_cost(candidate: Candidate) -> float:
-    """A weight of exactly 1, or no offset, belongs to a law. The more is left unexplained, the likelier it is chance."""
+    """The more a formula leaves unexplained, the less it is a law, and the likelier two things are chance.
+
+    One is a weight of exactly 1, or no offset. The other is each node beyond a law's length, unless it is in a shrunk sum.
+    """
     columns = _columns_in(candidate)
     spared = max(columns + 1 - count_parameters(candidate.tree), 0) if columns else 0
-    return _COST_OF_LUCK * spared * math.sqrt(min(candidate.misfit, 1.0))
+    surplus = max(len(candidate.tree) - 4 * len(candidate.shared.positions) - LAW_LENGTH, 0)
+    return _COST_OF_LUCK * (spared + surplus) * math.sqrt(min(candidate.misfit, 1.0))
 
 
 def credit_of_a_sum(candidate: Candidate, task: Task) -> float:

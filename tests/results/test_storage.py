@@ -94,3 +94,16 @@ def test_saving_keeps_the_mode_refuses_read_only_files_and_writes_to_streams(tmp
         reading = pool.submit((tmp_path / "pipe").read_text)
         model.save(tmp_path / "pipe")
         assert reading.result() == path.read_text() and (tmp_path / "pipe").is_fifo()
+
+
+def test_the_samples_with_intervals_open():
+    rows, model = {"day": ["2024-01-01"]}, dc.Model.load(SAMPLES / "model-v3.json")
+    np.testing.assert_allclose(model.predict_interval(rows), [[-1.91506551], [5.94839884]])
+    assert (
+        dc.Front.load(SAMPLES / "front-v3.json").pick()
+        == model
+        == dc.Ensemble.load(SAMPLES / "ensemble-v2.json").models[0]
+    )
+    assert list(dc.ClassFormulas.load(SAMPLES / "classes-v2.json").predict(rows)) == ["yes"]
+    with pytest.raises(ValueError, match="no interval"):
+        dc.Model.load(SAMPLES / "model-v2.json").predict_interval({"t": [2.0], "kind": ["a"]})

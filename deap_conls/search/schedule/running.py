@@ -17,6 +17,7 @@ from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import pressed
 from ...runtime.progress import Progress
 from ...runtime.work import Abandoned
+from ..choice import LAW_LENGTH
 from ..evolution import Evolution, individuals, members_of, toolbox_for
 from ..problem import SAMPLE_ROWS, Problem
 from . import checkpoints
@@ -31,7 +32,7 @@ DEFAULT_EVALUATIONS = 150_000
 # The first jobs come on top of a small budget: up to 20 times its size, and at most this many evaluations.
 _OPENING = 6000
 # A search has settled on a law with a misfit under _EASY if this share of the default budget has gained nothing.
-_PATIENCE, _EASY, _LAW_LENGTH = 0.2, 0.02, 22
+_PATIENCE, _EASY = 0.2, 0.02
 # Saving takes at most a twentieth of the time.
 _SAVING_INTERVAL, _SAVING_SHARE = 5.0, 0.05
 
@@ -134,7 +135,7 @@ class Runner:
         """The longer a formula is, the likelier it only imitates a law, and the longer the wait."""
         if root.leader is None or root.leader.misfit > _EASY or not root.standing.leaves_only_noise:
             return False
-        patience = _PATIENCE * max(1.0, len(root.leader.tree) / _LAW_LENGTH) ** 2
+        patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)
 
     def _share_used(self) -> float:
