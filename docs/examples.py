@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deap_conls.cli.main import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = re.compile(r"(?s)```(python|console)\n(.*?)```(?:\n```text\n(.*?)```)?")
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if EXAMPLE.search(page.read_text())

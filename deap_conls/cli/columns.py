@@ -110,8 +110,10 @@ def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
 
 
 def _holds_times(column: pd.Series) -> bool:
-    first = next(iter(column.dropna()), None)
-    return looks_like_time(first) or isinstance(first, datetime.date | datetime.timedelta)
+    cells = column.dropna().iloc[:50]
+    return 2 * sum(
+        looks_like_time(c) or isinstance(c, datetime.date | datetime.timedelta) for c in cells
+    ) > len(cells)
 
 
 def _limits_apart(column: pd.Series, decimal: str) -> tuple[pd.Series, pd.Series | None]:

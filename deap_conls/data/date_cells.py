@@ -7,8 +7,9 @@ import pandas as pd
 _TIME_OF_DAY = r"(?:[ T,]+[0-9]{1,2}:[0-9]{2}.*)?"
 _YEAR_FIRST = re.compile(r"[0-9]{4}(?:([-/.])[0-9]{1,2}\1[0-9]{1,2}" + _TIME_OF_DAY + "|-[01][0-9])")
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2(?:[0-9]{4}|[0-9]{2})" + _TIME_OF_DAY)
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _NAMED_MONTH = re.compile(
-    r"(?:[0-9]{1,2}[-/. ]+[A-Za-z]{3,9}|[A-Za-z]{3,9}\.? [0-9]{1,2})[-/., ]+[0-9]{2,4}" + _TIME_OF_DAY
+    rf"(?:[0-9]{{1,2}}[-/. ]+{_MONTH}[-/., ]+|{_MONTH}\.? [0-9]{{1,2}},? )[0-9]{{2,4}}" + _TIME_OF_DAY
 )
 _DURATION = re.compile(r"(?:[0-9]+ days?,? )?[0-9]+:[0-9]{2}(:[0-9]{2}(?:\.[0-9]+)?)?")
 

@@ -1,5 +1,6 @@
 """Takes a table as it is, with categories, gaps and groups, and makes a table of numbers of it."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -69,6 +70,19 @@ def _indicators(category: Category, rows: Table) -> dict[str, np.ndarray] | str:
     return {_indicator(category, levels[code]): (codes == code) * 1.0 for code in chosen}
 
 
+def _warn_of_lookalikes(category: Category) -> None:
+    firsts: dict[str, str] = {}
+    for level in (level for level in category.levels if isinstance(level, str) and len(level) > 1):
+        first = firsts.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)
+        if first != level:
+            warnings.warn(
+                f"Column {category.column!r} has both {first!r} and {level!r}, which count as two levels. "
+                "If they are one, spell them alike.",
+                stacklevel=6,
+            )
+            return
+
+
 def _encode(
     raw: Mapping[str, RawColumn], group: str | None, rows: Table
 ) -> tuple[dict[str, np.ndarray], list[Category]]:
@@ -80,6 +94,7 @@ def _encode(
             category, made = None, _numbers(name, values, rows)
         else:
             category = Category(name, *level_codes(values, f"Column {name!r}"), name == group)
+            _warn_of_lookalikes(category)
             made = {} if name == group else _indicators(category, rows)
         if isinstance(made, str):
             warnings.warn(f"Left out column {name!r}: {made}.", stacklevel=5)

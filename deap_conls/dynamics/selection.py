@@ -68,6 +68,12 @@ def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share:
     ]
 
 
+def _rounded(value: float) -> float:
+    """To 4 digits if the rest is within the integration's error, and otherwise to 8."""
+    short = float(f"{value:.4g}")
+    return short if abs(short - value) < 50 * _ROUGH * abs(value) else float(f"{value:.8g}")
+
+
 def _form(tree: Sequence[Node]) -> tuple[object, ...]:
     return tuple(
         node.column.name if isinstance(node, Variable) else None if is_fitted(node) else node for node in tree
@@ -172,25 +178,29 @@ class Selection:
         is_exact = bool((joint.variances(joint.residuals(unknowns)) < 4 * joint.floors**2).all())
         return Trial(score, fitted, shooting.starts(unknowns), is_exact)
 
-    def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]]) -> Iterator[Trees]:
-        """With one equation shorter, or else with another finalist for it."""
+    def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]], most: int) -> Iterator[Trees]:
+        """With one equation shorter, or else, until `most` were tried, with another finalist for it."""
         for state, tree in best.trees.items():
             yield from ({**best.trees, state: shorter} for shorter in _without_a_term(tree))
         for trees in zip_longest(*finalists.values()):
             for state, tree in zip(finalists, trees, strict=True):
-                if tree and not (best.is_exact and len(tree) > len(best.trees[state])):
+                if (
+                    tree
+                    and len(self.trials) < most
+                    and not (best.is_exact and len(tree) > len(best.trees[state]))
+                ):
                     yield {**best.trees, state: tree}
 
     def choose(
         self, finalists: Mapping[str, list[Nodes]], firsts: Sequence[Trees], end: float, most: int
     ) -> None:
-        """Goes to the first better neighbour, until there is none, `most` were tried, or the time is `end`."""
+        """Goes to the first better neighbour, until there is none or the time is `end`."""
         best = min((self._tried(trees, math.inf) for trees in firsts), key=lambda trial: trial.score)
         has_gained = True
         while has_gained:
             has_gained = False
-            for trees in self._neighbours(best, finalists):
-                if len(self.trials) >= most or time.monotonic() > end or pressed():
+            for trees in self._neighbours(best, finalists, most):
+                if time.monotonic() > end or pressed():
                     return
                 if (trial := self._tried(trees, best.score)).score < best.score:
                     best, has_gained = trial, True
@@ -224,9 +234,7 @@ class Selection:
                     pieces.unknowns(values, trial.starts),
                     True,
                 )
-            return DynamicsFit(
-                shooting, np.array([float(f"{value:.8g}") for value in best]), converged or is_long
-            )
+            return DynamicsFit(shooting, np.array(list(map(_rounded, best))), converged or is_long)
         raise ValueError(
             "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
         )

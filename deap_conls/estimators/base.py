@@ -35,6 +35,7 @@ from ..results.model import Model
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.storage import PathLike
+from ..runtime.threads import count_threads
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.doubts import warn_of_doubts
 from ..search.evolution import ALGORITHMS
@@ -93,7 +94,7 @@ class SymbolicEstimator(BaseEstimator):
         """Yields the time at which the budget started. A fit that is refused leaves the estimator as it was."""
         before = self.__dict__.copy()
         try:
-            with searching(self.n_jobs or 1) as started:
+            with searching() as started:
                 self._check_arguments()
                 yield started
         except BaseException:
@@ -114,6 +115,7 @@ class SymbolicEstimator(BaseEstimator):
             check_range("max_time", self.max_time, 0, above_low=True)
         if self.max_evaluations is not None:
             check_count("max_evaluations", self.max_evaluations, 1)
+        count_threads(self.n_jobs or 1)
         check_count("max_length", self.max_length, 1)
         check_count("population_size", self.population_size, 2)
         check_count("n_islands", self.n_islands, 1)

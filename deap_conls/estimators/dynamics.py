@@ -16,11 +16,12 @@ from ..dynamics.known_systems import LOSSES
 from ..dynamics.polynomials import sparse_polynomials
 from ..dynamics.selection import Selection, finalists_of
 from ..dynamics.series import Run, as_names, read_runs
-from ..dynamics.system import GivenInputs
+from ..dynamics.system import GivenInputs, System
 from ..dynamics.weak_form import Windows, is_relative, rows_for_search, windows_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..results.rounding import Text
+from ..rewriting.folding import folded_forms
 from ..runtime.checks import check_choice, check_range
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
@@ -165,7 +166,13 @@ class DynamicsRegressor(BaseEstimator):
             most = 10**6 if self._evaluations is None else 12 + self._evaluations // _EVALUATIONS_PER_SYSTEM
             selection.choose(finalists, firsts, started + _SELECTION_ENDS * (self.max_time or math.inf), most)
             self.fit_ = selection.final_fit()
-        self.system_, self.logbook_ = self.fit_.system, search.logbook_
+        # A factor that has come out as exactly 1 is left out.
+        tidy = {
+            name: m._with(min([m.nodes, *folded_forms(m.nodes, ())], key=len))
+            for name, m in self.fit_.system.items()
+        }
+        self.system_ = self.fit_.system = System(tidy, *layout[1:])
+        self.logbook_ = search.logbook_
         return self
 
     @property

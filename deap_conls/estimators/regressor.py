@@ -241,7 +241,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             )
         if not self._ensemble:
             outcome = self._only("ensemble_")
-            with searching(self.n_jobs or 1):
+            with searching():
                 self._ensemble.append(choose_ensemble(outcome.rows, outcome.finalists, self.template is None))
         return self._ensemble[0]
 

@@ -14,14 +14,11 @@ from ..engine.batches import CENTRE, LEVEL, MISFIT, SLOPE, score_trees
 from ..engine.blocks import pack_blocks, padded
 from ..engine.machine.rules import Library, library_for
 from ..engine.machine.tape import Tape, build_tape
-from ..runtime.threads import in_parts
 from ..trees.encoding import PLAIN_VARIABLE, RECORD
 from ..trees.nodes import Node
 from .likelihoods import Loss, find_likelihood
 
 _NO_GUESS = (0.0, math.nan, 0.0)
-# Roughly how many times longer a fit takes than a score.
-_PASSES_PER_FIT = 10
 
 
 class Batch(NamedTuple):
@@ -111,11 +108,7 @@ class Dataset:
         """A row of the likelihood's scores for each chosen tree."""
         nodes, numbers, starts, library = batch
         data = self.blocks, self.observed, self.first_scaling, self.scaled
-
-        def score(part: slice) -> np.ndarray:
-            return score_trees(nodes, numbers, starts, chosen[part], library, *data, absolute)
-
-        return np.concatenate(in_parts(score, len(chosen), len(self.table.y) // _PASSES_PER_FIT))
+        return score_trees(nodes, numbers, starts, chosen, library, *data, absolute)
 
     def values(self, tape: Tape) -> np.ndarray:
         values = np.empty(len(self.observed.roots))

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..engine.batches import MISFIT, SLOPE, fit_trees
 from ..engine.levenberg_marquardt import Steps
-from ..runtime.threads import in_parts
 from .dataset import Batch, Dataset
 from .scipy_solver import fit_with_scipy
 
@@ -22,15 +21,9 @@ def _fit_compiled(
     if steps.deviation and data.scaled:
         scores = scores.copy()
         scores[:, SLOPE:] = 1 / data.unit, 0.0, -data.origin / data.unit  # scale 1, offset 0
-
-    def fit(part: slice) -> tuple[int, int]:
-        rows = data.blocks, data.observed
-        return fit_trees(
-            nodes, numbers, starts, chosen[part], library, *rows, scores[part], data.scaled, steps
-        )
-
-    value_passes, jacobian_passes = zip(*in_parts(fit, len(chosen), len(data.table.y)), strict=True)
-    return sum(value_passes), sum(jacobian_passes)
+    return fit_trees(
+        nodes, numbers, starts, chosen, library, data.blocks, data.observed, scores, data.scaled, steps
+    )
 
 
 SOLVERS = {"scipy": fit_with_scipy, "compiled": _fit_compiled}

@@ -187,6 +187,14 @@ def _power_of_each(tree: list[Node], task: Task) -> Expression | None:
     return None if as_simple(tree[-1].number) else reduce(Expression.__mul__, powers)
 
 
+def _without_brackets(tree: list[Node], task: Task) -> Expression | None:
+    """c*(a*b) is c*a*b."""
+    if type(tree[1]) is not Constant or tree[2] is not OPERATORS["mul"]:
+        return None
+    first = next(i for i in range(2, len(tree)) if tree[i] is not OPERATORS["mul"])
+    return Expression([tree[0], *tree[2:first], tree[1], *tree[first:]])
+
+
 def _small_phase(tree: list[Node], task: Task) -> Expression | None:
     angle = tree[1:]
     if (
@@ -230,6 +238,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         ("exp", _width_as_divisor),
         ("div", _constant_first),
         ("pow", _power_of_each),
+        ("mul", _without_brackets),
         ("sin", _small_phase),
         ("cos", _small_phase),
     ):

@@ -13,7 +13,6 @@ from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
 from ..runtime.budget import Budget
 from ..runtime.interrupts import watching
-from ..runtime.threads import sharing_batches
 from ..runtime.work import clock, metered
 from .deterministic.enumeration import Enumeration
 from .deterministic.ffx import extract_functions
@@ -37,11 +36,11 @@ _PGE_LENGTH = 50
 
 
 @contextmanager
-def searching(n_jobs: int = 1) -> Iterator[float]:
+def searching() -> Iterator[float]:
     """The surroundings of a search. Yields the time at which its budget started."""
     # Compiling, once after installation, is no part of the budget.
     started = time.monotonic() + load_kernels()
-    with watching(raising=False), threadpool_limits(1), sharing_batches(n_jobs), np.errstate(all="ignore"):
+    with watching(raising=False), threadpool_limits(1), np.errstate(all="ignore"):
         yield started
 
 

@@ -169,3 +169,14 @@ def test_an_older_file_says_why_it_has_no_interval(run):
         "no noise and no covariance"
         in run("x\n1\n", "predict", "m.json", "t.csv", "--interval", "0.9", code=2).err
     )
+
+
+def test_a_word_before_a_number_is_no_date(run):
+    assert "'about 1.25' in row 2" in run("x,y\nabout 1.25,2\n2,4\n3,6\n", "fit", "t.csv", *FIT, code=2).err
+
+
+def test_levels_that_differ_only_in_case_get_a_warning(run):
+    text = "kind,x,y\n" + "".join(
+        f"{kind},{x},{2 * x}\n" for x, kind in enumerate(["RED", *["red", "blue"] * 4])
+    )
+    assert "both 'RED' and 'red'" in run(text, "fit", "t.csv", *FIT).err
