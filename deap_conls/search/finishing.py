@@ -99,7 +99,10 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     shifted = problem.frame.shifted(given)
     others, partial = (
         [problem.frame.unshifted(problem.frame.in_given_order(tree, shifted)) for tree in trees]
-        for trees in ([c.tree for c in (ranked if varied else pool.ranked())[:12]], pool.standing.partial)
+        for trees in (
+            [c.tree for c in (ranked if varied else [ranked[0], *pool.ranked()])[:12]],
+            pool.standing.partial,
+        )
     )
     front = _front(list(leaders.values()), shown, problem.complexity)
     return Finished(
