@@ -56,7 +56,7 @@ FEATURES = {
     "counts": Feature(fit={"sample_weight": 1.0 * (PLACES % 3)}, flags="--weights sample_weight"),
     "categories": Feature(columns={"kind": KINDS}, effect=3.0 * (KINDS == "a b")),
     "gaps": Feature(columns={"z": np.where(PLACES % 7, z, np.nan)}),
-    "dates": Feature(columns={"day": DAYS}, effect=DAYS.dayofyear.to_numpy() / 10 - 5),
+    "dates": Feature(columns={"day": DAYS}, effect=DAYS.day_of_year.to_numpy() / 10 - 5),
     "groups": Feature(
         {"group": "g"}, columns={"g": GROUPS}, effect=2 * x * (GROUPS == "p"), flags="--group g"
     ),

@@ -103,14 +103,17 @@ class Outcome:
         }
         return pd.DataFrame(columns | {"model": pd.Series(list(self.rivals), dtype=object)})
 
-    def best_rows(self, raw: Raw, count: int) -> list[int]:
+    def best_rows(self, raw: Raw, count: int, is_form_open: bool) -> list[int]:
         """Among rivals whose columns the rows have."""
         with np.errstate(all="ignore"):
             usable = [(model, p) for model, p in self.rivals.items() if raw.keys() >= set(model.variables)][
                 :MOST_RIVALS
             ]
             return best_rows(
-                [(self.fit_of(model), p) for model, p in usable] or [(self.fit, 1.0)], raw, count
+                [(self.fit_of(model), p) for model, p in usable] or [(self.fit, 1.0)],
+                raw,
+                count,
+                is_form_open,
             )
 
     def findings(self, target: str, noise: Noise | None) -> Findings:

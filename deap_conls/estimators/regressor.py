@@ -289,7 +289,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         check_count("n", n, 1)
         if n > (count := len(next(iter(raw.values())))):
             raise ValueError(f"n is {n}, but there are only {count} candidates.")
-        rows = outcome.best_rows(raw, n)
+        rows = outcome.best_rows(raw, n, self.template is None)
         if hasattr(candidates, "iloc"):
             return candidates.iloc[rows]
         return pd.DataFrame(raw).iloc[rows] if split_columns(candidates)[1] else np.asarray(candidates)[rows]
