@@ -48,7 +48,7 @@ from ..search.schedule.running import Session
 from ..search.searching import DETERMINISTIC, search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from .identity import run_identity
+from .identity import run_identity, unsure_entries
 from .outcome import Outcome
 
 if TYPE_CHECKING:
@@ -237,7 +237,7 @@ class SymbolicEstimator(BaseEstimator):
             identity = run_identity(
                 tasks, tables, arguments | {"starting_formulas": list(map(str, starts))}, seed
             )
-            checkpoint = CheckpointFile(self.checkpoint, identity)
+            checkpoint = CheckpointFile(self.checkpoint, identity, unsure_entries(tasks[0], tables[0]))
         roots = []
         for target, task in enumerate(tasks):
             found = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..complexity.lookup import find_measures
+from ..data.derived import Filled
 from ..data.ordering import LARGEST_SORTED_TABLE, equal_rows
 from ..data.tables import Table
 from ..evolution.checkpoints import name_of
@@ -23,6 +24,14 @@ def _fingerprint(table: Table) -> str:
         weights = np.bincount(kinds, table.weights)
         table = replace(table.take(firsts), weights=weights if np.ptp(weights) else None, counts_rows=False)
     return table.take(np.random.default_rng(0).permutation(len(table.y))).fingerprint()
+
+
+def unsure_entries(task: Task, table: Table) -> list[str]:
+    """Versions 1 and 2 took the fingerprint of rows that they had derived in another way in these cases."""
+    has_gaps = any(isinstance(name, Filled) for name in table.names)
+    depends_on_weights = table.weights is not None and (has_gaps or task.likelihood.name == "log_loss")
+    was_shuffled_twice = callable(task.loss) and table.X.size > LARGEST_SORTED_TABLE
+    return ["data"] if depends_on_weights or was_shuffled_twice else []
 
 
 def run_identity(tasks: Sequence[Task], tables: Sequence[Table], parameters: Json, seed: int) -> Json:

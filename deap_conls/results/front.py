@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, overload
+from operator import le
+from typing import TYPE_CHECKING, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,7 @@ from ..fitting.task import Candidate, Task
 from ..rewriting.simplifier import Simplifier
 from ..runtime.checks import check_choice
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
-from ..trees.nodes import Node, PrimitiveSet, Tree
+from ..trees.nodes import Node, Nodes, PrimitiveSet, Tree
 from ..trees.stock import Translator
 from .model import Model, model_of
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 FORMAT, VERSION = "front", 3
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
+# Least squares gains a little on any fit under another noise, which would double the front for nothing.
+_CLEARLY_LESS = 0.95
 
 
 class Front(Sequence[Model]):
@@ -188,41 +191,65 @@ def front_of_formulas(formulas: Iterable[Sequence[Node]], task: Task, complexity
     return front_of((c for c in candidates if task.keeps_constraints(c.tree)), task, complexity)
 
 
-def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity) -> Front:
-    """The candidates that no other beats in both complexity and misfit. They were judged on this task."""
+class _Entry(NamedTuple):
+    complexities: tuple[float, ...]
+    misfit: float
+    score: float
+    tree: Nodes
+    model: Model
+
+
+def front_of(
+    candidates: Iterable[Candidate], task: Task, complexity: Complexity, plain: Iterable[Candidate] = ()
+) -> Front:
+    """The candidates that no other beats in both complexity and misfit. They were judged on this task.
+
+    The `plain` ones were fitted by least squares, and join them where they have clearly less squared error.
+    """
     measures = {
         getattr(measure, "__name__", f"complexity_{i}"): measure
         for i, measure in enumerate(find_measures(complexity, task.table))
     }
-    entries = []
-    for candidate in candidates:
-        if candidate.score < math.inf:
-            model = model_of(candidate.tree, task)
-            misfit = max(candidate.misfit, task.floor(candidate.tree))
-            objectives = [*(measure(model) for measure in measures.values()), misfit]
-            entries.append((objectives, candidate.score, candidate.tree, model))
-    entries.sort(key=lambda entry: entry[:2])
-    ranks = pareto_ranks(-np.array([entry[0] for entry in entries], dtype=float), True) if entries else ()
-    models, rows = [], []
-    for ((*complexities, misfit), score, tree, model), rank in zip(entries, ranks, strict=True):
-        if rank == 0:
-            predictions, parameters = task.predict(tree), count_free_parameters(tree, task.table)
-            # The size of the noise is one more parameter, unless it is known.
-            fitted, deviance = (
-                parameters + (not task.data.known_misfit),
-                2 * task.data.nats(misfit, at_its_word=True),
-            )
-            models.append(model)
-            rows.append(
-                {
-                    "length": model.length,
-                    **dict(zip(measures, complexities, strict=True)),
-                    "parameters": parameters,
-                    "train_nmse": task.table.nmse(task.likelihood.mean_of(predictions)),
-                    "loss": task.data.reported_loss(predictions),
-                    "aic": deviance + 2 * fitted,
-                    "bic": deviance + math.log(task.table.count) * fitted,
-                    "description_length": score,
-                }
-            )
-    return Front(models, rows)
+
+    def entries_of(candidates: Iterable[Candidate]) -> list[_Entry]:
+        entries = []
+        for tree, misfit, score, _ in candidates:
+            if score < math.inf:
+                model = model_of(tree, task)
+                complexities = tuple(measure(model) for measure in measures.values())
+                entries.append(_Entry(complexities, max(misfit, task.floor(tree)), score, tree, model))
+        return sorted(entries, key=lambda entry: entry[:3])
+
+    entries = entries_of(candidates)
+    objectives = np.array([(*entry.complexities, entry.misfit) for entry in entries], dtype=float)
+    ranks = pareto_ranks(-objectives, True) if entries else ()
+    kept = [
+        (entry, _figures(entry, measures, task))
+        for entry, rank in zip(entries, ranks, strict=True)
+        if rank == 0
+    ]
+    bars = [(entry.complexities, _CLEARLY_LESS * row["train_nmse"]) for entry, row in kept]
+    others = [(entry, _figures(entry, measures, task)) for entry in entries_of(plain)]
+    for entry, row in sorted(others, key=lambda pair: (pair[0].complexities, pair[1]["train_nmse"])):
+        if all(row["train_nmse"] < bar for sizes, bar in bars if all(map(le, sizes, entry.complexities))):
+            kept.append((entry, row))
+            bars.append((entry.complexities, row["train_nmse"]))
+    kept.sort(key=lambda pair: pair[0][:3])
+    return Front([entry.model for entry, _ in kept], [row for _, row in kept])
+
+
+def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, float]:
+    predictions, parameters = task.predict(entry.tree), count_free_parameters(entry.tree, task.table)
+    # The size of the noise is one more parameter, unless it is known.
+    fitted = parameters + (not task.data.known_misfit)
+    deviance = 2 * task.data.nats(entry.misfit, at_its_word=True)
+    return {
+        "length": entry.model.length,
+        **dict(zip(measures, entry.complexities, strict=True)),
+        "parameters": parameters,
+        "train_nmse": task.table.nmse(task.likelihood.mean_of(predictions)),
+        "loss": task.data.reported_loss(predictions),
+        "aic": deviance + 2 * fitted,
+        "bic": deviance + math.log(task.table.count) * fitted,
+        "description_length": entry.score,
+    }

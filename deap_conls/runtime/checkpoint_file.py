@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .storage import Json, PathLike, check_writable, damaged, read_document, to_json, write_document
@@ -23,8 +24,9 @@ class CheckpointFile:
         The identity in the file. Version 1 recorded less of it, and is checked on that much.
     """
 
-    def __init__(self, path: PathLike, identity: Json) -> None:
-        self.path, self.identity = os.fspath(path), identity
+    def __init__(self, path: PathLike, identity: Json, unsure: Collection[str] = ()) -> None:
+        """`unsure` names what versions 1 and 2 may have recorded otherwise for the same run."""
+        self.path, self.identity, self._unsure = os.fspath(path), identity, unsure
         self.recorded: Json = {}
         self.sections: list[Json] = []
         self._has_warned = False
@@ -48,18 +50,29 @@ class CheckpointFile:
                 self.recorded, self.sections = document["run"], document["sections"]
             else:
                 raise ValueError("its content was changed after it was written")
-        differences = [
-            f"other {name}"
-            + f" ({to_json(value)}, and now {to_json(self.identity[name])})" * (name != "data")
+        differing = [
+            name
             for name, value in self.recorded.items()
             if name in self.identity
             and to_json(value, sort_keys=True) != to_json(self.identity[name], sort_keys=True)
         ]
-        if differences:
+        if differing and self._version < 3 and all(name in self._unsure for name in differing):
+            warnings.warn(
+                f"The checkpoint {path!r} is from an earlier release, and cannot show that it has the same "
+                f"{' and '.join(differing)}. Its formulas are fitted anew.",
+                stacklevel=2,
+            )
+        elif differing:
+            differences = " and ".join(map(self._difference, differing))
             raise ValueError(
-                f"The checkpoint {path!r} is from a run with {' and '.join(differences)}. "
+                f"The checkpoint {path!r} is from a run with {differences}. "
                 "Resume it with the same, or name a new file."
             )
+
+    def _difference(self, name: str) -> str:
+        if name == "data":
+            return "other data"
+        return f"other {name} ({to_json(self.recorded[name])}, and now {to_json(self.identity[name])})"
 
     def save(self, index: int, content: Json) -> None:
         sections = [*self.sections, *[{}] * (index + 1 - len(self.sections))]

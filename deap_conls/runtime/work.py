@@ -37,6 +37,11 @@ def clock() -> float:
     return time.monotonic() if meter is None else meter.seconds
 
 
+def after(share: float, end: float) -> float:
+    """The moment on the `clock` when this share of what is left has passed."""
+    return clock() + share * max(end - clock(), 0.0)
+
+
 @contextmanager
 def metered(is_abandoned: Callable[[], bool] = bool) -> Iterator[Meter]:
     token = _meter.set(meter := Meter(is_abandoned))

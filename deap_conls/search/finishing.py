@@ -18,25 +18,21 @@ from ..results.model import Model, model_of
 from ..results.rivals import probabilities_of
 from ..rewriting.familiar import familiar, other_forms, with_factors_in_levels
 from ..rewriting.simplifier import Simplifier
-from ..runtime.work import charge, clock
+from ..runtime.work import after, charge, clock
 from ..trees.nodes import Node, Nodes
 from ..trees.structural_numbers import holding, is_per_level
 from .choice import COST_OF_A_TERM, sums_of_all_columns, weighed
 from .finishing_templates import TemplateParts, filled_templates
 from .frame import Frame
-from .judging import take_in
-from .local.climbs import RobustClimbs
+from .judging import last_pool
+from .least_squares_front import by_least_squares
 from .measured.groups import best_sharings, forms_to_vary
 from .noise_choice import likeliest_noise, premium
 from .pool import Pool
-from .problem import Problem
+from .problem import LARGER_SAMPLE_ROWS, Problem
 from .rivals import contenders, in_the_running
 from .schedule.strands import Branch
-from .structure.branches import Reducing
-from .structure.holes import Holes
 
-# The finishing corrects on this many rows what was fitted to a sample's noise.
-_LARGER_SAMPLE_ROWS = 10_000
 # Pruning moves a formula by some nats, which can change the order of this many leaders.
 _TIDIED = 6
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
@@ -62,14 +58,9 @@ class Finished(NamedTuple):
     template_parts: dict[Model, TemplateParts]
 
 
-def _after(share: float, end: float) -> float:
-    """The moment when this share of what is left has passed."""
-    return clock() + share * max(end - clock(), 0.0)
-
-
 def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     """`end` is on the `clock`. The branch stays as it is, so that its search can go on."""
-    pool = _last_pool(problem, branch, _after(0.25, end))
+    pool = last_pool(problem, branch, after(0.25, end))
     if not pool.ranked():
         raise ValueError(
             "No formula was found that has a value on every row and meets the template and the constraints. "
@@ -77,9 +68,9 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
         )
     if pool.has_template:
         return _finish_template(pool, end)
-    end_on_sample = max(_after(0.3, end), end - _SECONDS_PER_ROW * len(pool.task.table.y))
-    has_levels = bool(pool.task.table.categories)
-    finalists, rivals = _tidy_finalists(pool, _after(1 - _SHARE_FOR_LEVELS * has_levels, end_on_sample))
+    end_on_sample = max(after(0.3, end), end - _SECONDS_PER_ROW * len(pool.task.table.y))
+    has_levels, unreviewed = bool(pool.task.table.categories), replace(pool.standing)
+    finalists, rivals = _tidy_finalists(pool, after(1 - _SHARE_FOR_LEVELS * has_levels, end_on_sample))
     task, varied = _with_constants_by_level(pool, end_on_sample) if has_levels else (pool.task, [])
     if pool.sample is not task:
         finalists = _on_all_rows([*finalists[:3], *rivals[:3], *finalists[3:]], task, end)
@@ -91,7 +82,9 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     rivals += [host.judge(tree) for tree in hosted if host.allows(tree)]
     sums = sums_of_all_columns(task)
     judged, noise = _as_measured([*finalists, *rivals, *sums], host, end)
-    judged = dict(zip(judged, weighed(list(judged.values()), sums, host), strict=True))
+    plain = by_least_squares(problem, unreviewed, host, after(0.5, end))
+    scored = weighed([*judged.values(), *plain], sums, host)
+    judged, plain = dict(zip(judged, scored, strict=False)), scored[len(judged) :]
     ranked = sorted(judged.values(), key=lambda candidate: (candidate.score, len(candidate.tree)))
     rivals = in_the_running([ranked[0], *(judged[rival] for rival in rivals)], host)
     given = problem.given[branch.view.target].under(noise)
@@ -104,7 +97,10 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
             pool.standing.partial,
         )
     )
-    front = _front(list(leaders.values()), shown, problem.complexity)
+    # Their numbers are not the likeliest, so they must not be the choice.
+    plain = [candidate for candidate in plain if candidate.score > ranked[0].score]
+    plain = list(_as_given(problem.frame, plain, given, (), end)[1].values())
+    front = _front(list(leaders.values()), shown, problem.complexity, plain)
     return Finished(
         front, given, others, _with_probabilities([leaders[c] for c in rivals], shown), partial, {}
     )
@@ -129,7 +125,7 @@ def _as_given(
     given = given.hosting(trees)[0]
     for candidate, tree in zip(ranked, trees, strict=True):
         moved = candidate._replace(tree=tuple(tree))
-        if candidate in in_view and len(given.table.y) <= _LARGER_SAMPLE_ROWS:
+        if candidate in in_view and len(given.table.y) <= LARGER_SAMPLE_ROWS:
             results[candidate] = frame.leaving(
                 moved._replace(tree=familiar(moved, shifted).tree), given, end + 0.2
             )
@@ -164,31 +160,14 @@ def _as_measured(
     return results, noises[min(noises, key=lambda c: results[c].score)] if noises else task.loss
 
 
-def _last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
-    """With what the strands had found but not yet handed in."""
-    standing, waiting = replace(branch.standing, forms=[*branch.standing.forms, *branch.forms]), []
-    for strand in branch.strands:
-        if isinstance(strand, Holes) and (job := strand.last_job(branch)):
-            standing = replace(job, seconds=max(deadline - clock(), 0.0))(problem)
-        elif isinstance(strand, RobustClimbs):
-            standing.champions = [*standing.champions, *(tree for _, tree in strand.favourites)]
-        elif isinstance(strand, Reducing) and strand.inner and strand.reduction:
-            inner = _last_pool(problem, strand.inner, _after(0.3, deadline))
-            waiting += [tuple(strand.reduction.lift(candidate.tree)) for candidate in inner.ranked()[:2]]
-    pool = Pool(problem, standing)
-    take_in(pool, [*waiting, *branch.newcomers().values()], deadline)
-    pool.trim()
-    return pool
-
-
 def _tidy_finalists(pool: Pool, deadline: float) -> tuple[list[Candidate], list[Candidate]]:
     """Those for the front, and the leader's rivals."""
-    pool.use(pool.standing.view, _LARGER_SAMPLE_ROWS)
+    pool.use(pool.standing.view, more_rows=True)
     noise = pool.task.likelihood.name
-    pool.tidy(_TIDIED, _after(0.6, deadline))
+    pool.tidy(_TIDIED, after(0.6, deadline))
     pool.review()
     if pool.task.likelihood.name != noise:
-        pool.tidy(_TIDIED // 2, _after(0.6, deadline))
+        pool.tidy(_TIDIED // 2, after(0.6, deadline))
     simplifier = Simplifier(pool.sample)
     pool.keep([simplifier.factor(pool.leader, min(2.0, deadline + 0.2 - clock()))])
     _try_other_forms(pool, deadline + 0.1)
@@ -291,7 +270,7 @@ def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Can
     seconds = 0.0  # that judging has taken
 
     def has_time(more: float) -> bool:
-        return rows <= _LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < end
+        return rows <= LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < end
 
     for place, candidate in enumerate((*finalists[:3], *finalists[3::step])):
         # A finalist may have no value on some row, and then the next is needed however late it is.
@@ -315,8 +294,10 @@ def _on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Can
     return judged
 
 
-def _front(candidates: list[Candidate], task: Task, complexity: Complexity) -> Front:
+def _front(
+    candidates: list[Candidate], task: Task, complexity: Complexity, plain: Collection[Candidate] = ()
+) -> Front:
     """The criterion's choice belongs on the front, even beside as short a formula of costlier symbols."""
     floored = [c._replace(misfit=max(c.misfit, task.floor(c.tree))) for c in candidates]
     best, sizes = min(floored, key=lambda c: (c.score, len(c.tree))), _sizes(floored, task, complexity)
-    return front_of([c for c in floored if not _beats(c, best, sizes)], task, complexity)
+    return front_of([c for c in floored if not _beats(c, best, sizes)], task, complexity, plain)

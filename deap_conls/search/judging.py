@@ -2,21 +2,27 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
 
 from ..rewriting.familiar import other_forms
 from ..runtime.work import clock
-from ..trees.nodes import Node, Nodes
+from ..trees.nodes import Nodes
 from ..trees.structural_numbers import holding
+from .local.climbs import rows_needed
 from .measured.groups import even_out_groups
 from .pool import Pool, Standing
-from .problem import Problem
+from .problem import SAMPLE_ROWS, Problem
 from .schedule.sequence import slice_of
 from .schedule.storable import storable
 from .schedule.strands import Branch, Job, Strand, Turn
 
 _SHARE, _SLICES = 2.5, 2
 _STEPS = 8
-_MOST_LEFT = 60
+_MOST_LEFT = 30
+STARTS = "start"  # the source of the formulas that the user gave
+_TINY = 1e-30
 # In nats. A leader that has gained less for each row has nothing new to tell of the noise.
 _NEWS_PER_ROW = 0.05
 _PROGRESS = 2.0
@@ -31,11 +37,14 @@ class Judge(Job):
     newcomers: dict[str, Nodes]
     seconds: float
     seconds_for_groups: float = 0.0
+    needs_more_rows: bool = False
 
-    def __call__(self, problem: Problem) -> tuple[Standing, list[Nodes]]:
-        """The new standing, and the formulas that were not reached."""
+    def __call__(self, problem: Problem) -> tuple[Standing, list[str]]:
+        """The new standing, and the keys of the formulas that were not reached."""
         pool = Pool(problem, self.standing)
-        before, left = pool.leader, take_in(pool, list(self.newcomers.values()), clock() + self.seconds)
+        if self.needs_more_rows:
+            pool.use(pool.standing.view, more_rows=True)
+        before, left = pool.leader, take_in(pool, self.newcomers, clock() + self.seconds)
         if pool.ranked() and pool.leader is not before:
             if pool.sample.is_exact(pool.leader.tree, pool.leader.misfit):
                 pool.add(other_forms(pool.leader.tree, pool.sample))
@@ -49,15 +58,49 @@ class Judge(Job):
         return pool.standing, left
 
 
-def take_in(pool: Pool, formulas: list[Nodes], deadline: float) -> list[Nodes]:
-    """Fits formulas from other rows or another noise on the pool's own, and adds them. Returns those not reached."""
-    halfway, fitted = (clock() + deadline) / 2, list[list[Node]]()
-    while len(fitted) < len(formulas) and (not fitted or clock() < halfway):
-        batch = formulas[len(fitted) : len(fitted) + 4]
-        fitted += [
-            tree for tree, _ in pool.sample.fit([holding(tree, lambda _: False) for tree in batch], _STEPS)
-        ]
-    return [*pool.add(fitted, deadline), *formulas[len(fitted) :]]
+def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str]:
+    """Fits formulas from other rows or another noise on the pool's own, and adds them. Returns the keys not reached.
+
+    The strands offer more than there is time for. So the turn goes to the formula that, as it stands,
+    gains most on the pool's formulas of its length. Every other turn goes to the shortest, which is
+    quickly judged, and which may look poor only because it was fitted under another noise.
+    """
+    scored = pool.problem.sample(pool.standing.view).fit(list(formulas.values()), 0)
+    misfits = {key: misfit for key, (_, misfit) in zip(formulas, scored, strict=True)}
+    # The user's numbers may be guesses.
+    misfits |= {key: 0.0 for key in formulas if key.startswith(STARTS)}
+
+    def in_turns() -> list[str]:
+        least = np.full(1 + max(map(len, formulas.values()), default=0), max(pool.leader.misfit, 1.0))
+        for candidate in pool.ranked():
+            least[len(candidate.tree) :] = np.minimum(least[len(candidate.tree) :], candidate.misfit)
+        ratios = {key: misfit / (least[len(formulas[key])] + _TINY) for key, misfit in misfits.items()}
+        # A formula without a value on some row may yet be mended, and counts as a tie.
+        promising = sorted(misfits, key=lambda key: ratios[key] if ratios[key] < math.inf else 1.0)
+        shortest = sorted(misfits, key=lambda key: len(formulas[key]))
+        return list(dict.fromkeys(chain(*zip(promising, shortest, strict=True))))
+
+    while misfits:
+        keys = in_turns()[:2]
+        trees = [holding(formulas[key], lambda _: False) for key in keys]
+        pool.add(tree for tree, _ in pool.sample.fit(trees, _STEPS))
+        for key in keys:
+            del misfits[key]
+        if clock() >= deadline:
+            break
+    return in_turns()
+
+
+def last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
+    """With what the strands had found but not yet handed in. The branch stays as it is."""
+    standing = replace(branch.standing, forms=[*branch.standing.forms, *branch.forms])
+    branch = replace(branch, standing=standing, waiting=dict(branch.waiting))
+    for strand in branch.strands:
+        strand.hand_in(problem, branch, deadline)
+    pool = Pool(problem, branch.standing)
+    take_in(pool, branch.waiting, deadline)
+    pool.trim()
+    return pool
 
 
 @storable
@@ -74,15 +117,20 @@ class Judging(Strand):
             return None
         for_groups = _EVENING_SHARE * branch.spent if branch.spent >= self.evens_out_at else 0.0
         self.evens_out_at = _EVENING_GROWTH * branch.spent if for_groups else self.evens_out_at
-        newcomers, branch.is_promising = branch.newcomers(), False
-        forms = list(dict.fromkeys([*branch.standing.forms[:3], *branch.forms]))
-        return Judge(replace(branch.standing, forms=forms), newcomers, _SLICES * slice_of(branch), for_groups)
+        branch.is_promising = False
+        standing = replace(
+            branch.standing, forms=list(dict.fromkeys([*branch.standing.forms[:3], *branch.forms]))
+        )
+        needs_more_rows = rows_needed(branch) > 2 * SAMPLE_ROWS
+        return Judge(standing, dict(branch.waiting), _SLICES * slice_of(branch), for_groups, needs_more_rows)
 
-    def absorb(self, branch: Branch, job: Judge, result: tuple[Standing, list[Nodes]]) -> None:
+    def absorb(self, branch: Branch, job: Judge, result: tuple[Standing, list[str]]) -> None:
         # They stayed until now, so that a search that is cut off loses none.
-        branch.waiting = {key: tree for key, tree in branch.waiting.items() if job.newcomers.get(key) != tree}
-        install(branch, result[0])
-        branch.offer("left", result[1][:_MOST_LEFT])
+        standing, left = result[0], result[1][:_MOST_LEFT]
+        branch.waiting = {
+            key: tree for key, tree in branch.waiting.items() if key in left or job.newcomers.get(key) != tree
+        }
+        install(branch, standing)
 
 
 def install(branch: Branch, standing: Standing) -> None:

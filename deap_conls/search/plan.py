@@ -6,7 +6,7 @@ from ..fitting.likelihoods import Likelihood
 from ..trees.nodes import Nodes
 from .errands import Errand
 from .evolution import Evolution
-from .judging import Judging
+from .judging import STARTS, Judging
 from .local.climbs import climbs_for
 from .pool import Standing
 from .power_sum_jobs import PowerSums
@@ -43,5 +43,5 @@ def root_branch(
     target: int, strands: list[Strand], rivals: Sequence[Likelihood] = (), starts: Sequence[Nodes] = ()
 ) -> Branch:
     branch = Branch(Standing(View(target), tuple(rivals)), strands)
-    branch.offer("start", starts)
+    branch.offer(STARTS, starts)
     return branch

@@ -17,7 +17,7 @@ from ..runtime.work import clock
 from ..trees.nodes import OPERATORS, Node, Nodes, Variable
 from ..trees.structural_numbers import holding
 from .noise_choice import is_systematic, likeliest_noise
-from .problem import Problem, View
+from .problem import LARGER_SAMPLE_ROWS, Problem, View
 from .schedule.storable import storable
 
 # The rows of a large table that the leader fits worst, and that samples therefore keep.
@@ -46,6 +46,8 @@ class Standing:
     leaves_only_noise: bool = False
     is_solved: bool = False
     is_exact_by_group: bool = False
+    plain: list[Nodes] = field(default_factory=list)  # the best by least squares, under another noise
+    has_more_rows: bool = False  # whether the sample of a large table is the larger one
 
 
 class Pool:
@@ -59,10 +61,16 @@ class Pool:
 
     def __init__(self, problem: Problem, standing: Standing) -> None:
         self.problem, self.standing = problem, replace(standing)
-        self.task, self.sample = problem.task(standing.view), problem.sample(standing.view)
-        self._sample_rows = len(self.sample.table.y)
+        self._find_rows()
         if not standing.candidates and not self.has_template:
             self.add([self.sample.constant()])
+
+    def _find_rows(self) -> None:
+        view = self.standing.view
+        self.task = self.problem.task(view)
+        self.sample = (
+            self.task.sample(LARGER_SAMPLE_ROWS) if self.standing.has_more_rows else self.problem.sample(view)
+        )
 
     @property
     def has_template(self) -> bool:
@@ -98,8 +106,8 @@ class Pool:
         for candidate in self.ranked()[:count]:
             self.keep(step.candidate for step in simplifier.steps(candidate, deadline))
 
-    def add(self, formulas: Iterable[Sequence[Node]], deadline: float = math.inf) -> list[Nodes]:
-        """Take in a search's formulas, the best one first. Returns those that were not reached by the deadline."""
+    def add(self, formulas: Iterable[Sequence[Node]], deadline: float = math.inf) -> None:
+        """Take in a search's formulas, the best one first."""
         simplifier, judged = Simplifier(self.sample), []
         for formula in formulas:
             with suppress(ValueError):  # past a formula's limits
@@ -110,12 +118,11 @@ class Pool:
         judged[1:] = sorted(judged[1:], key=lambda candidate: len(candidate.tree))
         for place, candidate in enumerate(judged):
             if place and clock() >= deadline:
-                return [candidate.tree for candidate in judged[place:] if self._may_stay(candidate)]
+                return
             if self._may_stay(candidate):
                 candidate = simplifier.fold(candidate.tree, 10)
                 if candidate.score < math.inf and self.task.allows(candidate.tree):
                     self.keep([candidate])
-        return []
 
     def _may_stay(self, candidate: Candidate) -> bool:
         """Whether folding, which takes off up to a quarter of the nodes, could put it on the front or among the best."""
@@ -156,17 +163,16 @@ class Pool:
         standing.reviewed_at = self.leader.score
         standing.leaves_only_noise = not is_systematic(self.sample, self.leader.tree)
 
-    def use(self, view: View, sample_rows: int = 0) -> None:
-        """Go on with this view, or with a larger sample. Every candidate is fitted and judged anew."""
-        self._sample_rows = max(self._sample_rows, sample_rows)
-        if view == self.standing.view and len(self.sample.table.y) == min(
-            self._sample_rows, len(self.task.table.y)
-        ):
+    def use(self, view: View, more_rows: bool = False) -> None:
+        """Go on with this view, or with the larger sample. Every candidate is fitted and judged anew."""
+        more_rows = more_rows and not self.standing.has_more_rows and self.sample is not self.task
+        if view == self.standing.view and not more_rows:
             return
         self.trim()
         before, self.standing.view, self.standing.candidates = self.ranked(), view, []
-        self.task = self.problem.task(view)
-        self.sample = sample = self.task.sample(self._sample_rows)
+        self.standing.has_more_rows |= more_rows
+        self._find_rows()
+        sample = self.sample
         if self.has_template:
             return
         # On a large sample, long formulas that are far behind are judged as they stand.

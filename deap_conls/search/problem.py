@@ -21,6 +21,8 @@ from .schedule.storable import storable
 T = TypeVar("T")
 # Most of a search needs no more rows than this. A table up to twice as large is not worth sampling.
 SAMPLE_ROWS = 2000
+# It takes these to see weak terms in much noise, and to correct what was fitted to a sample's noise.
+LARGER_SAMPLE_ROWS = 10_000
 _MOST_KEPT = 48
 _lock = threading.Lock()
 

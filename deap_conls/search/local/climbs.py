@@ -22,7 +22,7 @@ from .grammar import Language
 from .workbench import Formula, Workbench, width_for
 
 # As many rows tell structures apart on exact data. With noise it takes more.
-FEWEST_ROWS, _MOST_ROWS = 32, 2048
+FEWEST_ROWS, _MOST_ROWS = 32, 8192
 _SECONDS_PER_JOB = 1e-3
 # Unexplored formulas of each size that the archive keeps.
 _FAVOURITES = 4
@@ -31,6 +31,7 @@ _EXACT = 1e-22
 _FIRST_DEPTH, _GREATEST_DEPTH = 1.5, 10.0
 _KNEE = 12  # the size up to which the fewest rows spend their work evenly
 _LEAST_SHARE, _SHARE_APART, _SHARE_OF_NEEDED_ROWS = 0.5, 6.0, 8.0
+_SHARE_OF_PLAIN_NOISE = 4.0
 _ROWS_PER_SECOND = 2000  # that are needed where no formula explains anything
 _FITS_PER_SECOND, _BITS_PER_FIT = 300_000, 12
 _MOST_COLUMNS_WITH_WAVES, _WAVES = 4, 3
@@ -43,6 +44,15 @@ def language_of(problem: Problem, view: View) -> Language:
         (Language, view.target, view.part),
         lambda: Language(space.pset.primitives[object], space.pset.leaves.columns, space.max_length),
     )
+
+
+def _least_misfit(branch: Branch) -> float:
+    return min((candidate.misfit for candidate in branch.standing.candidates), default=1.0)
+
+
+def rows_needed(branch: Branch) -> float:
+    """To see a gain. They grow with the misfit that is left, and with time: a misfit that lasts is taken for noise."""
+    return max(_ROWS_PER_SECOND * math.sqrt(_least_misfit(branch)) * branch.spent, FEWEST_ROWS)
 
 
 def _chances(rows: int, max_length: int) -> np.ndarray:
@@ -234,18 +244,18 @@ class Climbs(Strand):
     depth: float = _FIRST_DEPTH / 2
 
     def share(self, branch: Branch) -> float:
-        """Most goes to the rows that it takes to see a gain. They grow with the misfit that is left, and with time.
-
-        While there may be no noise at all, the fewest rows get most. A misfit that lasts is taken for noise.
-        """
-        misfit = min((candidate.misfit for candidate in branch.standing.candidates), default=1.0)
-        needed = max(_ROWS_PER_SECOND * math.sqrt(misfit) * branch.spent, FEWEST_ROWS)
-        distance = math.log(self.rows / needed, 4)
-        nearness = max(1 - (distance if self.is_top else abs(distance)), 0.0)
+        """Most goes to the rows that are needed. While there may be no noise at all, the fewest rows get most."""
+        nearness = self._nearness(branch)
         if self.rows > FEWEST_ROWS or (self.is_top and nearness):
-            return _LEAST_SHARE + _SHARE_OF_NEEDED_ROWS * min(nearness, 1.0)
+            return _LEAST_SHARE * (self.rows < _MOST_ROWS) + _SHARE_OF_NEEDED_ROWS * nearness
+        misfit = _least_misfit(branch)
         hope = 1 / (1 + 300 * min(misfit, 0.01) * branch.spent) / (1 + 2 * branch.standing.leaves_only_noise)
         return _LEAST_SHARE + (_SHARE_APART if self.is_apart else _SHARE_APART / 2) * hope
+
+    def _nearness(self, branch: Branch) -> float:
+        """From 1 for the rows that are needed to 0 for those of the next strand."""
+        distance = math.log(self.rows / rows_needed(branch), 4)
+        return min(max(1 - (distance if self.is_top else abs(distance)), 0.0), 1.0)
 
     def propose(self, turn: Turn) -> Job | None:
         branch, archive = turn.branch, self.archive
@@ -256,16 +266,18 @@ class Climbs(Strand):
         if is_first := archive is None or is_stale or is_exhausted or archive.seconds_left <= 0:
             self.archive = archive = self._restarted(turn, deeper=not is_stale)
         assert archive is not None
-        candidates = [] if self.is_apart and not branch.standing.is_solved else branch.standing.candidates
-        candidates = [
-            *candidates,
-            *(other.leader for other in turn.others if other.leader and not self.is_apart),
-        ]
-        newcomers = [candidate.tree for candidate in candidates if candidate.score not in archive.heard_of]
-        archive.heard_of, seconds = [candidate.score for candidate in candidates], slice_of(branch)
+        newcomers, seconds = self._newcomers(turn, is_first), slice_of(branch)
         archive.seconds_left -= seconds
         known = archive.bars, archive.records, archive.tried
         return Climb(archive.ground, archive.deal(turn.seed), newcomers, is_first, *known, seconds, turn.seed)
+
+    def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
+        assert self.archive is not None
+        standing, heard_of = turn.branch.standing, self.archive.heard_of
+        candidates = [] if self.is_apart and not standing.is_solved else list(standing.candidates)
+        candidates += [other.leader for other in turn.others if other.leader and not self.is_apart]
+        self.archive.heard_of = [candidate.score for candidate in candidates]
+        return [candidate.tree for candidate in candidates if candidate.score not in heard_of]
 
     def _view(self, branch: Branch) -> View:
         """An imperfect formula's errors pass for heavy-tailed or relative noise, so the strand apart keeps to plain noise."""
@@ -285,13 +297,14 @@ class Climbs(Strand):
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
         is_current = job.ground.seed == self.archive.ground.seed
+        source = f"{type(self).__name__} {self.rows} {self.is_apart}"
         for misfit, size, _ in self.archive.merge(result) if is_current else result.best:
             if size in result.trees:
-                branch.waiting[f"climb {self.rows} {self.is_apart} {size}"] = result.trees[size]
+                branch.waiting[f"{source} {size}"] = result.trees[size]
                 branch.is_promising |= misfit <= _EXACT
         for priced, tree in result.favourites:
             if is_current and priced in self.archive.favourites:
-                branch.waiting[f"favourite {self.rows} {self.is_apart} {priced}"] = tree
+                branch.waiting[f"{source} favourite {priced}"] = tree
 
 
 @storable
@@ -323,6 +336,38 @@ class RobustClimbs(Climbs):
             : 2 * _FAVOURITES
         ]
 
+    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+        champions = [*branch.standing.champions, *(tree for _, tree in self.favourites)]
+        branch.standing = replace(branch.standing, champions=champions)
+
+
+@storable
+@dataclass
+class PlainClimbs(Climbs):
+    """Least squares beside another noise that was found. People compare fronts by their squared errors."""
+
+    is_top: bool = True
+    best: dict[int, Nodes] = field(default_factory=dict)  # by size
+
+    def share(self, branch: Branch) -> float:
+        is_other = len(branch.standing.rivals) > 1 and _outlook(branch.view) != _outlook(self._view(branch))
+        return _SHARE_OF_PLAIN_NOISE * self._nearness(branch) if is_other else 0.0
+
+    def _view(self, branch: Branch) -> View:
+        return replace(branch.view, noise=None)
+
+    def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
+        return [*(self.best.values() if is_first else ()), *super()._newcomers(turn, is_first)]
+
+    def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
+        super().absorb(branch, job, result)
+        assert self.archive is not None
+        records = [formula for formula in result.best if formula == self.archive.best.get(formula.size)]
+        self.best |= {size: result.trees[size] for _, size, _ in records if size in result.trees}
+
+    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+        branch.standing = replace(branch.standing, plain=list(self.best.values()))
+
 
 def _outlook(view: View) -> tuple[type, object]:
     """What a climb must start anew for. A new floor of the same kind of noise is not worth that."""
@@ -335,4 +380,7 @@ def climbs_for(rows: int) -> list[Climbs]:
     while counts[-1] < min(rows, _MOST_ROWS):
         counts.append(4 * counts[-1])
     climbs = [Climbs(is_apart=True), *(Climbs(rows=count, is_top=count == counts[-1]) for count in counts)]
-    return [*climbs, RobustClimbs()] if rows <= FEWEST_ROWS else climbs
+    return [
+        *climbs,
+        RobustClimbs() if rows <= FEWEST_ROWS else PlainClimbs(rows=min(counts[-1], _MOST_ROWS // 4)),
+    ]

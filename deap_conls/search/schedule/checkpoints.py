@@ -16,7 +16,7 @@ from .sequence import Schedule
 from .storable import Reader, Writer, storable
 
 # Raise this whenever a storable class changes. A checkpoint of another revision resumes from its formulas.
-REVISION = 1
+REVISION = 2
 
 
 @storable

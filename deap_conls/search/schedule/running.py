@@ -133,7 +133,10 @@ class Runner:
 
     def _has_settled(self, root: Branch) -> bool:
         """The longer a formula is, the likelier it only imitates a law, and the longer the wait."""
-        if root.leader is None or root.leader.misfit > _EASY or not root.standing.leaves_only_noise:
+        if root.leader is None or not root.standing.leaves_only_noise:
+            return False
+        # Much noise can hide a pattern among few rows, but hardly among those of the larger sample.
+        if root.leader.misfit > _EASY and not root.standing.has_more_rows:
             return False
         patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, NamedTuple
 
 from ...fitting.task import Candidate
@@ -52,6 +51,9 @@ class Strand:
     def absorb(self, branch: "Branch", job: Any, result: Any) -> None:
         raise NotImplementedError
 
+    def hand_in(self, problem: Problem, branch: "Branch", deadline: float) -> None:
+        """At the end of a search, gives a copy of the branch what the strand has kept to itself so far."""
+
     def branches(self) -> Sequence["Branch"]:
         """The smaller tasks that it has open."""
         return ()
@@ -82,11 +84,6 @@ class Branch:
 
     def offer(self, source: str, formulas: Sequence[Sequence[Node]]) -> None:
         self.waiting |= {f"{source} {place}": tuple(tree) for place, tree in enumerate(formulas)}
-
-    def newcomers(self) -> dict[str, Nodes]:
-        """The waiting formulas: by turns the latest, which tend to be the best, and the shortest."""
-        latest = list(reversed(self.waiting.items()))
-        return dict(chain(*zip(latest, sorted(latest, key=lambda entry: len(entry[1])), strict=True)))
 
     @property
     def is_done(self) -> bool:

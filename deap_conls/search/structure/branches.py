@@ -8,10 +8,11 @@ import numpy as np
 
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Task
+from ...runtime.work import after
 from ...trees.building import variable_of
 from ...trees.nodes import Nodes
 from ..errands import Errand, noise_name
-from ..judging import Judging
+from ..judging import Judging, last_pool
 from ..local.climbs import climbs_for
 from ..pool import Standing
 from ..power_sum_jobs import PowerSums
@@ -129,3 +130,8 @@ class Reducing(Strand):
                 self.reduction, self.inner = result.reduction, open_branch(view, self.weight)
                 if self.find == "dimensionless_groups":
                     self.inner.strands.append(Reducing(find="symmetries", after=0.3))
+
+    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+        if self.inner and self.reduction:
+            best = last_pool(problem, self.inner, after(0.3, deadline)).ranked()[:2]
+            branch.offer(f"last {self.find}", [self.reduction.lift(candidate.tree) for candidate in best])

@@ -217,7 +217,7 @@ class Holes(Strand):
             return None
         if self._has_news():
             self.filled = self._scores()
-            return self.last_job(turn.branch)
+            return self._filling(turn.branch)
         if any(not branch.is_done for branch in self.branches()) or (self.rounds and not template.holes):
             return None
         plan = [(list(template.holes), _OTHERS[0])]
@@ -236,7 +236,7 @@ class Holes(Strand):
             and bool(self.inner)
         )
 
-    def last_job(self, branch: Branch) -> Fill | None:
+    def _filling(self, branch: Branch) -> Fill | None:
         """The job that tries the holes' present formulas in the whole."""
         options = {hole: leading_trees(inner) for hole, inner in self.inner.items() if inner.leader}
         return Fill(branch.standing, self.origin, options) if options and self.origin else None
@@ -250,3 +250,7 @@ class Holes(Strand):
             }
             for inner in self.inner.values():
                 inner.strands += [Evolution(islands=self.islands) for _ in range(self.islands)]
+
+    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+        if job := self._filling(branch):
+            branch.standing = replace(job, seconds=max(deadline - clock(), 0.0))(problem)
