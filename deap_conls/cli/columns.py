@@ -76,8 +76,10 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     matches = [column for column in frame if folded(column) == folded(name)]
     matches = matches or [column for column in frame if split_unit(column)[0] == name]
     if len(matches) != 1:
-        advice = " If these are not split as they should be, pass --separator." * any(
-            re.search("[;,|\t]", c) for c in frame
+        advice = (
+            " If these are not split as they should be, pass --separator."
+            if any(re.search("[;,|\t]", c) for c in frame)
+            else ""
         )
         raise ValueError(
             f"There is no column {name!r}. The columns are: {', '.join(map(repr, frame.columns[:40]))}.{advice}"
@@ -243,7 +245,7 @@ def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
         *(name for name in inputs if holds_labels(frame[name])),
     }
     advice = dict.fromkeys(inputs, " Correct it, or leave the column out with --exclude.")
-    advice[target] = " If it holds classes, pass --classify." * holds_labels(frame[target])
+    advice[target] = " If it holds classes, pass --classify." if holds_labels(frame[target]) else ""
     dates = [name for name in inputs if frame[name].dtype.kind in "Mm"]
     needed += dates
     inputs = (

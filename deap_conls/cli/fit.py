@@ -51,7 +51,7 @@ def _split(data: Selection, options: Namespace) -> tuple[Selection, Selection | 
     kinds = [
         column if holds_labels(column) or name == group else column.isna() for name, column in data.X.items()
     ]
-    for kind in (*kinds, *[data.y] * options.classify):
+    for kind in (*kinds, *([data.y] if options.classify else [])):
         held &= (kind.isin(kind[~held]) | kind.duplicated()).to_numpy()
     if data.censored is not None:  # only a measured value has an error to score
         held &= bool((data.censored[held] == 0).any())

@@ -13,4 +13,5 @@ def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
         if path in taken:
             raise ValueError(f"Writing {output} would overwrite an input or another output.")
         check_writable(output)
-        taken += [path] * (path.is_file() or not path.exists())
+        if path.is_file() or not path.exists():
+            taken.append(path)

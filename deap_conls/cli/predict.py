@@ -17,6 +17,7 @@ from ..results.ensemble import Ensemble
 from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
+from ..runtime.listing import first_few
 from ..runtime.storage import write_atomically
 from .columns import find_column, inputs_for, numbers, read, without_summaries
 from .paths import check_outputs
@@ -29,7 +30,7 @@ def _as_cell(label: object) -> str:
     """A spreadsheet would run a label that starts like a formula."""
     if not isinstance(label, str):
         return f"{label:.15g}" if isinstance(label, float) else str(label)
-    return "'" * label.startswith(("=", "+", "-", "@", "\t")) + label
+    return ("'" if label.startswith(("=", "+", "-", "@", "\t")) else "") + label
 
 
 def _columns(
@@ -90,7 +91,7 @@ def _notes_on_ranges(stored: Stored, inputs: pd.DataFrame) -> list[str]:
     for model in models_in(stored):
         for name, is_outside in model._outside(inputs).items() if model.ranges and len(inputs) else ():
             if len(lines := inputs.index[is_outside]):
-                listed = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
+                listed = first_few(lines)
                 span = " to ".join(model._range_in_words(name))
                 notes[name] = (
                     f"{len(lines)} row(s) ({listed}) lie outside the training range of {name}, {span}."

@@ -15,12 +15,17 @@ Estimator = SymbolicRegressor | SymbolicClassifier
 # Notes on what was left out stand above this, and the prompt below.
 _WIDTH, _HEIGHT = 100, 30
 _ALTERNATIVES = 4
+_SETTLED = "The search stopped early: nothing had improved for long, and what is left looks like noise."
 
 
 def _wrapped(text: str, most: int) -> list[str]:
     return textwrap.wrap(
         text, _WIDTH, subsequent_indent="    ", max_lines=most, placeholder=" ...", break_on_hyphens=False
     )
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..."
 
 
 def score_lines(result: Json) -> list[str]:
@@ -45,9 +50,7 @@ def _alternatives(front: Front, chosen: Model) -> list[str]:
     error = "validation_nmse" if "validation_nmse" in frame else "train_nmse"
     lines = [f"  {frame[error][i]:9.3g} {extra[i]:+9.1f}  {front[i]:.3short}" for i in others]
     head = f"Alternatives, with their {'held-out' if error[0] == 'v' else 'training'} NMSE and their extra description length:"
-    return [head, *(line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..." for line in lines)] * bool(
-        lines
-    )
+    return [head, *map(_cut, lines)] if lines else []
 
 
 def answer(
@@ -58,9 +61,8 @@ def answer(
     )
     parts = [f"  {name} = {value:.6g}" for name, value in result["parameters"].items()]
     parts += [f"  {name}({', '.join(hole.columns)}) = {hole:.6}" for name, hole in estimator.holes_.items()]
-    parts = ["In the template:", *parts] * bool(parts)
-    stopped = ["The search stopped early: nothing had improved for long, and what is left looks like noise."]
-    stopped *= result["stop_reason"] == "settled"
+    parts = ["In the template:", *parts] if parts else []
+    stopped = [_SETTLED] if result["stop_reason"] == "settled" else []
     if verbose:
         doubts = [f"Warning: {text}" for text in result["warnings"] if text not in estimator.summary()]
         exact = (
@@ -72,7 +74,7 @@ def answer(
             [
                 read,
                 "",
-                *[repr(front), ""] * bool(front),
+                *([repr(front), ""] if front else []),
                 exact,
                 "",
                 estimator.summary(),
@@ -101,7 +103,7 @@ def answer(
         ]
         doubts, rivals = (
             findings.doubts,
-            [line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..." for line in findings.rival_lines()],
+            list(map(_cut, findings.rival_lines())),
         )
     doubts = [
         line
@@ -115,7 +117,7 @@ def answer(
     return "\n".join(
         [
             *lines,
-            *["", *others] * (len(others) > 1),
+            *(["", *others] if len(others) > 1 else []),
             *doubts,
             "Pass --verbose for every digit, every constant and the whole front.",
         ]

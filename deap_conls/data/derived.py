@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from ..runtime.listing import first_few
 from .columns import RawColumn, is_gap, numeric_column, row_label
 from .dates import TIME_UNITS, as_times
 from .levels import Level, level_codes, level_key, number_text
@@ -75,11 +76,11 @@ class Derived(str):
         allowed = None if self.known is None else set(map(level_key, self.known))
         for code, level in enumerate(found):
             if allowed is not None and level_key(level) not in allowed:
-                listed = ", ".join(map(level_text, self.levels[:_LISTED_LEVELS]))
+                listed = first_few(map(level_text, self.levels), _LISTED_LEVELS)
                 raise ValueError(
                     f"Column {self.column!r} has {'a gap' if level is None else f'the level {level_text(level)}'} "
                     f"in row {row_label(values, int((codes == code).argmax()))}, which the model has not seen. "
-                    f"It knows {listed}{', ...' * (len(self.levels) > _LISTED_LEVELS)}."
+                    f"It knows {listed}."
                 )
         by_key = {level_key(level): number for level, number in numbers.items()}
         return np.array([by_key.get(level_key(level), otherwise) for level in found], float)[codes]

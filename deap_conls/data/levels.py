@@ -55,4 +55,4 @@ def level_codes(values: RawColumn, label: str) -> tuple[np.ndarray, list[Level]]
     places = {level: place for place, level in enumerate(levels)}
     result = np.full(len(cells), len(levels))
     result[~missing] = np.array([places[level] for level in found], int)[codes]
-    return result, levels + [None] * bool(missing.any())
+    return result, levels + ([None] if missing.any() else [])

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..runtime.garbage import rare_collections
+from ..runtime.listing import first_few
 from .cells import Cell, Role, convert, find_decimal, is_empty, looks_numeric, tidy
 from .names import folded, split_unit
 from .sheets import LOOK_AHEAD, Rows, read_text, read_workbook
@@ -149,8 +150,7 @@ def _find_header(rows: Rows, wanted: set[str]) -> tuple[int, list[Cell]]:
 
 
 def _left_out(lines: Sequence[int], reason: str) -> list[str]:
-    listed = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
-    return [f"Left out {len(lines)} row(s) ({listed}): {reason}."] * bool(lines)
+    return [f"Left out {len(lines)} row(s) ({first_few(lines)}): {reason}."] if lines else []
 
 
 def _is_row_of_units(row: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..runtime.listing import first_few
 from .columns import RawColumn, numeric_column
 from .derived import Derived, PerLevel, source_of
 from .levels import Level, spelling
@@ -58,7 +59,7 @@ def split_columns(X: Any) -> tuple[dict[str, RawColumn], bool]:
 def pick_columns(raw: Mapping[str, RawColumn], names: Sequence[str]) -> list[np.ndarray]:
     for name in names:
         if name not in raw:
-            listed = ", ".join(map(repr, list(raw)[:20])) + ", ..." * (len(raw) > 20)
+            listed = first_few(map(repr, raw), 20)
             raise ValueError(f"The data has no column {name!r}. Its columns are {listed}.")
     columns = [numeric_column(raw[name], f"Column {name!r}") for name in names]
     for name, column in zip(names, columns, strict=True):

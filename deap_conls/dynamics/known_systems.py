@@ -50,7 +50,7 @@ class DynamicsFit(JointFit):
 
         equations, runs, layout = shooting.equations, shooting.runs, shooting.equations.layout
         starts = [
-            f"{layout.states[k]}(0)" + f"[{runs[i].label}]" * (len(runs) > 1)
+            f"{layout.states[k]}(0)" + (f"[{runs[i].label}]" if len(runs) > 1 else "")
             for i, k in np.argwhere(np.isnan(shooting.fixed))
         ]
         noises = (
@@ -227,7 +227,7 @@ def _fixed_starts(
             elif isinstance(given, Mapping):
                 value = {spelling(label): number for label, number in given.items()}.get(run.label)
             check_range(
-                f"The initial value of {name}" + f" in run {run.label!r}" * bool(run.label),
+                f"The initial value of {name}" + (f" in run {run.label!r}" if run.label else ""),
                 value,
                 -1e300,
                 1e300,

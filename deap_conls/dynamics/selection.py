@@ -28,6 +28,8 @@ _PIECE_ROWS, _MOST_ROWS = 30, 450
 _FINALISTS = 14  # of each state
 _POINTING_COST = 1.5  # in nats: to name a term that an earlier equation has
 _ROUGH = 1e-7  # the tolerance of the integration while systems are compared
+# In nats. Constants that can gain less are within one standard error of their best values.
+_NEAR_THE_BEST = 0.5
 
 
 class Trial(NamedTuple):
@@ -113,7 +115,7 @@ class Selection:
     def __init__(
         self, layout: Layout, runs: Sequence[Run], smooth: Sequence[Run], tasks: Mapping[str, Task], loss: str
     ) -> None:
-        self.layout, self.runs, self.smooth, self.tasks, self.loss = layout, runs, smooth, tasks, loss
+        self.layout, self.runs, self.tasks, self.loss = layout, runs, tasks, loss
         pieces = []
         for run, even in zip(runs, smooth, strict=True):
             rows = np.arange(min(len(run.times), max(_MOST_ROWS // len(runs), _PIECE_ROWS)))
@@ -125,7 +127,7 @@ class Selection:
         )
         self.trials: dict[tuple[object, ...], Trial] = {}
 
-    def _shooting(self, trees: Trees, runs: Sequence[Run], tolerance: float) -> tuple[Shooting, np.ndarray]:
+    def _shooting(self, trees: Trees, runs: Sequence[Run]) -> tuple[Shooting, np.ndarray]:
         """With a parameter for each number, and their values."""
         named, values, prefix = (
             {},
@@ -139,7 +141,7 @@ class Selection:
                 values[name] = tree[i].number
         fixed = np.full((len(runs), len(self.layout.states)), np.nan)
         return Shooting(
-            Equations(named, self.layout, list(values)), runs, fixed, self.loss, None, tolerance
+            Equations(named, self.layout, list(values)), runs, fixed, self.loss, None, _ROUGH
         ), np.array(list(values.values()))
 
     def _tried(self, trees: Trees, to_beat: float) -> Trial:
@@ -149,7 +151,7 @@ class Selection:
         return self.trials[key]
 
     def _fitted(self, trees: Trees, to_beat: float) -> Trial:
-        shooting, values = self._shooting(trees, self.pieces, _ROUGH)
+        shooting, values = self._shooting(trees, self.pieces)
         joint, unknowns = shooting.joint, shooting.unknowns(values, self.first_starts)
         if (nats := joint.nats(unknowns)) == math.inf:
             nats = joint.nats(unknowns := shooting.by_growing_horizons(unknowns, 3))
@@ -211,7 +213,7 @@ class Selection:
         for trial in sorted(
             (trial for trial in self.trials.values() if trial.score < math.inf), key=lambda trial: trial.score
         ):
-            shooting, values = self._shooting(trial.trees, self.runs, _ROUGH)
+            shooting, values = self._shooting(trial.trees, self.runs)
             firsts = [
                 next(i for i, piece in enumerate(self.pieces) if piece.label == run.label)
                 for run in self.runs
@@ -220,21 +222,18 @@ class Selection:
             if shooting.joint.nats(start) == math.inf:
                 continue
             is_long = sum(len(run.times) for run in self.runs) > _MOST_ROWS
-            best, converged = shooting.joint.solve(start, 3 if is_long else 15, 1e-6)
+            best = shooting.joint.solve(start, 3 if is_long else 15, 1e-6)[0]
             # A chaotic system cannot keep in step for long, and a fit that tries to would only spoil its constants.
-            pieces, _ = self._shooting(trial.trees, self.pieces, _ROUGH)
+            pieces, _ = self._shooting(trial.trees, self.pieces)
             in_pieces = pieces.joint.nats(pieces.unknowns(values, trial.starts)) / len(pieces.joint.owners)
             if shooting.joint.nats(best) / len(shooting.joint.owners) > in_pieces + 1:
                 labelled = [
                     piece._replace(label=f"{piece.label} from {piece.times[0]:g}".strip())
                     for piece in self.pieces
                 ]
-                shooting, best, converged = (
-                    replace(pieces, runs=labelled),
-                    pieces.unknowns(values, trial.starts),
-                    True,
-                )
-            return DynamicsFit(shooting, np.array(list(map(_rounded, best))), converged or is_long)
+                shooting, best = replace(pieces, runs=labelled), pieces.unknowns(values, trial.starts)
+            converged = trial.is_exact or shooting.joint.nats_to_gain(best) < _NEAR_THE_BEST
+            return DynamicsFit(shooting, np.array(list(map(_rounded, best))), converged)
         raise ValueError(
             "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
         )

@@ -30,7 +30,7 @@ GivenInputs = Mapping[str, "ArrayLike | Callable[[float], float]"]
 
 
 def derivative_in_latex(state: str, layout: Layout) -> str:
-    symbols, power = symbols_for([state, layout.time]), "^{2}" * (layout.order == 2)
+    symbols, power = symbols_for([state, layout.time]), "^{2}" if layout.order == 2 else ""
     return rf"\frac{{d{power}{symbols[state]}}}{{d{symbols[layout.time]}{power}}}"
 
 

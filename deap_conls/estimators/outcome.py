@@ -19,7 +19,7 @@ from ..results.noise import Noise, measure_noise
 from ..results.scatter import LEVELS
 from ..results.summary import Findings
 from ..results.uncertainty import Raw, Rival, Uncertainty
-from ..search.finishing_templates import TemplateParts
+from ..search.finishing.templates import TemplateParts
 from ..trees.nodes import Nodes
 
 if TYPE_CHECKING:

@@ -52,9 +52,14 @@ class Dataset:
         self.likelihood, self.own_loss = find_likelihood(loss, table)
         self.origin, self.unit = self.likelihood.units(table)
         self.observed = self._observe()
+
+    @cached_property
+    def blocks(self) -> np.ndarray:
+        """They are as large as the table, and only the kernels need them."""
+        table = self.table
         is_even = table.sigma is None and not self.likelihood.gap_ratios
         weights = table.weights if is_even else table.shares * self.likelihood.precisions(table) ** 2
-        self.blocks = pack_blocks(table.X, (table.y - self.origin) / self.unit, weights)
+        return pack_blocks(table.X, (table.y - self.origin) / self.unit, weights)
 
     def _observe(self) -> noise.Observations:
         table, likelihood = self.table, self.likelihood
@@ -76,7 +81,7 @@ class Dataset:
 
     def __copy__(self) -> "Dataset":
         twin = object.__new__(Dataset)
-        twin.__dict__.update(self.__dict__)
+        twin.__dict__.update(self.__dict__, blocks=self.blocks)
         return twin
 
     @property

@@ -52,8 +52,8 @@ class Shape:
         if probes.are_breached_by(evaluate(tree, probes.X.T, len(probes.X)), with_points=True):
             return False
         low, high = self.bounds
-        claims: list[tuple[np.ndarray, int | None, float, float]] = [(box, None, low, high)] * math.isfinite(
-            min(-low, high)
+        claims: list[tuple[np.ndarray, int | None, float, float]] = (
+            [(box, None, low, high)] if math.isfinite(min(-low, high)) else []
         )
         claims += [
             (box, column, *((0.0, math.inf) if sign > 0 else (-math.inf, 0.0)))

@@ -81,9 +81,11 @@ class Estimates:
     def _constant_lines(self, most: int = _LISTED_PARAMETERS) -> list[str]:
         width, lines = max(map(len, self.parameters), default=0), []
         for name, value in self.parameters.items():
-            remark = " (fixed)" * (name not in self._names) + " (at its bound)" * (name in self.at_bounds)
+            remark = "" if name in self._names else " (fixed)"
+            if name in self.at_bounds:
+                remark += " (at its bound)"
             rounded, error = with_error(value, self.standard_errors[name])
-            lines.append(f"  {name:{width}} = {rounded}" + f" +/- {error}" * bool(error) + remark)
+            lines.append(f"  {name:{width}} = {rounded}" + (f" +/- {error}" if error else "") + remark)
         return (
             lines if len(lines) <= most else [*lines[: most - 1], f"  ... and {len(lines) - most + 1} more"]
         )

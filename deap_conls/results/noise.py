@@ -17,6 +17,7 @@ from ..fitting.likelihoods import (
 )
 from ..fitting.memory import Timeline
 from ..fitting.task import Task
+from ..runtime.listing import first_few
 from ..trees.nodes import Node
 from ..trees.structural_numbers import count_parameters
 
@@ -60,10 +61,10 @@ class Noise:
     gap_ratios: tuple[tuple[str, float], ...] = ()
 
     def __str__(self) -> str:
-        size = f"{self.scale:.3g}" + " times sigma" * self.has_sigma
+        size = f"{self.scale:.3g}" + (" times sigma" if self.has_sigma else "")
         text = {
             Relative.name: f"relative, {100 * self.scale:.3g}% of the value"
-            + f" and at least {self.scale * self.floor:.3g}" * bool(self.floor),
+            + (f" and at least {self.scale * self.floor:.3g}" if self.floor else ""),
             Robust.name: f"heavy-tailed (robust fit), with scale {size}",
             Absolute.name: f"Laplace (absolute error), with mean size {size}",
             Poisson.name: f"Poisson counts, scattering {size} times as much as expected",
@@ -79,9 +80,7 @@ class Noise:
         if self.is_excessive:
             text += "; that is too much for chance, so the formula misses something or the noise is larger"
         if self.outliers:
-            listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) + ", ..." * (
-                len(self.outliers) > _LISTED_ROWS
-            )
+            listed = first_few(self.outliers, _LISTED_ROWS)
             text += f"; {len(self.outliers)} row(s) treated as outliers: {listed}"
         return text
 
@@ -103,7 +102,7 @@ def measure_noise(tree: Sequence[Node], task: Task, parameters: int | None = Non
     outliers: tuple[object, ...] = ()
     if isinstance(likelihood, Robust | Absolute):
         rounding = task.floor(tree) ** 0.5 * float(np.median(np.abs(predictions)))
-        scale *= scale > rounding
+        scale = scale if scale > rounding else 0.0
         core = max(DEVIATIONS_PER_MAD * float(table.quantile(np.abs(residuals), 0.5)), scale, rounding)
         far = np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / count / 2) * core)
         outliers = tuple(map(table.label, far))

@@ -173,7 +173,7 @@ def fit_figure(
                 color=colour,
                 alpha=0.15,
                 linewidth=0,
-                label="90% of new rows" * (not rows.category),
+                label="90% of new rows" if not rows.category else "",
             )
         for side, marker in ((0, "o"), (-1, "v"), (1, "^")):
             if (chosen := own & (side == (0 if sides is None else sides))).any():
@@ -205,8 +205,8 @@ def fit_figure(
         ]
         bottom.set_xticks(sorted(common), names, rotation=30, ha="right")
     elif rows.category:
-        title = _label(rows.category, 18) + f"\n({len(common)} of {len(rows.levels)})" * (
-            len(common) < len(rows.levels)
+        title = _label(rows.category, 18) + (
+            f"\n({len(common)} of {len(rows.levels)})" if len(common) < len(rows.levels) else ""
         )
         figure.legend(loc="outside right upper", title=title, fontsize="small", frameon=False)
     else:

@@ -13,6 +13,7 @@ from ..fitting.forms.parameters import regression_of
 from ..fitting.likelihoods import Bernoulli
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
+from ..runtime.listing import first_few
 from ..trees.building import variable_of
 from ..trees.nodes import Node, Nodes
 from ..trees.structural_numbers import holding
@@ -118,12 +119,8 @@ def doubts_about(
             f"Do not extrapolate: just outside the range of {', '.join(wild)} it runs far off, or has no value."
         )
     elif model.ranges:
-        spans = ", ".join(
-            f"{name} {' to '.join(model._range_in_words(name))}" for name in list(model.ranges)[:4]
-        )
-        doubts.append(
-            f"Beyond the data ({spans}{', ...' * (len(model.ranges) > 4)}) it is extrapolation, and untested."
-        )
+        spans = first_few((f"{name} {' to '.join(model._range_in_words(name))}" for name in model.ranges), 4)
+        doubts.append(f"Beyond the data ({spans}) it is extrapolation, and untested.")
     return doubts
 
 
@@ -176,7 +173,7 @@ class Findings:
             for name, value in self._fit.parameters.items()
         }
         entries = [
-            f"{name} = {value}" + f" +/- {error}" * bool(error) for name, (value, error) in pairs.items()
+            f"{name} = {value}" + (f" +/- {error}" if error else "") for name, (value, error) in pairs.items()
         ]
         if not any(error for _, error in pairs.values()) and not any("[" in name for name in pairs):
             return []
@@ -190,7 +187,7 @@ class Findings:
             placeholder=" ...",
             break_on_hyphens=False,
         )
-        of_sample = ", from a sample of the rows" * self._is_sampled
+        of_sample = ", from a sample of the rows" if self._is_sampled else ""
         return [
             f"Rounded to the digits that the data supports. The constants with their errors{of_sample}:",
             *textwrap.wrap(
@@ -206,7 +203,7 @@ class Findings:
         ]
 
     def noise_lines(self) -> list[str]:
-        lines = [f"Noise: {self._noise}"] * (self._noise is not None)
+        lines = [f"Noise: {self._noise}"] if self._noise is not None else []
         lines += [f"Weights: {self._weights}"] if self._weights else []
         if self._model._knowledge.keys() & {"units", "target_unit"}:
             units = [
@@ -238,8 +235,6 @@ class Findings:
         lines = [self.formula, *self.constant_lines(40), *self.noise_lines(), self.score_line()]
         lines.append("  Only the constants were refitted. The form has seen all rows, which flatters it.")
         if ranked := sorted(self._impacts.items(), key=lambda entry: -entry[1]):
-            listed = ", ".join(f"{name} {share:.2g}" for name, share in ranked[:8]) + ", ..." * (
-                len(ranked) > 8
-            )
+            listed = first_few((f"{name} {share:.2g}" for name, share in ranked), 8)
             lines.append(f"Variables that matter, by the score lost when one is shuffled: {listed}")
         return Text("\n".join([*lines, *self.rival_lines(), *(f"Warning: {doubt}" for doubt in self.doubts)]))

@@ -62,7 +62,7 @@ class _Writer:
         if not terms:
             return [Constant(0.0)]
         monomial, coefficient = terms.pop(next((i for i, (_, c) in enumerate(terms) if c > 0), 0))
-        tree = [_NEG] * (coefficient < 0) + self._term(monomial, abs(coefficient))
+        tree = ([_NEG] if coefficient < 0 else []) + self._term(monomial, abs(coefficient))
         for monomial, coefficient in terms:
             tree += self._term(monomial, abs(coefficient))
         return [_ADD if c > 0 else _SUB for _, c in reversed(terms)] + tree
@@ -72,12 +72,12 @@ class _Writer:
         below: list[list[Node]] = []
         simple = as_simple(size)
         if simple and (simple.power_of_pi or simple.denominator % 3 == 0):
-            above += [[Constant(simple.numerator)]] * (simple.numerator > 1) + [[Constant(pi)]] * (
-                simple.power_of_pi > 0
-            )
-            below += [[Constant(simple.denominator)]] * (simple.denominator > 1) + [[Constant(pi)]] * (
-                simple.power_of_pi < 0
-            )
+            if simple.numerator > 1:
+                above.append([Constant(simple.numerator)])
+            if simple.denominator > 1:
+                below.append([Constant(simple.denominator)])
+            if simple.power_of_pi:
+                (above if simple.power_of_pi > 0 else below).append([Constant(pi)])
         elif not simple or simple.value != 1:
             above.append([Constant(simple.value if simple else size)])
         # Variables under square roots share one root.

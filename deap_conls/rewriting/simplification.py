@@ -32,9 +32,10 @@ class Simplification:
         parts = [f"length {self.length_before} -> {self.length_after}"]
         if self.nmse_before is not None:
             parts.append(f"NMSE {self.nmse_before:.4g} -> {self.nmse_after:.4g}")
-        parts += [f"pruned {self.pruned} time(s)"] * bool(self.pruned)
+        if self.pruned:
+            parts.append(f"pruned {self.pruned} time(s)")
         parts += [f"snapped {old:.6g} to {new:.6g}" for old, new in self.snapped]
-        return "; ".join(parts + [self.warning or ""] * bool(self.warning))
+        return "; ".join([*parts, self.warning] if self.warning else parts)
 
 
 def simplify(

@@ -121,8 +121,10 @@ def _as_fraction(e: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr] | None:
     above, below = list[sympy.Expr](), list[sympy.Expr]()
     for factor in sympy.Mul.make_args(e):
         if factor.is_Rational:
-            above += [sympy.Integer(factor.p)] * (factor.p != 1)
-            below += [sympy.Integer(factor.q)] * (factor.q != 1)
+            if factor.p != 1:
+                above.append(sympy.Integer(factor.p))
+            if factor.q != 1:
+                below.append(sympy.Integer(factor.q))
         elif factor.is_Pow and factor.exp.is_Rational and factor.exp < 0:
             below.append(
                 factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False)

@@ -83,7 +83,8 @@ def _level_in(condition: sympy.Basic) -> tuple[str, Level]:
 def _derived_from(piecewise: sympy.Piecewise) -> Derived:
     """The inverse of `input_as_sympy`."""
     *pieces, (otherwise, last) = piecewise.args
-    pieces += [(otherwise, last)] * (last is not sympy.true)
+    if last is not sympy.true:
+        pieces.append((otherwise, last))
     columns, levels = zip(*(_level_in(condition) for _, condition in pieces), strict=True)
     values = [value for value, _ in pieces]
     if len(set(columns)) == 1 and all(value.is_Number for value in values):

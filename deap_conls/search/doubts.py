@@ -9,8 +9,9 @@ from ..results.model import Model
 from ..rewriting.aliases import has_unresolved_wave
 from ..rewriting.folding import folded_forms
 from ..rewriting.simplifier import Simplifier
+from ..runtime.listing import first_few
 from ..trees.nodes import Node
-from .finishing import Finished
+from .finishing.steps import Finished
 from .pool import FEW_ROWS
 
 
@@ -59,6 +60,6 @@ def _better_formula_on_fewer_rows(chosen: list[Node], result: Finished) -> str |
         return None
     return (
         f"{Model(tree, table.names):.4} would be a better formula, but has no value in row "
-        f"{', '.join(str(table.label(row)) for row in rows[:10])}{', ...' * (len(rows) > 10)}. "
+        f"{first_few(map(table.label, rows))}. "
         "If those inputs are mistakes, correct or drop them and fit again."
     )

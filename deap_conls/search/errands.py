@@ -61,4 +61,4 @@ class Errand(Strand):
 
 def noise_name(branch: Branch) -> str:
     """Changes whenever the rows would look different to a deterministic search."""
-    return (branch.view.noise or Likelihood()).name + " evened" * (branch.view.evened is not None)
+    return (branch.view.noise or Likelihood()).name + (" evened" if branch.view.evened is not None else "")

@@ -18,7 +18,7 @@ from .deterministic.enumeration import Enumeration
 from .deterministic.ffx import extract_functions
 from .deterministic.pge import enumerate_grammar
 from .errands import least_squares
-from .finishing import Finished, finish
+from .finishing.steps import Finished, finish
 from .pool import Pool
 from .problem import Problem
 from .schedule import checkpoints

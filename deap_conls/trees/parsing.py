@@ -122,7 +122,7 @@ class _Parser:
     def operand(self, depth: int) -> list[Node]:
         token = self.tokens.pop()
         if token.kind in ("-", "+"):
-            return [OPERATORS["neg"]] * (token.kind == "-") + self.expression(SIGN, depth + 1)
+            return ([OPERATORS["neg"]] if token.kind == "-" else []) + self.expression(SIGN, depth + 1)
         if token.kind == "(":
             self.after_brackets.add(len(self.tokens) - 1)
             inner = self.expression(SUM, depth + 1)
@@ -189,7 +189,7 @@ class _Parser:
         self.expect("label", 'a date such as "2024-01-31"')
         try:
             datetime.strptime(
-                spelled := spelling(token.text[1:-1]), "%Y-%m-%d" + " %H:%M:%S" * (" " in spelled)
+                spelled := spelling(token.text[1:-1]), "%Y-%m-%d" + (" %H:%M:%S" if " " in spelled else "")
             )
         except ValueError:
             self.fail('Expected a date such as "2024-01-31" or "2024-01-31 08:00:00"', token.position)

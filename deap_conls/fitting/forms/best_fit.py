@@ -144,7 +144,7 @@ def _with_restarts(
             int(np.where(np.isfinite(predictions), counts * (predictions <= 0), 2).argmax())
         )
         raise ValueError(
-            f"The formula is not finite{' and positive' * counts} in row {row} at any starting point tried; "
+            f"The formula is not finite{' and positive' if counts else ''} in row {row} at any starting point tried; "
             "give other start values."
         )
     return best, converged

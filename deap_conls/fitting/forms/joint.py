@@ -56,6 +56,13 @@ class Joint:
         start = start if self.box is None else np.clip(start, *self.box.T)
         return levenberg_marquardt(misfit, self.weighted, start, iterations, tolerance, self.box)
 
+    def nats_to_gain(self, values: np.ndarray) -> float:
+        """What a full Gauss-Newton step promises."""
+        residuals, gradients = self.weighted(values)
+        scaled = unit_columns(gradients)[0]
+        explained = scaled @ np.linalg.lstsq(scaled, residuals, rcond=_RANK_TOLERANCE)[0]
+        return 0.5 * float(explained @ explained)
+
     def spread(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """F, where F Fᵀ is the covariance; which parameters are undetermined; and each noise's deviation."""
         residuals, gradients = self.linearized(values)

@@ -123,7 +123,7 @@ class LevelRegression(Regression):
 
     def labels(self, names: Sequence[str]) -> list[str]:
         return [
-            names[slot] + f"[{label}]" * (column is not None)
+            names[slot] + (f"[{label}]" if column is not None else "")
             for slot, column in self.effects
             for label in ([""] if column is None else map(level_label, self.categories[column].levels))
         ]

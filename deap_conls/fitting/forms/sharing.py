@@ -102,10 +102,9 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     structural = structural_numbers(tree)
     has_offset = any(type(tree[start]) is Constant for start in summands(tree))
     has_factor = len(summands(tree)) == 1 + has_offset and bool(term_weights(tree))
-    before: list[Node] = [OPERATORS["add"], Constant(0.0)] * (not has_offset) + [
-        OPERATORS["mul"],
-        Constant(1.0),
-    ] * (not has_factor and len(tree) > 1)
+    before: list[Node] = [] if has_offset else [OPERATORS["add"], Constant(0.0)]
+    if not has_factor and len(tree) > 1:
+        before += [OPERATORS["mul"], Constant(1.0)]
     numbers = [i for i, node in enumerate(before) if not node.arity]
     numbers += [
         len(before) + i for i, node in enumerate(tree) if type(node) is Constant and i not in structural

@@ -86,7 +86,9 @@ class _Writer:
             return self._product(first, last)
         if name == "div":
             negative = first.text[0] == "-" and first.level > SUM
-            return _Part("-" * negative + rf"\frac{{{first.text[negative:]}}}{{{last.text}}}", PRODUCT)
+            return _Part(
+                ("-" if negative else "") + rf"\frac{{{first.text[negative:]}}}{{{last.text}}}", PRODUCT
+            )
         if name == "neg":
             return _Part(
                 "-" + (_bracketed(first.text) if first.text[0] == "-" else _at_least(PRODUCT, first)), PRODUCT

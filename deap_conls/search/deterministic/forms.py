@@ -32,7 +32,8 @@ def _in_divisor(factor: tuple[Atom, float]) -> bool:
 def times(monomial: Monomial, atom: Atom, exponent: float) -> Monomial:
     for i, (other, power) in enumerate(monomial):
         if other == atom:
-            return (*monomial[:i], *[(atom, power + exponent)] * (power + exponent != 0), *monomial[i + 1 :])
+            changed = [(atom, power + exponent)] if power + exponent else []
+            return (*monomial[:i], *changed, *monomial[i + 1 :])
     return (*monomial, (atom, exponent))
 
 

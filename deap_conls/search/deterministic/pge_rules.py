@@ -22,8 +22,17 @@ _HANDLED = ("add", "sub", "mul", "div", "neg", "square", "cube", "sqrt", "pow", 
 Factor = tuple[Atom, float]
 
 
+def _power(position: int, exponent: float = 1.0) -> Factor:
+    return variable(position), exponent
+
+
+def _product(*factors: Factor) -> Sum:
+    return ((factors, 1.0),)
+
+
 def _line(position: int, slope: float, offset: float | None = None, power: float = 1.0) -> Sum:
-    term = (((variable(position), power),), slope)
+    monomial: Monomial = (_power(position, power),)
+    term = monomial, slope
     return (term,) if offset is None else (term, ((), offset))
 
 
@@ -58,12 +67,12 @@ class Rules:
         self.columns, self.powers, self.neutral, self.calls = columns, [], [], []
         for v in columns:
             size, low, span = float(self.size[v]), float(self.low[v]), float(self.high[v] - self.low[v])
-            self.powers.append(((variable(v), 1.0), size))
+            self.powers.append((_power(v), size))
             if self.has("div"):
                 self.neutral.append(_bracket(_line(v, 0.0, 1.0), -1.0))
                 self.calls.append(_bracket(_line(v, 1 / span, 0.5 - low / span), -1.0))
                 if low * self.high[v] > 0:
-                    self.powers.append(((variable(v), -1.0), 1 / size))
+                    self.powers.append((_power(v, -1.0), 1 / size))
                 else:
                     self.calls.append(_bracket(_line(v, size**-2, 1.0, 2.0), -1.0))
             if self.has("exp"):
@@ -114,7 +123,7 @@ class Rules:
             for (atom, exponent), size in self.powers:
                 yield tuple((times(m, atom, exponent), c / size) for m, c in form)
             if depth == 0 and any(m for m, _ in form):
-                yield from ((((_bracket(form, 1.0), factor), 1.0),) for factor in self.neutral)
+                yield from (_product(_bracket(form, 1.0), factor) for factor in self.neutral)
 
     def _new_terms(self, form: Sum, depth: int) -> Iterator[Monomial]:
         if depth:
@@ -125,7 +134,7 @@ class Rules:
         if self.has("mul"):
             for a, b in combinations_with_replacement(self.columns, 2):
                 if depth == 0 or a == b:
-                    yield times(((variable(a), 1.0),), variable(b), 1.0)
+                    yield times((_power(a),), *_power(b))
             for monomial, _ in form:
                 if monomial:
                     yield from (times(monomial, *factor) for factor, _ in self.powers)
@@ -142,7 +151,7 @@ class Rules:
                 used = {atom for atom, _ in monomial}
                 for v in self.columns:
                     if self.low[v] > 0 and variable(v) not in used:
-                        yield (*monomial, (variable(v), _NEARLY_ZERO)), 1.0
+                        yield (*monomial, _power(v, _NEARLY_ZERO)), 1.0
         for j, (atom, exponent) in enumerate(monomial):
             for factors in self._factor_changes(atom, exponent, depth):
                 yield (*monomial[:j], *factors, *monomial[j + 1 :]), 1.0
@@ -170,4 +179,5 @@ class Rules:
         for k, argument in enumerate(arguments):
             for inner in self.expand(argument, depth + 1):
                 if kind != BRACKET or len(inner) > 1:
-                    yield (((kind, key, (*arguments[:k], inner, *arguments[k + 1 :])), exponent),)
+                    expanded: Atom = kind, key, (*arguments[:k], inner, *arguments[k + 1 :])
+                    yield ((expanded, exponent),)

@@ -40,6 +40,10 @@ _TRANSFORMS = ("exp", "sqrt", "pow", "div")
 Term = tuple[float, ...]  # an exponent for each atom
 
 
+def _call(name: str, argument: Sum) -> Atom:
+    return CALL, name, (argument,)
+
+
 class _Atoms:
     """The columns, scaled to a size of about 1, and their sines, cosines and logarithms."""
 
@@ -52,7 +56,8 @@ class _Atoms:
         for v, name in product(columns, calls):
             suits = X[:, v].min() > 0 if name == "log" else 0.5 < np.ptp(X[:, v]) < 50
             if name in functions and suits and len(np.unique(X[:, v])) > 3:
-                self.atoms.append((CALL, name, (((((variable(v), 1.0),), 1.0),),)))
+                column: Monomial = ((variable(v), 1.0),)
+                self.atoms.append(_call(name, ((column, 1.0),)))
                 values.append(OPERATORS[name].function(X[:, v]))
                 self.sizes.append(1.0)
         self.values = np.array(values)
@@ -297,19 +302,17 @@ class _Transformed:
         if self.power == 1:
             return tuple((m, c * self.unit) for m, c in inner)
         if self.power:
-            return (((((BRACKET, 0, (inner,)), 1 / self.power),), self.unit),)
+            root: Monomial = (((BRACKET, 0, (inner,)), 1 / self.power),)
+            return ((root, self.unit),)
         exponents = np.zeros(len(self.atoms.atoms))
         exponents[self.atoms.positive] = coefficients[1 : len(self.fixed)]
         halves = np.round(2 * exponents) / 2
         monomial, factor = self.atoms.monomial(
             tuple(np.where(np.abs(exponents - halves) < 0.03, halves, exponents))
         )
-        return (
-            (
-                (*monomial, *[((CALL, "exp", (inner,)), 1.0)] * bool(inner)),
-                self.unit * factor * float(np.exp(coefficients[0])),
-            ),
-        )
+        if inner:
+            monomial = (*monomial, (_call("exp", inner), 1.0))
+        return ((monomial, self.unit * factor * float(np.exp(coefficients[0]))),)
 
 
 def _as_terms(exponents: np.ndarray) -> tuple[Term, ...]:

@@ -16,6 +16,7 @@ from ...trees.nodes import OPERATORS, Column, Constant, Node, Operator, Variable
 _FIRST = tuple(BUILT_IN[name] for name in ("add", "mul", "div", "square"))
 # Signs are in the factors, so these need no nodes.
 _SIGNS = (BUILT_IN["sub"], BUILT_IN["neg"])
+_IMPLIED = {"sub": ("add",), "pow": ("square", "cube"), "mul": ("square",)}
 _PROBES = np.array([0.23, 0.37, 0.61])
 _OTHER_ARGUMENT = 1.01
 # In radians across an argument's range: part of a slope, about half a period, and more than one.
@@ -92,9 +93,7 @@ class Language:
     def __init__(self, operators: Sequence[Operator], columns: Sequence[Column], max_length: int) -> None:
         given = {operator.function: operator.limits for operator in operators}
         names = {function.name for function in given}
-        implied = (
-            ["add"] * ("sub" in names) + ["square", "cube"] * ("pow" in names) + ["square"] * ("mul" in names)
-        )
+        implied = [name for function, others in _IMPLIED.items() if function in names for name in others]
         allowed = [*given, *(BUILT_IN[name] for name in implied)]
         self.functions = [f for f in dict.fromkeys((*_FIRST, *allowed, BUILT_IN["sqrt"])) if f not in _SIGNS]
         self.columns, self.codes = columns, {f: code for code, f in enumerate(self.functions)}

@@ -49,7 +49,7 @@ def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
         if node.arity and node.name in ("add", "sub"):
             second, end = subtree_end(tree, i + 1), subtree_end(tree, i)
             yield [*tree[:i], *tree[i + 1 : second], *tree[end:]]
-            yield [*tree[:i], *[OPERATORS["neg"]] * (node.name == "sub"), *tree[second:]]
+            yield [*tree[:i], *([OPERATORS["neg"]] if node.name == "sub" else []), *tree[second:]]
 
 
 def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:

@@ -42,7 +42,8 @@ def _coordinates(task: Task) -> Iterator[list[Expression]]:
         others = [other for name in calls if np.isfinite(task.predict((other := call(name, x)).tree)).all()]
         for other in others:
             yield [*plain[:k], other, *plain[k + 1 :]]
-            yield from [[*plain, other]] * (len(plain) <= 2)
+            if len(plain) <= 2:
+                yield [*plain, other]
 
 
 def _relation(columns: np.ndarray) -> np.ndarray | None:

@@ -31,7 +31,7 @@ def _products(dimensions: np.ndarray, wanted: np.ndarray | None) -> Iterator[np.
             and (np.abs(powers) > 1e-9).all()
         ):
             exponents = np.zeros(count)
-            exponents[subset] = np.round([1.0] * (wanted is None) + powers.tolist(), 9)
+            exponents[subset] = np.round(([1.0] if wanted is None else []) + powers.tolist(), 9)
             if wanted is None:
                 exponents *= next(
                     (k for k in (1, 2, 3, 4, 6) if np.allclose(k * exponents % 1, 0, atol=1e-6)), 1
@@ -42,7 +42,8 @@ def _products(dimensions: np.ndarray, wanted: np.ndarray | None) -> Iterator[np.
 def _product_of(columns: Sequence[Expression], exponents: np.ndarray, factor: float) -> Expression:
     above = [x ** float(e) for x, e in zip(columns, exponents, strict=True) if e > 0]
     below = [x ** float(-e) for x, e in zip(columns, exponents, strict=True) if e < 0]
-    above = [fixed(float(f"{factor:.13g}"))] * (abs(factor - 1) > 1e-12 or not above) + above
+    if abs(factor - 1) > 1e-12 or not above:
+        above.insert(0, fixed(float(f"{factor:.13g}")))
     numerator = reduce(Expression.__mul__, above)
     return numerator / reduce(Expression.__mul__, below) if below else numerator
 

@@ -5,13 +5,13 @@ That finding may only reflect what the formulas miss, and people compare fronts 
 
 from dataclasses import replace
 
-from ..fitting.likelihoods import Likelihood
-from ..fitting.task import Candidate, Task
-from ..rewriting.simplifier import Simplifier
-from ..runtime.work import clock
-from .judging import take_in
-from .pool import Pool, Standing
-from .problem import LARGER_SAMPLE_ROWS, Problem
+from ...fitting.likelihoods import Likelihood
+from ...fitting.task import Candidate, Task
+from ...rewriting.simplifier import Simplifier
+from ...runtime.work import clock
+from ..judging import take_in
+from ..pool import Pool, Standing
+from ..problem import LARGER_SAMPLE_ROWS, Problem
 
 
 def by_least_squares(problem: Problem, standing: Standing, task: Task, deadline: float) -> list[Candidate]:

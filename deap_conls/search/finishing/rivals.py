@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..fitting.task import Candidate, Task
-from ..rewriting.simplifier import Simplifier
-from ..runtime.work import clock
-from ..trees.structural_numbers import holding
-from .pool import Pool
+from ...fitting.task import Candidate, Task
+from ...rewriting.simplifier import Simplifier
+from ...runtime.work import clock
+from ...trees.structural_numbers import holding
+from ..pool import Pool
 
 # In nats. A formula that is further behind has less than a thousandth of the leader's probability.
 _IN_THE_RUNNING = 7.0

@@ -1,0 +1,58 @@
+"""Lets the finalists' constants differ between the levels of categories and groups."""
+
+from ...fitting.forms.sharing import Sharing
+from ...fitting.likelihoods import Likelihood
+from ...fitting.task import Candidate, Task
+from ...rewriting.familiar import with_factors_in_levels
+from ...rewriting.simplifier import Simplifier
+from ...runtime.work import after, clock
+from ...trees.nodes import Node
+from ..measured.groups import best_sharings, forms_to_vary
+from ..noise_choice import likeliest_noise, premium
+from ..pool import Pool
+from .all_rows import JUDGING_WORK
+
+_DIGITS_BY_LEVEL = 8
+_USUAL_NODES = 50
+
+
+def with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:
+    """The measured rows under the noise that such constants leave, and the formulas that gain by them."""
+    task, first_deadline = pool.as_measured(), after(0.7, deadline)
+    sample = task.sample(pool.rows_for_levels)
+    sharings = best_sharings(sample, forms_to_vary(pool), first_deadline)
+    if sharings and pool.standing.rivals:
+        noise, sharings = _under_likeliest_noise(sample, sharings, pool.standing.rivals, deadline)
+        task = task if noise == task.likelihood else task.under(noise)
+    affordable = max(1, int(JUDGING_WORK / _USUAL_NODES / len(task.table.y)))
+    return task, [
+        sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else 15)
+        for sharing in sharings[:affordable]
+    ]
+
+
+def _under_likeliest_noise(
+    sample: Task, sharings: list[Sharing], rivals: tuple[Likelihood, ...], deadline: float
+) -> tuple[Likelihood, list[Sharing]]:
+    host, (tree,) = sample.hosting([sharings[0].formula()])
+    forms = [tuple(sharing.typical_formula()) for sharing in sharings[:4]]
+    noises = [likeliest_noise(host.unconstrained(), rivals, [tuple(tree)])[0]]
+    # Constants by level that were fitted under one noise favour it, so the plainest is fitted anew too.
+    if rivals[0] == Likelihood():
+        noises.append(Likelihood())
+    found = {sample.likelihood: sharings}
+    for noise in dict.fromkeys(noises):
+        is_due = noise not in found and (len(found) == 1 or clock() < deadline)
+        if is_due and (others := best_sharings(sample.under(noise), forms, deadline)):
+            found[noise] = others
+    best = min(found, key=lambda noise: found[noise][0].score + premium(noise, rivals, sample))
+    return best, found[best]
+
+
+def hosting_by_level(task: Task, varied: list[list[Node]]) -> tuple[Task, list[Candidate]]:
+    """The task with a column for each set of constants by level, and those formulas, folded and judged on it."""
+    host, trees = task.hosting(varied)
+    host, trees = task.hosting(
+        [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in trees]
+    )
+    return host, [host.judge(tree) for tree in trees if host.allows(tree)]
