@@ -1,4 +1,4 @@
-"""What a user of the estimator waits for: compiling, Python, cores, the time limit, and a million rows.
+"""What a user of the estimator waits for: compiling, Python, cores, the time limit, and large tables.
 
 python benchmarks/waiting.py [PART ...]
 """
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.integrate import odeint
 
 import deap_conls as dc
 from deap_conls.data.tables import make_table
@@ -35,6 +36,15 @@ def seconds_of(function, *arguments, **options):
     started = time.perf_counter()
     function(*arguments, **options)
     return time.perf_counter() - started
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def in_a_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def measured(rows):
@@ -138,14 +148,51 @@ def _million_rows(loss):
     y = rng.poisson(mean) if loss == "poisson" else mean + 0.01 * rng.normal(size=len(mean))
     regressor = dc.SymbolicRegressor(loss=loss)
     seconds = seconds_of(regressor.fit, X, y)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return f"A million rows, {loss}: {seconds:.0f} s, {megabytes:.0f} MB, {regressor.model_:.2}"
+    return f"A million rows, {loss}: {seconds:.0f} s, {peak_megabytes():.0f} MB, {regressor.model_:.2}"
 
 
 def million_rows():
     for loss in ("auto", "absolute_error", "relative_error", "robust", "poisson"):
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            print(process.submit(_million_rows, loss).result(), flush=True)
+        print(in_a_new_process(_million_rows, loss), flush=True)
+
+
+def _job(kind, size):
+    """An estimator and what it fits, with `size` rows, columns, groups, targets or times."""
+    rng, budget = np.random.default_rng(0), 5000
+    if kind == "times":
+        t = np.arange(size) / 10
+        states = odeint(
+            lambda s, _: [1.1 * s[0] - 0.4 * s[0] * s[1], 0.3 * s[0] * s[1] - 0.9 * s[1]], [4, 1], t
+        )
+        table = pd.DataFrame(states * rng.normal(1, 0.01, states.shape), columns=["u", "v"]).assign(t=t)
+        return dc.DynamicsRegressor(time="t", max_evaluations=budget), table
+    X, y = measured({"rows": size, "groups": 20 * size}.get(kind, 1000))
+    if kind == "columns":
+        X = X.join(pd.DataFrame(rng.uniform(0, 1, (len(y), size - 5))).add_prefix("stray"))
+    if kind == "groups":
+        groups = np.arange(len(y)) % size
+        return (
+            dc.SymbolicRegressor(max_evaluations=budget, group="g"),
+            X.assign(g=groups),
+            y + rng.normal(0, 3, size)[groups],
+        )
+    if kind == "targets":
+        Y = pd.DataFrame({f"y{k}": y + k * X.d * X.e for k in range(size)})
+        return dc.SymbolicRegressor(max_evaluations=budget * size // 2), X, Y
+    return dc.SymbolicRegressor(max_evaluations=budget), X, y
+
+
+def _time_and_memory(kind, size):
+    warnings.simplefilter("ignore")
+    dc.SymbolicRegressor(max_evaluations=10).fit(*measured(30))
+    estimator, *data = _job(kind, size)
+    return seconds_of(estimator.fit, *data), peak_megabytes()
+
+
+def tenfold():
+    for kind, size in {"rows": 1000, "columns": 10, "groups": 50, "targets": 2, "times": 300}.items():
+        runs = {n: in_a_new_process(_time_and_memory, kind, n) for n in (size, 10 * size)}
+        print("; ".join(f"{n:,} {kind}: {s:.1f} s, {mb:.0f} MB" for n, (s, mb) in runs.items()), flush=True)
 
 
 if __name__ == "__main__":
@@ -153,7 +200,7 @@ if __name__ == "__main__":
     dc.SymbolicRegressor(max_time=1).fit(*measured(100))
     parts = {
         part.__name__: part
-        for part in (first_fit, compiled_share, cores, local_search, settling, overrun, million_rows)
+        for part in (first_fit, compiled_share, cores, local_search, settling, overrun, million_rows, tenfold)
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -68,3 +68,14 @@ def test_a_failed_write_costs_a_warning_and_not_the_result(tmp_path, monkeypatch
     monkeypatch.setattr(checkpoint_file, "write_document", full_disk)
     with pytest.warns(UserWarning, match="No space left"):
         assert dc.SymbolicRegressor(**SMALL, checkpoint=tmp_path / "c").fit(X, Y).model_.variables
+
+
+def test_an_old_checkpoint_that_cannot_prove_its_data_resumes_with_a_warning(tmp_path):
+    path = shutil.copy(SAMPLES / "estimator-checkpoint-v2.json", tmp_path)
+    identity = json.loads((SAMPLES / "estimator-checkpoint-v2.json").read_text())["run"] | {"data": "other"}
+    with pytest.warns(UserWarning, match="earlier release"):
+        assert checkpoint_file.CheckpointFile(path, identity, unsure=["data"]).sections
+    with pytest.raises(
+        ValueError, match="other data and other max_length|other max_length .* and other data"
+    ):
+        checkpoint_file.CheckpointFile(path, identity | {"max_length": 3}, unsure=["data"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import deap_conls as dc
 
@@ -155,3 +156,15 @@ def test_several_targets_share_one_search(rng):
     assert regressor.predict(X).shape == regressor.predict_interval(X)[0].shape == (40, 2)
     with pytest.raises(ValueError, match="single target"):
         regressor.inverse(1)
+
+
+def test_constants_by_group_are_those_of_generalized_least_squares(rng):
+    X = pd.DataFrame(
+        {"t": np.tile(np.arange(60.0), 3), "x": rng.uniform(0, 5, 180), "g": np.repeat(list("ABC"), 60)}
+    )
+    noise = np.concatenate([lfilter([1], [1, -0.8], rng.normal(0, 0.1, 60)) for _ in range(3)])
+    y = np.repeat([1.3, 2.7, 4.1], 60) * X["x"] + 2.4 + noise
+    found = dc.SymbolicRegressor(max_evaluations=300, time="t", group="g").fit(X, y).model_
+    known = dc.fit_formula("a + b*x", X, y, time="t", group="g")
+    slopes = found.predict(X.assign(x=1.0)) - found.predict(X.assign(x=0.0))
+    np.testing.assert_allclose(slopes[::60], [known.parameters[f"b[{g}]"] for g in "ABC"], rtol=1e-4)

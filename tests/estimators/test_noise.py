@@ -146,3 +146,14 @@ def test_six_planets_give_a_power_law_and_no_lucky_correction():
 def test_a_task_far_below_zero_with_tiny_sigma_has_a_constant():
     task = Task(make_table([1, 2, 3], [-1, -2, -1e6], sigma=[1e-30, 1e-30, 1]))
     assert task.constant()[0].number == pytest.approx(-1.5)
+
+
+def test_under_a_found_noise_the_front_also_has_the_least_squares_fit(rng):
+    x = rng.uniform(1, 5, 60)
+    y = 2 * x + 1 + rng.normal(0, 0.05, 60) + 12 * (x > np.sort(x)[-7]) * (np.arange(60) % 2)
+    regressor = dc.SymbolicRegressor(max_evaluations=300, functions=("add", "mul"), max_length=3).fit(
+        {"x": x}, y
+    )
+    assert regressor.noise_.loss == "robust" and regressor.predict({"x": [5]}) == pytest.approx(11, abs=0.1)
+    least = np.var(y - np.polyval(np.polyfit(x, y, 1), x)) / y.var()
+    assert regressor.front_.to_frame()["train_nmse"].min() <= 1.001 * least
