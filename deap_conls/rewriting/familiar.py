@@ -19,7 +19,7 @@ from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
 # A form may cost this many more nats than the one that it replaces, and still be shown.
-_ALLOWANCE = 6.0
+_ALLOWANCE, _ALLOWANCE_FOR_OTHER_NODES = 6.0, 24.0
 _NEARLY_ALIKE = 0.2
 
 
@@ -161,12 +161,12 @@ def _constant_first(tree: list[Node], task: Task) -> Expression | None:
 
 
 def _exponents(tree: Sequence[Node]) -> dict[Column, float] | None:
-    """Of each variable, if the tree is a product of their powers."""
+    """Of each variable, if the tree is a multiple of a product of their powers."""
     if not tree[0].arity:
-        return {tree[0].column: 1.0} if isinstance(tree[0], Variable) else None
+        return {tree[0].column: 1.0} if isinstance(tree[0], Variable) else {}
     name, second = tree[0].name, subtree_end(tree, 1)
     left = _exponents(tree[1:second])
-    if left and name in ("mul", "div") and (right := _exponents(tree[second:])):
+    if left is not None and name in ("mul", "div") and (right := _exponents(tree[second:])) is not None:
         sign = 1 if name == "mul" else -1
         return {column: left.get(column, 0.0) + sign * right.get(column, 0.0) for column in left | right}
     is_plain_power = name == "pow" and type(tree[second]) is Constant
@@ -175,16 +175,19 @@ def _exponents(tree: Sequence[Node]) -> dict[Column, float] | None:
 
 
 def _power_of_each(tree: list[Node], task: Task) -> Expression | None:
-    """(Re**2*Pr)**0.4 is Re**0.8*Pr**0.4."""
+    """(Re**2*Pr)**0.4 is Re**0.8*Pr**0.4, and so is Re*(Pr/sqrt(Re))**0.4."""
     exponents = _exponents(tree) or {}
     if (
         len(exponents) < 2
+        or (tree[0].name != "pow" and sum(isinstance(node, Variable) for node in tree) == len(exponents))
         or min(exponents.values()) <= 0
+        or any(map(as_simple, exponents.values()))
         or any(c.position not in task.positive_columns for c in exponents)
     ):
         return None
-    powers = (call("pow", Expression([Variable(column)]), exponent) for column, exponent in exponents.items())
-    return None if as_simple(tree[-1].number) else reduce(Expression.__mul__, powers)
+    factor = float(evaluate(tree, {column.position: np.ones(1) for column in exponents}, 1)[0])
+    first, *others = (call("pow", Expression([Variable(c)]), exponent) for c, exponent in exponents.items())
+    return reduce(Expression.__mul__, others, first if factor == 1 else factor * first)
 
 
 def _without_brackets(tree: list[Node], task: Task) -> Expression | None:
@@ -238,6 +241,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         ("exp", _width_as_divisor),
         ("div", _constant_first),
         ("pow", _power_of_each),
+        ("mul", _power_of_each),
         ("mul", _without_brackets),
         ("sin", _small_phase),
         ("cos", _small_phase),
@@ -249,5 +253,6 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         return candidate
     result = task.judge(Simplifier(task).rounded(list(tree)))
     same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
-    allowed = result.score <= candidate.score + _ALLOWANCE * (1 + 3 * (len(tree) > len(candidate.tree)))
+    allowance = _ALLOWANCE if len(tree) == len(candidate.tree) else _ALLOWANCE_FOR_OTHER_NODES
+    allowed = result.score <= candidate.score + allowance
     return result if same and allowed and task.allows(result.tree) else candidate

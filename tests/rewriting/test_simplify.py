@@ -1,3 +1,4 @@
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -130,3 +131,13 @@ def test_a_bell_curve_shows_its_centre(rng):
     task = Task(make_table({"x": x}, 0.001 * np.exp(x - 0.02 * x**2) + rng.normal(0, 20, 80)))
     shown = familiar(task.judge(parse("0.001*exp(x - 0.02*x**2)").nodes), task)
     assert f"{dc.Model(shown.tree, ['x']):.3}" == "268*exp(-(x - 25)**2/50)"
+
+
+@pytest.mark.parametrize("text", ["0.023*(a**2*b)**0.41", "0.023*a*(b/sqrt(a))**0.41"])
+def test_a_product_of_powers_shows_each_exponent(text, rng):
+    X = {"a": rng.uniform(1, 9, 50), "b": rng.uniform(1, 9, 50)}
+    model = dc.Model.parse(text, X)
+    task = Task(make_table(X, model.predict(X) + rng.normal(0, 1e-3, 50)))
+    shown = dc.Model(familiar(task.judge(model.nodes), task).tree, list(X))
+    assert re.fullmatch(r"0\.023\*a\*\*0\.\d+\*b\*\*0\.41", str(shown))
+    np.testing.assert_allclose(shown.predict(X), model.predict(X))
