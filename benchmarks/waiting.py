@@ -25,7 +25,7 @@ from deap_conls.engine.machine.compilation import KERNELS
 from deap_conls.fitting.space import search_space
 from deap_conls.fitting.task import Task
 from deap_conls.search.deterministic.pge import FUNCTIONS
-from deap_conls.search.local import climbs
+from deap_conls.search.local.climb_job import chances_by_size
 from deap_conls.search.local.grammar import Language
 from deap_conls.search.local.workbench import Workbench
 from deap_conls.thesis.generators import GENERATORS
@@ -110,7 +110,7 @@ def local_search():
     X = rng.uniform(0.5, 4, (32, 2))
     table = make_table(X, np.cos(0.87 * (X[:, 0] + 8.4) * np.sqrt(0.63 * X[:, 1] + 1) / X[:, 0]))
     pset = search_space(table, map(find_function, FUNCTIONS), 60).pset
-    language, chances = Language(pset.primitives[object], pset.leaves.columns, 60), climbs._chances(32, 60)
+    language, chances = Language(pset.primitives[object], pset.leaves.columns, 60), chances_by_size(32, 60)
     bench = Workbench(
         language, Task(table).data, np.full(len(chances), np.inf), chances, np.zeros(2**18, np.int64), 0
     )

@@ -25,7 +25,7 @@ class Estimation(NamedTuple):
     undetermined: np.ndarray
     rank: int
     freedom: float  # of the errors
-    sum_of_squares: float  # of the standardized residuals, each counting as often as its row does
+    rss: float  # of the standardized residuals, each counting as often as its row does
     scatter: Scatter
     remarks: list[str]
 

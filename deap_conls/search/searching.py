@@ -31,6 +31,9 @@ from .schedule.strands import Branch
 DETERMINISTIC = ("ffx", "pge")
 _SECONDS_AFTER_INTERRUPT = 0.4
 _LEAST_FINISHING_SECONDS = 0.5
+# As a share of the budget, and at most in seconds for each target.
+_FINISHING, _FINISHING_WITH_LEVELS = (0.08, 2.5), (0.25, 6.0)
+_MOST_SHARE_FOR_ROWS = 0.25
 # PGE writes every weight as a product, and so needs more nodes for the same formula.
 _PGE_LENGTH = 50
 
@@ -48,10 +51,9 @@ def _finishing_seconds(problem: Problem, budget: float) -> float:
     """Finishing takes longer on more rows, and with constants by level."""
     table, targets = problem.tasks[0].table, len(problem.tasks)
     rows = len(table.y) * targets
-    for_formulas = (
-        min(0.25 * budget, 6.0 * targets) if table.categories else min(0.08 * budget, 2.5 * targets)
-    )
-    return for_formulas + min(0.25 * budget, 1 + 4e-6 * rows, 1e-4 * rows)
+    share, most = _FINISHING_WITH_LEVELS if table.categories else _FINISHING
+    for_rows = min(_MOST_SHARE_FOR_ROWS * budget, 1 + 4e-6 * rows, 1e-4 * rows)
+    return min(share * budget, most * targets) + for_rows
 
 
 def search(
@@ -69,11 +71,8 @@ def search(
     work = seconds_for(session.max_evaluations or DEFAULT_EVALUATIONS, problem)
     # Without a limit on time the finishing counts its work, so that its result is the same everywhere.
     with nullcontext() if is_timed else metered():
-        end = (
-            end
-            if is_timed
-            else clock() + _LEAST_FINISHING_SECONDS * len(roots) + _finishing_seconds(problem, work)
-        )
+        if not is_timed:
+            end = clock() + _LEAST_FINISHING_SECONDS * len(roots) + _finishing_seconds(problem, work)
         if logbook.stop_reason == "interrupted":
             end = min(end, clock() + _SECONDS_AFTER_INTERRUPT)
         return [

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 DEFAULT_EVALUATIONS = 150_000
+_SECONDS_PER_EVALUATION, _SECONDS_PER_ROW = 6.5e-5, 3e-8
 # The first jobs come on top of a small budget: up to 20 times its size, and at most this many evaluations.
 _OPENING = 6000
 # A search has settled on a law with a misfit under _EASY if this share of the default budget has gained nothing.
@@ -40,7 +41,9 @@ _SAVING_INTERVAL, _SAVING_SHARE = 5.0, 0.05
 def seconds_for(evaluations: float, problem: Problem) -> float:
     """In nominal seconds. An evaluation is about one fit on all rows of the search, with what surrounds it."""
     rows = min(len(problem.tasks[0].table.y), 2 * SAMPLE_ROWS)
-    return (evaluations + min(20 * evaluations, _OPENING)) * (6.5e-5 + 3e-8 * rows)
+    return (evaluations + min(20 * evaluations, _OPENING)) * (
+        _SECONDS_PER_EVALUATION + _SECONDS_PER_ROW * rows
+    )
 
 
 @dataclass

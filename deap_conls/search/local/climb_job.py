@@ -1,0 +1,146 @@
+"""One stretch of a climb, as a job: the rows and the terms that it gets, and what it brings back."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.derived import is_measured
+from ...fitting.forms.periodogram import strongest_waves
+from ...fitting.task import Task
+from ...runtime.work import charge
+from ...trees.building import Expression, call, variable_of
+from ...trees.nodes import Nodes, subtree_end
+from ..problem import Problem, View
+from ..schedule.storable import storable
+from ..schedule.strands import Job
+from .grammar import Language
+from .workbench import Formula, Workbench
+
+# As many rows tell structures apart on exact data. With noise it takes more.
+FEWEST_ROWS = 32
+# Of any size, by the criterion. They need not be the most accurate of their size.
+KEPT_FAVOURITES = 4
+# Nominal seconds. A pass is one operation on 32 rows.
+_SECONDS_PER_JOB, _SECONDS_PER_PASS, _SECONDS_TO_START_A_PASS = 1e-3, 5e-9, 6e-9
+_KNEE = 12  # the size up to which the fewest rows spend their work evenly
+_GROWTH_OF_THE_KNEE = 0.45  # as a power of the rows
+_LARGEST_IN_KNEES = 2.6
+_MOST_COLUMNS_WITH_WAVES, _WAVES = 4, 3
+
+
+def language_of(problem: Problem, view: View) -> Language:
+    space = problem.task(view).space
+    assert space is not None
+    return problem.cached(
+        (Language, view.target, view.part),
+        lambda: Language(space.pset.primitives[object], space.pset.leaves.columns, space.max_length),
+    )
+
+
+def chances_by_size(rows: int, max_length: int) -> np.ndarray:
+    """Of each size to be explored next.
+
+    Sizes up to a knee get equal work, and larger ones ever less. More rows support larger formulas.
+    The work of exploring a formula grows as the square of its size.
+    """
+    multiple = max(rows / FEWEST_ROWS, 0.25)
+    knee = _KNEE * multiple**_GROWTH_OF_THE_KNEE
+    sizes = np.arange(int(min(_LARGEST_IN_KNEES * knee, 1.5 * max_length + 2)))
+    work = 1 / (1 + np.maximum(sizes - knee, 0) / (1 + math.log2(max(multiple, 1.0))))
+    return work / np.minimum(sizes + 2.0, 30) ** 2
+
+
+def _waves(task: Task, leader: Nodes | None) -> list[Expression]:
+    """No fit finds a frequency from afar, so the strongest in the target and the residuals are given as terms."""
+    assert task.space is not None
+    table, functions = task.table, task.space.pset.mapping
+    wave = next((name for name in ("sin", "cos") if name in functions), None)
+    columns = [variable_of(table.names, i) for i, name in enumerate(table.names) if is_measured(name)]
+    if wave is None or len(columns) > _MOST_COLUMNS_WITH_WAVES:
+        return []
+    arguments = columns + [x**2 for x in columns if len(columns) == 1]
+    series = [task.data.weigh(task.predict(tree))[1] for tree in (task.constant(), leader) if tree]
+    return [
+        call(wave, frequency * argument + (phase - math.pi / 2 * (wave == "cos")))
+        for argument in arguments
+        for residuals in series
+        for frequency, phase in strongest_waves(task.predict(argument.tree), residuals, _WAVES)
+    ]
+
+
+@storable
+@dataclass(frozen=True)
+class Ground:
+    """The rows of one climb."""
+
+    view: View
+    rows: int
+    seed: int
+    leader: Nodes | None  # when the climb began
+    borrowed: tuple[Nodes, ...] = ()  # the leaders of other targets then, whose parts are terms here
+
+    def task(self, problem: Problem) -> Task:
+        sample = problem.task(self.view).sample(max(self.rows, 4000))
+        table, telling = sample.table, sample.telling_rows[: self.rows // 4]
+        others = np.random.default_rng(self.seed).permutation(np.delete(np.arange(len(table.y)), telling))
+        chosen = np.concatenate([others[: self.rows - len(telling)], telling])
+        return Task(table.take(chosen), sample.likelihood, sample.space)
+
+    def terms(self, problem: Problem) -> list[bytes]:
+        trees = [tuple(wave.tree) for wave in _waves(problem.sample(self.view), self.leader)]
+        trees += [
+            tree[i : subtree_end(tree, i)]
+            for tree in self.borrowed
+            for i, node in enumerate(tree)
+            if node.arity
+        ]
+        return list(filter(None, map(language_of(problem, self.view).pack, dict.fromkeys(trees))))
+
+
+class Climbed(NamedTuple):
+    unexplored: list[Formula]
+    best: list[Formula]  # that beat the record of their size
+    trees: dict[int, Nodes]  # by size, with scale and offset
+    favourites: list[tuple[float, Nodes]]
+    tried: np.ndarray
+
+
+@storable
+@dataclass
+class Climb(Job):
+    ground: Ground
+    parents: list[Formula]
+    newcomers: list[Nodes]
+    is_first: bool
+    bars: np.ndarray
+    records: np.ndarray  # the least misfit of each size
+    tried: np.ndarray
+    seconds: float
+    seed: int
+
+    def __call__(self, problem: Problem) -> Climbed:
+        ground, language = self.ground, language_of(problem, self.ground.view)
+        task = problem.cached(ground, lambda: ground.task(problem))
+        terms = problem.cached((ground, "terms"), lambda: ground.terms(problem))
+        chances = chances_by_size(len(task.table.y), language.grammar.max_length)
+        bench = Workbench(language, task.data, self.bars, chances, self.tried, self.seed, terms)
+        bench.shelve(self.parents)
+        bench.expect(self.records)
+        newcomers = [
+            *(bench.leaves() if self.is_first else ()),
+            *filter(None, map(language.pack, self.newcomers)),
+        ]
+        seconds_per_pass = _SECONDS_PER_PASS + _SECONDS_TO_START_A_PASS * FEWEST_ROWS / bench.rows
+        bench.climb(newcomers, self.seconds / seconds_per_pass, task.floor.least)
+        charge(_SECONDS_PER_JOB + bench.work * seconds_per_pass)
+        # Only a formula that beats all smaller ones is worth a fit on all rows.
+        best, bounds = bench.best(), np.minimum.accumulate([math.inf, *bench.shelves.misfits[1:, 0]])
+        leaders = [f for f in best if f.misfit < 0.999 * min(bounds[f.size - 1], self.records[f.size])]
+        trees = {f.size: tuple(task.with_scaling(language.unpack(f.packed))) for f in leaders}
+        favourites = [
+            (f.misfit, tuple(task.with_scaling(language.unpack(f.packed))))
+            for f in bench.favourites()[:KEPT_FAVOURITES]
+        ]
+        return Climbed(bench.unexplored(), best, trees, favourites, bench.shelves.tried)
