@@ -3,17 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
 
 from ..data.derived import PerLevel
 from ..fitting.task import Candidate, Task
+from ..runtime.work import clock
 from ..trees.building import Expression, call
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import is_per_level, offset_of, summands, term_weights
+from ..trees.structural_numbers import holding, is_per_level, offset_of, summands, term_weights
 from .folding import rewrite
 from .simplifier import Simplifier
 
@@ -137,6 +139,19 @@ def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
         _one_wave(tree, task),
     ]
     return (form for form in forms if form != list(tree))
+
+
+def fitted_other_forms(tree: Sequence[Node], task: Task, bar: float, deadline: float) -> Iterator[Candidate]:
+    """Those that the task allows. The ones that score under the `bar` are pruned too."""
+    simplifier = Simplifier(task)
+    for form in other_forms(tree, task) if clock() < deadline else ():
+        with suppress(ValueError):  # past a formula's limits
+            ((fitted, _),) = task.fit([holding(form)], 30)
+            best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
+            if best.score < bar:
+                best = simplifier.tidy(best, deadline)
+            if task.allows(best.tree):
+                yield best
 
 
 def _width_as_divisor(tree: list[Node], task: Task) -> Expression | None:

@@ -41,9 +41,9 @@ def holding(tree: Sequence[Node], held: Callable[[float], object] = as_simple) -
 
 
 def count_parameters(tree: Sequence[Node]) -> int:
-    return sum(map(is_fitted, tree)) + sum(
-        len(node.column.name.numbers) for node in tree if is_per_level(node)
-    )
+    """Constants by level that stand twice are fitted once."""
+    by_level = {node.column.name for node in tree if is_per_level(node)}
+    return sum(map(is_fitted, tree)) + sum(len(name.numbers) for name in by_level)
 
 
 def is_per_level(node: Node) -> bool:

@@ -10,6 +10,7 @@ import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.criterion import few_rows_cost, formula_cost
 from deap_conls.fitting.task import Task
+from deap_conls.trees.structural_numbers import count_parameters
 
 x = np.linspace(1, 4, 40)
 NOISE = 0.1 * np.cos(np.arange(40) ** 2)
@@ -75,3 +76,8 @@ def test_a_number_is_no_cheaper_for_standing_in_a_useless_term_first():
     law = "sqrt(x + 0.6912345678)"
     y = dc.Model.parse(law).predict({"x": x})
     assert score(law, y) < score(f"1.2345e-20*{law} + {law}", y) - 5
+
+
+def test_constants_by_level_that_stand_twice_count_once():
+    by_level = 'g{"a": 1.37, "b": 2.91, "c": 0.43}'
+    assert count_parameters(dc.Model.parse(f"{by_level}*x + 0.123*{by_level}").nodes) == 4

@@ -49,9 +49,16 @@ def _under_likeliest_noise(
     return best, found[best]
 
 
-def hosting_by_level(task: Task, varied: list[list[Node]]) -> tuple[Task, list[Candidate]]:
-    """The task with a column for each set of constants by level, and those formulas, folded and judged on it."""
+def hosting_by_level(task: Task, varied: list[list[Node]], deadline: float) -> tuple[Task, list[Candidate]]:
+    """The task with a column for each set of constants by level, and those formulas, folded and judged on it.
+
+    The best is pruned too, since a term may have paid only while it stood in for the levels' differences.
+    """
     host, trees = task.hosting(varied)
+    if trees:
+        best = Simplifier(host).fold(trees[0], 0)
+        steps = Simplifier(host).steps(best, deadline, snap=False)
+        trees += [list(step.candidate.tree) for step in steps][-1:]
     host, trees = task.hosting(
         [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in trees]
     )

@@ -95,7 +95,7 @@ def _last_candidates(pool: Pool, end: float) -> _Last:
     if pool.sample is not task:
         finalists = on_all_rows([*finalists[:3], *rivals[:3], *finalists[3:]], task, end)
         rivals, varied = finalists[:3], varied[:1] if clock() > end else varied
-    host, by_level = hosting_by_level(task, varied)
+    host, by_level = hosting_by_level(task, varied, max(after(0.5, end), clock() + GRACE))
     rivals, sums = [*rivals, *by_level], sums_of_all_columns(task)
     host, refitted, noise = as_measured([*finalists, *rivals, *sums], host, end)
     return _Last(host, noise, list(refitted.values()), [refitted[c] for c in rivals], sums, bool(varied))

@@ -1,13 +1,10 @@
 """Picks the finalists from the pool, and prunes, factors and polishes them on its sample."""
 
-from contextlib import suppress
-
 from ...complexity.lookup import Complexity, find_measures
 from ...fitting.task import Candidate, Task
-from ...rewriting.familiar import other_forms
+from ...rewriting.familiar import fitted_other_forms
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import after, clock
-from ...trees.structural_numbers import holding
 from ..choice import COST_OF_A_TERM
 from ..pool import Pool
 from .rivals import contenders
@@ -38,17 +35,11 @@ def tidy_finalists(pool: Pool, deadline: float) -> tuple[list[Candidate], list[C
 
 
 def _try_other_forms(pool: Pool, deadline: float) -> None:
-    task, simplifier = pool.sample, Simplifier(pool.sample)
     for candidate in pool.ranked()[:TIDIED]:
-        for form in other_forms(candidate.tree, task) if clock() < deadline else ():
-            with suppress(ValueError):  # past a formula's limits
-                ((fitted, _),) = task.fit([holding(form)], 30)
-                best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
-                # A form that is behind by less than one term may yet lose that term.
-                if best.score < pool.leader.score + COST_OF_A_TERM:
-                    best = simplifier.tidy(best, deadline)
-                if task.allows(best.tree):
-                    pool.keep([best])
+        # A form that is behind by less than one term may yet lose that term.
+        pool.keep(
+            fitted_other_forms(candidate.tree, pool.sample, pool.leader.score + COST_OF_A_TERM, deadline)
+        )
 
 
 def beats(one: Candidate, other: Candidate, sizes: dict[Candidate, list[float]]) -> bool:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field, replace
 
 from ...fitting.likelihoods import Likelihood, Robust
+from ...rewriting.familiar import fitted_other_forms
+from ...rewriting.simplifier import Simplifier
 from ...trees.nodes import Nodes
 from ..problem import Problem, View
 from ..schedule.sequence import slice_of
@@ -139,7 +141,15 @@ class RobustClimbs(Climbs):
         ]
 
     def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
-        champions = [*branch.standing.champions, *(tree for _, tree in self.favourites)]
+        """Among so few rows one number too many decides, and a climb gives every formula an offset."""
+        task, champions = problem.sample(self._view(branch)), list(branch.standing.champions)
+        simplifier = Simplifier(task)
+        folded = {c.score: c for c in (simplifier.fold(tree) for _, tree in self.favourites)}
+        for score in sorted(folded):
+            forms = fitted_other_forms(folded[score].tree, task, math.inf, deadline)
+            champions.append(
+                min([simplifier.tidy(folded[score], deadline), *forms], key=lambda c: c.score).tree
+            )
         branch.standing = replace(branch.standing, champions=champions)
 
 

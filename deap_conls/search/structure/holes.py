@@ -15,7 +15,7 @@ from ...knowledge.template import Filling, Template
 from ...runtime.work import clock
 from ...trees.building import variable_of
 from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
-from ...trees.structural_numbers import summands, term_weights
+from ...trees.structural_numbers import summands
 from ..evolution import Evolution
 from ..judging import install
 from ..noise_choice import likeliest_noise
@@ -38,10 +38,9 @@ def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
     offset = next((i for i in summands(tree) if type(tree[i]) is Constant), None)
     if offset == len(tree) - 1 > 0:
         yield (tree := list(tree[1:-1]))
-    if len(summands(tree)) == 1 and term_weights(tree):
-        ((_, weight),) = term_weights(tree)
-        if tree[weight - 1].name == "mul" and subtree_end(tree, weight) == weight + 1:
-            yield [*tree[: weight - 1], *tree[weight + 1 :]]
+    first = next(i for i, node in enumerate(tree) if node.name not in ("mul", "div") or not node.arity)
+    if first and tree[first - 1].name == "mul" and type(tree[first]) is Constant:
+        yield [*tree[: first - 1], *tree[first + 1 :]]
 
 
 def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
