@@ -98,6 +98,12 @@ def test_exact_ratios_need_hardly_any_budget(text, rng):
     assert found(X, parse(text).predict(X), 50).nmse(wider, parse(text).predict(wider)) < 1e-14
 
 
+def test_an_exact_ratio_comes_back_in_its_factors(rng):
+    X, law = {name: rng.uniform(0.5, 4, 400) for name in "ab"}, parse("a/((b**2 + 0.83)*sqrt(a**2 + 2.57))")
+    model = found(X, law.predict(X), 50)
+    assert model.length == law.length and model.nmse(X, law.predict(X)) < 1e-20
+
+
 def test_forms_that_python_hashes_alike_stay_apart():
     assert len({digest(((((variable(0), power),), 1.0),)) for power in (-1.0, -2.0)}) == 2
 

@@ -26,6 +26,7 @@ _EXACT = 2e-12
 _MOST_TERMS = 10
 # Roots and powers of a column are covered by its monomials.
 _CALLS = ("cos", "sin", "log", "exp")
+Polynomial = dict[tuple[int, ...], float]  # the coefficients, by the exponents of their terms
 
 
 def _coordinates(task: Task) -> Iterator[list[Expression]]:
@@ -67,22 +68,37 @@ def _relation(columns: np.ndarray) -> np.ndarray | None:
     return None
 
 
+def _as_fraction(number: float) -> Fraction | None:
+    for fraction in (Fraction(number).limit_denominator(64), Fraction(f"{number:.8g}")):
+        if abs(fraction - number) < 1e-9 * abs(number) < 1e-5:
+            return fraction
+    return None
+
+
+def _split(terms: Polynomial, count: int) -> list[tuple[Polynomial, int]]:
+    """A polynomial in `count` variables splits only if all its coefficients are simple fractions or short decimals."""
+    fractions = {powers: fraction for powers, c in terms.items() if (fraction := _as_fraction(c))}
+    if len(fractions) < len(terms):
+        return [(terms, 1)]
+    polynomial = sympy.Poly.from_dict(
+        {powers: sympy.Rational(f.numerator, f.denominator) for powers, f in fractions.items()},
+        *sympy.symbols(f"u:{count}"),
+    )
+    return [
+        ({powers: float(c) for powers, c in factor.monic().terms()}, power)
+        for factor, power in polynomial.factor_list()[1]
+    ]
+
+
 def _factors(
     exponents: np.ndarray, coefficients: np.ndarray, atoms: Sequence[Expression]
 ) -> list[tuple[Expression, int]]:
-    """A polynomial up to its scale, as factors with their powers. It splits if its coefficients are simple fractions."""
-    used = np.flatnonzero(coefficients)
-    terms = {tuple(exponents[i].tolist()): float(coefficients[i] / coefficients[used[0]]) for i in used}
-    fractions = {powers: Fraction(c).limit_denominator(64) for powers, c in terms.items()}
-    parts = [(terms, 1)]
-    if all(abs(fractions[powers] - c) < 1e-8 * abs(c) < 1e-4 for powers, c in terms.items()):
-        polynomial = sympy.Poly.from_dict(
-            {p: sympy.Rational(f.numerator, f.denominator) for p, f in fractions.items()},
-            *sympy.symbols(f"u:{len(atoms)}"),
-        )
-        parts = [
-            ({p: float(c) for p, c in factor.terms()}, power) for factor, power in polynomial.factor_list()[1]
-        ]
+    """A polynomial up to its scale, as factors with their powers."""
+    terms = {tuple(exponents[i].tolist()): float(coefficients[i]) for i in np.flatnonzero(coefficients)}
+    first, last = coefficients[np.flatnonzero(coefficients)[[0, -1]]].tolist()
+    # Of a product of short decimals, the coefficients are decimals too, in units of the lowest or the highest.
+    splits = (_split({powers: c / unit for powers, c in terms.items()}, len(atoms)) for unit in (first, last))
+    parts = max(splits, key=lambda parts: sum(power for _, power in parts))
 
     def term(powers: tuple[int, ...], coefficient: float) -> Expression:
         return reduce(
