@@ -39,7 +39,7 @@ def fitted_operon(X, y, seconds, seed):
         uncertainty=[float(np.sqrt(np.mean((forest.oob_prediction_ - y) ** 2)))],
         generations=10**6,
         max_evaluations=10**12,
-        max_time=seconds,
+        max_time=round(seconds),  # it takes whole seconds
         random_state=seed,
     )
     return regressor.fit(np.array(X), np.array(y))

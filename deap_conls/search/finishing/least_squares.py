@@ -3,30 +3,43 @@
 That finding may only reflect what the formulas miss, and people compare fronts by their squared errors.
 """
 
+import math
 from dataclasses import replace
 
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Candidate, Task
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
+from ...trees.nodes import Nodes
 from ..judging import take_in
 from ..pool import Pool, Standing
 from ..problem import LARGER_SAMPLE_ROWS, Problem
 
+# A longer formula is worth fitting anew only if it has at most this share of the shorter ones' error.
+_CLEARLY_LESS = 0.92
 
-def by_least_squares(problem: Problem, standing: Standing, task: Task, deadline: float) -> list[Candidate]:
-    """Fitted by least squares, and judged on the `task`. `standing` is the pool's before its last review of the noise."""
-    if len(standing.rivals) < 2 or type(task.likelihood) is Likelihood:
+
+def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Standing:
+    """The pool as least squares has it. This comes before the last review of the noise, which would refit all."""
+    if len(standing.rivals) < 2 or type(standing.view.noise or Likelihood()) is Likelihood:
+        return replace(standing)
+    view = replace(standing.view, noise=None)
+    trees = [*(candidate.tree for candidate in standing.candidates), *standing.plain]
+    worthwhile, least = dict[str, Nodes](), math.inf
+    for tree, misfit in sorted(problem.sample(view).fit(trees, 0), key=lambda fit: (len(fit[0]), fit[1])):
+        if misfit < _CLEARLY_LESS * least:
+            worthwhile[str(len(worthwhile))], least = tuple(tree), misfit
+    pool = Pool(problem, Standing(view, standing.rivals, has_more_rows=standing.has_more_rows))
+    take_in(pool, worthwhile, deadline)
+    return pool.standing
+
+
+def by_least_squares(problem: Problem, plain: Standing, task: Task, deadline: float) -> list[Candidate]:
+    """The `plain` standing's formulas, judged on the `task`, if that has a noise that was found."""
+    if len(plain.rivals) < 2 or type(task.likelihood) is Likelihood:
         return []
-    if type(standing.view.noise or Likelihood()) is Likelihood:
-        pool = Pool(problem, standing)
-    else:
-        pool = Pool(
-            problem, Standing(replace(standing.view, noise=None), has_more_rows=standing.has_more_rows)
-        )
-        trees = [*(candidate.tree for candidate in standing.candidates), *standing.plain]
-        take_in(pool, {str(place): tree for place, tree in enumerate(trees)}, deadline)
-    pool.use(pool.standing.view, more_rows=True)
+    pool = Pool(problem, plain)
+    pool.use(plain.view, more_rows=True)
     pool.trim()
     simplifier, is_quick = Simplifier(pool.sample), len(task.table.y) <= LARGER_SAMPLE_ROWS
     return [task.judge(simplifier.polish(c, 0).tree) for c in pool.ranked() if is_quick or clock() < deadline]

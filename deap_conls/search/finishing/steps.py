@@ -1,7 +1,6 @@
 """From the pool to a front of tidy formulas, judged on all rows."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...complexity.lookup import Complexity
@@ -20,7 +19,7 @@ from ..pool import Pool
 from ..problem import LARGER_SAMPLE_ROWS, Problem
 from ..schedule.strands import Branch
 from .all_rows import SECONDS_PER_ROW, on_all_rows
-from .least_squares import by_least_squares
+from .least_squares import by_least_squares, plain_standing
 from .levels import hosting_by_level, with_constants_by_level
 from .measurements import as_measured
 from .rivals import in_the_running
@@ -53,7 +52,7 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
         )
     if pool.has_template:
         return _finish_template(pool, end)
-    unreviewed = replace(pool.standing)
+    unreviewed = plain_standing(problem, pool.standing, after(0.25, end))
     last = _last_candidates(pool, end)
     plain = by_least_squares(problem, unreviewed, last.host, after(0.5, end))
     ranked, rivals, plain = _chosen(last, plain)
