@@ -12,6 +12,7 @@ RULES = {
     "noise-choice": ("deap_conls.search.noise_choice.automatic_rivals", lambda table: []),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
     "doubt": ("deap_conls.search.choice.doubt_cost", lambda *_: 0.0),
+    "wildness": ("deap_conls.search.choice.wildness_cost", lambda *_: 0.0),
     "patterns": ("deap_conls.search.choice.pattern_cost", lambda *_: 0.0),
     "luck": ("deap_conls.search.choice._COST_OF_LUCK", 0),
     "credit": ("deap_conls.search.choice._CREDIT", 0),

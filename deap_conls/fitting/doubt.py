@@ -11,9 +11,11 @@ import numpy as np
 
 from ..data.derived import is_measured
 from ..data.tables import Table
+from ..trees.evaluation import evaluate
 from ..trees.structural_numbers import is_fitted
 from .criterion import POLE_COST_PER_ROW
 from .forms.regression import Form, unit_columns
+from .likelihoods import Bernoulli
 from .task import Candidate, Task
 
 _MIXED_ROWS = 1024
@@ -22,6 +24,8 @@ _NEIGHBOURS, _MOST_COLUMNS = 8, 30
 
 # Doubt below this share of the target's variance harms no prediction, however small the noise is.
 _HARMLESS = 0.01
+# A crossed row has this share of its inputs from another row. A value this many of the target's ranges beyond it is wild.
+_CROSSED_ROWS, _CROSSED_SHARE, _WILD = 4096, 0.3, 10.0
 
 
 def mixed_rows(table: Table) -> np.ndarray:
@@ -37,6 +41,26 @@ def mixed_rows(table: Table) -> np.ndarray:
     shares = np.clip(rng.uniform(-1, 2, (_MIXED_ROWS, X.shape[1])), 0, 1)
     shares = np.where([is_measured(name) for name in table.names], shares, 0.0)
     return X[sources] + shares * (X[partners] - X[sources])
+
+
+def crossed_rows(table: Table) -> np.ndarray:
+    """Each has some measured inputs from any other row: ordinary values, in a combination that may be new."""
+    X, rng = table.X, np.random.default_rng(0)
+    own, other = X[rng.integers(len(X), size=(2, _CROSSED_ROWS))]
+    is_crossed = (rng.random(own.shape) < _CROSSED_SHARE) & [is_measured(name) for name in table.names]
+    return np.where(is_crossed, other, own)
+
+
+def wildness_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> float:
+    """A formula that runs far off on a crossed row pays as for a pole, in proportion to the error that it leaves.
+
+    A law may well run off where its inputs never go together, but then it leaves little. Log-odds may be of any size.
+    """
+    if isinstance(task.likelihood, Bernoulli) or not candidate.misfit < math.inf:
+        return 0.0
+    y, values = task.table.y, evaluate(candidate.tree, crossed.T, len(crossed))
+    is_wild = np.ptp(y) > 0 and (np.maximum(y.min() - values, values - y.max()) > _WILD * np.ptp(y)).any()
+    return POLE_COST_PER_ROW * task.table.count * math.sqrt(min(candidate.misfit, 1.0)) if is_wild else 0.0
 
 
 def doubt_cost(candidate: Candidate, task: Task, mixed: np.ndarray) -> float:

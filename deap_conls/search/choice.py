@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..data.derived import source_of
-from ..fitting.doubt import doubt_cost, mixed_rows
+from ..fitting.doubt import crossed_rows, doubt_cost, mixed_rows, wildness_cost
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.task import Candidate, Task
 from ..results.patterns import evidence_of_a_pattern
@@ -47,8 +47,13 @@ def sums_of_all_columns(task: Task) -> list[Candidate]:
 def weighed(finalists: list[Candidate], sums: Collection[Candidate], task: Task) -> list[Candidate]:
     """With their final scores. `sums` are those of them that `sums_of_all_columns` gave."""
     rows = task.sample(_ROWS_FOR_DOUBT)
-    mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
-    scores = np.array([c.score + scale * doubt_cost(c, rows, mixed) + luck_cost(c) for c in finalists])
+    mixed, crossed, scale = (
+        mixed_rows(rows.table),
+        crossed_rows(rows.table),
+        task.table.count / rows.table.count,
+    )
+    doubts = np.array([doubt_cost(c, rows, mixed) + wildness_cost(c, rows, crossed) for c in finalists])
+    scores = np.array([c.score + luck_cost(c) for c in finalists]) + scale * doubts
     # One that is further behind cannot come first, whatever the others pay.
     is_near = scores < scores.min() + 2 * COST_OF_A_TERM
     scores += [

@@ -9,6 +9,7 @@ from scipy import stats
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.criterion import few_rows_cost, formula_cost
+from deap_conls.fitting.doubt import crossed_rows, wildness_cost
 from deap_conls.fitting.task import Task
 from deap_conls.trees.structural_numbers import count_parameters
 
@@ -81,3 +82,13 @@ def test_a_number_is_no_cheaper_for_standing_in_a_useless_term_first():
 def test_constants_by_level_that_stand_twice_count_once():
     by_level = 'g{"a": 1.37, "b": 2.91, "c": 0.43}'
     assert count_parameters(dc.Model.parse(f"{by_level}*x + 0.123*{by_level}").nodes) == 4
+
+
+def test_a_formula_that_explodes_on_a_new_combination_of_ordinary_inputs_pays():
+    task = Task(make_table({"a": x, "b": x + NOISE}, x + 3 * NOISE))
+    tame, wild = (
+        task.judge(dc.Model.parse(text, ["a", "b"]).nodes) for text in ("a", "a + 0.01*exp(9*(a - b))")
+    )
+    crossed = crossed_rows(task.table)
+    assert wildness_cost(tame, task, crossed) == 0
+    assert wildness_cost(wild, task, crossed) == pytest.approx(40 * math.log(2) * math.sqrt(wild.misfit))
