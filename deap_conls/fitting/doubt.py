@@ -46,9 +46,12 @@ def mixed_rows(table: Table) -> np.ndarray:
 def crossed_rows(table: Table) -> np.ndarray:
     """Each has some measured inputs from any other row: ordinary values, in a combination that may be new."""
     X, rng = table.X, np.random.default_rng(0)
-    own, other = X[rng.integers(len(X), size=(2, _CROSSED_ROWS))]
-    is_crossed = (rng.random(own.shape) < _CROSSED_SHARE) & [is_measured(name) for name in table.names]
-    return np.where(is_crossed, other, own)
+    rows, others = np.split(rng.integers(len(X), size=2 * _CROSSED_ROWS), 2)
+    crossed = X[rows]
+    is_crossed = rng.random(crossed.shape) < _CROSSED_SHARE
+    is_crossed[:, [not is_measured(name) for name in table.names]] = False
+    crossed[is_crossed] = X[others][is_crossed]
+    return crossed
 
 
 def wildness_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> float:

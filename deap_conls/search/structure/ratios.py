@@ -148,9 +148,9 @@ def exact_ratios(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
             columns = columns / np.abs(columns[:, : 2 * len(atoms) + 2]).max(axis=1, keepdims=True) ** 2
             charge(5e-4 + 1e-10 * columns.size * columns.shape[1])
             found = _relation(columns) if np.isfinite(columns).all() and columns.any(axis=0).all() else None
-            if found is not None and found[0::2].any() and found[1::2].any():
+            if found is not None:
                 unscaled = found / np.repeat(np.prod(sizes**exponents, axis=1), 2)
-                if np.isfinite(unscaled).all():
+                if np.isfinite(unscaled).all() and unscaled[0::2].any() and unscaled[1::2].any():
                     formulas.append(tree := _formula(rows, atoms, exponents, unscaled, power).tree)
                     if task.fit([tree], 3)[0][1] <= task.floor(tree):
                         return formulas
