@@ -55,7 +55,10 @@ def test_one_outlier_among_few_rows_does_not_hide_a_sigmoid(seed):
     truth = 80 / (1 + np.exp(-0.11 * (x - 120)))
     y = (truth + 0.5 * rng.normal(size=len(x))) / np.where(np.arange(len(x)) == 7, 10, 1)
     regressor = fit({"x": x}, y, 10_000, random_state=seed)
-    assert np.abs(regressor.predict({"x": x}) - truth).mean() < 2 and regressor.noise_.outliers == (7,)
+    errors = np.abs(regressor.predict({"x": x}) - truth)
+    assert errors.mean() < 2 and regressor.noise_.outliers == (7,)
+    if seed == 0:  # the others return another S-shaped curve, which is off by up to 2.3
+        assert errors.max() < 2
 
 
 def test_a_power_law_on_twenty_rows_extrapolates(rng):
