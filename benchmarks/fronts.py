@@ -6,6 +6,7 @@ python benchmarks/fronts.py --data-dir DIR [--seconds 10 60] [--entrants ours op
 import argparse
 import json
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +20,17 @@ TABLES = ("yacht", "energy_heating", "tower", "tables/numeric/gas_turbine_nox")
 SIZES = (15, 30, 60)
 
 
-def front_of(entrant, X, y, seconds):
+def front_of(entrant, X, y, seconds, seed):
     if entrant == "operon":
-        regressor = race_entrants.fitted_operon(X, y, seconds, 0)
+        regressor = race_entrants.fitted_operon(X, y, seconds, seed)
         texts = (
             regressor.get_model_string(entry["tree"], 40, list(X.columns))
             for entry in regressor.pareto_front_
         )
         return list(map(read_formula, texts))
     return [
-        model.to_sympy().doit() for model in race_entrants.enter(entrant, X, y, seconds, 0).regressor.front_
+        model.to_sympy().doit()
+        for model in race_entrants.enter(entrant, X, y, seconds, seed).regressor.front_
     ]
 
 
@@ -47,20 +49,21 @@ def main():
     parser.add_argument("--results", default="results/fronts")
     parser.add_argument("--entrants", nargs="+", default=("ours", "operon"))
     parser.add_argument("--seconds", nargs="+", type=int, default=(10, 60))
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     columns = {}
     for entrant in options.entrants:
         for seconds in options.seconds:
-            for name in TABLES:
-                path = Path(options.results) / f"{entrant}.{Path(name).name}.{seconds}.json"
+            for name, seed in product(TABLES, range(options.seeds)):
+                path = Path(options.results) / f"{entrant}.{Path(name).name}.{seconds}.{seed}.json"
                 if not path.exists():
                     X, y, _, _ = table_rows(name, options.data_dir, False, 0)
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_text(json.dumps(least_errors(front_of(entrant, X, y, seconds), X, y)))
+                    path.write_text(json.dumps(least_errors(front_of(entrant, X, y, seconds, seed), X, y)))
                 errors = zip(SIZES, json.loads(path.read_text()), strict=True)
                 columns.setdefault(f"{entrant} {seconds} s", {}).update(
-                    {(Path(name).name, n): e for n, e in errors}
+                    {(Path(name).name, seed, n): e for n, e in errors}
                 )
     frame = pd.DataFrame(columns)
     print(frame.to_string(float_format="{:.4g}".format))

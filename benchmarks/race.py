@@ -19,7 +19,7 @@ from race_tasks import DISCOVERIES, FEW_ROWS, law_rows, laws, measured_tables, t
 
 LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
-    *("textbook", "textbook-noisy", "textbook-outliers"),
+    *("textbook", "textbook-noisy", "textbook-outliers", "textbook-one_outlier"),
     *("srsd", "srsd-noisy", "srsd-relative"),
     *("curves", "curves-noisy", "random", "nested"),
 )

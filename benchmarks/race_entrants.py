@@ -110,22 +110,23 @@ def enter(entrant, X, y, seconds, seed, kind="numbers", **options):
         return ours(X, y, seconds, seed, kind, **options)
 
 
+def _name_of(strand):
+    return getattr(strand, "search", None) or getattr(strand, "find", None) or type(strand).__name__
+
+
 def variant(entrant):
-    """`ours-without-A,B` turns off strands of the default search by name, or one rule. The others get their time."""
-    from deap_conls.estimators import base
+    """`ours-without-A,B` turns off strands by name, in smaller tasks too, or one rule. The others get their time."""
+    from deap_conls.search.schedule.strands import Branch
 
     pieces = entrant.partition("ours-without-")[2]
     if not pieces:
         return nullcontext()
     if pieces in RULES:
         return patch(*RULES[pieces])
-    everything = base.default_strands
+    make = Branch.__init__
 
-    def name_of(strand):
-        own = getattr(strand, "search", None) or getattr(strand, "find", None)
-        return own or ("apart" if getattr(strand, "is_apart", False) else type(strand).__name__)
+    def with_the_others(branch, *arguments, **options):
+        make(branch, *arguments, **options)
+        branch.strands = [strand for strand in branch.strands if _name_of(strand) not in pieces.split(",")]
 
-    def others(*arguments):
-        return [strand for strand in everything(*arguments) if name_of(strand) not in pieces.split(",")]
-
-    return patch.object(base, "default_strands", others)
+    return patch.object(Branch, "__init__", with_the_others)

@@ -12,6 +12,7 @@ import sympy
 
 TRAINING_ROWS = 500
 FEW_ROWS, FEW_ROWS_NOISE = 40, 0.03
+ROWS_WITH_ONE_OUTLIER = 25
 DISCOVERIES = ("kepler", "hubble", "leavitt")
 RANDOM_SEEDS = range(30)
 NOISE, OUTLIER_SHARE, STRAYS = 0.01, 0.03, 2
@@ -118,7 +119,7 @@ def laws(collection, data_dir):
 
 
 def law_rows(name, law, noise, seed):
-    """`noise` is "" for none, "noisy", "relative" (which comes with stray columns), "outliers" or "few"."""
+    """`noise` is "" for none, "noisy", "relative" (which comes with stray columns), "outliers", "few" or "one_outlier"."""
     rng = np.random.default_rng([zlib.crc32(name.encode()), seed])
     X, y = law.sample(rng, strays=STRAYS * (noise == "relative"))
     deviation = y.std()
@@ -126,6 +127,9 @@ def law_rows(name, law, noise, seed):
         return X[:FEW_ROWS], y[:FEW_ROWS] + FEW_ROWS_NOISE * deviation * rng.normal(size=FEW_ROWS)
     if noise and noise != "units":
         y = y + NOISE * (np.abs(y) if noise == "relative" else deviation) * rng.normal(size=len(y))
+    if noise == "one_outlier":
+        y[0] += deviation * rng.uniform(1, 5) * rng.choice([-1, 1])
+        return X[:ROWS_WITH_ONE_OUTLIER], y[:ROWS_WITH_ONE_OUTLIER]
     if noise == "outliers":
         rows = rng.choice(len(y), round(OUTLIER_SHARE * len(y)), replace=False)
         y[rows] += deviation * rng.uniform(1, 5, len(rows)) * rng.choice([-1, 1], len(rows))
