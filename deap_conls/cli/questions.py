@@ -66,9 +66,8 @@ def named_forms(options: Namespace) -> dict[str, str | Model]:
     return forms
 
 
-def _candidates(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> pd.DataFrame:
+def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.DataFrame:
     """By default the file's rows, with each measured input spread evenly over its range."""
-    models = list(regressor.rivals()["model"])
     if options.candidates:
         used = [name for model in models for name in model._positions]
         file = read(
@@ -93,7 +92,7 @@ def _candidates(regressor: SymbolicRegressor, data: Selection, options: Namespac
 
 
 def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> Answers:
-    comparison = suggestions = None
+    rivals, comparison, suggestions = regressor.rivals(), None, None
     if forms := named_forms(options):
         loss = regressor.model_.loss
         settings = {
@@ -106,5 +105,5 @@ def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Nam
             {"found": regressor.model_} | forms, data.X, data.y, **settings, **data.measurements
         )
     if options.suggest:
-        suggestions = regressor.suggest(_candidates(regressor, data, options), options.suggest)
-    return Answers(regressor.rivals(), comparison, suggestions)
+        suggestions = regressor.suggest(_candidates(list(rivals["model"]), data, options), options.suggest)
+    return Answers(rivals, comparison, suggestions)

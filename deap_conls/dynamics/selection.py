@@ -14,8 +14,9 @@ from ..fitting.forms.parameters import free_numbers
 from ..fitting.task import Task
 from ..rewriting.folding import folded_forms
 from ..runtime.interrupts import pressed
+from ..runtime.listing import unused_names
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Nodes, Variable, subtree_end
-from ..trees.structural_numbers import is_fitted, signs_of_terms, summands
+from ..trees.structural_numbers import signs_of_terms, skeleton, summands
 from .equations import Equations, Layout
 from .known_systems import DynamicsFit, with_values
 from .series import Run
@@ -57,7 +58,7 @@ def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share:
                 len(task.table.names),
                 [min(1 / (candidate.misfit + 1e-14), 1e6) * 30] * len(candidate.tree),
             )
-            scored[_form(candidate.tree)] = nats + cost, candidate.tree
+            scored[skeleton(candidate.tree)] = nats + cost, candidate.tree
     ranked = [tree for _, tree in sorted(scored.values(), key=lambda entry: entry[0])]
     # Half go by their length, since a long formula may have fitted the windows' own errors.
     front = [
@@ -74,12 +75,6 @@ def _rounded(value: float) -> float:
     """To 4 digits if the rest is within the integration's error, and otherwise to 8."""
     short = float(f"{value:.4g}")
     return short if abs(short - value) < 50 * _ROUGH * abs(value) else float(f"{value:.8g}")
-
-
-def _form(tree: Sequence[Node]) -> tuple[object, ...]:
-    return tuple(
-        node.column.name if isinstance(node, Variable) else None if is_fitted(node) else node for node in tree
-    )
 
 
 def _without_a_term(tree: Nodes) -> Iterator[Nodes]:
@@ -103,7 +98,7 @@ def _saved_by_sharing(trees: Trees, columns: int) -> float:
             symbols = [
                 node for node in term if type(node) is not Constant and node.name not in ("mul", "neg")
             ]
-            terms[_form(symbols)] = formula_cost(symbols, columns, [0.0] * len(symbols))
+            terms[skeleton(symbols)] = formula_cost(symbols, columns, [0.0] * len(symbols))
         saving += sum(max(cost - _POINTING_COST, 0.0) for key, cost in terms.items() if key in seen)
         seen |= terms.keys()
     return saving
@@ -129,15 +124,11 @@ class Selection:
 
     def _shooting(self, trees: Trees, runs: Sequence[Run]) -> tuple[Shooting, np.ndarray]:
         """With a parameter for each number, and their values."""
-        named, values, prefix = (
-            {},
-            dict[str, float](),
-            "c" * (1 + any(name[:1] == "c" and name[1:].isdigit() for name in self.layout.columns)),
-        )
+        named, values, names = {}, dict[str, float](), unused_names("c", self.layout.columns)
         for state, tree in trees.items():
             named[state] = list(tree)
             for i in free_numbers(tree, self.tasks[state].table):
-                named[state][i] = Variable(Column(0, name := f"{prefix}{len(values)}", name))
+                named[state][i] = Variable(Column(0, name := next(names), name))
                 values[name] = tree[i].number
         fixed = np.full((len(runs), len(self.layout.states)), np.nan)
         return Shooting(
@@ -145,7 +136,7 @@ class Selection:
         ), np.array(list(values.values()))
 
     def _tried(self, trees: Trees, to_beat: float) -> Trial:
-        key = tuple(map(_form, trees.values()))
+        key = tuple(map(skeleton, trees.values()))
         if key not in self.trials:
             self.trials[key] = self._fitted(trees, to_beat)
         return self.trials[key]

@@ -16,6 +16,12 @@ Matrix: TypeAlias = Any
 _LARGEST_DENSE_SYSTEM = 200
 
 
+def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
+    product = matrix * factors[:, None]
+    # Older versions of SciPy cannot take rows from the sparse format that a product has.
+    return product if isinstance(product, np.ndarray) else product.tocsr()
+
+
 def minpack(
     residuals: Callable[[np.ndarray], np.ndarray],
     jacobian: Callable[[np.ndarray], np.ndarray],

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -49,6 +50,7 @@ from ..rewriting.simplification import Simplification, simplify
 from ..rewriting.symbolic import to_sympy
 from ..rewriting.sympy_inputs import input_as_sympy, read_sympy
 from ..runtime.checks import check_choice, check_range
+from ..runtime.listing import unused_names
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
 from ..trees.building import variable_of
 from ..trees.conversion import tree_for
@@ -385,8 +387,7 @@ class Model:
 
     def _short_names(self) -> dict[PerLevel, str]:
         by_level = (name for name in self._positions if isinstance(name, PerLevel))
-        prefix = "k" * (1 + any(re.fullmatch("k[0-9]+", name) for name in self.columns))
-        return {name: f"{prefix}{i}" for i, name in enumerate(by_level)}
+        return dict(zip(by_level, unused_names("k", self.columns), strict=False))
 
     def simplify(
         self,
@@ -461,7 +462,8 @@ class Model:
         with np.errstate(all="ignore"):
             (regression, best), converged = regression_of(self._tree_on(table), table, loss), True
             by_level = list(self._short_names().values())
-            names = self._constant_names(len(set(regression.form.slots.values())) - len(by_level)) + by_level
+            shared = len(set(regression.form.slots.values())) - len(by_level)
+            names = [*islice(unused_names("c", self.columns), shared), *by_level]
             if move and by_level:
                 regression, best, converged = calibrated(regression, *regression.solve(best))
             elif move:
@@ -474,17 +476,11 @@ class Model:
             fitted._group = self._group
             return Fit(regression, names, best, {}, converged, fitted)
 
-    def _constant_names(self, count: int) -> list[str]:
-        prefix = "c"
-        while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in self.columns):
-            prefix += "c"
-        return [f"{prefix}{k}" for k in range(count)]
-
     def _with_named_numbers(self, X: TableLike) -> tuple[str, dict[str, float]]:
         """Text for `fit_formula`, and the numbers' values as starts."""
         table = self._table(X, np.zeros(self._inputs(X)[1]))
         numbers = free_numbers(self._tree_on(table), table)
-        names = dict(zip(numbers, self._constant_names(len(numbers)), strict=True))
+        names = dict(zip(numbers, unused_names("c", self.columns), strict=False))
         tree = [
             Variable(Column(0, names[i], "")) if i in names else node for i, node in enumerate(self.nodes)
         ]

@@ -51,8 +51,6 @@ def _chances(regression: Regression, values: np.ndarray, trend: Trend) -> dict[s
     if len(rows) - len(values) < 5 or not np.isfinite(residuals).all():
         return {}
     sizes = trend.at(predictions[rows])
-    # Older versions of SciPy cannot take rows from the sparse format that a product has.
-    gradients = gradients if isinstance(gradients, np.ndarray) else gradients.tocsr()
     residuals, gradients = residuals[rows] / sizes, gradients[rows]
     if regression.data.likelihood.may_exceed and table.censored is None:  # an outlier is no pattern
         reach = 3 * DEVIATIONS_PER_MAD * np.median(np.abs(residuals))

@@ -97,8 +97,8 @@ class Simplifier:
             yield best
             current = best.candidate
 
-    def tidy(self, start: Candidate, deadline: float) -> Candidate:
-        return [start, *(step.candidate for step in self.steps(start, deadline))][-1]
+    def tidy(self, start: Candidate, deadline: float, snap: bool = True) -> Candidate:
+        return [start, *(step.candidate for step in self.steps(start, deadline, snap=snap))][-1]
 
     def _prunings(self, candidate: Candidate) -> Iterator[Move]:
         forms = [candidate.tree]

@@ -1,7 +1,7 @@
-"""Lists in messages."""
+"""Lists and names in what users read."""
 
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
+from itertools import count, islice
 
 
 def first_few(items: Iterable[object], most: int = 10) -> str:
@@ -11,3 +11,15 @@ def first_few(items: Iterable[object], most: int = 10) -> str:
     """
     shown = [str(item) for item in islice(items, most + 1)]
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
+
+
+def unused_names(letter: str, taken: Collection[str]) -> Iterator[str]:
+    """Numbered names that nobody could mistake for the `taken` ones.
+
+    >>> list(islice(unused_names("c", ["x", "c7", "cc0"]), 2))
+    ['ccc0', 'ccc1']
+    """
+    prefix = letter
+    while any(name.startswith(prefix) and name[len(prefix) :].isdigit() for name in taken):
+        prefix += letter
+    return (f"{prefix}{number}" for number in count())

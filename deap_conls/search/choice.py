@@ -28,6 +28,7 @@ _ROWS_FOR_DOUBT, _ROWS_FOR_PATTERNS = 4000, 200
 _COST_OF_LUCK = 2.0
 # The sum of all columns gets this many nats on up to so many rows, and beyond them ever fewer.
 _CREDIT, _ROWS_FOR_FULL_CREDIT = 8.0, 40
+_NODES_OF_A_TERM = 4  # as in + c*x
 
 
 def sums_of_all_columns(task: Task) -> list[Candidate]:
@@ -75,7 +76,7 @@ def luck_cost(candidate: Candidate) -> float:
     """
     columns = _columns_in(candidate)
     spared = max(columns + 1 - count_parameters(candidate.tree), 0) if columns else 0
-    surplus = max(len(candidate.tree) - 4 * len(candidate.shared.positions) - LAW_LENGTH, 0)
+    surplus = max(len(candidate.tree) - _NODES_OF_A_TERM * len(candidate.shared.positions) - LAW_LENGTH, 0)
     return _COST_OF_LUCK * (spared + surplus) * math.sqrt(min(candidate.misfit, 1.0))
 
 

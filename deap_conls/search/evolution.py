@@ -34,6 +34,7 @@ ALGORITHMS: dict[str, Algorithm] = {
 }
 _CROSSOVER = 0.6
 _MUTATION = 0.6
+_LONGEST_RANDOM_TREE = 15  # the long ones come from the pool
 # Trees that may have a pole, or breach a constraint, stay in the population, at this multiple of their error, as stepping stones.
 _POLE_PENALTY = 3.0
 # Seeds are good already, so most mutations are small changes of their structure.
@@ -80,7 +81,7 @@ def toolbox_for(problem: Problem, task: Task) -> base.Toolbox:
         pole_penalty=_POLE_PENALTY,
     )
     cast(CoNLS, find_conls(toolbox.evaluate))._constrain(task, _POLE_PENALTY)
-    toolbox.expr.keywords["max_length"] = min(15, task.space.max_length)
+    toolbox.expr.keywords["max_length"] = min(_LONGEST_RANDOM_TREE, task.space.max_length)
     toolbox.register("mutate", toolbox.mutate, frequencies=_MUTATIONS)
     if problem.algorithm == "offspring_selection":
         toolbox.register("select", selGenderSpecific)

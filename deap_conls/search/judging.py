@@ -19,6 +19,8 @@ from .schedule.storable import storable
 from .schedule.strands import Branch, Job, Strand, Turn
 
 _SHARE, _SLICES = 2.5, 2
+_URGENCY = 100  # the factor on the share while a formula that may be exact is waiting
+_SECONDS_TO_TIDY_AN_EXACT_ONE = 0.1
 _STEPS = 8
 _MOST_LEFT = 30
 STARTS = "start"  # the source of the formulas that the user gave
@@ -48,7 +50,7 @@ class Judge(Job):
         if pool.ranked() and pool.leader is not before:
             if pool.sample.is_exact(pool.leader.tree, pool.leader.misfit):
                 pool.add(other_forms(pool.leader.tree, pool.sample))
-                pool.tidy(1, clock() + 0.1)
+                pool.tidy(1, clock() + _SECONDS_TO_TIDY_AN_EXACT_ONE)
             if pool.leader.score < pool.standing.reviewed_at - _NEWS_PER_ROW * len(pool.sample.table.y):
                 pool.review(steering=True)
         if self.seconds_for_groups and pool.ranked():
@@ -109,7 +111,7 @@ class Judging(Strand):
     evens_out_at: float = math.inf
 
     def share(self, branch: Branch) -> float:
-        return 100 * _SHARE if branch.is_promising else _SHARE
+        return _URGENCY * _SHARE if branch.is_promising else _SHARE
 
     def propose(self, turn: Turn) -> Job | None:
         branch = turn.branch

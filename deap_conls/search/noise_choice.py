@@ -27,6 +27,8 @@ _RANGE_SEEN_BY_SQUARES = 1e6
 # Neighbouring rows' residuals that correlate more than this are the formula's error, and no noise.
 _SYSTEMATIC = 0.2
 _DISCRETE = 0.2  # the share of the rows
+_FEWEST_TIES = 5
+_LEAST_SHARE_OF_EVIDENCE = 0.25  # that the weights leave of the rows
 # Least squares gives all rows a say while the large targets are at most this many times the small ones.
 _RANGE_STEERED_BY_SQUARES = 300.0
 
@@ -39,10 +41,10 @@ def automatic_rivals(table: Table) -> list[Likelihood]:
     measured = table.y[rows if table.censored is None else rows[table.censored[rows] == 0]]
     commonest = int(np.unique(measured, return_counts=True)[1].max(initial=0))
     # Where many rows share one target, as with yes and no, the other likelihoods would fit that value alone.
-    if commonest >= max(5, _DISCRETE * len(measured)):
+    if commonest >= max(_FEWEST_TIES, _DISCRETE * len(measured)):
         return [Likelihood()]
     # They would do the same with the few rows that have most of the weight.
-    if table.evidence < table.count / 4:
+    if table.evidence < _LEAST_SHARE_OF_EVIDENCE * table.count:
         return [Likelihood()]
     rivals = [Likelihood(), Robust()] if table.sigma is not None else [Likelihood(), Robust(), Relative()]
     return [rival for rival in rivals if rival.is_normal or (table.times is None and table.censored is None)]

@@ -25,7 +25,9 @@ _TELLING_ROWS = 50
 _TELLING = 10.0  # times the median distance, which normal noise never reaches
 # Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
 _RUNNERS_UP = 12
-_REFITTED_WORK = 2_000_000  # rows times nodes times place
+_ALWAYS_REFITTED, _REFITTED_WORK = 4, 2_000_000  # leaders; and rows times nodes times place
+_LEAST_LENGTH_AFTER_FOLDING = 0.75  # as a share of the nodes
+_LEAST_ROWS_FOR_LEVELS, _ROWS_PER_LEVEL = 8000, 50
 # A formula that has no value on up to this share of the rows casts doubt on those rows, not on itself.
 FEW_ROWS = 0.01
 
@@ -48,6 +50,11 @@ class Standing:
     is_exact_by_group: bool = False
     plain: list[Nodes] = field(default_factory=list)  # the best by least squares, under another noise
     has_more_rows: bool = False  # whether the sample of a large table is the larger one
+
+    @property
+    def has_found_other_noise(self) -> bool:
+        """Whether the search itself has left least squares."""
+        return len(self.rivals) > 1 and type(self.view.noise or Likelihood()) is not Likelihood
 
 
 class Pool:
@@ -83,7 +90,9 @@ class Pool:
     @property
     def rows_for_levels(self) -> int:
         """Constants by level need some rows of every level."""
-        return max([8000, *(50 * len(category.levels) for category in self.task.table.categories)])
+        return max(
+            [_LEAST_ROWS_FOR_LEVELS, *(_ROWS_PER_LEVEL * len(c.levels) for c in self.task.table.categories)]
+        )
 
     def ranked(self) -> list[Candidate]:
         return self.standing.candidates
@@ -125,8 +134,8 @@ class Pool:
                     self.keep([candidate])
 
     def _may_stay(self, candidate: Candidate) -> bool:
-        """Whether folding, which takes off up to a quarter of the nodes, could put it on the front or among the best."""
-        ranked, length = self.ranked(), 0.75 * len(candidate.tree)
+        """Whether folding could put it on the front or among the best."""
+        ranked, length = self.ranked(), _LEAST_LENGTH_AFTER_FOLDING * len(candidate.tree)
         if len(ranked) < _RUNNERS_UP or candidate.score < ranked[_RUNNERS_UP - 1].score:
             return True
         return all(len(other.tree) > length or other.misfit > 1.0001 * candidate.misfit for other in ranked)
@@ -177,7 +186,9 @@ class Pool:
             return
         # On a large sample, long formulas that are far behind are judged as they stand.
         affordable = _REFITTED_WORK // len(sample.table.y)
-        is_refitted = [place < 4 or len(c.tree) * place < affordable for place, c in enumerate(before)]
+        is_refitted = [
+            place < _ALWAYS_REFITTED or len(c.tree) * place < affordable for place, c in enumerate(before)
+        ]
         refitted = [c.tree for c, chosen in zip(before, is_refitted, strict=True) if chosen]
         trees = [sample.constant(), *map(holding, (*refitted, *self.standing.champions))]
         judged = sorted((sample.judge(tree) for tree, _ in sample.fit(trees, 5)), key=lambda c: c.score)

@@ -17,6 +17,7 @@ from .schedule.storable import storable
 from .schedule.strands import Branch, Job, Strand, Turn
 
 storable(Line)
+_FIRST_SHARE = 8
 
 
 def _without_stray_rows(task: Task) -> Task:
@@ -65,7 +66,7 @@ class PowerSums(Strand):
 
     def share(self, branch: Branch) -> float:
         """Laws that it finds at all, it finds in its first steps."""
-        return 8 / (1 + branch.spent)
+        return _FIRST_SHARE / (1 + branch.spent)
 
     def propose(self, turn: Turn) -> Job | None:
         branch = turn.branch

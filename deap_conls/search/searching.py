@@ -20,7 +20,7 @@ from .deterministic.pge import enumerate_grammar
 from .errands import least_squares
 from .finishing.steps import Finished, finish
 from .pool import Pool
-from .problem import Problem
+from .problem import LARGER_SAMPLE_ROWS, Problem
 from .schedule import checkpoints
 from .schedule.checkpoints import Progressed
 from .schedule.running import DEFAULT_EVALUATIONS, Runner, Session, seconds_for
@@ -34,6 +34,8 @@ _LEAST_FINISHING_SECONDS = 0.5
 # As a share of the budget, and at most in seconds for each target.
 _FINISHING, _FINISHING_WITH_LEVELS = (0.08, 2.5), (0.25, 6.0)
 _MOST_SHARE_FOR_ROWS = 0.25
+# Up to a second goes to judging on the larger sample, and beyond that the passes over all rows count.
+_SECONDS_PER_SAMPLED_ROW, _SECONDS_PER_ROW = 1 / LARGER_SAMPLE_ROWS, 4e-6
 # PGE writes every weight as a product, and so needs more nodes for the same formula.
 _PGE_LENGTH = 50
 
@@ -52,7 +54,9 @@ def _finishing_seconds(problem: Problem, budget: float) -> float:
     table, targets = problem.tasks[0].table, len(problem.tasks)
     rows = len(table.y) * targets
     share, most = _FINISHING_WITH_LEVELS if table.categories else _FINISHING
-    for_rows = min(_MOST_SHARE_FOR_ROWS * budget, 1 + 4e-6 * rows, 1e-4 * rows)
+    for_rows = min(
+        _MOST_SHARE_FOR_ROWS * budget, 1 + _SECONDS_PER_ROW * rows, _SECONDS_PER_SAMPLED_ROW * rows
+    )
     return min(share * budget, most * targets) + for_rows
 
 

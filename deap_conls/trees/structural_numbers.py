@@ -54,6 +54,13 @@ def is_fitted(node: Node) -> bool:
     return type(node) is Constant and node.number != 0 and not as_simple(node.number)
 
 
+def skeleton(tree: Sequence[Node]) -> tuple[Node | str | None, ...]:
+    """Equal for formulas that differ only in their fitted numbers."""
+    return tuple(
+        node.column.name if isinstance(node, Variable) else None if is_fitted(node) else node for node in tree
+    )
+
+
 def signs_of_terms(tree: Sequence[Node]) -> dict[int, int]:
     """The sign of each term of the outermost sum, by where it starts. A formula that is no sum is its only term."""
     signs, waiting, position = {}, [1], 0
@@ -71,16 +78,17 @@ def summands(tree: Sequence[Node]) -> list[int]:
     return list(signs_of_terms(tree))
 
 
+def first_factor(tree: Sequence[Node], start: int = 0) -> int:
+    """Where the leftmost factor is of the product or quotient at `start`. Anything else is its own."""
+    while tree[start].arity and tree[start].name in ("mul", "div"):
+        start += 1
+    return start
+
+
 def term_weights(tree: Sequence[Node]) -> list[tuple[int, int]]:
     """For each term of the outermost sum that starts with a fitted factor: where it starts, and where that is."""
-    weights = []
-    for start in summands(tree):
-        first = start
-        while tree[first].arity and tree[first].name in ("mul", "div"):
-            first += 1
-        if first > start and is_fitted(tree[first]):
-            weights.append((start, first))
-    return weights
+    firsts = ((start, first_factor(tree, start)) for start in summands(tree))
+    return [(start, first) for start, first in firsts if first > start and is_fitted(tree[first])]
 
 
 def offset_of(tree: Sequence[Node]) -> int | None:

@@ -16,7 +16,7 @@ from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
 from ..dataset import Dataset, encode
-from ..descent import Matrix, levenberg_marquardt, minpack
+from ..descent import Matrix, levenberg_marquardt, minpack, scaled_rows
 from ..input_errors import nearest_points
 from ..likelihoods import Likelihood, Loss
 from ..memory import Timeline
@@ -146,7 +146,7 @@ class Regression:
     def linearized(self, parameters: np.ndarray) -> tuple[np.ndarray, Matrix]:
         """The residuals, and the Jacobian that should explain them."""
         _, residuals, roots, table = self._weighed(parameters)
-        return residuals, self.whitened(self.gradients(parameters, table) * roots[:, None])
+        return residuals, self.whitened(scaled_rows(self.gradients(parameters, table), roots))
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
         """Predicted less observed, weighted. They are huge if the misfit is not finite."""
@@ -232,18 +232,18 @@ class Regression:
         if table.censored is not None:
             misfit, residuals, roots, _ = self._weighed(parameters)
             factors = np.sqrt(self.data.count / table.count / misfit / table.shares)
-            return residuals * factors, self.gradients(parameters) * (roots * factors)[:, None]
+            return residuals * factors, scaled_rows(self.gradients(parameters), roots * factors)
         if table.sigma_x:
             feet, distances, deviations = self.orthogonal(parameters)
-            return distances, self.gradients(parameters, feet) * (1 / deviations)[:, None]
+            return distances, scaled_rows(self.gradients(parameters, feet), 1 / deviations)
         predictions, deviations = self.predict(parameters), likelihood.deviations(table)
-        gradients = self.gradients(parameters) * (1 / deviations / likelihood.shape(predictions))[:, None]
+        gradients = scaled_rows(self.gradients(parameters), 1 / deviations / likelihood.shape(predictions))
         return likelihood.residuals(table.y, predictions) / deviations, gradients
 
     def information(self, parameters: np.ndarray) -> tuple[np.ndarray, Matrix]:
         """The same with the rows' weights, and without the noise's memory. AᵀA is then Fisher's information."""
         (residuals, gradients), roots = self.standardized(parameters), np.sqrt(self.table.frequencies)
-        return self.whitened(residuals * roots), self.whitened(gradients * roots[:, None])
+        return self.whitened(residuals * roots), self.whitened(scaled_rows(gradients, roots))
 
     def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """F, where F Fᵀ is the covariance at a noise of scale 1, and which parameters are undetermined."""

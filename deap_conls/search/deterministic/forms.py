@@ -7,7 +7,7 @@ import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 
-from ...rewriting.algebra import BRACKET, VARIABLE, Atom, Monomial, Sum
+from ...rewriting.algebra import BRACKET, CALL, VARIABLE, Atom, Monomial, Sum
 from ...trees.functions import Function
 from ...trees.nodes import OPERATORS, Constant, Node, Variable, operator_node
 from ...trees.primitive_sets import make_columns
@@ -19,6 +19,10 @@ _SHORT_POWERS = {0.5: OPERATORS["sqrt"], 2.0: OPERATORS["square"], 3.0: OPERATOR
 
 def variable(position: int) -> Atom:
     return VARIABLE, position, ()
+
+
+def call(name: str, *arguments: Sum) -> Atom:
+    return CALL, name, arguments
 
 
 def is_fitted(exponent: float) -> bool:

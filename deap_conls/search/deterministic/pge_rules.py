@@ -12,7 +12,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ...rewriting.algebra import BRACKET, CALL, VARIABLE, Atom, Monomial, Sum
-from .forms import is_fitted, monomial_shape, times, variable
+from .forms import call, is_fitted, monomial_shape, times, variable
 
 _MAX_NESTING = 2
 _NEARLY_ZERO = 1e-6
@@ -36,8 +36,8 @@ def _line(position: int, slope: float, offset: float | None = None, power: float
     return (term,) if offset is None else (term, ((), offset))
 
 
-def _call(name: str, *arguments: Sum) -> Factor:
-    return (CALL, name, arguments), 1.0
+def _called(name: str, *arguments: Sum) -> Factor:
+    return call(name, *arguments), 1.0
 
 
 def _bracket(inner: Sum, exponent: float) -> Factor:
@@ -76,12 +76,12 @@ class Rules:
                 else:
                     self.calls.append(_bracket(_line(v, size**-2, 1.0, 2.0), -1.0))
             if self.has("exp"):
-                self.neutral.append(_call("exp", _line(v, 0.0)))
+                self.neutral.append(_called("exp", _line(v, 0.0)))
                 reach = max(span, size / 100)
-                self.calls += [_call("exp", _line(v, slope / reach)) for slope in (-4.0, 2.0)]
+                self.calls += [_called("exp", _line(v, slope / reach)) for slope in (-4.0, 2.0)]
             if self.has("log"):
-                self.calls.append(_call("log", _line(v, 1.0, 0.0 if low > 0 else span / 2 - low)))
-                self.calls.append(_call("log", _line(v, 1.0, 0.0 if low < 0 else size**2, 2.0)))
+                self.calls.append(_called("log", _line(v, 1.0, 0.0 if low > 0 else span / 2 - low)))
+                self.calls.append(_called("log", _line(v, 1.0, 0.0 if low < 0 else size**2, 2.0)))
             if self.has("sqrt"):
                 self.calls.append(_bracket(_line(v, 1.0, 0.0 if low > 0 else span / 10 - low), 0.5))
             if self.wave:
@@ -92,14 +92,14 @@ class Rules:
                     (float(_FREQUENCIES[k]) / span, phase),
                     *([(1.0, 0.0), (1.0, math.pi / 2)] if 0.5 < span < 50 else []),
                 ]
-                self.calls += [_call(self.wave, _line(v, *start)) for start in starts]
+                self.calls += [_called(self.wave, _line(v, *start)) for start in starts]
             for name, arity in self.arities.items():
                 if name not in _HANDLED and arity == 1:
                     self.calls += [
-                        _call(name, _line(v, slope, 0.0)) for slope in (1.0, 0.5 / max(size, span))
+                        _called(name, _line(v, slope, 0.0)) for slope in (1.0, 0.5 / max(size, span))
                     ]
                 elif name not in _HANDLED and arity == 2:
-                    self.calls += [_call(name, _line(v, 1.0), _line(other, 1.0)) for other in columns]
+                    self.calls += [_called(name, _line(v, 1.0), _line(other, 1.0)) for other in columns]
 
     def expand(self, form: Sum, depth: int = 0) -> Iterator[Sum]:
         present = {monomial_shape(monomial) for monomial, _ in form}

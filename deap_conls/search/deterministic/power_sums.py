@@ -20,13 +20,13 @@ from ...data.tables import Table, TableLike, make_table
 from ...fitting.likelihoods import Loss
 from ...fitting.task import Task
 from ...results.front import Front
-from ...rewriting.algebra import BRACKET, CALL, Atom, Monomial, Sum
+from ...rewriting.algebra import BRACKET, Atom, Monomial, Sum
 from ...runtime.budget import Budget
 from ...runtime.work import charge
 from ...trees.functions import Function, find_function
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
 from .enumeration import Enumeration, most_relevant_columns
-from .forms import nodes_by_key, to_tree, variable
+from .forms import call, nodes_by_key, to_tree, variable
 from .pge import FUNCTIONS
 
 _MOST_COLUMNS, _MOST_ROWS, _MOST_TERMS, _MOST_STEPS, _LONGEST_TREE = 10, 500, 7, 1500, 70
@@ -35,13 +35,11 @@ _LARGEST_EXPONENT, _MOST_CALLS, _BEAM = 16, 2, 2
 _COST_OF_SCAN, _COST_OF_FIT = 3, 15
 _WRONG_SIGN_SHARE = 0.04
 _TINY = 1e-150
+# A transformed row is trusted less once its target is under this share of the target's spread.
+_SMALLEST_TRUSTED = 0.03
 _NEEDED_FUNCTIONS = {1.0: (), 0.0: ("exp", "pow"), -1.0: ("div",), 2.0: ("sqrt",), -2.0: ("sqrt", "div")}
 _TRANSFORMS = ("exp", "sqrt", "pow", "div")
 Term = tuple[float, ...]  # an exponent for each atom
-
-
-def _call(name: str, argument: Sum) -> Atom:
-    return CALL, name, (argument,)
 
 
 class _Atoms:
@@ -57,7 +55,7 @@ class _Atoms:
             suits = X[:, v].min() > 0 if name == "log" else 0.5 < np.ptp(X[:, v]) < 50
             if name in functions and suits and len(np.unique(X[:, v])) > 3:
                 column: Monomial = ((variable(v), 1.0),)
-                self.atoms.append(_call(name, ((column, 1.0),)))
+                self.atoms.append(call(name, ((column, 1.0),)))
                 values.append(OPERATORS[name].function(X[:, v]))
                 self.sizes.append(1.0)
         self.values = np.array(values)
@@ -167,7 +165,7 @@ class _Transformed:
             # Where noise may be as large as y, the transform says nothing.
             spread = np.sqrt(np.mean((roots * (y - table.mean(y))) ** 2))
             signals = np.maximum(y, _TINY) * roots
-            trusted = (y > 0) / (1 + (0.03 * spread / signals) ** 4)
+            trusted = (y > 0) / (1 + (_SMALLEST_TRUSTED * spread / signals) ** 4)
             sizes = np.maximum(signals, 0.3 * np.median(signals) * (power > 1)) / roots
             roots = np.nan_to_num(roots * trusted * sizes ** (1 - power), posinf=0)
         self.roots, self.weighted = roots, np.nan_to_num(self.target * roots)
@@ -311,7 +309,7 @@ class _Transformed:
             tuple(np.where(np.abs(exponents - halves) < 0.03, halves, exponents))
         )
         if inner:
-            monomial = (*monomial, (_call("exp", inner), 1.0))
+            monomial = (*monomial, (call("exp", inner), 1.0))
         return ((monomial, self.unit * factor * float(np.exp(coefficients[0]))),)
 
 

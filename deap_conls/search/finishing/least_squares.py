@@ -21,7 +21,7 @@ _CLEARLY_LESS = 0.92
 
 def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Standing:
     """The pool as least squares has it. This comes before the last review of the noise, which would refit all."""
-    if len(standing.rivals) < 2 or type(standing.view.noise or Likelihood()) is Likelihood:
+    if not standing.has_found_other_noise:
         return replace(standing)
     view = replace(standing.view, noise=None)
     trees = [*(candidate.tree for candidate in standing.candidates), *standing.plain]

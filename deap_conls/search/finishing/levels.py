@@ -12,13 +12,15 @@ from ..noise_choice import likeliest_noise, premium
 from ..pool import Pool
 from .all_rows import JUDGING_WORK
 
-_DIGITS_BY_LEVEL = 8
+_DIGITS_BY_LEVEL, _DIGITS_IF_EXACT = 8, 15
+# Of the time. The rest is for fitting the best few forms under the other noises.
+_SHARE_FOR_PRESENT_NOISE, _FORMS_FOR_OTHER_NOISES = 0.7, 4
 _USUAL_NODES = 50
 
 
 def with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:
     """The measured rows under the noise that such constants leave, and the formulas that gain by them."""
-    task, first_deadline = pool.as_measured(), after(0.7, deadline)
+    task, first_deadline = pool.as_measured(), after(_SHARE_FOR_PRESENT_NOISE, deadline)
     sample = task.sample(pool.rows_for_levels)
     sharings = best_sharings(sample, forms_to_vary(pool), first_deadline)
     if sharings and pool.standing.rivals:
@@ -26,7 +28,7 @@ def with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[lis
         task = task if noise == task.likelihood else task.under(noise)
     affordable = max(1, int(JUDGING_WORK / _USUAL_NODES / len(task.table.y)))
     return task, [
-        sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else 15)
+        sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else _DIGITS_IF_EXACT)
         for sharing in sharings[:affordable]
     ]
 
@@ -35,7 +37,7 @@ def _under_likeliest_noise(
     sample: Task, sharings: list[Sharing], rivals: tuple[Likelihood, ...], deadline: float
 ) -> tuple[Likelihood, list[Sharing]]:
     host, (tree,) = sample.hosting([sharings[0].formula()])
-    forms = [tuple(sharing.typical_formula()) for sharing in sharings[:4]]
+    forms = [tuple(sharing.typical_formula()) for sharing in sharings[:_FORMS_FOR_OTHER_NOISES]]
     noises = [likeliest_noise(host.unconstrained(), rivals, [tuple(tree)])[0]]
     # Constants by level that were fitted under one noise favour it, so the plainest is fitted anew too.
     if rivals[0] == Likelihood():
@@ -55,11 +57,9 @@ def hosting_by_level(task: Task, varied: list[list[Node]], deadline: float) -> t
     The best is pruned too, since a term may have paid only while it stood in for the levels' differences.
     """
     host, trees = task.hosting(varied)
-    if trees:
-        best = Simplifier(host).fold(trees[0], 0)
-        steps = Simplifier(host).steps(best, deadline, snap=False)
-        trees += [list(step.candidate.tree) for step in steps][-1:]
-    host, trees = task.hosting(
-        [with_factors_in_levels(Simplifier(host).fold(tree, 0).tree) for tree in trees]
-    )
+    simplifier = Simplifier(host)
+    folded = [simplifier.fold(tree, 0) for tree in trees]
+    if folded and (pruned := simplifier.tidy(folded[0], deadline, snap=False)) is not folded[0]:
+        folded.append(pruned)
+    host, trees = task.hosting([with_factors_in_levels(candidate.tree) for candidate in folded])
     return host, [host.judge(tree) for tree in trees if host.allows(tree)]

@@ -26,8 +26,11 @@ from .rivals import in_the_running
 from .templates import TemplateParts, filled_templates
 from .tidying import GRACE, TIDIED, beats, finalists_of, sizes_of, tidy_finalists
 
-# Of the time for finishing, if the table has categories.
-_SHARE_FOR_LEVELS = 0.7
+# Each is the most that a step may take of the time that is then left for finishing.
+_SHARE_FOR_TAKING_IN = 0.25
+_SHARE_FOR_LEVELS = 0.7  # if the table has categories
+# However many rows there are to judge, the work on the sample gets this share.
+_LEAST_SHARE_ON_SAMPLE = 0.3
 _KEPT_FOR_ENSEMBLES = 12
 
 
@@ -44,7 +47,7 @@ class Finished(NamedTuple):
 
 def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     """`end` is on the `clock`. The branch stays as it is, so that its search can go on."""
-    pool = last_pool(problem, branch, after(0.25, end))
+    pool = last_pool(problem, branch, after(_SHARE_FOR_TAKING_IN, end))
     if not pool.ranked():
         raise ValueError(
             "No formula was found that has a value on every row and meets the template and the constraints. "
@@ -52,17 +55,17 @@ def finish(problem: Problem, branch: Branch, end: float) -> Finished:
         )
     if pool.has_template:
         return _finish_template(pool, end)
-    unreviewed = plain_standing(problem, pool.standing, after(0.25, end))
+    unreviewed = plain_standing(problem, pool.standing, after(_SHARE_FOR_TAKING_IN, end))
     last = _last_candidates(pool, end)
     plain = by_least_squares(problem, unreviewed, last.host, after(0.5, end))
     ranked, rivals, plain = _chosen(last, plain)
 
     frame, given = problem.frame, problem.given[branch.view.target].under(last.noise)
-    shown, leaders = _as_given(frame, ranked, given, {*ranked[:TIDIED], *rivals}, end)
-    plain = list(_as_given(frame, plain, given, (), end)[1].values())
+    shifted = frame.shifted(given)
+    shown, leaders = _as_given(frame, ranked, shifted, given, {*ranked[:TIDIED], *rivals}, end)
+    plain = list(_as_given(frame, plain, shifted, given, (), end)[1].values())
     front = _front(list(leaders.values()), shown, problem.complexity, plain)
     others = ranked if last.varies_by_level else [ranked[0], *pool.ranked()]
-    shifted = frame.shifted(given)
     finalists, partial = (
         [frame.unshifted(frame.in_given_order(tree, shifted)) for tree in trees]
         for trees in ([c.tree for c in others[:_KEPT_FOR_ENSEMBLES]], pool.standing.partial)
@@ -84,7 +87,7 @@ class _Last(NamedTuple):
 
 
 def _last_candidates(pool: Pool, end: float) -> _Last:
-    end_on_sample = max(after(0.3, end), end - SECONDS_PER_ROW * len(pool.task.table.y))
+    end_on_sample = max(after(_LEAST_SHARE_ON_SAMPLE, end), end - SECONDS_PER_ROW * len(pool.task.table.y))
     if pool.task.table.categories:
         finalists, rivals = tidy_finalists(pool, after(1 - _SHARE_FOR_LEVELS, end_on_sample))
         task, varied = with_constants_by_level(pool, end_on_sample)
@@ -121,10 +124,15 @@ def _with_probabilities(rivals: list[Candidate], task: Task) -> dict[Model, floa
 
 
 def _as_given(
-    frame: Frame, ranked: list[Candidate], given: Task, in_view: Collection[Candidate], end: float
+    frame: Frame,
+    ranked: list[Candidate],
+    shifted: Task,
+    given: Task,
+    in_view: Collection[Candidate],
+    end: float,
 ) -> tuple[Task, dict[Candidate, Candidate]]:
     """Each candidate on the user's task, and those `in_view` as people write them. Equal forms keep one score."""
-    shifted, results = frame.shifted(given), {}
+    results = {}
     shifted, trees = shifted.hosting([frame.in_given_order(candidate.tree, shifted) for candidate in ranked])
     given = given.hosting(trees)[0]
     for candidate, tree in zip(ranked, trees, strict=True):

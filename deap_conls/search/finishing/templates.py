@@ -17,6 +17,8 @@ from ..pool import Pool
 from ..structure.holes import fitted_form
 
 _VARIED_BY_GROUP = 4  # of the best formulas
+# In seconds past the deadline. A late search must not leave all groups with the same constants.
+_GRACE_FOR_GROUPS = 0.3
 
 
 class TemplateParts(NamedTuple):
@@ -50,7 +52,9 @@ def filled_templates(
             )
         )
         if groups.table.categories and start and place < _VARIED_BY_GROUP:
-            sharing = choose_sharing(groups.sample(pool.rows_for_levels), form, values, deadline + 0.3)
+            sharing = choose_sharing(
+                groups.sample(pool.rows_for_levels), form, values, deadline + _GRACE_FOR_GROUPS
+            )
             # With one category each slot is one leaf, so the formula's own numbers can be read off.
             tree = sharing.formula(12)
             leaves = {slot: tree[position] for position, slot in form.slots.items()}

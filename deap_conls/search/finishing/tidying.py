@@ -14,16 +14,17 @@ TIDIED = 6
 # In seconds. The leader's last steps matter more than the deadline, and may pass it by this much.
 GRACE = 0.1
 _MOST_FACTORING_SECONDS = 2.0
+_SHARE_FOR_PRUNING = 0.6  # of the time left; factoring and polishing come after it
 
 
 def tidy_finalists(pool: Pool, deadline: float) -> tuple[list[Candidate], list[Candidate]]:
     """Those for the front, and the leader's rivals."""
     pool.use(pool.standing.view, more_rows=True)
     noise = pool.task.likelihood.name
-    pool.tidy(TIDIED, after(0.6, deadline))
+    pool.tidy(TIDIED, after(_SHARE_FOR_PRUNING, deadline))
     pool.review()
     if pool.task.likelihood.name != noise:
-        pool.tidy(TIDIED // 2, after(0.6, deadline))
+        pool.tidy(TIDIED // 2, after(_SHARE_FOR_PRUNING, deadline))
     simplifier = Simplifier(pool.sample)
     pool.keep([simplifier.factor(pool.leader, min(_MOST_FACTORING_SECONDS, deadline + 2 * GRACE - clock()))])
     _try_other_forms(pool, deadline + GRACE)

@@ -27,6 +27,7 @@ _SECONDS_PER_JOB, _SECONDS_PER_PASS, _SECONDS_TO_START_A_PASS = 1e-3, 5e-9, 6e-9
 _KNEE = 12  # the size up to which the fewest rows spend their work evenly
 _GROWTH_OF_THE_KNEE = 0.45  # as a power of the rows
 _LARGEST_IN_KNEES = 2.6
+_NEW_RECORD = 0.999  # the most that a misfit may be of the old one
 _MOST_COLUMNS_WITH_WAVES, _WAVES = 4, 3
 
 
@@ -137,7 +138,7 @@ class Climb(Job):
         charge(_SECONDS_PER_JOB + bench.work * seconds_per_pass)
         # Only a formula that beats all smaller ones is worth a fit on all rows.
         best, bounds = bench.best(), np.minimum.accumulate([math.inf, *bench.shelves.misfits[1:, 0]])
-        leaders = [f for f in best if f.misfit < 0.999 * min(bounds[f.size - 1], self.records[f.size])]
+        leaders = [f for f in best if f.misfit < _NEW_RECORD * min(bounds[f.size - 1], self.records[f.size])]
         trees = {f.size: tuple(task.with_scaling(language.unpack(f.packed))) for f in leaders}
         favourites = [
             (f.misfit, tuple(task.with_scaling(language.unpack(f.packed))))

@@ -15,6 +15,8 @@ from .archive import EXACT, Archive
 from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climb, Climbed, Ground, chances_by_size
 
 _MOST_ROWS = 8192
+_ROWS_STEP = 4  # each strand has this many times the rows of the one before
+_MOST_BORROWED = 8  # leaders of other targets
 _FIRST_DEPTH, _GREATEST_DEPTH = 1.5, 10.0  # the nominal seconds of one climb
 _LEAST_SHARE, _SHARE_APART, _SHARE_OF_NEEDED_ROWS = 0.5, 6.0, 8.0
 _SHARE_OF_PLAIN_NOISE = 4.0
@@ -58,7 +60,7 @@ class Climbs(Strand):
 
     def _nearness(self, branch: Branch) -> float:
         """From 1 for the rows that are needed to 0 for those of the next strand."""
-        distance = math.log(self.rows / rows_needed(branch), 4)
+        distance = math.log(self.rows / rows_needed(branch), _ROWS_STEP)
         return min(max(1 - (distance if self.is_top else abs(distance)), 0.0), 1.0)
 
     def propose(self, turn: Turn) -> Job | None:
@@ -94,7 +96,7 @@ class Climbs(Strand):
         if deeper:
             self.climbs, self.depth = self.climbs + 1, min(2 * self.depth, _GREATEST_DEPTH)
         rows = min(self.rows, len(turn.problem.task(branch.view).table.y))
-        borrowed = tuple(other.leader.tree for other in turn.others[:8] if other.leader)
+        borrowed = tuple(other.leader.tree for other in turn.others[:_MOST_BORROWED] if other.leader)
         ground = Ground(self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree, borrowed)
         return Archive.empty(ground, len(chances_by_size(rows, space.max_length)), self.depth)
 
@@ -162,8 +164,9 @@ class PlainClimbs(Climbs):
     best: dict[int, Nodes] = field(default_factory=dict)  # by size
 
     def share(self, branch: Branch) -> float:
-        is_other = len(branch.standing.rivals) > 1 and _outlook(branch.view) != _outlook(self._view(branch))
-        return _SHARE_OF_PLAIN_NOISE * self._nearness(branch) if is_other else 0.0
+        return (
+            _SHARE_OF_PLAIN_NOISE * self._nearness(branch) if branch.standing.has_found_other_noise else 0.0
+        )
 
     def _view(self, branch: Branch) -> View:
         return replace(branch.view, noise=None)
@@ -187,12 +190,14 @@ def _outlook(view: View) -> tuple[type, object]:
 
 
 def climbs_for(rows: int) -> list[Climbs]:
-    """Two strands on the fewest rows, and others on four times as many each, as far as the table goes."""
+    """Two strands on the fewest rows, and others on ever more, as far as the table goes."""
     counts = [FEWEST_ROWS]
     while counts[-1] < min(rows, _MOST_ROWS):
-        counts.append(4 * counts[-1])
+        counts.append(_ROWS_STEP * counts[-1])
     climbs = [Climbs(is_apart=True), *(Climbs(rows=count, is_top=count == counts[-1]) for count in counts)]
     return [
         *climbs,
-        RobustClimbs() if rows <= FEWEST_ROWS else PlainClimbs(rows=min(counts[-1], _MOST_ROWS // 4)),
+        RobustClimbs()
+        if rows <= FEWEST_ROWS
+        else PlainClimbs(rows=min(counts[-1], _MOST_ROWS // _ROWS_STEP)),
     ]

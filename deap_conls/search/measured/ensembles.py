@@ -19,11 +19,14 @@ _RESAMPLED_ROWS = 2000
 _STRICTNESS = 0.4
 # A member with this many times the least expected misfit has 1/e of the weight.
 _TOLERATED_MISFIT = 1.2
+_LEAST_WEIGHT = 1e-3  # of the largest
+_NODES_PER_PARAMETER = 8  # choosing this many nodes fits the rows about as one number does
+_DISTINCT_IN_A_RESAMPLE = 0.63  # 1 - 1/e
 
 
 def _expected_misfit(task: Task, tree: Sequence[Node]) -> float:
     """On new rows, by generalized cross-validation. A searched formula has fitted its form too."""
-    used = min((count_parameters(tree) + len(tree) / 8) / task.table.count, 0.95)
+    used = min((count_parameters(tree) + len(tree) / _NODES_PER_PARAMETER) / task.table.count, 0.95)
     return max(task.data.misfit(task.predict(tree)), task.floor(tree)) / (1 - used) ** 2
 
 
@@ -36,7 +39,9 @@ def _resampled(task: Task, pilot: Nodes) -> tuple[list[list[Node]], float]:
         table, around = views[turn % len(views)]
         drawn = rng.multinomial(rows, np.full(rows, 1 / rows))
         weights = (drawn + 1e-9) * (1.0 if table.weights is None else table.weights)
-        sums = list(genes.sums(table.reweighted(weights), 0.63 * task.table.count, _STRICTNESS))
+        sums = list(
+            genes.sums(table.reweighted(weights), _DISTINCT_IN_A_RESAMPLE * task.table.count, _STRICTNESS)
+        )
         tree = [*around, *min(sums, key=lambda entry: entry[0])[1]] if sums else task.constant()
         if task.data.misfit(predictions := task.predict(tree)) < math.inf and task.keeps_constraints(tree):
             trees.append(tree)
@@ -59,5 +64,5 @@ def choose_ensemble(task: Task, found: Sequence[Sequence[Node]], of_any_form: bo
     weights = np.exp(-np.log(every / every.min()) / math.log(_TOLERATED_MISFIT))
     weights[: len(trees)] /= weights[: len(trees)].sum() / weights[: len(trees)].max()
     weights[len(trees) :] /= max(len(resampled), 1)
-    kept = np.flatnonzero(weights > 1e-3 * weights.max())
+    kept = np.flatnonzero(weights > _LEAST_WEIGHT * weights.max())
     return Ensemble([model_of([*trees, *resampled][i], host) for i in kept], weights[kept].tolist())

@@ -1,7 +1,7 @@
 """For tables with groups, whose differences would otherwise pass for noise."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,13 @@ from ...fitting.task import Task
 from ...rewriting.familiar import other_forms
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
-from ...trees.nodes import Node, Nodes
-from ...trees.structural_numbers import count_parameters, holding, is_fitted
+from ...trees.nodes import Nodes
+from ...trees.structural_numbers import count_parameters, holding, skeleton
 from ..pool import Pool
 from ..problem import evened_targets
 
 _MOST_FORMS = 14
+_LEAST_SECONDS_FOR_THE_FIRST = 0.1
 _MOST_CONSTANTS_OF_A_GROUPED_FORM = 7
 
 
@@ -36,9 +37,9 @@ def forms_to_vary(pool: Pool) -> list[Nodes]:
 
 def _distinct(trees: Iterable[Nodes]) -> list[Nodes]:
     """The first of those that differ only in their fitted numbers."""
-    firsts: dict[tuple[Node | None, ...], Nodes] = {}
+    firsts: dict[Hashable, Nodes] = {}
     for tree in trees:
-        firsts.setdefault(tuple(None if is_fitted(node) else node for node in tree), tree)
+        firsts.setdefault(skeleton(tree), tree)
     return list(firsts.values())
 
 
@@ -48,7 +49,7 @@ def best_sharings(task: Task, forms: Sequence[Nodes], deadline: float) -> list[S
     for place, form in enumerate(forms):
         if place == 0 or clock() < deadline:
             ((fitted, misfit),) = task.fit([holding(form)], 10)
-            until = deadline if place else max(deadline, clock() + 0.1)
+            until = deadline if place else max(deadline, clock() + _LEAST_SECONDS_FOR_THE_FIRST)
             sharings.append(vary_by_level(task, fitted, until) if misfit < math.inf else None)
     return sorted(filter(None, sharings), key=lambda sharing: sharing.score)
 

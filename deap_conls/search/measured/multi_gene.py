@@ -23,6 +23,8 @@ _MOST_COLUMNS = 40
 _MOST_GENES = 24
 # A choice stops after this many genes that did not pay.
 _PATIENCE = 3
+_COST_OF_A_PRODUCT = 0.7  # nats
+_OFFERED = 6  # the longest sums of each kind
 # Products of genes rest on few rows sooner than the genes do. No gene may have more of its variance in one row.
 _LARGEST_SHARE_OF_A_ROW = 0.3
 
@@ -90,7 +92,7 @@ class GenePool:
                 products = values[partners] * values[best]
                 added = Standardized(products, rows.y, rows.weights)
                 genes += [[OPERATORS["mul"], *genes[best], *genes[i]] for i in partners]
-                costs = np.append(costs, costs[partners] + costs[best] + 0.7)
+                costs = np.append(costs, costs[partners] + costs[best] + _COST_OF_A_PRODUCT)
                 free = np.append(free, 1 - np.sum((added.terms @ basis.T) ** 2, axis=1))
                 design.extend(added)
 
@@ -138,5 +140,5 @@ def multi_gene(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
         formulas.append([*around, *plain.all_columns(rows, task.table.count)])
         for genes, strictness in ((plain, 0.5), (curved, 1.0), (curved, 3.0)):
             sums = ([*around, *tree] for _, tree in genes.sums(rows, task.table.count, strictness))
-            formulas += [tree for tree in sums if task.unconstrained().allows(tree)][-6:]
+            formulas += [tree for tree in sums if task.unconstrained().allows(tree)][-_OFFERED:]
     return formulas

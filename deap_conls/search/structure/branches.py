@@ -24,6 +24,7 @@ from .reduction import Reduction
 from .unit_groups import dimensionless_groups
 
 _LIFTED = 5
+_SHARE_FOR_HANDING_IN = 0.3  # of the time left
 _FEWEST_ROWS_OF_ONE_GROUP = 6
 REDUCTIONS = {find.__name__: find for find in (symmetries, symmetries_of_leader, dimensionless_groups)}
 
@@ -133,5 +134,5 @@ class Reducing(Strand):
 
     def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if self.inner and self.reduction:
-            best = last_pool(problem, self.inner, after(0.3, deadline)).ranked()[:2]
+            best = last_pool(problem, self.inner, after(_SHARE_FOR_HANDING_IN, deadline)).ranked()[:2]
             branch.offer(f"last {self.find}", [self.reduction.lift(candidate.tree) for candidate in best])

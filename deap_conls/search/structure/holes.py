@@ -15,7 +15,7 @@ from ...knowledge.template import Filling, Template
 from ...runtime.work import clock
 from ...trees.building import variable_of
 from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
-from ...trees.structural_numbers import summands
+from ...trees.structural_numbers import first_factor, summands
 from ..evolution import Evolution
 from ..judging import install
 from ..noise_choice import likeliest_noise
@@ -27,6 +27,9 @@ from .branches import leading_trees, open_branch
 from .flexible import Flexible
 
 _FITTING_STEPS = 40
+_SHARE = 4.0
+# Not 1, which would pass for a simple number, and so not be fitted.
+_FIRST_NUMBER = 1.1
 _FIRST_DEPTH, _SECONDS_TO_FILL = 0.4, 0.15
 # While a hole is searched, the others are polynomials, or the best formulas so far, or straight lines.
 _OTHERS = ("flexible", "settled", "straight")
@@ -38,7 +41,7 @@ def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
     offset = next((i for i in summands(tree) if type(tree[i]) is Constant), None)
     if offset == len(tree) - 1 > 0:
         yield (tree := list(tree[1:-1]))
-    first = next(i for i, node in enumerate(tree) if node.name not in ("mul", "div") or not node.arity)
+    first = first_factor(tree)
     if first and tree[first - 1].name == "mul" and type(tree[first]) is Constant:
         yield [*tree[: first - 1], *tree[first + 1 :]]
 
@@ -74,7 +77,7 @@ def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
 
 def _uniform_filling(template: Template, is_straight: bool) -> Filling:
     """Every hole as a constant, or as a multiple of its first argument."""
-    tree = (1.1 * variable_of(["u0"], 0)).tree if is_straight else [Constant(1.1)]
+    tree = (_FIRST_NUMBER * variable_of(["u0"], 0)).tree if is_straight else [Constant(_FIRST_NUMBER)]
     return Filling(dict.fromkeys(template.holes, tree), dict.fromkeys(template.constants, 1.0))
 
 
@@ -204,7 +207,7 @@ class Holes(Strand):
     filled: list[float] = field(default_factory=list)  # the scores of the holes' leaders when last tried
 
     def share(self, branch: Branch) -> float:
-        return 4.0
+        return _SHARE
 
     def branches(self) -> Sequence[Branch]:
         return [branch for branch in self.inner.values() if branch.spent < self.depth]

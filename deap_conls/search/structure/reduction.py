@@ -13,6 +13,8 @@ from ...trees.nodes import Node
 from ..problem import Part
 from ..schedule.storable import storable
 
+_LEAST_SHARE_OF_ROWS = 0.9  # that must have values in the smaller task
+
 
 @storable
 class Reduction(NamedTuple):
@@ -34,7 +36,7 @@ class Reduction(NamedTuple):
         X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(len(table.y))])
         y = (table.y - (0.0 if self.offset is None else whole.predict(self.offset.tree))) / factor
         usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
-        if len(usable) < 0.9 * len(y):
+        if len(usable) < _LEAST_SHARE_OF_ROWS * len(y):
             return None
         rows = replace(table, names=("",) * X.shape[1], X=X, y=y, sigma=None, sigma_x={}).take(usable)
         if (
