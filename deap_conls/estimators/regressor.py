@@ -25,6 +25,7 @@ from ..results.summary import Findings
 from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
+from ..search.doubts import warn_of_rows_without_a_value
 from ..search.measured.ensembles import choose_ensemble
 from ..search.searching import searching
 from ..trees.functions import Function
@@ -229,9 +230,15 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return next(iter(self._outcomes.values()))
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """`model_.predict(X)`, or a column for each target. Columns with names are matched by name, in any order."""
+        """`model_.predict(X)`, or a column for each target. Columns with names are matched by name, in any order.
+
+        Where a formula has no finite value, that is what it returns, with a warning.
+        """
         rows = self._rows_to_predict(X)
-        return _side_by_side([model.predict(rows) for model in self._models()])
+        predictions = [model.predict(rows) for model in self._models()]
+        for model, values in zip(self._models(), predictions, strict=True):
+            warn_of_rows_without_a_value(model, rows, values)
+        return _side_by_side(predictions)
 
     @property
     def ensemble_(self) -> Ensemble:

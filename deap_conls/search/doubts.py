@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..data.tables import TableLike
 from ..results.model import Model
 from ..rewriting.aliases import has_unresolved_wave
 from ..rewriting.folding import folded_forms
@@ -37,6 +38,22 @@ def warn_of_doubts(model: Model, result: Finished, was_interrupted: bool) -> lis
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=4)
     return doubts
+
+
+def warn_of_rows_without_a_value(model: Model, X: TableLike, predictions: np.ndarray) -> None:
+    if not (undefined := ~np.isfinite(predictions)).any():
+        return
+    beyond = [repr(name) for name, is_outside in model._outside(X).items() if is_outside[undefined].any()]
+    cause = (
+        f"They go beyond the training range of {first_few(beyond)}; state a wider domain, and fit again."
+        if beyond
+        else "It has a pole or a gap there; choose another from the front."
+    )
+    warnings.warn(
+        f"The formula has no finite value in {undefined.sum()} row(s), at position "
+        f"{first_few(np.flatnonzero(undefined))}. {cause}",
+        stacklevel=3,
+    )
 
 
 def _better_formula_on_fewer_rows(chosen: list[Node], result: Finished) -> str | None:

@@ -65,6 +65,14 @@ def test_noise_gets_a_constant(rng):
     )
 
 
+def test_a_row_without_a_value_is_named_and_a_wider_domain_mends_it(rng):
+    x = rng.uniform(1, 9, 60)
+    y, new = 3 * np.log(x) + rng.normal(0, 0.02, 60), {"x": [2.0, 0.0]}
+    with pytest.warns(UserWarning, match="at position 1. They go beyond the training range of 'x'"):
+        assert np.isfinite(quick().fit({"x": x}, y).predict(new)).tolist() == [True, False]
+    assert np.isfinite(quick(domain={"x": (0, 9)}).fit({"x": x}, y).predict(new)).all()
+
+
 def test_no_pole_between_the_rows(rng):
     x = np.r_[rng.uniform(0, 1, 30), rng.uniform(2, 3, 30)]
     y = x + 0.05 / (x - 1.5) + 0.05 * rng.normal(size=60)

@@ -285,9 +285,10 @@ def test_jax_predicts_and_differentiates():
     assert slope == pytest.approx(np.sum(np.exp(-0.3 * ROWS[:, 0]) / (1 + ROWS[:, 1] ** 2)))
 
 
-def test_torch_predicts_and_differentiates():
-    pytest.importorskip("torch")
-    module = TRAINABLE.to_torch()
+def test_torch_is_saved_and_predicts_and_differentiates(tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.save(TRAINABLE.to_torch(), tmp_path / "formula.pt")
+    module = torch.load(tmp_path / "formula.pt", weights_only=False)
     np.testing.assert_allclose(module(ROWS).detach(), TRAINABLE.predict(ROWS), rtol=1e-12)
     module(ROWS).sum().backward()
     assert float(module.constants.grad[0]) == pytest.approx(
