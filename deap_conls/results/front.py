@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "front", 3
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 # Least squares gains a little on any fit under another noise, which would double the front for nothing.
-_CLEARLY_LESS = 0.95
+CLEARLY_LESS = 0.95
 
 
 class Front(Sequence[Model]):
@@ -228,7 +228,7 @@ def front_of(
         for entry, rank in zip(entries, ranks, strict=True)
         if rank == 0
     ]
-    bars = [(entry.complexities, _CLEARLY_LESS * row["train_nmse"]) for entry, row in kept]
+    bars = [(entry.complexities, CLEARLY_LESS * row["train_nmse"]) for entry, row in kept]
     others = [(entry, _figures(entry, measures, task)) for entry in entries_of(plain)]
     for entry, row in sorted(others, key=lambda pair: (pair[0].complexities, pair[1]["train_nmse"])):
         if all(row["train_nmse"] < bar for sizes, bar in bars if all(map(le, sizes, entry.complexities))):

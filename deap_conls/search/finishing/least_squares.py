@@ -8,15 +8,13 @@ from dataclasses import replace
 
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Candidate, Task
+from ...results.front import CLEARLY_LESS
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
 from ...trees.nodes import Nodes
 from ..judging import take_in
 from ..pool import Pool, Standing
 from ..problem import LARGER_SAMPLE_ROWS, Problem
-
-# A longer formula is worth fitting anew only if it has at most this share of the shorter ones' error.
-_CLEARLY_LESS = 0.92
 
 
 def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Standing:
@@ -25,9 +23,10 @@ def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Sta
         return replace(standing)
     view = replace(standing.view, noise=None)
     trees = [*(candidate.tree for candidate in standing.candidates), *standing.plain]
+    # Only those that could join the front are worth fitting anew.
     worthwhile, least = dict[str, Nodes](), math.inf
     for tree, misfit in sorted(problem.sample(view).fit(trees, 0), key=lambda fit: (len(fit[0]), fit[1])):
-        if misfit < _CLEARLY_LESS * least:
+        if misfit < CLEARLY_LESS * least:
             worthwhile[str(len(worthwhile))], least = tuple(tree), misfit
     pool = Pool(problem, Standing(view, standing.rivals, has_more_rows=standing.has_more_rows))
     take_in(pool, worthwhile, deadline)
