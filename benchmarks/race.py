@@ -21,7 +21,7 @@ LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
     *("textbook", "textbook-noisy", "textbook-outliers", "textbook-one_outlier"),
     *("srsd", "srsd-noisy", "srsd-relative"),
-    *("curves", "curves-noisy", "random", "nested"),
+    *("curves", "curves-noisy", "random", "nested", "wide"),
 )
 TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
 TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes", "counts"))

@@ -15,6 +15,7 @@ FEW_ROWS, FEW_ROWS_NOISE = 40, 0.03
 ROWS_WITH_ONE_OUTLIER = 25
 DISCOVERIES = ("kepler", "hubble", "leavitt")
 RANDOM_SEEDS = range(30)
+WIDE_COLUMNS, WIDE_TERMS = 100, range(2, 21, 2)
 NOISE, OUTLIER_SHARE, STRAYS = 0.01, 0.03, 2
 
 
@@ -96,10 +97,20 @@ def random_law(seed):
             return law
 
 
+def wide_law(terms):
+    """A weighted sum of some of many columns."""
+    rng = np.random.default_rng([15, terms])
+    weights = rng.uniform(0.5, 3, terms) * rng.choice([-1, 1], terms)
+    formula = " + ".join(f"{weight:.2f}*v{i}" for i, weight in enumerate(weights))
+    return Law(formula, [Variable(f"v{i}", -2.0, 2.0) for i in range(WIDE_COLUMNS)], True)
+
+
 @cache
 def laws(collection, data_dir):
     if collection == "random":
         return {f"draw_{seed}": random_law(seed) for seed in RANDOM_SEEDS}
+    if collection == "wide":
+        return {f"sum_of_{terms}": wide_law(terms) for terms in WIDE_TERMS}
     if collection == "textbook":
         entries = json.loads(Path(__file__).with_name("textbook_laws.json").read_text())
         return {
