@@ -25,6 +25,16 @@ def split_unit(header: str) -> tuple[str, str | None]:
     return (parts[1], parts[2] or parts[3]) if parts else (header, None)
 
 
+def name_of_a_lone_array(names: Collection[str]) -> str:
+    """Formulas with these names call it x, unless they have x0, as they would for an array of several columns."""
+    if "x" in names and "x0" in names:
+        warnings.warn(
+            'The array is taken as x0, and x as a constant to fit. If x is the data, pass it as {"x": values}.',
+            stacklevel=4,
+        )
+    return "x0" if "x0" in names else "x"
+
+
 def columns_meant(names: Iterable[str], columns: Collection[str]) -> dict[str, str]:
     """Those names of a formula that stand for a column with a unit. Warns of one that differs only in its case."""
     names, meant = list(names), dict[str, str]()

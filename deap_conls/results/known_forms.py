@@ -14,7 +14,7 @@ from ..data.derived import Derived, source_of
 from ..data.encoding import MAX_GROUPS, find_group, read_inputs, time_input
 from ..data.levels import level_codes
 from ..data.measurements import Measurements, warn_of_copies
-from ..data.names import columns_meant
+from ..data.names import columns_meant, name_of_a_lone_array
 from ..data.tables import Category, Table, TableLike, checked_weights, make_table, split_columns
 from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.regression import Form, Regression
@@ -202,7 +202,10 @@ def _fit_several(
         }
         return fit_formula(formula, rows, y, **own, **options)
 
-    return fit_together(formulas, X, Y, fit_alone, limits_of(bounds, names, start))
+    raw, has_names = split_columns(X)
+    if not has_names and len(raw) == 1:
+        raw = {name_of_a_lone_array(names): raw["x0"]}
+    return fit_together(formulas, raw, Y, fit_alone, limits_of(bounds, names, start))
 
 
 def _read(
@@ -210,8 +213,8 @@ def _read(
 ) -> tuple[list[Node], list[str], Table]:
     """The formula, its parameters, and a table in which unused columns that are not plain numbers are zeros."""
     raw, has_names = split_columns(X)
-    if not has_names and len(raw) == 1 and "x0" not in parse(formula)[1]:
-        raw = {"x": raw["x0"]}
+    if not has_names and len(raw) == 1:
+        raw = {name_of_a_lone_array(parse(formula)[1]): raw["x0"]}
     nodes = list(as_written(parse(formula, tuple(raw))[0]))
     meant = columns_meant((node.column.name for node in nodes if isinstance(node, Variable)), raw)
     nodes = renamed(nodes, meant)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..data.columns import RawColumn, numeric_column
 from ..data.encoding import rows_of
-from ..data.tables import TableLike, split_columns
+from ..data.tables import split_columns
 from ..fitting.forms.joint import Joint
 from ..fitting.task import Task
 from .fit import Fit
@@ -23,17 +23,12 @@ FitAlone = Callable[[str, Mapping[str, RawColumn], np.ndarray], Fit[Model]]
 
 def fit_together(
     formulas: Mapping[str, str],
-    X: TableLike,
+    raw: Mapping[str, RawColumn],
     Y: ArrayLike,
     fit_alone: FitAlone,
     bounds: Mapping[str, tuple[float, float]],
 ) -> TargetsFit:
-    (raw, x_has_names), (targets, has_names) = split_columns(X), split_columns(Y)
-    raw = (
-        {"x": raw["x0"]}
-        if not x_has_names and len(raw) == 1 and "x0" not in "".join(formulas.values())
-        else raw
-    )
+    targets, has_names = split_columns(Y)
     targets = (
         targets
         if has_names or len(targets) != len(formulas)

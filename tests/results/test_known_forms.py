@@ -81,3 +81,13 @@ def test_errors(x):
         dc.fit_formula("a*t", {"T": x}, x)
     with pytest.raises(ValueError, match="not finite"):
         dc.fit_formula("a*log(-x)", x, x)
+
+
+@pytest.mark.parametrize("is_several", [False, True])
+def test_a_lone_array_beside_both_x_and_x0_gets_a_warning(is_several):
+    x = np.linspace(0, 5, 12)
+    y = 2 * (x - 1) + 0.01 * np.cos(9 * x)
+    formula, y = ({"y": "a*(x - x0)"}, {"y": y}) if is_several else ("a*(x - x0)", y)
+    with pytest.warns(UserWarning, match="taken as x0, and x as a constant"):
+        assert set(dc.fit_formula(formula, x, y).parameters) == {"a", "x"}
+    assert dc.fit_formula(formula, {"x": x}, y).parameters == pytest.approx({"a": 2, "x0": 1}, abs=0.01)
