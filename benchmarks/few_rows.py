@@ -1,6 +1,6 @@
 """Whether the search stays tame: on noise, on drifting noise, on few rows, and on Housing.
 
-python benchmarks/few_rows.py --data-dir DIR [--seconds 10] [PART ...]
+python benchmarks/few_rows.py --data-dir DIR [--seconds 10] [--entrant ours-without-PIECE] [PART ...]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from race_entrants import variant
 
 import deap_conls as dc
 
@@ -57,10 +58,12 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--entrant", default="ours")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in options.parts:
-        parts[name](options)
+    with variant(options.entrant):
+        for name in options.parts:
+            parts[name](options)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import race_entrants
 from race_scoring import recovers
 from race_tasks import NOISE, law_rows, laws
 
@@ -86,11 +87,12 @@ def experiment(name, law, is_guided, options):
 
 def suggestions(options):
     curves = laws("curves", options.data_dir)
-    for label, is_guided in (("suggested", True), ("random", False)):
-        hits = [
-            kept(options, f"{label}.{name}", lambda a=(name, law, is_guided): experiment(*a, options))
-            for name, law in curves.items()
-        ]
+    for label, entrant in (("suggested", "ours"), ("unspread", "ours-without-spreading"), ("random", "")):
+        with race_entrants.variant(entrant):
+            hits = [
+                kept(options, f"{label}.{name}", lambda a=(name, law, bool(entrant)): experiment(*a, options))
+                for name, law in curves.items()
+            ]
         print(f"With {label} rows: {sum(hits)} of {len(hits)} laws", flush=True)
 
 
