@@ -106,9 +106,7 @@ def test_ctrl_c_still_writes_the_model(tmp_path):
         "--output",
         "m.json",
     ]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while not (tmp_path / "c").exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
