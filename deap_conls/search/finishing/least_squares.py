@@ -9,6 +9,7 @@ from dataclasses import replace
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Candidate, Task
 from ...results.front import CLEARLY_LESS
+from ...rewriting.folding import folded_forms
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
 from ...trees.nodes import Nodes
@@ -22,10 +23,13 @@ def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Sta
     if not standing.has_found_other_noise:
         return replace(standing)
     view = replace(standing.view, noise=None)
-    trees = [*(candidate.tree for candidate in standing.candidates), *standing.plain]
+    sample = problem.sample(view)
+    # A climb spells a formula with spare nodes, and it would lose to a worse one that is already folded.
+    folded = (min([tree, *folded_forms(tree, sample.positive_columns)], key=len) for tree in standing.plain)
+    trees = [*(candidate.tree for candidate in standing.candidates), *folded]
     # Only those that could join the front are worth fitting anew.
     worthwhile, least = dict[str, Nodes](), math.inf
-    for tree, misfit in sorted(problem.sample(view).fit(trees, 0), key=lambda fit: (len(fit[0]), fit[1])):
+    for tree, misfit in sorted(sample.fit(trees, 0), key=lambda fit: (len(fit[0]), fit[1])):
         if misfit < CLEARLY_LESS * least:
             worthwhile[str(len(worthwhile))], least = tuple(tree), misfit
     pool = Pool(problem, Standing(view, standing.rivals, has_more_rows=standing.has_more_rows))
