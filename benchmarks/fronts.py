@@ -20,17 +20,16 @@ TABLES = ("yacht", "energy_heating", "tower", "tables/numeric/gas_turbine_nox")
 SIZES = (15, 30, 60)
 
 
-def front_of(entrant, X, y, seconds, seed):
+def front_of(entrant, X, y, budget, seed):
     if entrant == "operon":
-        regressor = race_entrants.fitted_operon(X, y, seconds, seed)
+        regressor = race_entrants.fitted_operon(X, y, budget["max_time"], seed)
         texts = (
             regressor.get_model_string(entry["tree"], 40, list(X.columns))
             for entry in regressor.pareto_front_
         )
         return list(map(read_formula, texts))
     return [
-        model.to_sympy().doit()
-        for model in race_entrants.enter(entrant, X, y, seconds, seed).regressor.front_
+        model.to_sympy().doit() for model in race_entrants.enter(entrant, X, y, budget, seed).regressor.front_
     ]
 
 
@@ -49,20 +48,22 @@ def main():
     parser.add_argument("--results", default="results/fronts")
     parser.add_argument("--entrants", nargs="+", default=("ours", "operon"))
     parser.add_argument("--seconds", nargs="+", type=int, default=(10, 60))
+    parser.add_argument("--evaluations", nargs="+", type=int, help="budgets of work in place of --seconds")
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    columns = {}
+    columns, limit = {}, "max_evaluations" if options.evaluations else "max_time"
     for entrant in options.entrants:
-        for seconds in options.seconds:
+        for amount in options.evaluations or options.seconds:
             for name, seed in product(TABLES, range(options.seeds)):
-                path = Path(options.results) / f"{entrant}.{Path(name).name}.{seconds}.{seed}.json"
+                path = Path(options.results) / f"{entrant}.{Path(name).name}.{amount}.{seed}.json"
                 if not path.exists():
                     X, y, _, _ = table_rows(name, options.data_dir, False, 0)
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_text(json.dumps(least_errors(front_of(entrant, X, y, seconds, seed), X, y)))
+                    front = front_of(entrant, X, y, {limit: amount}, seed)
+                    path.write_text(json.dumps(least_errors(front, X, y)))
                 errors = zip(SIZES, json.loads(path.read_text()), strict=True)
-                columns.setdefault(f"{entrant} {seconds} s", {}).update(
+                columns.setdefault(f"{entrant}, {limit}={amount}", {}).update(
                     {(Path(name).name, seed, n): e for n, e in errors}
                 )
     frame = pd.DataFrame(columns)

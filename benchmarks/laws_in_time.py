@@ -18,7 +18,7 @@ SECONDS = (1, 3, 10)
 def recovered(entrant, suite, seconds, options):
     """The runs of 10 s are those of `race.py`."""
     folder = options.results if seconds == 10 else f"{options.results}-{seconds}s"
-    settings = Namespace(data_dir=options.data_dir, results=folder, seconds=seconds, jobs=1)
+    settings = Namespace(data_dir=options.data_dir, results=folder, seconds=seconds, evaluations=None, jobs=1)
     tasks = [(name, 0) for name in laws(suite, options.data_dir)]
     return int(run_all(run_law, entrant, suite, tasks, settings).recovered.sum())
 

@@ -21,7 +21,7 @@ LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
     *("textbook", "textbook-noisy", "textbook-outliers", "textbook-one_outlier"),
     *("srsd", "srsd-noisy", "srsd-relative"),
-    *("curves", "curves-noisy", "random", "nested", "wide"),
+    *("curves", "curves-noisy", "random", "nested", "deep", "wide"),
 )
 TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
 TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes", "counts"))
@@ -31,20 +31,22 @@ LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 GRACE_SECONDS = 0.2
 
 
-def enter_on_a_whole_core(*arguments, **options):
-    """A shared host can take the core away for minutes; such a run is repeated, whatever it found."""
+def enter_on_a_whole_core(entrant, X, y, budget, *arguments, **options):
+    """A shared host can take the core away for minutes; a timed run is then repeated, whatever it found."""
     warnings.simplefilter("ignore")
     for _ in range(ATTEMPTS):
         started, used = time.monotonic(), time.process_time()
-        entry = race_entrants.enter(*arguments, **options)
+        entry = race_entrants.enter(entrant, X, y, budget, *arguments, **options)
         seconds = time.monotonic() - started
-        if time.process_time() - used >= LEAST_CORE_SHARE * seconds - GRACE_SECONDS:
+        had_a_core = time.process_time() - used >= LEAST_CORE_SHARE * seconds - GRACE_SECONDS
+        if had_a_core or "max_time" not in budget:
             formulas = [
                 read_formula(f) if isinstance(f, str) else f.to_sympy().doit() for f in entry.formulas
             ]
             return entry, {
                 "formula": "; ".join(map(str, entry.formulas)),
                 "seconds": seconds,
+                "processor_seconds": time.process_time() - used,
                 "size": sum(map(size, formulas)),
             }
         time.sleep(1)
@@ -59,7 +61,7 @@ def run_law(entrant, suite, name, seed, options):
     if suite != "templates":
         knowledge = unit_arguments(law) if variant.endswith("units") else {}
     _, result = enter_on_a_whole_core(
-        entrant, *law_rows(name, law, variant, seed), options.seconds, seed, **knowledge
+        entrant, *law_rows(name, law, variant, seed), race_entrants.budget_of(options), seed, **knowledge
     )
     return result | {"recovered": recovers(read_formula(result["formula"]), law)}
 
@@ -84,7 +86,9 @@ def run_table(entrant, suite, name, seed, options):
     if suite.endswith("few"):
         rows = np.random.default_rng(seed).permutation(len(y))[:FEW_ROWS]
         X, y = X.iloc[rows], y[rows]
-    entry, result = enter_on_a_whole_core(entrant, X, y, options.seconds, seed, kind, **knowledge)
+    entry, result = enter_on_a_whole_core(
+        entrant, X, y, race_entrants.budget_of(options), seed, kind, **knowledge
+    )
     # A level that the training rows lack is an error for us, so no entrant is scored on such rows.
     seen = np.all(
         [X_test[c].isin(X[c]) for c in X.select_dtypes(exclude="number")] or [np.ones(len(y_test), bool)],
@@ -173,7 +177,7 @@ def report_discoveries(_, options):
     for entrant in options.entrants:
         for name in DISCOVERIES:
             _, result = enter_on_a_whole_core(
-                entrant, *whole_table(name, options.data_dir), options.seconds, 0
+                entrant, *whole_table(name, options.data_dir), race_entrants.budget_of(options), 0
             )
             print(f"{name}, {entrant}: {read_formula(result['formula']).n(5)}", flush=True)
 
@@ -198,6 +202,9 @@ def main():
     )
     parser.add_argument("--halves", nargs="+", default=("tuning", "held-out"), choices=("tuning", "held-out"))
     parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument(
+        "--evaluations", type=int, help="a budget of work in place of --seconds, for our entrants"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for suite in options.suites:

@@ -28,6 +28,11 @@ class Entry(NamedTuple):
     regressor: object = None
 
 
+def budget_of(options):
+    """The estimators' argument for the budget. A budget of work gives the same result on a busy machine."""
+    return {"max_evaluations": options.evaluations} if options.evaluations else {"max_time": options.seconds}
+
+
 def fitted_operon(X, y, seconds, seed):
     from pyoperon.sklearn import SymbolicRegressor
     from sklearn.ensemble import RandomForestRegressor
@@ -56,14 +61,14 @@ def operon(X, y, seconds, seed):
     return Entry([text], lambda rows: regressor.predict(np.array(rows)))
 
 
-def ours(X, y, seconds, seed, kind="numbers", **options):
+def ours(X, y, budget, seed, kind="numbers", **options):
     import deap_conls as dc
 
     if kind == "classes":
-        classifier = dc.SymbolicClassifier(max_time=seconds, random_state=seed).fit(X, y)
+        classifier = dc.SymbolicClassifier(**budget, random_state=seed).fit(X, y)
         return Entry(list(classifier.formulas_.models.values()), classifier.predict_proba)
     options |= {"loss": "poisson"} if kind == "counts" else {}
-    regressor = dc.SymbolicRegressor(max_time=seconds, random_state=seed, **options).fit(X, y)
+    regressor = dc.SymbolicRegressor(**budget, random_state=seed, **options).fit(X, y)
     return Entry([regressor.model_], regressor.predict, regressor)
 
 
@@ -102,13 +107,13 @@ def baseline(name, X, y, seed, kind):
     return Entry([], pipeline.predict_proba if kind == "classes" else pipeline.predict)
 
 
-def enter(entrant, X, y, seconds, seed, kind="numbers", **options):
+def enter(entrant, X, y, budget, seed, kind="numbers", **options):
     if entrant == "operon":
-        return operon(X, y, seconds, seed)
+        return operon(X, y, budget["max_time"], seed)
     if entrant in BASELINES:
         return baseline(entrant, X, y, seed, kind)
     with variant(entrant):
-        return ours(X, y, seconds, seed, kind, **options)
+        return ours(X, y, budget, seed, kind, **options)
 
 
 def _name_of(strand):
