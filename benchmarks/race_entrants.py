@@ -16,7 +16,7 @@ RULES = {
     "patterns": ("deap_conls.search.choice.pattern_cost", lambda *_: 0.0),
     "luck": ("deap_conls.search.choice._COST_OF_LUCK", 0),
     "credit": ("deap_conls.search.choice._CREDIT", 0),
-    "spreading": ("deap_conls.results.design._SIZE", 0),
+    "spreading": ("deap_conls.analysis.design._SIZE", 0),
     "waves": ("deap_conls.search.local.climb_job._MOST_COLUMNS_WITH_WAVES", 0),
     "dealing-again": ("deap_conls.search.local.archive._DEALT_AGAIN", 0),
 }

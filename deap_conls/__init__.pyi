@@ -1,6 +1,8 @@
 from . import complexity as complexity
 from . import plots as plots
 from . import problems as problems
+from .analysis.comparison import compare_formulas as compare_formulas
+from .analysis.known_forms import fit_formula as fit_formula
 from .data.encoding import encode_inputs as encode_inputs
 from .dynamics.known_systems import fit_dynamics as fit_dynamics
 from .dynamics.system import System as System
@@ -39,9 +41,7 @@ from .operators.shaking import mutOnePointShaker as mutOnePointShaker
 from .results.classes import ClassFormulas as ClassFormulas
 from .results.ensemble import Ensemble as Ensemble
 from .results.front import Front as Front
-from .results.known_forms import fit_formula as fit_formula
 from .results.model import Model as Model
-from .results.rivals import compare_formulas as compare_formulas
 from .search.deterministic.ffx import searchFFX as searchFFX
 from .search.deterministic.pge import searchPGE as searchPGE
 from .search.deterministic.power_sums import searchPowerSums as searchPowerSums

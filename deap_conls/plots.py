@@ -1,8 +1,8 @@
 """Plots of models, fronts and runs. `fit` and `trajectories` return a `Figure`; the others draw on `Axes`."""
 
 from .dynamics.pictures import phase_portrait, trajectories
-from .results.pictures import calibration, fit, rivals
-from .results.plots import front, history, partial_dependence, predicted, residuals, tree
+from .plotting.pictures import calibration, fit, rivals
+from .plotting.plots import front, history, partial_dependence, predicted, residuals, tree
 
 __all__ = [
     "calibration",

@@ -31,7 +31,9 @@ def reference():
             ]
             continue
         lines += [entry(name, member)] * (name not in ("Model", "Front"))
-        own = vars(member) if inspect.isclass(member) else ()
+        own = list(vars(member)) if inspect.isclass(member) else []
+        if name == "Model":
+            own.insert(own.index("predict_interval"), "predict")
         methods = [
             m
             for m in own

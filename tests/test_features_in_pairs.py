@@ -164,7 +164,7 @@ def check_reported_parameters(case, estimator):
 def as_sympy_takes(model, X):
     columns = {name: X[name].to_numpy() for name in X}
     return columns | {
-        str(name): name.read(X[name.column]) for name in model._positions if isinstance(name, Elapsed)
+        str(name): name.read(X[name.column]) for name in model.schema.inputs if isinstance(name, Elapsed)
     }
 
 

@@ -24,7 +24,7 @@ def _pairs(entries: list[str], flag: str, example: str) -> dict[str, str]:
 
 def _report(source: str, fit: DynamicsFit, summary: str) -> str:
     from ..dynamics import pictures
-    from ..results.pictures import image_tag, new_figure
+    from ..plotting.pictures import image_tag, new_figure
     from .report import page
 
     parts = [

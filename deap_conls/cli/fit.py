@@ -15,8 +15,10 @@ from ..data.table_files import TableFile
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
 from ..fitting.likelihoods import find_likelihood
+from ..results.classes import ClassFormulas
 from ..results.exports.spreadsheet import column_letters
 from ..results.front import Front
+from ..results.model import Model
 from ..runtime.checks import check_range
 from ..runtime.storage import Json, write_atomically
 from .columns import Selection, find_column, holds_labels, read, select
@@ -93,16 +95,17 @@ def _scores(estimator: Estimator, part: Selection | None, name: str) -> Json:
 
 
 def _save(estimator: Estimator, front: Front | None, file: TableFile, options: Namespace) -> None:
-    chosen = estimator.formulas_ if isinstance(estimator, SymbolicClassifier) else estimator.model_
-    for model in (*getattr(chosen, "models", {None: chosen}).values(), *(front or ())):
-        model._target = find_column(file.frame, options.target)
-        model._cells = {
-            name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables
-        }
-    if options.output:
-        chosen.save(options.output)
+    def located(model: Model) -> Model:
+        cells = {name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables}
+        return model.with_training(target=find_column(file.frame, options.target), cells=cells)
+
+    if options.output and isinstance(estimator, SymbolicClassifier):
+        formulas = estimator.formulas_
+        ClassFormulas(formulas.classes, list(map(located, formulas.models.values()))).save(options.output)
+    if options.output and isinstance(estimator, SymbolicRegressor):
+        located(estimator.model_).save(options.output)
     if options.front and front is not None:
-        front.save(options.front)
+        front.mapped(located).save(options.front)
     if options.ensemble:
         estimator.ensemble_.save(options.ensemble)
 

@@ -89,10 +89,12 @@ def _complete_rows(inputs: pd.DataFrame, used: Sequence[str], keep_missing: bool
 def _notes_on_ranges(stored: Stored, inputs: pd.DataFrame) -> list[str]:
     notes = {}
     for model in models_in(stored):
-        for name, is_outside in model._outside(inputs).items() if model.ranges and len(inputs) else ():
+        for name, is_outside in (
+            model.schema.outside_ranges(inputs).items() if model.ranges and len(inputs) else ()
+        ):
             if len(lines := inputs.index[is_outside]):
                 listed = first_few(lines)
-                span = " to ".join(model._range_in_words(name))
+                span = model.schema.range_in_words(name)
                 notes[name] = (
                     f"{len(lines)} row(s) ({listed}) lie outside the training range of {name}, {span}."
                 )
@@ -100,7 +102,7 @@ def _notes_on_ranges(stored: Stored, inputs: pd.DataFrame) -> list[str]:
 
 
 def _predictions(stored: Stored, options: Namespace, notes: list[str]) -> list[Sequence[object]]:
-    used = list(dict.fromkeys(name for model in models_in(stored) for name in model._positions))
+    used = list(dict.fromkeys(name for model in models_in(stored) for name in model.schema.inputs))
     file = read(options, list(map(source_of, used)), used)
     notes += file.notes
     frame = without_summaries(file.frame, notes)
@@ -128,9 +130,9 @@ def _predictions(stored: Stored, options: Namespace, notes: list[str]) -> list[S
 
 def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequence[object]]:
     """A row for each root, with the line of its reading. The variable to find is the one that the file lacks."""
-    model._known_uncertainty()
-    target = options.inverse or model._target
-    file = read(options, [target] if target else [], [*model._positions, *filter(None, [target])])
+    _ = model.training.uncertainty  # refuses a model that has none, before the file is read
+    target = options.inverse or model.training.target
+    file = read(options, [target] if target else [], [*model.schema.inputs, *filter(None, [target])])
     notes += file.notes
     frame = without_summaries(file.frame, notes)
     numeric = list(frame.select_dtypes("number"))
@@ -142,7 +144,7 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
     present = {folded(split_unit(name)[0]) for name in frame}
     known = [
         name
-        for name in model._positions
+        for name in model.schema.inputs
         if len(model.variables) > 1 and folded(split_unit(source_of(name))[0]) in present
     ]
     others, level = inputs_for(frame, known, options), 0.95 if options.interval is None else options.interval

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..analysis.comparison import compare_formulas
 from ..data.derived import source_of
 from ..estimators.regressor import SymbolicRegressor
 from ..results.model import Model
-from ..results.rivals import compare_formulas
 from ..runtime.checks import check_count
 from ..runtime.storage import Json
 from .columns import Selection, inputs_for, read
@@ -69,7 +69,7 @@ def named_forms(options: Namespace) -> dict[str, str | Model]:
 def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.DataFrame:
     """By default the file's rows, with each measured input spread evenly over its range."""
     if options.candidates:
-        used = [name for model in models for name in model._positions]
+        used = [name for model in models for name in model.schema.inputs]
         file = read(
             Namespace(**vars(options) | {"file": options.candidates, "sheet": None}),
             list(map(source_of, used)),

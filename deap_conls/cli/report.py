@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..estimators.classifier import SymbolicClassifier
-from ..results import pictures, plots
+from ..plotting import pictures, plots
 from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
@@ -74,7 +74,7 @@ def _questions(answers: Answers, model: Model, train: Selection) -> list[str]:
             readings = inverse(model, np.quantile(train.y, [0.1, 0.3, 0.5, 0.7, 0.9]), 0.95, 1, None, None)
         title = f"<h2>From a reading back to {escape(model.variables[0])}, with its 95% interval</h2>"
         parts += [title, readings.to_html(index=False, float_format="{:.4g}".format, border=0)]
-    if model._group in model.variables:
+    if model.schema.group in model.variables:
         parts += ["<h2>A typical group</h2>", f"<pre>{escape(f'{model.population():.4short}')}</pre>"]
     return parts
 

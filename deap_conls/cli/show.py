@@ -68,7 +68,7 @@ def run(options: Namespace) -> int:
         )
     (model,) = models
     if options.format == "spreadsheet":
-        cells = model._cells or {
+        cells = model.training.cells or {
             name: f"{column_letters(model.columns.index(name))}2" for name in model.variables
         }
         print(model.to_spreadsheet(cells))

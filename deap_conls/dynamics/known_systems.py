@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..analysis.known_forms import Bounds, limits_of
 from ..data.columns import RawColumn, numeric_column
 from ..data.derived import Derived
 from ..data.levels import spelling
 from ..data.tables import TableLike, pick_columns, split_columns
 from ..results.joint_fit import JointFit
-from ..results.known_forms import Bounds, limits_of
 from ..results.model import Model
 from ..runtime.checks import check_choice, check_range
 from ..trees.building import variable_of

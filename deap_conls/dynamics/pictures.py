@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..results.pictures import new_figure
+from ..plotting.pictures import new_figure
 from .known_systems import DynamicsFit
 from .series import Run
 

@@ -13,6 +13,7 @@ from ..data.tables import split_columns
 from ..results.exports.latex import to_latex
 from ..results.exports.latex_names import symbols_for
 from ..results.model import Model
+from ..results.storage.models import read_model, write_model
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from ..trees.text import quote
 from .equations import Equations, Inputs, Layout, check_order, interpolated
@@ -52,7 +53,7 @@ class System(Mapping[str, Model]):
         self._layout = Layout(tuple(self._models), time, as_names(inputs), order)
         self.time, self.inputs, self.order = self._layout[1:]
         for state, model in self._models.items():
-            if unknown := [name for name in model._positions if name not in self._layout.columns]:
+            if unknown := [name for name in model.schema.inputs if name not in self._layout.columns]:
                 raise ValueError(
                     f"The equation of {state} uses {unknown[0]}, which has no equation and is no input."
                 )
@@ -179,7 +180,7 @@ class System(Mapping[str, Model]):
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, atomically."""
-        models = {name: model._to_json() for name, model in self.items()}
+        models = {name: write_model(model) for name, model in self.items()}
         write_document(
             path,
             FORMAT,
@@ -192,7 +193,7 @@ class System(Mapping[str, Model]):
     def load(cls, path: PathLike) -> "System":
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
-            models = {name: Model._from_json(entry) for name, entry in document["models"].items()}
+            models = {name: read_model(Model, entry) for name, entry in document["models"].items()}
             return cls(models, str(document["time"]), document["inputs"], document["order"])
 
 

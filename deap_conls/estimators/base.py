@@ -185,8 +185,8 @@ class SymbolicEstimator(BaseEstimator):
 
     def _with_new_gaps_filled(self, X: TableLike, model: Model) -> TableLike:
         """In cross-validation a column's only gap may fall among the new rows, where the formula has no rule for it."""
-        raw = model._raw(X)
-        plain = (name for name in model._positions if name in self._medians and name in raw)
+        raw = model.schema.raw_columns(X)
+        plain = (name for name in model.schema.inputs if name in self._medians and name in raw)
         with_gaps = {name: Filled(name, self._medians[name]) for name in plain if is_gap(raw[name]).any()}
         for name, rule in with_gaps.items():
             warnings.warn(
@@ -242,7 +242,7 @@ class SymbolicEstimator(BaseEstimator):
         for target, task in enumerate(tasks):
             found = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []
             trees = [
-                problem.entering(model._tree_on(task.table))
+                problem.entering(model.tree_on(task.table))
                 for model in (*starts, *found)
                 if _suits(model, task.table)
             ]
@@ -283,7 +283,8 @@ class SymbolicEstimator(BaseEstimator):
             warn_of_doubts(model, result, logbook.stop_reason == "interrupted"),
             result.template_parts.get(model, TemplateParts({}, {})),
         )
-        model._uncertainty = outcome.uncertainty
+        outcome.model = model.with_training(estimate=outcome.uncertainty)
+        outcome.front = result.front.mapped(lambda entry: outcome.model if entry is model else entry)
         return outcome
 
     def _starting_formulas(self) -> list[str | Model]:
@@ -296,7 +297,7 @@ class SymbolicEstimator(BaseEstimator):
             for f in self._starting_formulas()
         ]
         for model in models:
-            if task.space and not task.space.allows(model._tree_on(task.table)):
+            if task.space and not task.space.allows(model.tree_on(task.table)):
                 raise ValueError(
                     f"The starting formula {model} uses a function that is not in functions, or breaks a limit."
                 )
@@ -313,7 +314,7 @@ class SymbolicEstimator(BaseEstimator):
         """A notebook shows a fitted estimator as its formula, its picture and its summary."""
         if not hasattr(self, "model_"):
             return super()._repr_mimebundle_(**options)
-        from ..results.pictures import notebook_page
+        from ..plotting.pictures import notebook_page
 
         return notebook_page(self.summary().partition("\n")[0], self._picture(), self.summary())
 
@@ -337,7 +338,7 @@ class SymbolicEstimator(BaseEstimator):
 def _suits(model: Model, table: Table) -> bool:
     """Whether a search on this table can start from it."""
     names = {*table.names, *table.columns}
-    return all(name in names and not isinstance(name, PerLevel) for name in model._positions)
+    return all(name in names and not isinstance(name, PerLevel) for name in model.schema.inputs)
 
 
 def _holds_gaps(y: object) -> bool:

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from ..analysis.summary import Findings
 from ..complexity.lookup import Complexity
 from ..data.columns import RawColumn, is_gap
 from ..data.tables import Table, TableLike
@@ -19,7 +20,6 @@ from ..results.classes import ClassFormulas, Label
 from ..results.front import Front
 from ..results.model import Model
 from ..results.rounding import Text
-from ..results.summary import Findings
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.calibration import calibrated, smoothed_targets
@@ -176,7 +176,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         ]
 
     def _picture(self) -> "Figure":
-        from ..results import pictures
+        from ..plotting import pictures
 
         figure, table = pictures.new_figure(for_pyplot=False), self._seen
         pictures.calibration(

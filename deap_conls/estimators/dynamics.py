@@ -150,7 +150,7 @@ class DynamicsRegressor(BaseEstimator):
             tasks, finalists, polynomials = {}, {}, {}
             for state, own, outcome in zip(layout.modelled, windows, search._outcomes.values(), strict=True):
                 tasks[state] = task = outcome.rows
-                found = [model._tree_on(task.table) for model in (*outcome.front, *outcome.rivals)]
+                found = [model.tree_on(task.table) for model in (*outcome.front, *outcome.rivals)]
                 sparse = sparse_polynomials(task)
                 finalists[state] = finalists_of([*found, *sparse], task, own.share)
                 polynomials[state] = finalists_of(sparse, task, own.share)[:6]
@@ -168,7 +168,7 @@ class DynamicsRegressor(BaseEstimator):
             self.fit_ = selection.final_fit()
         # A factor that has come out as exactly 1 is left out.
         tidy = {
-            name: m._with(min([m.nodes, *folded_forms(m.nodes, ())], key=len))
+            name: m.with_tree(min([m.nodes, *folded_forms(m.nodes, ())], key=len))
             for name, m in self.fit_.system.items()
         }
         self.system_ = self.fit_.system = System(tidy, *layout[1:])

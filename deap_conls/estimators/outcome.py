@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..analysis.design import MOST_RIVALS, best_rows
+from ..analysis.summary import Findings
 from ..data.tables import Table
 from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.task import Task
-from ..results.design import MOST_RIVALS, best_rows
-from ..results.estimation import even_residuals
+from ..inference.estimation import even_residuals
+from ..inference.noise import Noise, measure_noise
+from ..inference.scatter import LEVELS
+from ..inference.uncertainty import Raw, Rival, Uncertainty
 from ..results.fit import Fit
 from ..results.front import Front
 from ..results.model import Model
-from ..results.noise import Noise, measure_noise
-from ..results.scatter import LEVELS
-from ..results.summary import Findings
-from ..results.uncertainty import Raw, Rival, Uncertainty
+from ..results.refit import refit_on
 from ..search.finishing.templates import TemplateParts
 from ..trees.nodes import Nodes
 
@@ -45,7 +46,7 @@ class Outcome:
 
     def fit_of(self, model: Model) -> Fit[Model]:
         """With its numbers as they are."""
-        return model._refit_on(self.rows.table, self.rows.loss, move=False)
+        return refit_on(model, self.rows.table, self.rows.loss, move=False)
 
     @cached_property
     def fit(self) -> Fit[Model]:
@@ -87,13 +88,13 @@ class Outcome:
         """On all rows, in the user's order."""
         if table.censored is not None or table.times is not None or table.sigma_x:
             return self.fit.noise
-        host, (tree,) = Task(table, self.rows.loss).hosting([self.model._tree_on(table)])
+        host, (tree,) = Task(table, self.rows.loss).hosting([self.model.tree_on(table)])
         return measure_noise(tree, host)
 
     def table_of_rivals(self) -> "pd.DataFrame":
         import pandas as pd
 
-        host, trees = self.rows.hosting([model._tree_on(self.rows.table) for model in self.rivals])
+        host, trees = self.rows.hosting([model.tree_on(self.rows.table) for model in self.rivals])
         with np.errstate(all="ignore"):
             parameters = [count_free_parameters(tree, host.table) for tree in trees]
         columns = {

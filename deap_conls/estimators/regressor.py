@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ..analysis.summary import Findings
 from ..complexity.lookup import Complexity
 from ..data.measurements import Measurements, warn_of_copies
 from ..data.tables import Table, TableLike, split_columns
@@ -21,7 +22,6 @@ from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
 from ..results.rounding import Text
-from ..results.summary import Findings
 from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
@@ -292,7 +292,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         """
         import pandas as pd
 
-        outcome, raw = self._only("suggest"), self.model_._raw(self._rows_to_predict(candidates))
+        outcome, raw = (
+            self._only("suggest"),
+            self.model_.schema.raw_columns(self._rows_to_predict(candidates)),
+        )
         check_count("n", n, 1)
         if n > (count := len(next(iter(raw.values())))):
             raise ValueError(f"n is {n}, but there are only {count} candidates.")
@@ -321,7 +324,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return [outcome.findings(quote(name), self._noises[name]) for name, outcome in self._outcomes.items()]
 
     def _picture(self) -> "Figure":
-        from ..results import pictures
+        from ..plotting import pictures
 
         name, outcome = next(iter(self._outcomes.items()))
         return pictures.of_table(

@@ -1,1 +1,1 @@
-"""What a search hands back: models, fronts and fits, with their exports and plots."""
+"""What a search or a fit hands back: models, fronts and fits, with their exports and their storage."""

@@ -7,6 +7,7 @@ import numpy as np
 from ..data.tables import TableLike
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
+from .storage.models import read_model, write_model
 
 FORMAT, VERSION = "classes", 2
 Label = str | float | bool
@@ -59,14 +60,14 @@ class ClassFormulas:
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, atomically."""
-        content = {"classes": self.classes, "models": [model._to_json() for model in self.models.values()]}
+        content = {"classes": self.classes, "models": [write_model(model) for model in self.models.values()]}
         write_document(path, FORMAT, VERSION, content, indent=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "ClassFormulas":
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
-            return cls(document["classes"].copy(), [Model._from_json(entry) for entry in document["models"]])
+            return cls(document["classes"].copy(), [read_model(Model, entry) for entry in document["models"]])
 
     def __format__(self, specification: str) -> str:
         word = "log-odds" if len(self.models) == 1 else "score"

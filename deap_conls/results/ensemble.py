@@ -8,6 +8,7 @@ import numpy as np
 from ..data.tables import TableLike
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
+from .storage.models import read_model, write_model
 
 FORMAT, VERSION = "ensemble", 2
 # Beyond the training rows one member can be off by any amount, and would take a plain mean with it.
@@ -57,7 +58,7 @@ class Ensemble:
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, atomically."""
         members = [
-            m._to_json() | {"weight": w} for m, w in zip(self.models, self.weights.tolist(), strict=True)
+            write_model(m) | {"weight": w} for m, w in zip(self.models, self.weights.tolist(), strict=True)
         ]
         write_document(path, FORMAT, VERSION, {"models": members}, indent=1)
 
@@ -66,7 +67,7 @@ class Ensemble:
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             weights = [float(entry["weight"]) for entry in document["models"]]
-            ensemble = cls([Model._from_json(entry) for entry in document["models"]], weights)
+            ensemble = cls([read_model(Model, entry) for entry in document["models"]], weights)
         if math.isclose(math.fsum(weights), 1):
             ensemble.weights = np.array(weights)  # to the last digit
         return ensemble

@@ -1,40 +1,32 @@
 """A formula with fitted parameters, and their uncertainty."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.columns import RawColumn
 from ..data.tables import TableLike
 from ..fitting.forms.regression import Regression
 from ..fitting.task import Task
+from ..inference.estimation import estimate, rough_intervals
+from ..inference.noise import measure_noise
+from ..inference.patterns import pattern_in
+from ..inference.uncertainty import Uncertainty, covariance_from
 from ..trees.nodes import Column, Variable
 from ..trees.text import format_tree
 from .estimates import Estimates
-from .estimation import estimate, rough_intervals
 from .exports.latex import to_latex
-from .inverse import Curve, inverse
-from .noise import measure_noise
-from .patterns import pattern_in
+from .formula import Formula
+from .inverse import inverse
 from .rounding import Text
-from .uncertainty import Uncertainty, covariance_from
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class _Formula(Curve, Protocol):
-    """A `Model`, which cannot be named here because it makes fits itself."""
-
-    _uncertainty: "Uncertainty | Callable[[], Uncertainty] | None"
-
-    def _raw(self, X: TableLike) -> dict[str, RawColumn]: ...
-
-
-M = TypeVar("M", bound=_Formula)
+M = TypeVar("M", bound=Formula)
 
 
 class Fit(Estimates, Generic[M]):
@@ -71,7 +63,7 @@ class Fit(Estimates, Generic[M]):
         model: M,
     ) -> None:
         """`names` has a name for each slot of the regression's form."""
-        self.model, self.converged = model, converged
+        self.converged = converged
         self._regression, self._values, self._slot_names = regression, values, list(names)
         form, table, data = regression.form, regression.table, regression.data
         self._shown = [
@@ -93,7 +85,7 @@ class Fit(Estimates, Generic[M]):
         slots = regression.slot_values(values)
         covariance = covariance_from(np.nan_to_num(self._factor), slots)
         self._uncertainty = Uncertainty(form, slots, covariance, self._freedom, data.likelihood, scatter)
-        model._uncertainty = self._uncertainty
+        self.model = model.with_training(estimate=self._uncertainty)
         self._keep(regression.labels(names), values, fixed, undetermined, regression.is_at_bound(values))
 
     def predict(self, X: TableLike) -> np.ndarray:
@@ -112,7 +104,7 @@ class Fit(Estimates, Generic[M]):
 
     def confidence_interval(self, X: TableLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds for the curve's true value at each row. Under "log_loss" those are log-odds."""
-        return self._uncertainty.band(self.model._raw(X), self.model.predict(X), level, 0.0)
+        return self._uncertainty.band(self.model.schema.raw_columns(X), self.model.predict(X), level, 0.0)
 
     def prediction_interval(
         self,
@@ -128,7 +120,7 @@ class Fit(Estimates, Generic[M]):
         """
         centre = self.model.predict(X)
         noise = self._uncertainty.multiples(len(centre), sample_weight, sigma)
-        return self._uncertainty.band(self.model._raw(X), centre, level, noise)
+        return self._uncertainty.band(self.model.schema.raw_columns(X), centre, level, noise)
 
     def inverse(
         self,

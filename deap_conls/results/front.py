@@ -1,7 +1,7 @@
 """The models that trade accuracy against complexity."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from operator import le
@@ -25,6 +25,7 @@ from ..runtime.storage import Json, PathLike, damaged, read_document, write_docu
 from ..trees.nodes import Node, Nodes, PrimitiveSet, Tree
 from ..trees.stock import Translator
 from .model import Model, model_of
+from .storage.models import read_model, write_model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,7 +80,7 @@ class Front(Sequence[Model]):
     ) -> "Front":
         """The front of any models, such as those of several runs."""
         models, (raw, _) = list(models), split_columns(X)
-        inputs = read_inputs(raw, dict.fromkeys(name for model in models for name in model._positions))
+        inputs = read_inputs(raw, dict.fromkeys(name for model in models for name in model.schema.inputs))
         rows = len(next(iter(raw.values()), ()))
         derived = {name: values for name, values in inputs.items() if name not in raw}
         columns = {name: inputs.get(name, np.zeros(rows)) for name in raw} | derived
@@ -89,7 +90,7 @@ class Front(Sequence[Model]):
         )
         table = replace(make_table(columns, y, sigma=sigma), categories=categories).weighted(sample_weight)
         task = Task(table, loss)
-        return front_of([task.judge(model._tree_on(task.table)) for model in models], task, complexity)
+        return front_of([task.judge(model.tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
         """The same front with a `validation_nmse` on these rows."""
@@ -97,6 +98,10 @@ class Front(Sequence[Model]):
         return Front(
             self._models, [row | {"validation_nmse": e} for row, e in zip(self._scores, errors, strict=True)]
         )
+
+    def mapped(self, change: Callable[[Model], Model]) -> "Front":
+        """The same front with `change` applied to each model, which must keep its values."""
+        return Front(list(map(change, self._models)), self._scores)
 
     def pick(self, by: str | None = None) -> Model:
         """The model with the least of a column of the table; the simpler one on a tie.
@@ -132,7 +137,7 @@ class Front(Sequence[Model]):
             {name: value if math.isfinite(value) else None for name, value in row.items()}
             for row in self._scores
         ]
-        return [model._to_json() | {"scores": row} for model, row in zip(self, scores, strict=True)]
+        return [write_model(model) | {"scores": row} for model, row in zip(self, scores, strict=True)]
 
     @classmethod
     def load(cls, path: PathLike) -> "Front":
@@ -144,7 +149,7 @@ class Front(Sequence[Model]):
                 {n: math.inf if (v := entry["scores"][n]) is None else v + 0 for n in names}
                 for entry in entries
             ]
-            return cls([Model._from_json(entry) for entry in entries], scores)
+            return cls([read_model(Model, entry) for entry in entries], scores)
 
     @overload
     def __getitem__(self, index: int) -> Model: ...

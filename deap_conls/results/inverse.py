@@ -6,16 +6,15 @@ The interval holds every input at which that reading lies within the band for ne
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.columns import RawColumn, numeric_column
-from ..data.derived import Elapsed, as_column, is_measured, source_of
-from ..data.tables import TableLike
+from ..data.derived import Elapsed, as_column, source_of
 from ..runtime.checks import check_choice, check_count
-from .uncertainty import Uncertainty
+from .formula import Formula
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,19 +25,8 @@ _FARTHEST = 1e4
 _BISECTIONS = 44
 
 
-class Curve(Protocol):
-    """A `Model`."""
-
-    variables: tuple[str, ...]
-    ranges: dict[str, tuple[float, float]]
-    _positions: dict[str, int]
-
-    def predict(self, X: TableLike) -> np.ndarray: ...
-    def _known_uncertainty(self) -> Uncertainty: ...
-
-
-def _input_to_find(model: Curve, variable: str | None, at: Mapping[str, object]) -> str:
-    measured = {source_of(name): name for name in model._positions if is_measured(name)}
+def _input_to_find(model: Formula, variable: str | None, at: Mapping[str, object]) -> str:
+    measured = model.schema.measured
     if not measured:
         raise ValueError("The formula has no variable that could be found from y.")
     unknown = [name for name in model.variables if name not in at]
@@ -80,7 +68,7 @@ class _Calibration:
     """One curve along one input, with the others fixed."""
 
     def __init__(
-        self, model: Curve, name: str, at: Mapping[str, object], level: float, replicates: int
+        self, model: Formula, name: str, at: Mapping[str, object], level: float, replicates: int
     ) -> None:
         self.model, self.name, self.at, self.level, self.noise = model, name, at, level, replicates**-0.5
         self.low, self.high = model.ranges[source_of(name)]
@@ -95,7 +83,7 @@ class _Calibration:
         return self.model.predict(self.rows(x))
 
     def band(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.model._known_uncertainty().band(self.rows(x), self.curve(x), self.level, self.noise)
+        return self.model.training.uncertainty.band(self.rows(x), self.curve(x), self.level, self.noise)
 
     def roots(self, y: float) -> np.ndarray:
         is_above = self.values > y
@@ -146,7 +134,7 @@ class _Calibration:
 
 
 def inverse(
-    model: Curve,
+    model: Formula,
     y: ArrayLike,
     level: float,
     replicates: int,

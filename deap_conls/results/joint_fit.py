@@ -7,13 +7,13 @@ import numpy as np
 
 from ..data.tables import TableLike
 from ..fitting.forms.joint import Joint
+from ..inference.noise import Noise
 from ..trees.nodes import Node, Variable
 from ..trees.text import format_tree, quote
 from .estimates import Estimates
 from .exports.latex import to_latex
 from .exports.latex_names import symbols_for
 from .model import Model
-from .noise import Noise
 from .rounding import Text
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ..data.derived import source_of
 from ..fitting.doubt import crossed_rows, doubt_cost, mixed_rows, wildness_cost
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.task import Candidate, Task
-from ..results.patterns import evidence_of_a_pattern
+from ..inference.patterns import evidence_of_a_pattern
 from ..rewriting.simplifier import Simplifier
 from ..runtime.work import charge
 from ..trees.nodes import Variable

@@ -17,7 +17,7 @@ from .pool import FEW_ROWS
 
 
 def warn_of_doubts(model: Model, result: Finished, was_interrupted: bool) -> list[str]:
-    (task, (tree,)), doubts = result.task.hosting([model._tree_on(result.task.table)]), []
+    (task, (tree,)), doubts = result.task.hosting([model.tree_on(result.task.table)]), []
     if task is result.task and (doubt := _better_formula_on_fewer_rows(tree, result)):
         doubts.append(doubt)
     if not task.is_bounded(tree):
@@ -43,7 +43,11 @@ def warn_of_doubts(model: Model, result: Finished, was_interrupted: bool) -> lis
 def warn_of_rows_without_a_value(model: Model, X: TableLike, predictions: np.ndarray) -> None:
     if not (undefined := ~np.isfinite(predictions)).any():
         return
-    beyond = [repr(name) for name, is_outside in model._outside(X).items() if is_outside[undefined].any()]
+    beyond = [
+        repr(name)
+        for name, is_outside in model.schema.outside_ranges(X).items()
+        if is_outside[undefined].any()
+    ]
     cause = (
         f"They go beyond the training range of {first_few(beyond)}; state a wider domain, and fit again."
         if beyond

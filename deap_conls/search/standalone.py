@@ -48,7 +48,7 @@ def _front(
     budget = Budget(max_time, max_evaluations)
     evaluations = max_evaluations if budget.bounded else _DEFAULT_EVALUATIONS
     root = root_branch(
-        0, strands, starts=[problem.entering(model._tree_on(problem.given[0].table)) for model in start]
+        0, strands, starts=[problem.entering(model.tree_on(problem.given[0].table)) for model in start]
     )
     with searching() as started:
         session = Session(started, started + budget.max_time, evaluations, progress=progress)

@@ -66,7 +66,9 @@ def run_trial(setting: Setting, problem: Problem, seed: int) -> Json:
     conls = find_conls(toolbox.evaluate)
     assert conls is not None
     model = model_of(conls._formula(log._archive[0]), conls._task)
-    short = model._with(min([model.nodes, *folded_forms(model.nodes, ())], key=len)).to_individual(toolbox)
+    short = model.with_tree(min([model.nodes, *folded_forms(model.nodes, ())], key=len)).to_individual(
+        toolbox
+    )
     result = {
         "formula": str(model),
         "length": len(short),

@@ -107,3 +107,17 @@ def test_the_samples_with_intervals_open():
     assert list(dc.ClassFormulas.load(SAMPLES / "classes-v2.json").predict(rows)) == ["yes"]
     with pytest.raises(ValueError, match="no interval"):
         dc.Model.load(SAMPLES / "model-v2.json").predict_interval({"t": [2.0], "kind": ["a"]})
+
+
+def test_a_model_is_frozen(x):
+    model = dc.fit_formula("a*x", x, 2 * x + np.cos(9 * x)).model
+    for owner, name in (
+        (model, "nodes"),
+        (model, "loss"),
+        (model.schema, "columns"),
+        (model.training, "target"),
+    ):
+        with pytest.raises(AttributeError):
+            setattr(owner, name, None)
+    model.ranges.clear()
+    assert model.ranges == {"x": (1, 2)}

@@ -76,7 +76,7 @@ def test_separate_parts_are_found_alone(text, rng):
 def test_an_imitation_shows_the_symmetries_of_the_law(rng):
     X = {name: rng.uniform(0.5, 3, 200) for name in "abcd"}
     table = make_table(X, parse("a**2*(1 - cos(0.7*b*c))").predict(X))
-    imitation = parse("a**2*(2.1 - 2.1*exp(-0.12*b**2*c**2))")._tree_on(table)
+    imitation = parse("a**2*(2.1 - 2.1*exp(-0.12*b**2*c**2))").tree_on(table)
     reduction = symmetries_of_leader(Task(table), tuple(imitation))
     (argument,) = (dc.Model(part.tree, table.names).to_sympy() for part in reduction.inputs)
     assert (str(argument), str(dc.Model(reduction.factor.tree, table.names))) == ("b*c", "a**2")

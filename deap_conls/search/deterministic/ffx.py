@@ -178,7 +178,7 @@ def _front(run: Enumeration) -> Front:
     def bases(model: Model) -> float:
         return counts[model]
 
-    return front_of([task.judge(model._tree_on(task.table)) for model in counts], task, bases)
+    return front_of([task.judge(model.tree_on(task.table)) for model in counts], task, bases)
 
 
 def searchFFX(

@@ -250,7 +250,7 @@ def searchPGE(
     if max_evaluations is None and max_time is None:
         max_evaluations = DEFAULT_EVALUATIONS
     chosen, measure = [find_function(f) for f in functions], find_measures(complexity, table)[0]
-    starts = [model._tree_on(table) for model in start]
+    starts = [model.tree_on(table) for model in start]
     with Enumeration(Task(table, loss), Budget(max_time, max_evaluations), progress) as run:
         # Waves and exponentials imitate a polynomial well enough to hide it, so polynomials go first.
         polynomial = [function for function in chosen if function.name in ("add", "sub", "mul")]

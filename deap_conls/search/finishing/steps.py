@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from ...analysis.comparison import probabilities_of
 from ...complexity.lookup import Complexity
 from ...fitting.likelihoods import Loss
 from ...fitting.task import Candidate, Task
 from ...results.front import Front, front_of
 from ...results.model import Model, model_of
-from ...results.rivals import probabilities_of
 from ...rewriting.familiar import familiar
 from ...runtime.work import after, clock
 from ...trees.nodes import Nodes

@@ -9,9 +9,9 @@ import numpy as np
 from ...data.derived import PerLevel, level_label
 from ...fitting.forms.sharing import choose_sharing
 from ...fitting.task import Candidate, Task
+from ...inference.uncertainty import typical_value
 from ...knowledge.template import Filling, Template
 from ...results.model import Model
-from ...results.uncertainty import typical_value
 from ...trees.nodes import Column, Constant, Node, Variable
 from ..pool import Pool
 from ..structure.holes import fitted_form

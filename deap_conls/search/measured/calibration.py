@@ -27,7 +27,7 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
     from scipy.optimize import minimize
     from scipy.special import log_softmax
 
-    whole, trees = Task(table).hosting([model._tree_on(table) for model in models])
+    whole, trees = Task(table).hosting([model.tree_on(table) for model in models])
     table = whole.table
     if len(table.y) > _MOST_ROWS:
         table = table.take(np.random.default_rng(0).choice(len(table.y), _MOST_ROWS, replace=False))
@@ -52,7 +52,8 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
         rounded = [
             Constant(float(f"{node.number:.10g}")) if type(node) is Constant else node for node in short
         ]
-        results.append(model_of(rounded, whole))
-        results[-1].loss, results[-1]._likelihood = model.loss, model._likelihood
-        results[-1]._knowledge = model._knowledge
+        known = model.training
+        results.append(
+            model_of(rounded, whole).with_training(likelihood=known.likelihood, knowledge=known.knowledge)
+        )
     return results

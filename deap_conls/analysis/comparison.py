@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from ..data.tables import TableLike
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
+from ..results.fit import Fit
+from ..results.model import Model
+from ..results.refit import with_named_numbers
 from ..trees.parsing import parse
-from .fit import Fit
 from .known_forms import fit_formula
-from .model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,7 @@ def compare_formulas(
     def score(fit: Fit[Model], noise: Loss) -> float:
         table = fit._regression.table
         host, (tree,) = Task(table, noise, charges_poles=False, choices=len(table.columns)).hosting(
-            [fit.model._tree_on(table)]
+            [fit.model.tree_on(table)]
         )
         return host.judge(tree).score
 
@@ -93,7 +94,7 @@ def compare_formulas(
 
 def _fitted(formula: str | Model, X: TableLike, y: ArrayLike, options: Mapping[str, Any]) -> Fit[Model]:
     if isinstance(formula, Model):
-        formula, start = formula._with_named_numbers(X)
+        formula, start = with_named_numbers(formula, X)
         return fit_formula(
             formula,
             X,

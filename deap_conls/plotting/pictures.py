@@ -19,10 +19,11 @@ from ..data.encoding import read_inputs
 from ..data.levels import Level, level_codes
 from ..data.tables import Table, TableLike
 from ..fitting.likelihoods import Poisson, Relative, gaps_of
+from ..results.classes import ClassFormulas
+from ..results.fit import Fit
+from ..results.model import Model
+from ..results.refit import refit_on
 from ..runtime.checks import check_choice
-from .classes import ClassFormulas
-from .fit import Fit
-from .model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,11 +70,11 @@ class _Rows:
     """The rows as they would be if all variables but one, and one category, had their typical values."""
 
     def __init__(self, model: Model, X: TableLike, y: ArrayLike, variable: str | None) -> None:
-        raw, y = model._raw(X), numeric_column(y, "y")
+        raw, y = model.schema.raw_columns(X), numeric_column(y, "y")
         self.shown = np.arange(len(y))[:: len(y) // _MOST_POINTS + 1]
         self.raw = {name: _cells(values)[self.shown] for name, values in raw.items()}
         self.model, self.y = model, y[self.shown]
-        self.inputs = measured = {source_of(name): name for name in model._positions if is_measured(name)}
+        self.inputs = measured = model.schema.measured
         ranked = list(model.variable_impacts(self.raw, self.y, replacement="shuffle").index)
         if variable is not None:
             check_choice("variable", variable, measured)
@@ -138,7 +139,7 @@ def fit_figure(
     target: str,
     figure: Figure,
 ) -> Figure:
-    rows, likelihood = _Rows(model, X, y, variable), model._likelihood
+    rows, likelihood = _Rows(model, X, y, variable), model.training.likelihood
     x, residuals = rows.x(), likelihood.residuals(rows.y, model.predict(rows.raw))
     adjusted = (
         likelihood.displaced(model.predict(rows.at(x, rows.codes)), residuals) if rows.others else rows.y
@@ -248,9 +249,9 @@ def fit(
 
 def _model_in(source: object, X: TableLike, y: ArrayLike, sigma: ArrayLike | None) -> Model:
     """With what its intervals need."""
-    if isinstance(source, Model) and not source._uncertainty:
-        table = source._table(X, y, sigma=sigma)
-        return source._refit_on(table, source._loss_for(None, table), move=False).model
+    if isinstance(source, Model) and source.training.estimate is None:
+        table = source.table_of(X, y, sigma=sigma)
+        return refit_on(source, table, source.loss_for(None, table), move=False).model
     if isinstance(source, Model | Fit):
         return source.model if isinstance(source, Fit) else source
     if hasattr(source, "predict_interval") and isinstance(model := getattr(source, "model_", None), Model):
@@ -280,7 +281,10 @@ def draw_fit(
         ~is_gap(y),
         str(getattr(y, "name", None) or "y"),
     )
-    X, y = {name: _cells(values)[known] for name, values in model._raw(X).items()}, np.asarray(y)[known]
+    X, y = (
+        {name: _cells(values)[known] for name, values in model.schema.raw_columns(X).items()},
+        np.asarray(y)[known],
+    )
 
     def of_known(values: ArrayLike | None) -> ArrayLike | None:
         return values if values is None or np.ndim(values) == 0 else np.asarray(values)[known]
@@ -337,12 +341,16 @@ def draw_rivals(
     with np.errstate(all="ignore"):
         rows = _Rows(leader, X, y, variable)
         x, name, common = rows.x(), rows.inputs[rows.variable or ""], np.bincount(rows.codes).argmax()
-        marked = np.empty(0) if suggested is None else read_inputs(leader._raw(suggested), [name])[name]
+        marked = (
+            np.empty(0)
+            if suggested is None
+            else read_inputs(leader.schema.raw_columns(suggested), [name])[name]
+        )
         every = np.concatenate([x, marked])
         is_logarithmic = rows.on_axis(x) is x and _is_logarithmic(every)
         grid = (np.geomspace if is_logarithmic else np.linspace)(every.min(), every.max(), _GRID)
-        residuals = leader._likelihood.residuals(rows.y, leader.predict(rows.raw))
-        adjusted = leader._likelihood.displaced(
+        residuals = leader.training.likelihood.residuals(rows.y, leader.predict(rows.raw))
+        adjusted = leader.training.likelihood.displaced(
             leader.predict(rows.at(x, np.full(len(x), common))), residuals
         )
         ax.plot(rows.on_axis(x), adjusted, "o", color="black", markersize=4, alpha=0.7)

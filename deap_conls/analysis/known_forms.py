@@ -20,15 +20,15 @@ from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
+from ..results.fit import Fit
+from ..results.joint_fit import TargetsFit
+from ..results.model import Model, model_of
 from ..runtime.checks import check_choice, check_range, read_bounds
 from ..runtime.storage import Json
 from ..trees.building import renamed, substituted, variable_of
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, format_tree
-from .fit import Fit
-from .joint_fit import TargetsFit
-from .model import Model, model_of
 from .several_forms import fit_together
 
 Bounds = Mapping[str, tuple[float | None, float | None]]

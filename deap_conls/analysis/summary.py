@@ -13,15 +13,16 @@ from ..fitting.forms.parameters import regression_of
 from ..fitting.likelihoods import Bernoulli
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
+from ..inference import impacts
+from ..inference.noise import Noise
+from ..results.model import Model
+from ..results.refit import refit_on
+from ..results.rounding import Text, rounded_to, with_error
 from ..runtime.listing import first_few
 from ..trees.building import variable_of
 from ..trees.nodes import Node, Nodes
 from ..trees.structural_numbers import holding
-from . import impacts
-from .model import Model
-from .noise import Noise
-from .rivals import chances_of_inputs
-from .rounding import Text, rounded_to, with_error
+from .comparison import chances_of_inputs
 
 _FOLDS, _MOST_ROWS = 5, 20_000
 _LISTED_RIVALS = 3
@@ -55,7 +56,7 @@ def _score(task: Task, predictions: np.ndarray) -> float:
 
 
 def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
-    regression, start = regression_of(model._tree_on(part.table), part.table, part.loss)
+    regression, start = regression_of(model.tree_on(part.table), part.table, part.loss)
     return tuple(regression.formula(regression.solve(start, 30)[0]))
 
 
@@ -63,7 +64,7 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
     """The scores of the formula with its constants refitted, and of a linear model, on unseen rows."""
     # Rows that were merged would otherwise all fall into one fold.
     task = replace(task, table=task.table.unmerged(_MOST_ROWS), telling_rows=task.telling_rows[:0])
-    host, (tree,) = task.hosting([model._tree_on(task.table)])
+    host, (tree,) = task.hosting([model.tree_on(task.table)])
     rows = len(task.table.y)
     folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
     if task.table.times is not None:  # a neighbour in time would give a row's noise away
@@ -85,7 +86,7 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
 
 def _wild_variables(model: Model, table: Table) -> list[str]:
     wild, sample = [], table.take(np.arange(min(len(table.y), 200)))
-    host, (tree,) = Task(sample).hosting([model._tree_on(sample)])
+    host, (tree,) = Task(sample).hosting([model.tree_on(sample)])
     inside = host.predict(tree)
     reach = _WILD * max(float(np.ptp(inside)), 1e-300)
     for position, name in enumerate(table.names):
@@ -119,14 +120,14 @@ def doubts_about(
             f"Do not extrapolate: just outside the range of {', '.join(wild)} it runs far off, or has no value."
         )
     elif model.ranges:
-        spans = first_few((f"{name} {' to '.join(model._range_in_words(name))}" for name in model.ranges), 4)
+        spans = first_few((f"{name} {model.schema.range_in_words(name)}" for name in model.ranges), 4)
         doubts.append(f"Beyond the data ({spans}) it is extrapolation, and untested.")
     return doubts
 
 
 def supported_digits(model: Model, task: Task) -> int:
     """The fewest digits at which the rounded formula fits as well as the data can tell."""
-    host, (tree,) = task.hosting([model._tree_on(task.table)])
+    host, (tree,) = task.hosting([model.tree_on(task.table)])
 
     def nats(digits: int) -> float:
         return host.data.nats(
@@ -154,10 +155,10 @@ class Findings:
         self._model, self._noise, self._is_sampled = model, noise, task.table.count < rows / 1.5
         self._kind = "share of log loss explained" if isinstance(task.likelihood, Bernoulli) else "R2"
         with np.errstate(all="ignore"):
-            host, (tree,) = task.hosting([model._tree_on(task.table)])
+            host, (tree,) = task.hosting([model.tree_on(task.table)])
             self.formula = f"{target} = {model:.{supported_digits(model, task)}short}"
             self._fit, self._scores = (
-                model._refit_on(task.table, task.loss, move=False),
+                refit_on(model, task.table, task.loss, move=False),
                 cross_validated(model, task),
             )
             self._impacts = {
@@ -205,7 +206,7 @@ class Findings:
     def noise_lines(self) -> list[str]:
         lines = [f"Noise: {self._noise}"] if self._noise is not None else []
         lines += [f"Weights: {self._weights}"] if self._weights else []
-        if self._model._knowledge.keys() & {"units", "target_unit"}:
+        if self._model.training.knowledge.keys() & {"units", "target_unit"}:
             units = [
                 f"{'a constant by level' if math.isnan(number) else format(number, '.4g')} is in {unit}"
                 for number, unit in self._model.constant_units()

@@ -12,16 +12,16 @@ from matplotlib.colors import Normalize
 from numpy.typing import ArrayLike
 
 from ..data.columns import numeric_column
-from ..data.derived import as_column, is_measured, source_of
+from ..data.derived import as_column
 from ..data.encoding import read_inputs
 from ..data.tables import TableLike
 from ..fitting.likelihoods import Poisson, Relative
 from ..fitting.objectives import NMSE_FLOOR
+from ..results.front import Front
+from ..results.model import Model
 from ..runtime.checks import check_choice
 from ..trees.nodes import Variable, levels, subtree_end
 from ..trees.text import format_tree
-from .front import Front
-from .model import Model
 
 _SIGNS = {"add": "+", "sub": "\u2212", "neg": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
 _SERIES = {
@@ -69,7 +69,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def _follow_noise(model: Model, observed: np.ndarray, *setters: Callable[..., None]) -> None:
-    for set_scale in setters if isinstance(model._likelihood, Relative) else ():
+    for set_scale in setters if isinstance(model.training.likelihood, Relative) else ():
         if observed.min() > 0:
             set_scale("log")
         else:
@@ -89,12 +89,12 @@ def residuals(
     model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None, *, sigma: ArrayLike | None = None
 ) -> Axes:
     """Observed less predicted, against predicted, on the scale on which the model's noise is even."""
-    table, predictions = model._table(X, y, sigma=sigma), model.predict(X)
+    table, predictions = model.table_of(X, y, sigma=sigma), model.predict(X)
     if table.sigma is None:
         label = {Relative.name: "relative residual", Poisson.name: "Pearson residual"}.get(
             model.loss, "residual"
         )
-        values = model._likelihood.residuals(table.y, predictions)
+        values = model.training.likelihood.residuals(table.y, predictions)
     else:
         label, values = "residual / sigma", (table.y - predictions) / table.sigma
     ax = _axes(ax, "predicted", label)
@@ -106,9 +106,9 @@ def residuals(
 
 def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | None = None) -> Axes:
     """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
-    measured = {source_of(name): name for name in model._positions if is_measured(name)}
+    measured = model.schema.measured
     check_choice("variable", variable, measured)
-    raw = model._raw(X)
+    raw = model.schema.raw_columns(X)
     values = read_inputs(raw, [measured[variable]])[measured[variable]]
     sample = {name: np.asarray(raw[name])[:: len(values) // 500 + 1] for name in model.variables}
     grid = as_column(measured[variable], np.linspace(values.min(), values.max(), 100))

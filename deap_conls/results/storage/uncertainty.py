@@ -6,14 +6,14 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ..data.derived import PerLevel
-from ..fitting.forms.regression import Form
-from ..fitting.likelihoods import likelihood_from_json
-from ..runtime.storage import Json
-from ..trees.nodes import Column, Node, Variable
-from ..trees.text import as_written, format_tree
-from .scatter import LEVELS, Scatter, Trend
-from .uncertainty import Rival, Uncertainty
+from ...data.derived import PerLevel
+from ...fitting.forms.regression import Form
+from ...fitting.likelihoods import likelihood_from_json
+from ...inference.scatter import LEVELS, Scatter, Trend
+from ...inference.uncertainty import Rival, Uncertainty
+from ...runtime.storage import Json
+from ...trees.nodes import Column, Node, Variable
+from ...trees.text import as_written, format_tree
 
 # Reads a formula's text, in the model's columns and in these further names.
 Parse = Callable[[str, Sequence[str]], list[Node]]

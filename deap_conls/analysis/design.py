@@ -14,9 +14,9 @@ import numpy as np
 
 from ..data.derived import is_measured, source_of
 from ..data.encoding import read_inputs
-from .fit import Fit
-from .model import Model
-from .uncertainty import Raw
+from ..inference.uncertainty import Raw
+from ..results.fit import Fit
+from ..results.model import Model
 
 MOST_RIVALS = 6
 # That curve: its waves, its width as a share of the rows' order, and its size as a share of the predictions' spread.

@@ -10,8 +10,8 @@ from typing import Any
 import sympy
 import sympy.functions
 
-from ..runtime.storage import Json
-from ..trees.functions import MAX_ARITY, Function, check_function_name, formal_arguments, intern_function
+from ...runtime.storage import Json
+from ...trees.functions import MAX_ARITY, Function, check_function_name, formal_arguments, intern_function
 
 _MAX_DEPTH, _MAX_EXPONENT = 50, 10_000
 _ATOMS = {

@@ -12,10 +12,10 @@ from ..data.encoding import rows_of
 from ..data.tables import split_columns
 from ..fitting.forms.joint import Joint
 from ..fitting.task import Task
-from .fit import Fit
-from .joint_fit import TargetsFit
-from .model import Model, model_of
-from .uncertainty import covariance_from
+from ..inference.uncertainty import covariance_from
+from ..results.fit import Fit
+from ..results.joint_fit import TargetsFit
+from ..results.model import Model, model_of
 
 # Fits one formula to the rows on which its target is known.
 FitAlone = Callable[[str, Mapping[str, RawColumn], np.ndarray], Fit[Model]]
@@ -87,13 +87,12 @@ def _joined(fits: Mapping[str, Fit[Model]], bounds: Mapping[str, tuple[float, fl
     for (name, fit), (regression, own), scale in zip(
         fits.items(), parts, result._scales.tolist(), strict=True
     ):
-        result.models[name] = model = model_of(
-            regression.formula(values[own]), Task(regression.table, regression.data.loss)
-        )
+        model = model_of(regression.formula(values[own]), Task(regression.table, regression.data.loss))
         slots = regression.slot_values(values[own])
         scatter = replace(fit._uncertainty.scatter, scale=scale, freedom=max(fit._freedom, 1.0))
         covariance = covariance_from(result._factor[own], slots)
-        model._uncertainty = replace(
+        uncertainty = replace(
             fit._uncertainty, slots=slots, covariance=covariance, freedom=result._freedom, scatter=scatter
         )
+        result.models[name] = model.with_training(estimate=uncertainty)
     return result

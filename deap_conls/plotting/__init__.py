@@ -1,0 +1,1 @@
+"""Figures of fits, models, fronts and runs."""

@@ -1,0 +1,49 @@
+"""Fits the numbers of a formula that has no names for them, such as one that a search has found."""
+
+from itertools import islice
+
+import numpy as np
+
+from ..data.tables import Table, TableLike
+from ..fitting.forms.best_fit import best_fit
+from ..fitting.forms.calibration import calibrated
+from ..fitting.forms.parameters import free_numbers, regression_of
+from ..fitting.likelihoods import Loss
+from ..fitting.task import Task
+from ..runtime.listing import unused_names
+from ..trees.nodes import Column, Variable
+from ..trees.text import format_tree
+from .fit import Fit, M
+from .formula import Formula
+
+
+def refit_on(
+    model: M, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
+) -> Fit[M]:
+    """Without `move`, the numbers stay as they are, and only get their errors."""
+    with np.errstate(all="ignore"):
+        regression, best = regression_of(model.tree_on(table), table, loss)
+        converged = True
+        by_level = list(model.schema.constants_by_level.values())
+        shared = len(set(regression.form.slots.values())) - len(by_level)
+        names = [*islice(unused_names("c", model.columns), shared), *by_level]
+        if move and by_level:
+            regression, best, converged = calibrated(regression, *regression.solve(best))
+        elif move:
+            regression, best, converged = best_fit(
+                regression, best, np.zeros(len(best), bool), restarts, seed
+            )
+        elif table.times is not None or table.sigma_x:
+            regression = calibrated(regression, best, True)[0]
+        fitted = model.with_tree(regression.formula(best), Task(table, regression.data.loss))
+        return Fit(regression, names, best, {}, converged, fitted)
+
+
+def with_named_numbers(model: Formula, X: TableLike) -> tuple[str, dict[str, float]]:
+    """Text for `fit_formula`, and the numbers' values as starts."""
+    table = model.table_of(X, np.zeros(model.schema.read(X)[1]))
+    numbers = free_numbers(model.tree_on(table), table)
+    names = dict(zip(numbers, unused_names("c", model.columns), strict=False))
+    tree = [Variable(Column(0, names[i], "")) if i in names else node for i, node in enumerate(model.nodes)]
+    starts = {names[i]: model.nodes[i].number for i in numbers}
+    return format_tree(tree, spell_pi="pi" not in model.columns), starts
