@@ -34,7 +34,7 @@ from ..results.front import CRITERIA, Front
 from ..results.model import Model
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
-from ..runtime.storage import PathLike
+from ..runtime.storage import Json, PathLike
 from ..runtime.threads import count_threads
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.doubts import warn_of_doubts
@@ -48,7 +48,8 @@ from ..search.schedule.running import Session
 from ..search.searching import DETERMINISTIC, search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from .identity import run_identity, unsure_entries
+from .earlier_checkpoints import Migration
+from .identity import run_identity
 from .outcome import Outcome
 
 if TYPE_CHECKING:
@@ -84,6 +85,8 @@ class SymbolicEstimator(BaseEstimator):
     callbacks: Callback | Sequence[Callback] | None
     # The command line holds rows out, and the formula must have a value and keep the constraints on those too.
     _wider_ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})
+    # If `fit` gets rows that were derived from the user's, a checkpoint knows them by these entries.
+    _derived_from: Json | None = None
 
     def _keep_arguments(self, arguments: Mapping[str, object]) -> None:
         for name in self._get_param_names():
@@ -216,7 +219,12 @@ class SymbolicEstimator(BaseEstimator):
         )
 
     def _search(
-        self, tables: Sequence[Table], loss: Loss, started: float, earlier: Sequence[Outcome]
+        self,
+        tables: Sequence[Table],
+        loss: Loss,
+        started: float,
+        earlier: Sequence[Outcome],
+        fingerprint: Callable[[], str],
     ) -> tuple[list[Outcome], Logbook]:
         """One schedule for all tables, which share their inputs. `earlier` has outcomes to go on from."""
         tasks = [self._task(table, "squared_error" if loss == "auto" else loss) for table in tables]
@@ -234,10 +242,10 @@ class SymbolicEstimator(BaseEstimator):
         checkpoint = None
         if self.checkpoint and self.algorithm not in DETERMINISTIC:
             arguments = {"loss": "log_loss"} | self.get_params(deep=False)
-            identity = run_identity(
-                tasks, tables, arguments | {"starting_formulas": list(map(str, starts))}, seed
-            )
-            checkpoint = CheckpointFile(self.checkpoint, identity, unsure_entries(tasks[0], tables[0]))
+            arguments["starting_formulas"] = list(map(str, starts))
+            identity = run_identity(self._derived_from or {"data": fingerprint()}, tasks[0], arguments, seed)
+            migration = Migration(identity, tables, problem, self._derived_from is not None)
+            checkpoint = CheckpointFile(self.checkpoint, identity, migration)
         roots = []
         for target, task in enumerate(tasks):
             found = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []

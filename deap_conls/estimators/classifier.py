@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +27,7 @@ from ..search.measured.calibration import calibrated, smoothed_targets
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from .base import SymbolicEstimator
+from .identity import fingerprint
 from .outcome import Outcome
 
 if TYPE_CHECKING:
@@ -104,7 +106,8 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
             modelled = [1] if len(self.classes_) == 2 else range(len(self.classes_))
             earlier = getattr(self, "_outcomes", []) if self.warm_start else []
             tables = [replace(table, y=smoothed_targets(table, code)) for code in modelled]
-            outcomes, self.logbook_ = self._search(tables, "log_loss", started, earlier)
+            data = partial(fingerprint, X, y=y, sample_weight=sample_weight)
+            outcomes, self.logbook_ = self._search(tables, "log_loss", started, earlier, data)
             self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
             self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]
             self.formulas_ = ClassFormulas(

@@ -1,6 +1,7 @@
 """`SymbolicRegressor`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.text import quote
 from .base import SymbolicEstimator
+from .identity import fingerprint
 from .outcome import Outcome
 
 if TYPE_CHECKING:
@@ -188,7 +190,16 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 )
             tables = self._tables(X, y, sample_weight, sigma, Measurements(self.time, censored, sigma_x))
             earlier = list(getattr(self, "_outcomes", {}).values()) if self.warm_start else []
-            outcomes, self.logbook_ = self._search(list(tables.values()), self.loss, started, earlier)
+            data = partial(
+                fingerprint,
+                X,
+                y=y,
+                sample_weight=sample_weight,
+                sigma=sigma,
+                censored=censored,
+                sigma_x=sigma_x,
+            )
+            outcomes, self.logbook_ = self._search(list(tables.values()), self.loss, started, earlier, data)
             self._outcomes, self._ensemble = dict(zip(tables, outcomes, strict=True)), list[Ensemble]()
             self.models_ = {name: outcome.model for name, outcome in self._outcomes.items()}
             self._noises = {name: self._outcomes[name].noise_on(table) for name, table in tables.items()}

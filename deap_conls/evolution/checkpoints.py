@@ -8,7 +8,7 @@ from deap import base, gp
 
 from ..fitting.conls import CoNLS
 from ..fitting.multi_objective import find_conls, unwrap
-from ..runtime.checkpoint_file import CheckpointFile, Section
+from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_count, check_range
 from ..runtime.storage import Json, PathLike, damaged
 from ..trees.functions import find_function
@@ -58,9 +58,7 @@ def _identity(algorithm: str, toolbox: base.Toolbox, conls: CoNLS, population: l
 
 
 class Checkpoint:
-    def __init__(
-        self, place: PathLike | Section, algorithm: str, toolbox: base.Toolbox, population: list[Tree]
-    ) -> None:
+    def __init__(self, path: PathLike, algorithm: str, toolbox: base.Toolbox, population: list[Tree]) -> None:
         conls = find_conls(toolbox.evaluate)
         if conls is None:
             raise ValueError(
@@ -70,18 +68,16 @@ class Checkpoint:
         self.pset = getattr(toolbox, "pset", None)
         if self.pset is None and not self.translator.ours:
             raise ValueError("To checkpoint trees of your own primitive set, set toolbox.pset = pset.")
-        if not isinstance(place, Section):
-            place = Section(CheckpointFile(place, _identity(algorithm, toolbox, conls, population)), 0, {})
-        self.section = place
+        self.file = CheckpointFile(path, _identity(algorithm, toolbox, conls, population))
 
     def save(self, state: State) -> None:
         lists = {name: [self._write(tree) for tree in getattr(state, name)] for name in _TREE_LISTS}
-        self.section.save(vars(state) | lists)
+        self.file.save(vars(state) | lists)
 
     def load(self) -> State | None:
-        if not (content := self.section.load()):
+        if not (content := self.file.state):
             return None
-        with damaged(self.section.file.path):
+        with damaged(self.file.path):
             state = State(**{name: content[name] for name in State.__annotations__})
             for name in _TREE_LISTS:
                 setattr(state, name, [self._read(entry) for entry in content[name]])

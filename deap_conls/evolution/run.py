@@ -16,7 +16,6 @@ from ..fitting.multi_objective import Measure, find_conls, unwrap
 from ..results.front import Front, front_of_formulas
 from ..results.model import Model, model_of
 from ..runtime.budget import Budget, Stop
-from ..runtime.checkpoint_file import Section
 from ..runtime.checks import check_count
 from ..runtime.garbage import rare_collections
 from ..runtime.interrupts import watching
@@ -43,7 +42,7 @@ class Controls(TypedDict, total=False):
     progress: bool
     callbacks: Callback | Sequence[Callback] | None
     frequencies: bool
-    checkpoint: PathLike | Section | None
+    checkpoint: PathLike | None
     checkpoint_interval: float
 
 
@@ -92,7 +91,7 @@ class Run:
         progress: bool = False,
         callbacks: Callback | Sequence[Callback] | None = None,
         frequencies: bool = False,
-        checkpoint: PathLike | Section | None = None,
+        checkpoint: PathLike | None = None,
         checkpoint_interval: float = 5.0,
     ) -> None:
         if not population:

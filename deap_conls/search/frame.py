@@ -75,6 +75,10 @@ class Frame(NamedTuple):
         shifted = _with_shifts(tree, self.origins)
         return _at(shifted, np.argsort(self.order).tolist(), [names[position] for position in self.order])
 
+    def as_given_inputs(self, tree: Sequence[Node], names: Sequence[str]) -> Nodes:
+        """The reverse of `entering`."""
+        return self.unshifted(_at(tree, self.order, names))
+
     def in_given_order(self, tree: Sequence[Node], shifted: Task) -> Nodes:
         """A formula of the search's, on the `shifted` task, with its terms and factors in that task's order."""
         tree = _at(tree, self.order, shifted.table.names)

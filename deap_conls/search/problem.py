@@ -83,6 +83,9 @@ class Problem:
     def entering(self, tree: Sequence[Node]) -> Nodes:
         return self.frame.entering(tree, self.given[0].table.names)
 
+    def leaving(self, tree: Sequence[Node]) -> Nodes:
+        return self.frame.as_given_inputs(tree, self.given[0].table.names)
+
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns, kept for later jobs. Its work is free, since only some jobs would pay."""
         with _lock:

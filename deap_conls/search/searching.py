@@ -22,7 +22,7 @@ from .finishing.steps import Finished, finish
 from .pool import Pool
 from .problem import LARGER_SAMPLE_ROWS, Problem
 from .schedule import checkpoints
-from .schedule.checkpoints import Progressed
+from .schedule.checkpoints import SearchState
 from .schedule.running import DEFAULT_EVALUATIONS, Runner, Session, seconds_for
 from .schedule.sequence import Schedule
 from .schedule.strands import Branch
@@ -69,8 +69,12 @@ def search(
     if problem.algorithm in DETERMINISTIC:
         logbook = _enumerate(problem, roots, session)
     else:
-        state = Progressed(Schedule(roots, seed))
-        state = checkpoints.resume(session.checkpoint, problem, state) if session.checkpoint else state
+        fresh = Schedule(roots, seed)
+        state = (
+            checkpoints.resume(session.checkpoint, problem, fresh)
+            if session.checkpoint
+            else SearchState(fresh)
+        )
         logbook, roots = Runner(problem, state, session).run(), state.schedule.roots
     work = seconds_for(session.max_evaluations or DEFAULT_EVALUATIONS, problem)
     # Without a limit on time the finishing counts its work, so that its result is the same everywhere.

@@ -1,13 +1,20 @@
 import json
 import shutil
+from dataclasses import make_dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import SAMPLES, noisy_rows
+from stored_searches import COUNTS, SEARCHES, TABLE, WIGGLE, fitted
 
 import deap_conls as dc
+from deap_conls.estimators.identity import fingerprint
 from deap_conls.runtime import checkpoint_file
+from deap_conls.search.schedule import checkpoints, storable
+from deap_conls.search.schedule.strands import Branch
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*cache is discarded", "ignore:.*exact copies")
 X, Y = noisy_rows()
 SMALL = {"max_evaluations": 120, "population_size": 6, "max_length": 24}
 # The rows of the stored samples.
@@ -72,10 +79,90 @@ def test_a_failed_write_costs_a_warning_and_not_the_result(tmp_path, monkeypatch
 
 def test_an_old_checkpoint_that_cannot_prove_its_data_resumes_with_a_warning(tmp_path):
     path = shutil.copy(SAMPLES / "estimator-checkpoint-v2.json", tmp_path)
-    identity = json.loads((SAMPLES / "estimator-checkpoint-v2.json").read_text())["run"] | {"data": "other"}
-    with pytest.warns(UserWarning, match="earlier release"):
-        assert checkpoint_file.CheckpointFile(path, identity, unsure=["data"]).sections
-    with pytest.raises(
-        ValueError, match="other data and other max_length|other max_length .* and other data"
-    ):
-        checkpoint_file.CheckpointFile(path, identity | {"max_length": 3}, unsure=["data"])
+    with_gap, weights = np.where(OLD_X == 1, np.nan, OLD_X), np.resize([1, 2], len(OLD_Y))
+    with pytest.warns(UserWarning, match="cannot show that it has the same data"):
+        with pytest.raises(ValueError, match="other max_length"):
+            dc.SymbolicRegressor(**SMALL | {"max_length": 9}, checkpoint=path).fit(with_gap, OLD_Y, weights)
+        dc.SymbolicRegressor(**SMALL, checkpoint=path).fit(with_gap, OLD_Y, weights)
+
+
+# What a53392a had when it wrote each sample: the first target's work and noise, and a bound on the result's NMSE.
+STORED = {
+    "template": (0.358005, "squared_error", 2.2e-4),
+    "groups": (0.349556, "squared_error", 1e-4),
+    "classes": (0.115027, None, None),
+    "targets": (0.192017, "squared_error", 2e-4),
+    "relative": (0.350099, "relative_error", 2e-3),
+    "weights": (0.354517, "robust", 2e-4),
+    "dynamics": (0.350479, None, None),
+}
+
+
+@pytest.fixture
+def restored(monkeypatch):
+    """The first target's branch, each time that a search has resumed and before it goes on."""
+    roots, resume = [], checkpoints.resume
+
+    def recording(*arguments):
+        state = resume(*arguments)
+        root = state.schedule.roots[0]
+        roots.append(Branch(root.standing, spent=root.spent))
+        return state
+
+    monkeypatch.setattr(checkpoints, "resume", recording)
+    return roots
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot show that it has the same data")
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_released_search_keeps_its_formulas_fillings_noise_and_work(name, restored, tmp_path):
+    path = shutil.copy(SAMPLES / f"search-{name}-a53392a.json", tmp_path / "c")
+    work, noise, nmse = STORED[name]
+    # This budget has long been spent, so nothing is found anew.
+    with pytest.warns(UserWarning, match="cache is discarded") as caught:
+        estimator = fitted(name, max_evaluations=1, checkpoint=path)
+    if not any("cannot show" in str(warning.message) for warning in caught):
+        assert restored[0].spent == pytest.approx(work, abs=1e-6)
+        assert json.loads(path.read_text())["state"]["targets"][0]["work"] == restored[0].spent
+    X, y, *_ = *SEARCHES[name][2], None
+    if name == "dynamics":
+        assert f"{estimator.system_:.2}" in ("x' = x - 0.2*x**2", "x' = x*(1 - 0.2*x)")
+    elif name == "classes":
+        assert estimator.score(X, y) > 0.8 and restored[0].leader.misfit < 0.5
+    else:
+        assert 1 - estimator.score(X, y) < nmse
+        assert getattr(restored[0].view.noise, "name", "squared_error") == noise
+    if name == "template":
+        assert set(estimator.holes_) == {"f", "g"} and "sin" in str(estimator.holes_["g"])
+
+
+def test_a_released_search_refuses_other_data(tmp_path):
+    path = shutil.copy(SAMPLES / "search-classes-a53392a.json", tmp_path / "c")
+    with pytest.raises(ValueError, match="other data"):
+        dc.SymbolicClassifier(max_length=20, checkpoint=path).fit(*SEARCHES["classes"][2], COUNTS[::-1])
+
+
+@pytest.mark.parametrize("name", ["template", "groups", "relative", "weights"])
+def test_a_class_with_another_layout_discards_only_the_cache(name, restored, tmp_path, monkeypatch):
+    path = shutil.copy(SAMPLES / f"search-{name}-a53392a.json", tmp_path / "c")
+    fitted(name, max_evaluations=1, checkpoint=path)
+    monkeypatch.setitem(storable._CLASSES, "Branch", make_dataclass("Branch", ["other"]))
+    with pytest.warns(UserWarning, match="cache is discarded"):
+        estimator = fitted(name, max_evaluations=1, checkpoint=path)
+    before, after = restored
+    assert (after.spent, after.view.noise) == (before.spent, before.view.noise)
+    assert after.leader.score < before.leader.score + 0.1
+    assert 1 - estimator.score(*SEARCHES[name][2]) < STORED[name][2]
+
+
+def test_the_fingerprint_is_that_of_the_users_cells():
+    table = TABLE.assign(g=np.resize(["p", "q", None], 48), day=pd.date_range("2020-01-01", periods=48))
+    known = fingerprint(table, y=WIGGLE, sample_weight=COUNTS, sigma=0.5, censored=None)
+    # Stored checkpoints have it, so it must never change.
+    assert known.startswith("bc97bc8b185b55e7d3da")
+    backwards = table.iloc[::-1, ::-1].astype({"day": "datetime64[s]"})
+    same = {"y": WIGGLE[::-1].tolist(), "sample_weight": 1.0 * COUNTS[::-1], "sigma": np.full(48, 0.5)}
+    assert fingerprint(backwards, **same) == known
+    for name in same:
+        assert fingerprint(backwards, **same | {name: 2 * np.array(same[name])}) != known
+    assert fingerprint(backwards.replace("q", "r"), **same) != known

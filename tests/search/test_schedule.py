@@ -10,7 +10,7 @@ import pytest
 from helpers import noisy_rows
 
 import deap_conls as dc
-from deap_conls.search.schedule import checkpoints, running, sequence
+from deap_conls.search.schedule import running, sequence
 
 X, Y = noisy_rows()
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"]).assign(g=np.resize(["p", "q", "r"], len(Y)))
@@ -76,14 +76,6 @@ def test_workers_and_interruptions_change_nothing(search, absorbed, tmp_path, mo
 def test_a_finished_run_goes_on_with_a_larger_budget(tmp_path):
     front("plain", max_evaluations=200, checkpoint=tmp_path / "c")
     assert front("plain", checkpoint=tmp_path / "c") == front("plain")
-
-
-def test_a_checkpoint_of_another_schedule_resumes_from_its_formulas(tmp_path, monkeypatch):
-    best = front("plain", checkpoint=tmp_path / "c").pick()
-    monkeypatch.setattr(checkpoints, "REVISION", checkpoints.REVISION + 1)
-    assert front("plain", max_evaluations=1, checkpoint=tmp_path / "c").pick().nmse(X, Y) < 1.1 * best.nmse(
-        X, Y
-    )
 
 
 def test_a_checkpoint_can_name_no_class_but_the_searchs_own():

@@ -1,27 +1,34 @@
-"""A whole search in a checkpoint, and the formulas of checkpoints that another schedule wrote."""
+"""A whole search in a checkpoint. `docs/formats-and-limits.md` describes the fields.
 
-import base64
-import json
-import zlib
-from dataclasses import dataclass, field
+The formulas, a template's fillings, the noise and the work spent are fields that every later release
+reads. The rest of the state is a cache, which lets the search go on exactly where it stopped.
+"""
 
-from ...evolution.checkpoints import Checkpoint
-from ...runtime.checkpoint_file import CheckpointFile, Section
-from ...runtime.storage import MAX_BYTES, Json, damaged, to_json
-from ...trees.individuals import Individual
-from ...trees.nodes import Nodes
-from ..evolution import toolbox_for
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ...fitting.likelihoods import likelihood_from_json
+from ...knowledge.template import Filling
+from ...runtime.checkpoint_file import CheckpointFile
+from ...runtime.storage import Json, damaged
+from ...runtime.work import metered
+from ...trees.nodes import Constant, Node, Nodes, Variable
+from ...trees.text import as_written
+from ..pool import Pool
 from ..problem import Problem
+from ..structure.holes import keep_fillings
 from .sequence import Schedule
-from .storable import Reader, Writer, storable
+from .storable import Reader, pack, unpack
+from .strands import Branch
 
-# Raise this whenever a storable class changes. A checkpoint of another revision resumes from its formulas.
-REVISION = 2
+# A formula's nodes in prefix order: ["function", name], ["number", value, is_fixed] or ["input", name].
+Tokens = list[list[str | float]]
 
 
-@storable
 @dataclass
-class Progressed:
+class SearchState:
     """How far a search has come."""
 
     schedule: Schedule
@@ -29,61 +36,143 @@ class Progressed:
     elapsed: float = 0.0
 
 
-def save(file: CheckpointFile, state: Progressed) -> None:
-    formulas = [
-        [Writer()(tree) for tree in (*(c.tree for c in root.standing.candidates), *root.waiting.values())]
-        for root in state.schedule.roots
+def save(file: CheckpointFile, problem: Problem, state: SearchState) -> None:
+    file.save(
+        {
+            "targets": [_fields_of(root, problem) for root in state.schedule.roots],
+            "jobs": state.schedule.issued,
+            "elapsed": state.elapsed,
+            "records": state.records,
+            "cache": pack(state.schedule, _context(problem, state.schedule)),
+        }
+    )
+
+
+def resume(file: CheckpointFile, problem: Problem, fresh: Schedule) -> SearchState:
+    """The stored search. Without a cache that this release can use, `fresh` takes over what it had found."""
+    if not (stored := file.state):
+        return SearchState(fresh)
+    with damaged(file.path):
+        schedule = unpack(stored["cache"], _context(problem, fresh), _reader(problem))
+        if schedule is None:
+            schedule = replace(fresh, issued=int(stored["jobs"]))
+            for root, fields in zip(schedule.roots, stored["targets"], strict=False):
+                _restore(root, fields, problem)
+            warnings.warn(
+                f"The checkpoint {file.path!r} was written by another release, whose cache is discarded. "
+                "The search goes on from its formulas, its noise and the work that it had spent, "
+                "and may end otherwise than an unbroken run would.",
+                stacklevel=5,
+            )
+        if not isinstance(schedule, Schedule):
+            raise ValueError("it holds no search")
+        return SearchState(schedule, list(stored["records"]), float(stored["elapsed"]))
+
+
+def _context(problem: Problem, schedule: Schedule) -> list[str]:
+    """The cache also depends on the rows as the search sees them, and on the strands of the plan."""
+    return [
+        *(task.table.fingerprint() for task in problem.tasks),
+        *(type(strand).__name__ for root in schedule.roots for strand in root.strands),
     ]
-    packed = base64.b64encode(zlib.compress(to_json(Writer()(state)).encode(), 1)).decode()
-    content = {"revision": REVISION, "formulas": formulas, "records": state.records, "state": packed}
-    file.replace_sections([content])
 
 
-def resume(file: CheckpointFile, problem: Problem, fresh: Progressed) -> Progressed:
-    """The stored search, or else the fresh one with the stored formulas and log."""
+def _reader(problem: Problem) -> Reader:
     task = problem.tasks[0]
     assert task.space is not None
-    read = Reader(task.table.names, task.space.pset.mapping)
-    with damaged(file.path):
-        for position, section in enumerate(file.sections):
-            if section.get("revision") == REVISION:
-                return _unpacked(section["state"], read)
-            formulas = [list(map(read, trees)) for trees in section.get("formulas", ())]
-            for root, trees in zip(
-                fresh.schedule.roots, formulas or [_evolved(file, position, problem)], strict=False
-            ):
-                # A template's formulas cannot be taken apart into its holes again.
-                root.offer(f"stored {position}", trees if problem.template is None else [])
-            for record in section.get("records", ()):
-                log(fresh.records, record)
-    return fresh
+    return Reader(task.table.names, task.space.pset.mapping)
+
+
+def tokens_of(tree: Sequence[Node], names: Sequence[str]) -> Tokens:
+    """`names` are those of the inputs, by position."""
+
+    def token(node: Node) -> list[str | float]:
+        if isinstance(node, Variable):
+            return ["input", str(names[node.column.position])]
+        if isinstance(node, Constant):
+            return ["number", node.number, node.fixed]
+        return ["function", node.name]
+
+    return list(map(token, as_written(tree)))
+
+
+def _tree_of(tokens: Tokens, names: Sequence[str], read: Reader) -> Nodes:
+    return tuple(
+        read(["input", names.index(token[1]), token[1], None] if token[0] == "input" else token)
+        for token in tokens
+    )
+
+
+def _arguments_of(problem: Problem, hole: str) -> list[str]:
+    assert problem.template is not None
+    return [f"u{place}" for place in range(len(problem.template.holes[hole].arguments))]
+
+
+def _fields_of(root: Branch, problem: Problem) -> Json:
+    names = problem.given[0].table.names
+
+    def on_given_columns(trees: Iterable[Nodes]) -> list[Tokens]:
+        written = []
+        for tree in trees:
+            try:
+                written.append(tokens_of(problem.leaving(tree), names))
+            except ValueError:  # past a formula's limits, so the pool would not take it either
+                continue
+        return written
+
+    standing = root.standing
+    leaders = [candidate.tree for candidate in standing.candidates]
+    return {
+        "formulas": on_given_columns([*leaders, *root.waiting.values()]),
+        "group_forms": on_given_columns([*standing.forms, *root.forms]),
+        "fillings": [
+            {
+                "holes": {
+                    hole: tokens_of(tree, _arguments_of(problem, hole))
+                    for hole, tree in filling.holes.items()
+                },
+                "constants": filling.constants,
+            }
+            for filling in standing.fillings.values()
+        ],
+        "noise": None if root.view.noise is None else root.view.noise.to_json(),
+        "work": root.spent,
+    }
+
+
+def _restore(root: Branch, fields: Json, problem: Problem) -> None:
+    names, read = problem.given[0].table.names, _reader(problem)
+
+    def in_frame(formulas: list[Tokens]) -> list[Nodes]:
+        # An input's name is its rule, and another release may derive other inputs from the same columns.
+        usable = [f for f in formulas if all(token[1] in names for token in f if token[0] == "input")]
+        return [problem.entering(_tree_of(tokens, names, read)) for tokens in usable]
+
+    def filling_of(entry: Json) -> Filling:
+        holes = {
+            hole: _tree_of(tokens, _arguments_of(problem, hole), read)
+            for hole, tokens in entry["holes"].items()
+        }
+        return Filling(holes, entry["constants"])
+
+    noise = None if fields["noise"] is None else likelihood_from_json(fields["noise"])
+    # The work was counted when it was first done.
+    with metered():
+        pool = Pool(problem, replace(root.standing, view=replace(root.view, noise=noise)))
+        if pool.has_template:
+            keep_fillings(pool, list(map(filling_of, fields["fillings"])), math.inf)
+        else:
+            formulas = in_frame(fields["formulas"])
+            pool.add(formulas)
+            pool.standing.forms = in_frame(fields["group_forms"])
+            # Some were never fitted on these rows and under this noise.
+            root.offer("stored", formulas)
+        pool.standing.is_solved = pool.is_solved()
+    root.standing = pool.standing
+    root.spent = root.improved_at = float(fields["work"])
 
 
 def log(records: list[Json], record: Json) -> None:
     """Appends a generation's record, numbered as the next."""
     before = records[-1]["evaluations"] if records else 0
     records.append(record | {"gen": len(records), "evaluations": before + record["nevals"]})
-
-
-def _unpacked(text: str, read: Reader) -> Progressed:
-    try:
-        content = zlib.decompressobj().decompress(base64.b64decode(text), MAX_BYTES)
-    except zlib.error as error:
-        raise ValueError(str(error)) from error
-    if not isinstance(state := read(json.loads(content)), Progressed):
-        raise ValueError("it holds no search")
-    return state
-
-
-def _evolved(file: CheckpointFile, position: int, problem: Problem) -> list[Nodes]:
-    """The formulas of versions 1 and 2, which stored populations."""
-    task = problem.given[0]
-    toolbox = toolbox_for(problem, task)
-    state = Checkpoint(
-        Section(file, position, {}), "", toolbox, [Individual((), toolbox.evaluate.weights)]
-    ).load()
-    return (
-        [problem.entering(task.with_scaling(tree)) for tree in (*state.archive, *state.population)]
-        if state
-        else []
-    )

@@ -21,7 +21,7 @@ from ..choice import LAW_LENGTH
 from ..evolution import Evolution, individuals, members_of, toolbox_for
 from ..problem import SAMPLE_ROWS, Problem
 from . import checkpoints
-from .checkpoints import Progressed
+from .checkpoints import SearchState
 from .strands import Branch
 from .workers import workers_for
 
@@ -71,7 +71,7 @@ class _Generation(Run):
 
 
 class Runner:
-    def __init__(self, problem: Problem, state: Progressed, session: Session) -> None:
+    def __init__(self, problem: Problem, state: SearchState, session: Session) -> None:
         self.problem, self.state, self.session = problem, state, session
         self.schedule, self.logbook, self._notes = state.schedule, Logbook(), dict[str, object]()
         self._may_settle = session.end == math.inf and session.max_evaluations is None
@@ -183,5 +183,5 @@ class Runner:
         now = time.monotonic()
         if self.session.checkpoint is not None and (at_end or now >= self._next_save):
             self.state.elapsed = now - self.started
-            checkpoints.save(self.session.checkpoint, self.state)
+            checkpoints.save(self.session.checkpoint, self.problem, self.state)
             self._next_save = now + max(_SAVING_INTERVAL, (time.monotonic() - now) / _SAVING_SHARE)

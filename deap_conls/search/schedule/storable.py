@@ -1,7 +1,10 @@
-"""The search's state as JSON. Only the classes marked here are ever made from a file."""
+"""The search's private state as JSON, for a checkpoint's cache. Only the classes marked here are ever made from a file."""
 
 import base64
-from collections.abc import Mapping, Sequence
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -13,6 +16,7 @@ from ...fitting.criterion import SharedScale
 from ...fitting.likelihoods import Likelihood, likelihood_from_json
 from ...fitting.task import Candidate
 from ...knowledge.template import Filling
+from ...runtime.storage import MAX_BYTES, Json, to_json
 from ...trees.building import Expression
 from ...trees.functions import find_function
 from ...trees.nodes import Column, Constant, Operator, Variable, operator_node
@@ -29,11 +33,43 @@ def storable(kind: Class) -> Class:
     return kind
 
 
+def _layout(classes: Iterable[str], context: Sequence[str]) -> str:
+    """A hash that changes when one of these classes is gone, or has other fields or types."""
+
+    def fields_of(kind: type | None) -> list[str]:
+        if is_dataclass(kind):
+            return [f"{field.name}: {field.type}" for field in fields(kind)]
+        return [f"{name}: {type_}" for name, type_ in getattr(kind, "__annotations__", {}).items()]
+
+    described = [[name, *fields_of(_CLASSES.get(name))] for name in classes]
+    return hashlib.sha256(to_json([described, context]).encode()).hexdigest()
+
+
+def pack(value: object, context: Sequence[str]) -> Json:
+    """The value, keyed by the layout of the classes that it holds and by whatever else it depends on."""
+    write = Writer()
+    content = base64.b64encode(zlib.compress(to_json(write(value)).encode(), 1)).decode()
+    classes = sorted(write.classes)
+    return {"classes": classes, "layout": _layout(classes, context), "content": content}
+
+
+def unpack(cache: Json | None, context: Sequence[str], read: "Reader") -> object:
+    """What `pack` was given, or None if the layout or the context has changed since."""
+    if cache is None or cache["layout"] != _layout(cache["classes"], context):
+        return None
+    try:
+        content = zlib.decompressobj().decompress(base64.b64decode(cache["content"]), MAX_BYTES)
+    except zlib.error as error:
+        raise ValueError(str(error)) from error
+    return read(json.loads(content))
+
+
 class Writer:
     """An object that is met twice is written once, so that it is one object again when it is read."""
 
     def __init__(self) -> None:
         self._places: dict[int, int] = {}
+        self.classes: set[str] = set()  # those that were written
 
     def __call__(self, value: Any) -> object:
         if value is None or isinstance(value, str | int | float):
@@ -57,14 +93,13 @@ class Writer:
             return self._shared(value)
         if isinstance(value, Mapping):
             return ["dict", *([self(key), self(entry)] for key, entry in value.items())]
-        kind = (
-            type(value).__name__
-            if hasattr(value, "_fields")
-            else "list"
-            if isinstance(value, list)
-            else "tuple"
-        )
-        return [kind, *map(self, value)]
+        if hasattr(value, "_fields"):
+            return self._instance(value, value)
+        return ["list" if isinstance(value, list) else "tuple", *map(self, value)]
+
+    def _instance(self, value: object, parts: Iterable[object]) -> list[object]:
+        self.classes.add(type(value).__name__)
+        return [type(value).__name__, *map(self, parts)]
 
     def _shared(self, value: Any) -> object:
         if id(value) in self._places:
@@ -73,7 +108,7 @@ class Writer:
             kind = f"<{value.dtype.kind}8"
             written = ["array", kind, value.shape, self(value.astype(kind).tobytes())]
         else:
-            written = [type(value).__name__, *(self(getattr(value, field.name)) for field in fields(value))]
+            written = self._instance(value, [getattr(value, field.name) for field in fields(value)])
         self._places[id(value)] = len(self._places)
         return written
 

@@ -89,8 +89,8 @@ def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Fill
     return template.with_values(filling, values)
 
 
-def _best_of(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
-    """Fits them and keeps them in the pool; the first one however late it is."""
+def keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
+    """Fits them, keeps them in the pool and returns the best. The first is fitted however late it is."""
     task, template, scored = pool.sample, pool.problem.template, []
     assert template is not None
     for place, filling in enumerate(fillings):
@@ -119,7 +119,7 @@ def _prune(pool: Pool, deadline: float) -> None:
             for hole, tree in filling.holes.items()
             for shorter in (*_without_a_term(tree), *list(_variants(tree))[1:])
         ]
-        _best_of(pool, trials, deadline)
+        keep_fillings(pool, trials, deadline)
 
 
 def _reviewed(pool: Pool, deadline: float) -> Standing:
@@ -130,7 +130,7 @@ def _reviewed(pool: Pool, deadline: float) -> Standing:
         if noise != pool.task.likelihood:
             fillings = [standing.fillings[candidate.tree] for candidate in pool.ranked()]
             pool.use(replace(standing.view, noise=noise))
-            _best_of(pool, fillings, deadline + _SECONDS_TO_FILL)
+            keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
         standing.reviewed_at = pool.leader.score
     standing.fillings = {candidate.tree: standing.fillings[candidate.tree] for candidate in pool.ranked()}
     standing.is_solved = pool.is_solved()
@@ -161,7 +161,7 @@ class Open(Job):
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
             ]
             # A constant hole may break a constraint that any other would keep.
-            _best_of(pool, starts, math.inf) or _best_of(
+            keep_fillings(pool, starts, math.inf) or keep_fillings(
                 pool, [_with_best_numbers(template, pool.sample, straight)], math.inf
             )
             if self.others == "flexible":  # constant holes can lead the template's constants astray
@@ -189,7 +189,7 @@ class Fill(Job):
         best = self.origin._replace(holes={**self.origin.holes, **leaders})
         for hole, trees in self.options.items():
             trials = [best._replace(holes={**best.holes, hole: v}) for tree in trees for v in _variants(tree)]
-            best = _best_of(pool, trials, clock() + self.seconds) or best
+            best = keep_fillings(pool, trials, clock() + self.seconds) or best
         _prune(pool, clock() + self.seconds)
         return _reviewed(pool, clock())
 
