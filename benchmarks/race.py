@@ -66,48 +66,52 @@ def run_law(entrant, suite, name, seed, options):
     return result | {"recovered": recovers(read_formula(result["formula"]), law)}
 
 
-def run_table(entrant, suite, name, seed, options):
-    kind = next((kind for kind in ("classes", "counts") if suite.startswith(kind)), "numbers")
+def kind_of(suite):
+    return next((kind for kind in ("classes", "counts") if suite.startswith(kind)), "numbers")
+
+
+def split_for(suite, name, seed, data_dir):
+    """Training rows, test rows, and what the entrant is told."""
     knowledge = {"group": "x0"} if suite == "grouped" else {}
     if suite.startswith("directions"):
-        X, y = whole_table(name, options.data_dir)
+        X, y = whole_table(name, data_dir)
         column, sign = DIRECTIONS[Path(name).name][seed]
         train, test = np.split(np.argsort(X[column].to_numpy(), kind="stable"), [len(y) * 4 // 5])
-        known = {"monotonic": {column: sign}, "domain": {column: (X[column].min(), X[column].max())}}
-        X, y, X_test, y_test, knowledge = (
-            X.iloc[train],
-            y[train],
-            X.iloc[test],
-            y[test],
-            known if suite == "directions" else {},
-        )
+        if suite == "directions":
+            knowledge = {"monotonic": {column: sign}, "domain": {column: (X[column].min(), X[column].max())}}
+        X, y, X_test, y_test = X.iloc[train], y[train], X.iloc[test], y[test]
     else:
-        X, y, X_test, y_test = table_rows(name, options.data_dir, suite.endswith("beyond"), seed)
+        X, y, X_test, y_test = table_rows(name, data_dir, suite.endswith("beyond"), seed)
     if suite.endswith("few"):
         rows = np.random.default_rng(seed).permutation(len(y))[:FEW_ROWS]
         X, y = X.iloc[rows], y[rows]
-    entry, result = enter_on_a_whole_core(
-        entrant, X, y, race_entrants.budget_of(options), seed, kind, **knowledge
-    )
     # A level that the training rows lack is an error for us, so no entrant is scored on such rows.
-    seen = np.all(
-        [X_test[c].isin(X[c]) for c in X.select_dtypes(exclude="number")] or [np.ones(len(y_test), bool)],
-        axis=0,
-    )
-    seen &= np.isin(y_test, y) if kind == "classes" else True
+    seen = np.ones(len(y_test), bool)
+    for column in X.select_dtypes(exclude="number"):
+        seen &= X_test[column].isin(X[column]).to_numpy()
+    if kind_of(suite) == "classes":
+        seen &= np.isin(y_test, y)
     if suite == "grouped":  # only within the range of each group's training rows
         low, high = (
             X.groupby("x0")["x1"].agg(end).reindex(X_test["x0"]).to_numpy() for end in ("min", "max")
         )
         seen &= X_test["x1"].between(low, high).to_numpy()
-    X_test, y_test = X_test[seen], y_test[seen]
+    return X, y, X_test[seen], y_test[seen], knowledge
+
+
+def run_table(entrant, suite, name, seed, options):
+    kind = kind_of(suite)
+    X, y, X_test, y_test, knowledge = split_for(suite, name, seed, options.data_dir)
+    budget = race_entrants.budget_of(options)
+    entry, result = enter_on_a_whole_core(entrant, X, y, budget, seed, kind, **knowledge)
     predictions = entry.predict(X_test)
     result["score"] = table_score(kind, y_test, predictions, y)
     if suite == "grouped":
         curve = error_of_curve_by_group(GROUP_CURVES[Path(name).name], X, y, X_test, y_test)
         result["ratio"] = float(np.mean((predictions - y_test) ** 2) / curve)
     if suite.startswith("directions"):
-        grid = np.linspace(*known["domain"][column], 50)
+        column, sign = DIRECTIONS[Path(name).name][seed]
+        grid = np.linspace(X[column].min(), X_test[column].max(), 50)
         curves = np.array([entry.predict(X.iloc[:200].assign(**{column: value})) for value in grid])
         result["breach"] = bool(not (sign * np.diff(curves, axis=0) >= -1e-9 * y.std()).all())
     elif entry.regressor is not None:

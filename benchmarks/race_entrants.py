@@ -11,11 +11,6 @@ BASELINES = ("linear", "boosting", "forest")
 RULES = {
     "noise-choice": ("deap_conls.search.noise_choice.automatic_rivals", lambda table: []),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
-    "doubt": ("deap_conls.search.choice.doubt_cost", lambda *_: 0.0),
-    "wildness": ("deap_conls.search.choice.wildness_cost", lambda *_: 0.0),
-    "patterns": ("deap_conls.search.choice.pattern_cost", lambda *_: 0.0),
-    "luck": ("deap_conls.search.choice._COST_OF_LUCK", 0),
-    "credit": ("deap_conls.search.choice._CREDIT", 0),
     "spreading": ("deap_conls.analysis.design._SIZE", 0),
     "waves": ("deap_conls.search.local.climb_job._MOST_COLUMNS_WITH_WAVES", 0),
     "dealing-again": ("deap_conls.search.local.archive._DEALT_AGAIN", 0),

@@ -1,12 +1,13 @@
 """Formulas side by side, with the probabilities that the criterion gives them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.tables import TableLike
+from ..fitting.criterion import probabilities_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..results.fit import Fit
@@ -17,12 +18,6 @@ from .known_forms import fit_formula
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def probabilities_of(scores: Sequence[float]) -> np.ndarray:
-    """A code of n nats stands for a probability of exp(-n)."""
-    odds = np.exp(min(scores) - np.array(scores))
-    return odds / odds.sum()
 
 
 def chances_of_inputs(rivals: Mapping[Model, float]) -> dict[str, float]:

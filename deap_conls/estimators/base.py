@@ -39,8 +39,8 @@ from ..runtime.threads import count_threads
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.doubts import warn_of_doubts
 from ..search.evolution import ALGORITHMS
+from ..search.finishing.finalists import TemplateParts
 from ..search.finishing.steps import Finished
-from ..search.finishing.templates import TemplateParts
 from ..search.noise_choice import rivals_for
 from ..search.plan import default_strands, root_branch
 from ..search.problem import Problem

@@ -20,7 +20,7 @@ from ..results.fit import Fit
 from ..results.front import Front
 from ..results.model import Model
 from ..results.refit import refit_on
-from ..search.finishing.templates import TemplateParts
+from ..search.finishing.finalists import TemplateParts
 from ..trees.nodes import Nodes
 
 if TYPE_CHECKING:

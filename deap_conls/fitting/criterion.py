@@ -1,5 +1,8 @@
 """The one criterion: the length, in nats, of a code for a formula and for the targets given it.
 
+A nat is the unit of information that goes with the natural logarithm: an event of probability p takes
+-log(p) nats to state. So a formula that scores 3 nats less is exp(3), or 20, times as likely.
+
 The code has three parts (Rissanen's principle of minimum description length).
 
 - The symbols. The rarer a symbol is in formulas, the longer its code.
@@ -41,6 +44,8 @@ _SCALE_COST = 1.0
 # For a formula that may have a pole, or no value, between the rows. One bit a row means that it is
 # no candidate unless it halves the noise, in which case the rows themselves show the pole.
 POLE_COST_PER_ROW = math.log(2)
+# About what one more term of a sum costs, with its weight.
+COST_OF_A_TERM = 10.0
 
 # Relative to the target's deviation: thousands of last places, which long formulas do lose.
 _ARITHMETIC_ROUNDING = 1e-12
@@ -67,6 +72,13 @@ class RoundingFloor:
     def __call__(self, tree: Sequence[Node]) -> float:
         used = (self._by_column[node.column.position] for node in tree if type(node) is Variable)
         return max(self.least, max(used, default=0.0))
+
+
+def probabilities_of(scores: Sequence[float]) -> np.ndarray:
+    """A code of n nats stands for a probability of exp(-n)."""
+    from scipy.special import softmax
+
+    return softmax(-np.array(scores))
 
 
 def rounded_in_turn(tree: Sequence[Node], alone: list[float], centred: list[float]) -> list[float]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from operator import le
 from typing import TYPE_CHECKING, NamedTuple, overload
 
@@ -18,11 +19,14 @@ from ..data.tables import Category, TableLike, make_table, split_columns
 from ..engine.dominance import pareto_ranks
 from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.likelihoods import Loss
+from ..fitting.multi_objective import Measure
 from ..fitting.task import Candidate, Task
+from ..inference.score import with_final_scores
 from ..rewriting.simplifier import Simplifier
 from ..runtime.checks import check_choice
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
-from ..trees.nodes import Node, Nodes, PrimitiveSet, Tree
+from ..trees.individuals import Individual
+from ..trees.nodes import Node, PrimitiveSet, Tree
 from ..trees.stock import Translator
 from .model import Model, model_of
 from .storage.models import read_model, write_model
@@ -193,58 +197,93 @@ def front_of_formulas(formulas: Iterable[Sequence[Node]], task: Task, complexity
     for formula in formulas:
         with suppress(ValueError):  # past a formula's limits
             candidates.append(simplifier.fold(formula, 0))
-    return front_of((c for c in candidates if task.keeps_constraints(c.tree)), task, complexity)
+    return front_of([c for c in candidates if task.keeps_constraints(c.tree)], task, complexity)
+
+
+class Dominance:
+    """Tells whether one candidate is another's equal or better in misfit and in every measure of complexity."""
+
+    def __init__(self, task: Task, complexity: Complexity) -> None:
+        measures = find_measures(complexity, task.table)
+
+        @cache
+        def objectives(candidate: Candidate) -> list[float]:
+            tree = Individual(candidate.tree)
+            return [max(candidate.misfit, task.floor(tree)), *(measure(tree) for measure in measures)]
+
+        self._objectives = objectives
+
+    def __call__(self, one: Candidate, other: Candidate) -> bool:
+        return one != other and all(map(le, self._objectives(one), self._objectives(other)))
 
 
 class _Entry(NamedTuple):
     complexities: tuple[float, ...]
     misfit: float
-    score: float
-    tree: Nodes
+    candidate: Candidate
     model: Model
 
 
-def front_of(
-    candidates: Iterable[Candidate], task: Task, complexity: Complexity, plain: Iterable[Candidate] = ()
-) -> Front:
-    """The candidates that no other beats in both complexity and misfit. They were judged on this task.
+def _entries(candidates: Iterable[Candidate], task: Task, measures: Iterable[Measure]) -> list[_Entry]:
+    """Simplest first."""
+    entries = []
+    for candidate in candidates:
+        if candidate.score < math.inf:
+            model = model_of(candidate.tree, task)
+            complexities = tuple(measure(Individual(model.nodes)) for measure in measures)
+            entries.append(
+                _Entry(complexities, max(candidate.misfit, task.floor(candidate.tree)), candidate, model)
+            )
+    return sorted(entries, key=_order)
 
-    The `plain` ones were fitted by least squares, and join them where they have clearly less squared error.
-    """
-    measures = {
-        getattr(measure, "__name__", f"complexity_{i}"): measure
-        for i, measure in enumerate(find_measures(complexity, task.table))
-    }
 
-    def entries_of(candidates: Iterable[Candidate]) -> list[_Entry]:
-        entries = []
-        for tree, misfit, score, _ in candidates:
-            if score < math.inf:
-                model = model_of(tree, task)
-                complexities = tuple(measure(model) for measure in measures.values())
-                entries.append(_Entry(complexities, max(misfit, task.floor(tree)), score, tree, model))
-        return sorted(entries, key=lambda entry: entry[:3])
+def _order(entry: _Entry) -> tuple[tuple[float, ...], float, float]:
+    return entry.complexities, entry.misfit, entry.candidate.score
 
-    entries = entries_of(candidates)
+
+def _undominated(entries: list[_Entry]) -> list[_Entry]:
     objectives = np.array([(*entry.complexities, entry.misfit) for entry in entries], dtype=float)
     ranks = pareto_ranks(-objectives, True) if entries else ()
+    return [entry for entry, rank in zip(entries, ranks, strict=True) if rank == 0]
+
+
+def front_of(candidates: Iterable[Candidate], task: Task, complexity: Complexity) -> Front:
+    """Of candidates that were judged on this task, those that no other dominates, with their final scores."""
+    entries = _undominated(_entries(candidates, task, find_measures(complexity, task.table)))
+    with np.errstate(all="ignore"):
+        return front_of_scored(
+            with_final_scores([entry.candidate for entry in entries], task), task, complexity
+        )
+
+
+def front_of_scored(
+    candidates: Iterable[Candidate],
+    task: Task,
+    complexity: Complexity,
+    least_squares: Iterable[Candidate] = (),
+) -> Front:
+    """The same for candidates that have their final scores.
+
+    Those that were fitted by `least_squares`, under another noise, join where they have clearly less squared error.
+    """
+    measures = find_measures(complexity, task.table)
+    names = [getattr(measure, "__name__", f"complexity_{i}") for i, measure in enumerate(measures)]
     kept = [
-        (entry, _figures(entry, measures, task))
-        for entry, rank in zip(entries, ranks, strict=True)
-        if rank == 0
+        (entry, _figures(entry, names, task)) for entry in _undominated(_entries(candidates, task, measures))
     ]
     bars = [(entry.complexities, CLEARLY_LESS * row["train_nmse"]) for entry, row in kept]
-    others = [(entry, _figures(entry, measures, task)) for entry in entries_of(plain)]
+    others = [(entry, _figures(entry, names, task)) for entry in _entries(least_squares, task, measures)]
     for entry, row in sorted(others, key=lambda pair: (pair[0].complexities, pair[1]["train_nmse"])):
         if all(row["train_nmse"] < bar for sizes, bar in bars if all(map(le, sizes, entry.complexities))):
             kept.append((entry, row))
             bars.append((entry.complexities, row["train_nmse"]))
-    kept.sort(key=lambda pair: pair[0][:3])
+    kept.sort(key=lambda pair: _order(pair[0]))
     return Front([entry.model for entry, _ in kept], [row for _, row in kept])
 
 
 def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, float]:
-    predictions, parameters = task.predict(entry.tree), count_free_parameters(entry.tree, task.table)
+    tree = entry.candidate.tree
+    predictions, parameters = task.predict(tree), count_free_parameters(tree, task.table)
     # The size of the noise is one more parameter, unless it is known.
     fitted = parameters + (not task.data.known_misfit)
     deviance = 2 * task.data.nats(entry.misfit, at_its_word=True)
@@ -256,5 +295,5 @@ def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, fl
         "loss": task.data.reported_loss(predictions),
         "aic": deviance + 2 * fitted,
         "bic": deviance + math.log(task.table.count) * fitted,
-        "description_length": entry.score,
+        "description_length": entry.candidate.score,
     }

@@ -9,8 +9,8 @@ from scipy import stats
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.criterion import few_rows_cost, formula_cost
-from deap_conls.fitting.doubt import crossed_rows, wildness_cost
 from deap_conls.fitting.task import Task
+from deap_conls.inference.extrapolation import blow_up_costs
 from deap_conls.trees.structural_numbers import count_parameters
 
 x = np.linspace(1, 4, 40)
@@ -89,6 +89,4 @@ def test_a_formula_that_explodes_on_a_new_combination_of_ordinary_inputs_pays():
     tame, wild = (
         task.judge(dc.Model.parse(text, ["a", "b"]).nodes) for text in ("a", "a + 0.01*exp(9*(a - b))")
     )
-    crossed = crossed_rows(task.table)
-    assert wildness_cost(tame, task, crossed) == 0
-    assert wildness_cost(wild, task, crossed) == pytest.approx(40 * math.log(2) * math.sqrt(wild.misfit))
+    assert blow_up_costs([tame, wild], task) == pytest.approx([0, 40 * math.log(2) * math.sqrt(wild.misfit)])

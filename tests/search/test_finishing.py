@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+from deap import gp
 from helpers import tree
 
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.likelihoods import Likelihood, Robust
-from deap_conls.search.finishing.least_squares import plain_standing
+from deap_conls.search.finishing.least_squares import least_squares_pool
 from deap_conls.search.pool import Standing
 from deap_conls.search.problem import Problem, View
 from deap_conls.search.standalone import _task
@@ -23,5 +25,20 @@ def test_a_formula_of_least_squares_competes_at_its_folded_length(rng):
     )
     assert len(spelt_out) >= len(best)
     standing = Standing(View(noise=Robust()), (Likelihood(), Robust()), [task.judge(best)], plain=[spelt_out])
-    lengths = [len(candidate.tree) for candidate in plain_standing(problem, standing, math.inf).candidates]
+    lengths = [len(candidate.tree) for candidate in least_squares_pool(problem, standing, math.inf).ranked()]
     assert len(best) in lengths and len(best) - 2 in lengths
+
+
+def test_a_complexity_function_always_gets_a_tree(x):
+    def height(tree):
+        assert isinstance(tree, gp.PrimitiveTree)
+        return tree.height
+
+    y = np.exp(x) + 0.01 * np.cos(40 * x * x)
+    front = dc.SymbolicRegressor(max_evaluations=200, complexity=height).fit({"x": x}, y).front_
+    assert front.to_frame()["height"].is_monotonic_increasing and len(front) > 1
+    models = [dc.Model.parse(text) for text in ("4.7", "2*x**2")]
+    assert dc.Front.from_models(models, {"x": x}, y, complexity=height).to_frame()["height"].tolist() == [
+        0,
+        2,
+    ]

@@ -10,7 +10,7 @@ from ...data.tables import Table, TableLike, make_table
 from ...fitting.likelihoods import Loss
 from ...fitting.task import Task
 from ...results.front import Front, front_of
-from ...results.model import Model, model_of
+from ...results.model import model_of
 from ...runtime.budget import Budget
 from ...runtime.checks import check_count
 from ...trees.nodes import OPERATORS, Constant, Node
@@ -175,8 +175,10 @@ def _front(run: Enumeration) -> Front:
     ]
     counts = {model_of(tree, task): size for size, tree in sized}
 
-    def bases(model: Model) -> float:
-        return counts[model]
+    by_nodes = {model.nodes: size for model, size in counts.items()}
+
+    def bases(tree: Sequence[Node]) -> float:
+        return by_nodes[tuple(tree)]
 
     return front_of([task.judge(model.tree_on(task.table)) for model in counts], task, bases)
 

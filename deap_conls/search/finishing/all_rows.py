@@ -1,11 +1,13 @@
 """Judges and refits the finalists on all rows of a large table, as far as the time goes."""
 
 import math
+from dataclasses import replace
 
-from ...fitting.task import Candidate, Task
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
+from ...trees.structural_numbers import is_per_level
 from ..problem import LARGER_SAMPLE_ROWS
+from .finalists import Finalist, Finalists
 
 # In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
 JUDGING_WORK = 2e8
@@ -17,26 +19,38 @@ _REFITTING_TIME, _LISTING_TIME = 15, 3
 _LEADERS = 3
 
 
-def on_all_rows(finalists: list[Candidate], task: Task, end: float) -> list[Candidate]:
-    """Only so many can be judged on a large table: the best, and others evenly spaced while there is time."""
+def _worth_judging(members: list[Finalist], rows: int) -> list[Finalist]:
+    """The leaders and the first rivals, and then the others, evenly thinned to what a large table allows."""
+    leaders, others = members[:_LEADERS], members[_LEADERS:]
+    rivals = [member for member in others if member.may_be_rival][:_LEADERS]
+    step = int(rows * sum(len(member.tree) for member in members) / JUDGING_WORK) + 1
+    return [*leaders, *rivals, *[member for member in others if member not in rivals][::step]]
+
+
+def on_all_rows(finalists: Finalists, deadline: float) -> Finalists:
+    if not finalists.is_sampled:
+        return finalists
+    task = finalists.task
     rows, simplifier = len(task.table.y), Simplifier(task)
-    step = int(rows * sum(len(candidate.tree) for candidate in finalists) / JUDGING_WORK) + 1
-    judged = [task.judge(task.constant())] if task.allows(task.constant()) else []
+    judged = [Finalist(task.judge(task.constant()))] if task.allows(task.constant()) else []
     seconds = 0.0  # that judging has taken
 
     def has_time(more: float) -> bool:
-        return rows <= LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < end
+        return rows <= LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < deadline
 
-    for place, candidate in enumerate((*finalists[:_LEADERS], *finalists[_LEADERS::step])):
+    for place, member in enumerate(_worth_judging(finalists.members, rows)):
         for_refitting = _REFITTING_TIME * seconds / place if place >= _LEADERS else 0.0
         # A finalist may have no value on some row, and then the next is needed however late it is.
         if place == 0 or judged[-1].score == math.inf or has_time(for_refitting):
             started = clock()
-            judged.append(task.judge(candidate.tree))
+            judged.append(member.becoming(task.judge(member.tree)))
             seconds += clock() - started
-    judged.sort(key=lambda candidate: candidate.score)
+
+    judged.sort(key=lambda member: member.score)
     work, for_refitting = 0, _REFITTING_TIME * seconds / len(judged)
-    for place, candidate in enumerate(judged):
-        if candidate.score < math.inf and work < _REFITTING_WORK and has_time(for_refitting):
-            judged[place], work = simplifier.polish(candidate, 5), work + rows * len(candidate.tree)
-    return judged
+    for place, member in enumerate(judged):
+        may_move = not any(map(is_per_level, member.tree))  # those were fitted together with their levels
+        if may_move and member.score < math.inf and work < _REFITTING_WORK and has_time(for_refitting):
+            judged[place] = member.becoming(simplifier.polish(member.candidate, 5))
+            work += rows * len(member.tree)
+    return replace(finalists, members=judged, is_sampled=False)

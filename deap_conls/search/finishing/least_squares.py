@@ -7,7 +7,6 @@ import math
 from dataclasses import replace
 
 from ...fitting.likelihoods import Likelihood
-from ...fitting.task import Candidate, Task
 from ...results.front import CLEARLY_LESS
 from ...rewriting.folding import folded_forms
 from ...rewriting.simplifier import Simplifier
@@ -16,33 +15,36 @@ from ...trees.nodes import Nodes
 from ..judging import take_in
 from ..pool import Pool, Standing
 from ..problem import LARGER_SAMPLE_ROWS, Problem
+from .finalists import Finalist, Finalists
 
 
-def plain_standing(problem: Problem, standing: Standing, deadline: float) -> Standing:
-    """The pool as least squares has it. This comes before the last review of the noise, which would refit all."""
-    if not standing.has_found_other_noise:
-        return replace(standing)
-    view = replace(standing.view, noise=None)
+def least_squares_pool(problem: Problem, searched: Standing, deadline: float) -> Pool:
+    """The search's formulas as least squares fits them."""
+    if not searched.has_found_other_noise:
+        return Pool(problem, searched)
+    view = replace(searched.view, noise=None)
     sample = problem.sample(view)
     # A climb spells a formula with spare nodes, and it would lose to a worse one that is already folded.
-    folded = (min([tree, *folded_forms(tree, sample.positive_columns)], key=len) for tree in standing.plain)
-    trees = [*(candidate.tree for candidate in standing.candidates), *folded]
+    folded = (min([tree, *folded_forms(tree, sample.positive_columns)], key=len) for tree in searched.plain)
+    trees = [*(candidate.tree for candidate in searched.candidates), *folded]
     # Only those that could join the front are worth fitting anew.
     worthwhile, least = dict[str, Nodes](), math.inf
     for tree, misfit in sorted(sample.fit(trees, 0), key=lambda fit: (len(fit[0]), fit[1])):
         if misfit < CLEARLY_LESS * least:
-            worthwhile[str(len(worthwhile))], least = tuple(tree), misfit
-    pool = Pool(problem, Standing(view, standing.rivals, has_more_rows=standing.has_more_rows))
+            worthwhile[str(len(worthwhile))] = tuple(tree)
+            least = misfit
+    pool = Pool(problem, Standing(view, searched.rivals, has_more_rows=searched.has_more_rows))
     take_in(pool, worthwhile, deadline)
-    return pool.standing
+    return pool
 
 
-def by_least_squares(problem: Problem, plain: Standing, task: Task, deadline: float) -> list[Candidate]:
-    """The `plain` standing's formulas, judged on the `task`, if that has a noise that was found."""
-    if len(plain.rivals) < 2 or type(task.likelihood) is Likelihood:
-        return []
-    pool = Pool(problem, plain)
-    pool.use(plain.view, more_rows=True)
+def with_least_squares_fits(finalists: Finalists, deadline: float) -> Finalists:
+    task, searched = finalists.task, finalists.searched
+    if len(searched.rivals) < 2 or type(task.likelihood) is Likelihood:
+        return finalists
+    pool = least_squares_pool(finalists.pool.problem, searched, deadline)
+    pool.use(pool.standing.view, more_rows=True)
     pool.trim()
     simplifier, is_quick = Simplifier(pool.sample), len(task.table.y) <= LARGER_SAMPLE_ROWS
-    return [task.judge(simplifier.polish(c, 0).tree) for c in pool.ranked() if is_quick or clock() < deadline]
+    fits = [task.judge(simplifier.polish(c, 0).tree) for c in pool.ranked() if is_quick or clock() < deadline]
+    return finalists.with_members([*finalists.members, *(Finalist(c, is_least_squares=True) for c in fits)])

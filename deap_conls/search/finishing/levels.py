@@ -1,5 +1,7 @@
 """Lets the finalists' constants differ between the levels of categories and groups."""
 
+from dataclasses import replace
+
 from ...fitting.forms.sharing import Sharing
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Candidate, Task
@@ -9,28 +11,39 @@ from ...runtime.work import after, clock
 from ...trees.nodes import Node
 from ..measured.groups import best_sharings, forms_to_vary
 from ..noise_choice import likeliest_noise, premium
-from ..pool import Pool
 from .all_rows import JUDGING_WORK
+from .finalists import GRACE, Finalist, Finalists
 
 _DIGITS_BY_LEVEL, _DIGITS_IF_EXACT = 8, 15
-# Of the time. The rest is for fitting the best few forms under the other noises.
+_SHARE_FOR_FITTING = 0.9  # of the time; the rest is for pruning
+# Of that. The rest is for fitting the best few forms under the other noises.
 _SHARE_FOR_PRESENT_NOISE, _FORMS_FOR_OTHER_NOISES = 0.7, 4
 _USUAL_NODES = 50
 
 
-def with_constants_by_level(pool: Pool, deadline: float) -> tuple[Task, list[list[Node]]]:
-    """The measured rows under the noise that such constants leave, and the formulas that gain by them."""
-    task, first_deadline = pool.as_measured(), after(_SHARE_FOR_PRESENT_NOISE, deadline)
+def with_constants_by_level(finalists: Finalists, deadline: float) -> Finalists:
+    """Adds the formulas that gain by such constants, and goes on under the noise that they leave."""
+    pool = finalists.pool
+    task = pool.as_measured()
     sample = task.sample(pool.rows_for_levels)
-    sharings = best_sharings(sample, forms_to_vary(pool), first_deadline)
+    end_of_fitting = after(_SHARE_FOR_FITTING, deadline)
+    sharings = best_sharings(sample, forms_to_vary(pool), after(_SHARE_FOR_PRESENT_NOISE, end_of_fitting))
     if sharings and pool.standing.rivals:
-        noise, sharings = _under_likeliest_noise(sample, sharings, pool.standing.rivals, deadline)
+        noise, sharings = _under_likeliest_noise(sample, sharings, pool.standing.rivals, end_of_fitting)
         task = task if noise == task.likelihood else task.under(noise)
     affordable = max(1, int(JUDGING_WORK / _USUAL_NODES / len(task.table.y)))
-    return task, [
+    formulas = [
         sharing.formula(_DIGITS_BY_LEVEL if sharing.misfit() > 1e-10 else _DIGITS_IF_EXACT)
         for sharing in sharings[:affordable]
     ]
+    host, varied = _folded(task, formulas, max(deadline, clock() + GRACE))
+    return replace(
+        finalists,
+        task=host,
+        noise=task.loss,
+        members=[*(Finalist(c, may_be_rival=True) for c in varied), *finalists.members],
+        is_sampled=pool.sample is not task,
+    )
 
 
 def _under_likeliest_noise(
@@ -51,7 +64,7 @@ def _under_likeliest_noise(
     return best, found[best]
 
 
-def hosting_by_level(task: Task, varied: list[list[Node]], deadline: float) -> tuple[Task, list[Candidate]]:
+def _folded(task: Task, varied: list[list[Node]], deadline: float) -> tuple[Task, list[Candidate]]:
     """The task with a column for each set of constants by level, and those formulas, folded and judged on it.
 
     The best is pruned too, since a term may have paid only while it stood in for the levels' differences.

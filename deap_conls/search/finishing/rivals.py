@@ -10,6 +10,7 @@ from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
 from ...trees.structural_numbers import holding
 from ..pool import Pool
+from .finalists import Finalists
 
 # In nats. A formula that is further behind has less than a thousandth of the leader's probability.
 _IN_THE_RUNNING = 7.0
@@ -31,6 +32,14 @@ def contenders(pool: Pool, deadline: float) -> list[Candidate]:
             break
         found.append(tidied)
     return [simplifier.polish(candidate, 30) for candidate in in_the_running(found, pool.sample)]
+
+
+def with_distinct_rivals(finalists: Finalists, _: float) -> Finalists:
+    """Of the finalists, which are best first, only the choice and the distinct forms near it stay rivals."""
+    choice, *others = finalists.members
+    eligible = [choice.candidate, *(member.candidate for member in others if member.may_be_rival)]
+    rivals = in_the_running(eligible, finalists.task)
+    return finalists.with_members(m._replace(may_be_rival=m.candidate in rivals) for m in finalists.members)
 
 
 def in_the_running(candidates: Iterable[Candidate], task: Task) -> list[Candidate]:

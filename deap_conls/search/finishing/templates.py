@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,18 +14,27 @@ from ...results.model import Model
 from ...trees.nodes import Column, Constant, Node, Variable
 from ..pool import Pool
 from ..structure.holes import fitted_form
+from .finalists import Finalist, Finalists, TemplateParts
+from .simplifying import leaders_and_front
 
 _VARIED_BY_GROUP = 4  # of the best formulas
 # In seconds past the deadline. A late search must not leave all groups with the same constants.
 _GRACE_FOR_GROUPS = 0.3
 
 
-class TemplateParts(NamedTuple):
-    parameters: dict[str, float]
-    holes: dict[str, Model]
+def filled_templates(finalists: Finalists, deadline: float) -> Finalists:
+    pool = finalists.pool
+    filled = _filled(pool, leaders_and_front(pool), deadline)
+    host, trees = pool.task.hosting([tree for tree, _ in filled])
+    members = [
+        Finalist(host.judge(tree), may_be_rival=True, parts=parts)
+        for tree, (_, parts) in zip(trees, filled, strict=True)
+        if host.keeps_constraints(tree)
+    ]
+    return replace(finalists, task=host, members=members)
 
 
-def filled_templates(
+def _filled(
     pool: Pool, finalists: Sequence[Candidate], deadline: float
 ) -> list[tuple[list[Node], TemplateParts]]:
     """Each finalist on all rows, and the best also with constants that differ by group."""

@@ -17,7 +17,6 @@ from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import pressed
 from ...runtime.progress import Progress
 from ...runtime.work import Abandoned
-from ..choice import LAW_LENGTH
 from ..evolution import Evolution, individuals, members_of, toolbox_for
 from ..problem import SAMPLE_ROWS, Problem
 from . import checkpoints
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 DEFAULT_EVALUATIONS = 150_000
+LAW_LENGTH = 22  # nodes; few laws have more
 _SECONDS_PER_EVALUATION, _SECONDS_PER_ROW = 6.5e-5, 3e-8
 # The first jobs come on top of a small budget: up to 20 times its size, and at most this many evaluations.
 _OPENING = 6000

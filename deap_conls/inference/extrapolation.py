@@ -1,4 +1,4 @@
-"""How little the rows pin a formula down at points like themselves.
+"""The costs of a formula that is unsafe on new rows which resemble the training rows.
 
 A fitted formula's variance at a point is the noise's times that point's leverage. On the rows, leverages
 average p/n whatever the formula. A formula that is wild between the rows, or that hangs on single ones,
@@ -6,23 +6,24 @@ shows in far larger leverages on rows mixed from near neighbours, and on each ro
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..data.derived import is_measured
 from ..data.tables import Table
+from ..fitting.criterion import POLE_COST_PER_ROW
+from ..fitting.forms.regression import Form, unit_columns
+from ..fitting.likelihoods import Bernoulli
+from ..fitting.task import Candidate, Task
 from ..trees.evaluation import evaluate
 from ..trees.structural_numbers import is_fitted
-from .criterion import POLE_COST_PER_ROW
-from .forms.regression import Form, unit_columns
-from .likelihoods import Bernoulli
-from .task import Candidate, Task
 
-_MIXED_ROWS = 1024
+_SAMPLED_ROWS, _MIXED_ROWS = 4000, 1024
 _NEIGHBOURS, _MOST_COLUMNS = 8, 30
 
 
-# Doubt below this share of the target's variance harms no prediction, however small the noise is.
+# A variance below this share of the target's variance harms no prediction, however small the noise is.
 _HARMLESS = 0.01
 # A crossed row has this share of its inputs from another row. A value this many of the target's ranges beyond it is wild.
 _CROSSED_ROWS, _CROSSED_SHARE, _WILD = 4096, 0.3, 10.0
@@ -54,7 +55,19 @@ def crossed_rows(table: Table) -> np.ndarray:
     return crossed
 
 
-def wildness_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> float:
+def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    rows = task.sample(_SAMPLED_ROWS)
+    crossed, scale = crossed_rows(rows.table), task.table.count / rows.table.count
+    return [scale * _blow_up_cost(candidate, rows, crossed) for candidate in candidates]
+
+
+def leverage_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    rows = task.sample(_SAMPLED_ROWS)
+    mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
+    return [scale * _leverage_cost(candidate, rows, mixed) for candidate in candidates]
+
+
+def _blow_up_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> float:
     """A formula that runs far off on a crossed row pays as for a pole, in proportion to the error that it leaves.
 
     A law may well run off where its inputs never go together, but then it leaves little. Log-odds may be of any size.
@@ -66,7 +79,7 @@ def wildness_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> floa
     return POLE_COST_PER_ROW * task.table.count * math.sqrt(min(candidate.misfit, 1.0)) if is_wild else 0.0
 
 
-def doubt_cost(candidate: Candidate, task: Task, mixed: np.ndarray) -> float:
+def _leverage_cost(candidate: Candidate, task: Task, mixed: np.ndarray) -> float:
     """The nats that the formula would lose on as many new rows, beyond what its count of numbers lets one expect."""
     tree, table, predictions = candidate.tree, task.table, task.predict(candidate.tree)
     numbers = [i for i, node in enumerate(tree) if is_fitted(node)]

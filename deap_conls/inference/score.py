@@ -1,0 +1,111 @@
+"""The final score, by which every finished formula is ranked: the criterion plus a short list of named costs.
+
+A search tries so many formulas that some fit the rows by chance. The costs look for signs of that, and take
+too long for the search itself. All are in nats (see `fitting.criterion`), and `docs/benchmarks.md` has an
+ablation of each. A front shows the final score as `description_length`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..data.derived import PerLevel
+from ..fitting.criterion import COST_OF_A_TERM
+from ..fitting.forms.regression import Form, Regression
+from ..fitting.task import Candidate, Task
+from ..runtime.work import charge
+from ..trees.nodes import Variable
+from ..trees.structural_numbers import is_fitted, is_per_level
+from .extrapolation import blow_up_costs, leverage_costs
+from .patterns import evidence_of_a_pattern
+
+# Gives each candidate's cost. They were judged on the task, and have a value on all of its rows.
+Cost = Callable[[Sequence[Candidate], Task], list[float]]
+
+_ROWS_FOR_PATTERNS = 200
+# Ridge regression gets this many nats on up to so many rows, and beyond them ever fewer.
+_RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 8.0, 40
+_FEWEST_RIDGE_COLUMNS, _MOST_RIDGE_COLUMNS = 3, 40
+
+
+def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    """A pattern in the residuals speaks for all the formulas that would follow it, and so against this one.
+
+    Among few rows, each of those may be less likely than a constant, and all together far likelier. The
+    evidence counts up to the cost of the term that would follow the pattern.
+    """
+    rows = task.sample(_ROWS_FOR_PATTERNS)
+
+    def cost(candidate: Candidate) -> float:
+        tree = candidate.tree
+        if task.table.times is not None or task.is_exact(tree, candidate.misfit):
+            return 0.0
+        charge(2e-3)
+        numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
+        regression = Regression(
+            Form(tree, {i: slot for slot, i in enumerate(numbers)}), rows.table, rows.loss
+        )
+        evidence = evidence_of_a_pattern(regression, np.array([tree[i].number for i in numbers]))
+        return min(evidence, COST_OF_A_TERM)
+
+    return list(map(cost, candidates))
+
+
+def favours_ridge(task: Task) -> bool:
+    """Whether the table has so many columns and so few rows that `ridge_costs` can change the choice."""
+    few_rows = task.table.count <= _RIDGE_NATS * _ROWS_FOR_ALL_RIDGE_NATS
+    return few_rows and len(task.table.names) >= _FEWEST_RIDGE_COLUMNS
+
+
+def _input_count(task: Task) -> int:
+    """Those that vary, without the columns that hold constants by level."""
+    spans = zip(task.table.names, task.table.box, strict=True)
+    return sum(low < high and not isinstance(name, PerLevel) for name, (low, high) in spans)
+
+
+def _is_sum_of_all_columns(candidate: Candidate, task: Task) -> bool:
+    """Or the exponential of such a sum."""
+    tree = candidate.tree[1:] if candidate.tree[0].name == "exp" else candidate.tree
+    inputs = [node for node in tree if isinstance(node, Variable) and not is_per_level(node)]
+    return (
+        all(node.name in ("add", "sub", "mul", "neg") for node in tree if node.arity)
+        and len(set(inputs)) == len(inputs) >= min(_input_count(task), _MOST_RIDGE_COLUMNS)
+        and sum(map(is_fitted, tree)) > len(inputs)
+    )
+
+
+def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    """Negative, for a weighted sum of all columns on few noisy rows.
+
+    It stands for the average of the many formulas that pick a few weak columns, and predicts better than
+    any one of them. It gets nothing where a constant is best, since then no column is shown to matter.
+    """
+    best = min(candidates, key=lambda candidate: candidate.score)
+    if not favours_ridge(task) or not any(isinstance(node, Variable) for node in best.tree):
+        return [0.0] * len(candidates)
+    nats = _RIDGE_NATS * min(_ROWS_FOR_ALL_RIDGE_NATS / task.table.count, 1.0)
+    return [
+        -nats * min(2 * math.sqrt(c.misfit), 1.0) if _is_sum_of_all_columns(c, task) else 0.0
+        for c in candidates
+    ]
+
+
+COSTS: dict[str, Cost] = {
+    "leverage": leverage_costs,
+    "blow_up": blow_up_costs,
+    "pattern": pattern_costs,
+    "ridge": ridge_costs,
+}
+
+
+def with_final_scores(candidates: Sequence[Candidate], task: Task) -> list[Candidate]:
+    """The candidates, which were judged on this task, in the same order and with the costs added."""
+    places = [place for place, candidate in enumerate(candidates) if candidate.score < math.inf]
+    results = list(candidates)
+    if not places:
+        return results
+    for costs in COSTS.values():
+        for place, cost in zip(places, costs([results[place] for place in places], task), strict=True):
+            results[place] = results[place]._replace(score=results[place].score + cost)
+    return results
