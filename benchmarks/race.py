@@ -23,9 +23,10 @@ LAW_SUITES = (
     *("srsd", "srsd-noisy", "srsd-relative"),
     *("curves", "curves-noisy", "random", "nested", "deep", "wide"),
 )
-TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts")
+TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts", "srbench", "friedman")
 TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes", "counts"))
-TABLE_SEEDS = 3
+# A split is a blow-up if its score is this far below the linear baseline's.
+BLOW_UP = 0.5
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
@@ -153,25 +154,23 @@ def report_tables(suite, options):
     names = measured_tables(
         "numeric" if suite.startswith("directions") else suite.split("-")[0], options.data_dir
     )
-    seeds = dict.fromkeys(names, TABLE_SEEDS)
+    seeds = dict.fromkeys(names, options.splits)
     if suite.startswith("directions"):
         seeds = {name: len(DIRECTIONS.get(Path(name).name, ())) for name in names}
-    table = {}
+    table, splits = {}, [(name, seed) for name in names for seed in range(seeds[name])]
+    linear = run_all(run_table, "linear", suite, splits, options)
     for entrant in options.entrants:
-        results = run_all(
-            run_table,
-            entrant,
-            suite,
-            [(name, seed) for name in names for seed in range(seeds[name])],
-            options,
-        )
+        results = run_all(run_table, entrant, suite, splits, options)
+        blow_ups = results["name"][results["score"] < linear["score"] - BLOW_UP]
+        waves = results["formula"].str.contains(r"\b(?:sin|cos)\(").mean()
         for column in ("score", "ensemble", "coverage", "ratio", "breach"):
             if column in results:
                 table[entrant if column == "score" else f"{column} ({entrant})"] = (
                     results[column].clip(lower=0).groupby(results["name"]).mean()
                 )
         print(
-            f"{suite}, {entrant}: median size {results['size'].median():.0f}, longest run {results.seconds.max():.1f} s"
+            f"{suite}, {entrant}: median size {results['size'].median():.0f}, longest run {results.seconds.max():.1f} s, "
+            f"{waves:.0%} with a wave, {len(blow_ups)} blow-ups in {len(results)} splits {' '.join(blow_ups)}"
         )
     frame = pd.DataFrame(table)
     print(pd.concat([frame, frame.mean().to_frame("mean").T]).round(3).to_string(), flush=True)
@@ -209,6 +208,7 @@ def main():
     parser.add_argument(
         "--evaluations", type=int, help="a budget of work in place of --seconds, for our entrants"
     )
+    parser.add_argument("--splits", type=int, default=10, help="of each table")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for suite in options.suites:

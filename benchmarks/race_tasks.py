@@ -148,11 +148,15 @@ def law_rows(name, law, noise, seed):
 
 
 def measured_tables(folder, data_dir):
+    """SRBench's tables are "friedman", which are made from one family of formulas, and "srbench", the others."""
+    if folder in ("srbench", "friedman"):
+        names = sorted(p.name.removesuffix(".csv.gz") for p in (Path(data_dir) / "srbench").glob("*.csv.gz"))
+        return [f"srbench/{name}" for name in names if ("_fri_" in name) == (folder == "friedman")]
     return [f"tables/{folder}/{p.stem}" for p in sorted((Path(data_dir) / "tables" / folder).glob("*.csv"))]
 
 
 def whole_table(name, data_dir):
-    frame = pd.read_csv(Path(data_dir) / f"{name}.csv")
+    frame = pd.read_csv(Path(data_dir) / (f"{name}.csv.gz" if name.startswith("srbench/") else f"{name}.csv"))
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
     X = X.astype(dict.fromkeys(X.select_dtypes("number"), float))
     return X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1), y

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..data.derived import PerLevel
-from ..fitting.criterion import COST_OF_A_TERM
+from ..fitting.criterion import COST_OF_A_TERM, POLE_COST_PER_ROW
 from ..fitting.forms.regression import Form, Regression
 from ..fitting.task import Candidate, Task
 from ..runtime.work import charge
-from ..trees.nodes import Variable
+from ..trees.nodes import Nodes, Variable, subtree_end
 from ..trees.structural_numbers import is_fitted, is_per_level
 from .extrapolation import blow_up_costs, leverage_costs
 from .patterns import evidence_of_a_pattern
@@ -23,7 +23,8 @@ from .patterns import evidence_of_a_pattern
 # Gives each candidate's cost. They were judged on the task, and have a value on all of its rows.
 Cost = Callable[[Sequence[Candidate], Task], list[float]]
 
-_ROWS_FOR_PATTERNS = 200
+_ROWS_FOR_PATTERNS, _ROWS_FOR_WAVES = 200, 2000
+_FEWEST_CYCLES = 1.0
 # Ridge regression gets this many nats on up to so many rows, and beyond them ever fewer.
 _RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 8.0, 40
 _FEWEST_RIDGE_COLUMNS, _MOST_RIDGE_COLUMNS = 3, 40
@@ -50,6 +51,25 @@ def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
         return min(evidence, COST_OF_A_TERM)
 
     return list(map(cost, candidates))
+
+
+def _bends(tree: Nodes, task: Task) -> int:
+    """The number of waves whose angle passes through too few cycles for the rows to show a period."""
+    angles = (
+        task.predict(tree[i + 1 : subtree_end(tree, i)])
+        for i, node in enumerate(tree)
+        if node.arity and node.name in ("sin", "cos")
+    )
+    return sum(np.ptp(np.quantile(angle, [0.05, 0.95])) < 2 * math.pi * _FEWEST_CYCLES for angle in angles)
+
+
+def wave_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    """A wave that does not repeat among the rows only serves as a bend, and turns back beyond them.
+
+    It pays as for a pole, in proportion to the error that the formula leaves, so a law pays next to nothing.
+    """
+    rows, full_cost = task.sample(_ROWS_FOR_WAVES), POLE_COST_PER_ROW * task.table.count
+    return [full_cost * math.sqrt(min(c.misfit, 1.0)) if _bends(c.tree, rows) else 0.0 for c in candidates]
 
 
 def favours_ridge(task: Task) -> bool:
@@ -94,6 +114,7 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
 COSTS: dict[str, Cost] = {
     "leverage": leverage_costs,
     "blow_up": blow_up_costs,
+    "wave": wave_costs,
     "pattern": pattern_costs,
     "ridge": ridge_costs,
 }
