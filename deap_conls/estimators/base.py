@@ -36,13 +36,13 @@ from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.storage import Json, PathLike
 from ..runtime.threads import count_threads
+from ..search.algorithms import ALGORITHMS
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.doubts import warn_of_doubts
-from ..search.evolution import ALGORITHMS
 from ..search.finishing.finalists import TemplateParts
 from ..search.finishing.steps import Finished
 from ..search.noise_choice import rivals_for
-from ..search.plan import default_strands, root_branch
+from ..search.plan import root_branch, strands_for
 from ..search.problem import Problem
 from ..search.schedule.running import Session
 from ..search.searching import DETERMINISTIC, search, searching
@@ -111,7 +111,7 @@ class SymbolicEstimator(BaseEstimator):
                 raise ValueError(f"{name} is about one formula, and so needs {need}.")
 
     def _check_arguments(self) -> None:
-        check_choice("algorithm", self.algorithm, (*ALGORITHMS, *DETERMINISTIC))
+        check_choice("algorithm", self.algorithm, ALGORITHMS)
         if not callable(self.pick):
             check_choice("pick", self.pick, ("auto", "loss", *CRITERIA[:-1]))
         if self.max_time is not None:
@@ -255,7 +255,7 @@ class SymbolicEstimator(BaseEstimator):
                 if _suits(model, task.table)
             ]
             roots.append(
-                root_branch(target, default_strands(problem, target), rivals_for(loss, task.table), trees)
+                root_branch(target, strands_for(problem, target), rivals_for(loss, task.table), trees)
             )
         callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
         end = started + (self.max_time or math.inf)

@@ -71,7 +71,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         *,
         max_time: float | None = None,
         max_evaluations: int | None = None,
-        algorithm: str = "nsga2",
+        algorithm: str = "auto",
         functions: Iterable[str | Function] = FUNCTIONS,
         max_length: int = 60,
         complexity: Complexity = "length",

@@ -10,7 +10,8 @@ import json
 import warnings
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,8 @@ _VIEW, _FORMS, _FILLINGS = 1, 6, 7  # of its standing
 _NOISE = 3  # of its view
 
 
-class Migration(NamedTuple):
+@dataclass
+class Migration:
     """Towards the present run, which has this identity and these tables, as they were read from the user's."""
 
     identity: Json

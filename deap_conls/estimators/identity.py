@@ -62,7 +62,7 @@ def _as_numbers(values: RawColumn) -> tuple[list[str], np.ndarray]:
     """A column's distinct texts and each row's place among them; or no texts, and its numbers."""
     cells, gaps = cells_of(values, "A column"), is_gap(values)
     try:
-        levels, numbers = np.empty(0), numeric_column(values, "A column", gaps=True)
+        levels, numbers = np.empty(0, str), numeric_column(values, "A column", gaps=True)
     except ValueError:
         if cells.dtype.kind in "Mm":  # whose text depends on the unit that pandas chose
             cells = cells.astype(f"{cells.dtype.kind}8[us]")

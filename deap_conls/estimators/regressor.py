@@ -52,8 +52,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         fit ends the search early. With neither, it is 150,000 evaluations, some 15 seconds. Without
         `max_time`, the same `random_state` gives the same result.
     algorithm
-        "nsga2", "standard" or "offspring_selection", which recombines what the local search and the
-        other jobs find; or "ffx" or "pge" alone.
+        "auto" is the whole search. Any other value runs that algorithm alone: "standard" genetic
+        programming, "offspring_selection", "nsga2", "ffx" or "pge".
     functions
         Names, or functions from `define_function`. Exponents of "pow" are constants, unless
         `argument_limits` says otherwise.
@@ -119,7 +119,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         A template's constants and holes, by name. A constant that differs by group is there as its
         mean, and once for each group, as in "V[A]".
     logbook_
-        The evolution's log; empty if the search ended before its first generation.
+        A record for each generation of an evolutionary algorithm, and otherwise for each update of
+        the search's best formulas.
 
     Examples
     --------
@@ -137,7 +138,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         *,
         max_time: float | None = None,
         max_evaluations: int | None = None,
-        algorithm: str = "nsga2",
+        algorithm: str = "auto",
         functions: Iterable[str | Function] = FUNCTIONS,
         max_length: int = 60,
         complexity: Complexity = "length",

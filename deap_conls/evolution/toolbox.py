@@ -28,6 +28,12 @@ from .maps import thread_map
 MAX_LENGTH = 5000
 
 
+def check_max_length(max_length: int) -> None:
+    check_count("max_length", max_length, 1)
+    if max_length > MAX_LENGTH:
+        raise ValueError(f"max_length is {max_length:,}; the limit is {MAX_LENGTH:,}.")
+
+
 def new_individual(expr: Callable[[], list[Node]], weights: tuple[float, ...]) -> Individual:
     return Individual(expr(), weights)
 
@@ -78,10 +84,8 @@ def make_toolbox(
     >>> print(f"{log.front.pick():.6}")
     2*x + 1
     """
-    check_count("max_length", max_length, 1)
+    check_max_length(max_length)
     check_count("max_depth", max_depth, 1)
-    if max_length > MAX_LENGTH:
-        raise ValueError(f"max_length is {max_length:,}; the limit is {MAX_LENGTH:,}.")
     translator = None if pset is None else Translator(pset)
     table = make_table(
         X,

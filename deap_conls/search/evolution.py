@@ -1,7 +1,6 @@
-"""Evolution as a strand: each job is one generation of a DEAP-style loop, which recombines the pool's formulas."""
+"""Evolution as a strand: each job is one generation of a DEAP-style loop."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple, cast
 
 from deap import base
@@ -23,17 +22,26 @@ from ..runtime.work import charge
 from ..trees.individuals import Individual
 from ..trees.nodes import Nodes, Tree
 from ..trees.randomness import seeded
+from ..trees.text import as_written
 from .problem import Problem, View
 from .schedule.storable import storable
 from .schedule.strands import Branch, Job, Strand, Turn
 
-ALGORITHMS: dict[str, Algorithm] = {
-    "nsga2": eaNSGA2,
-    "standard": eaElitist,
-    "offspring_selection": partial(eaOffspringSelection, max_pressure=5),
+
+class Loop(NamedTuple):
+    algorithm: Algorithm
+    cxpb: float = 1.0  # these are the thesis's
+    mutpb: float = 0.25
+
+
+LOOPS = {
+    "nsga2": Loop(eaNSGA2),
+    "standard": Loop(eaElitist),
+    "offspring_selection": Loop(eaOffspringSelection),
 }
-_CROSSOVER = 0.6
-_MUTATION = 0.6
+_RECOMBINING = Loop(eaNSGA2, 0.6, 0.6)
+# As in `eaIslands`.
+_MIGRATION_INTERVAL, _MIGRANTS = 5, 5
 _LONGEST_RANDOM_TREE = 15  # the long ones come from the pool
 # Trees that may have a pole, or breach a constraint, stay in the population, at this multiple of their error, as stepping stones.
 _POLE_PENALTY = 3.0
@@ -54,7 +62,11 @@ class Member(NamedTuple):
     fitness: tuple[float, ...] = ()  # weighted, and empty if it has none yet
 
 
-def objective_of(task: Task) -> str | ObjectiveFunction:
+def _loop_of(problem: Problem) -> Loop:
+    return LOOPS.get(problem.algorithm, _RECOMBINING)
+
+
+def _objective_of(task: Task) -> str | ObjectiveFunction:
     if task.data.own_loss:
         return task.data.own_loss.value
     named = {"squared_error": "log_nmse", "absolute_error": "log_mae"} if task.table.sigma is None else {}
@@ -69,11 +81,11 @@ def toolbox_for(problem: Problem, task: Task) -> base.Toolbox:
         pset=task.space.pset,
         max_length=task.space.max_length,
         max_depth=MAX_DEPTH,
-        complexity=problem.complexity if problem.algorithm == "nsga2" else None,
+        complexity=problem.complexity if _loop_of(problem).algorithm is eaNSGA2 else None,
         # A loss of the user's has no known scale to round on.
         decimals=None if task.data.own_loss else 3,
         loss=task.likelihood,
-        objective=objective_of(task),
+        objective=_objective_of(task),
         solver="compiled",
         iterations=8,
         tolerance=1e-3,
@@ -81,8 +93,9 @@ def toolbox_for(problem: Problem, task: Task) -> base.Toolbox:
         pole_penalty=_POLE_PENALTY,
     )
     cast(CoNLS, find_conls(toolbox.evaluate))._constrain(task, _POLE_PENALTY)
-    toolbox.expr.keywords["max_length"] = min(_LONGEST_RANDOM_TREE, task.space.max_length)
-    toolbox.register("mutate", toolbox.mutate, frequencies=_MUTATIONS)
+    if problem.algorithm == "auto":
+        toolbox.expr.keywords["max_length"] = min(_LONGEST_RANDOM_TREE, task.space.max_length)
+        toolbox.register("mutate", toolbox.mutate, frequencies=_MUTATIONS)
     if problem.algorithm == "offspring_selection":
         toolbox.register("select", selGenderSpecific)
     return toolbox
@@ -99,73 +112,104 @@ def members_of(population: list[Tree]) -> list[Member]:
     return [Member(tuple(individual), individual.fitness.wvalues) for individual in population]
 
 
-class Bred(NamedTuple):
+class Generation(NamedTuple):
     population: list[Member]
-    formulas: dict[int, Nodes]  # the run's best new ones, by length
+    formulas: dict[int, Nodes]  # the best new ones, by length
     record: Json
+    has_converged: bool  # offspring selection then finds no better children
 
 
 @storable
 @dataclass
-class Breed(Job):
+class Evolve(Job):
     view: View
     population: list[Member]
     newcomers: list[Nodes]
     seed: int
 
-    def __call__(self, problem: Problem) -> Bred:
-        task, size = problem.sample(self.view), problem.population_size
+    def __call__(self, problem: Problem) -> Generation:
+        task = problem.sample(self.view)
         assert task.space is not None
+        size, loop = problem.population_size, _loop_of(problem)
         toolbox = toolbox_for(problem, task)
-        seeds = [Member(tuple(tree)) for tree in map(task.space.tree_of, self.newcomers) if tree][
-            : size // 2 + 1
-        ]
+        trees = filter(None, map(task.space.tree_of, self.newcomers))
+        seeds = [Member(tuple(tree)) for tree in trees][: size // 2 + 1]
         # The population is in the order of its survival, so the newcomers take the places of the worst.
         population = individuals([*self.population[: size - len(seeds)], *seeds], toolbox)
+        # A population that has no fitness yet is only evaluated, as in a run's generation 0.
+        generations = 1 if any(member.fitness for member in self.population) else 0
         with seeded(self.seed):
             population += toolbox.population(n=size - len(population))
-            generations = int(any(member.fitness for member in self.population))
-            population, log = ALGORITHMS[problem.algorithm](
-                population, toolbox, _CROSSOVER, _MUTATION, generations
-            )
+            population, log = loop.algorithm(population, toolbox, loop.cxpb, loop.mutpb, generations)
         charge(0.0)  # after Ctrl-C, the run has ended early and must not count
         known = {member.fitness for member in self.population}
         formulas = {
             len(t): tuple(task.with_scaling(t)) for t in log._archive if t.fitness.wvalues not in known
         }
-        return Bred(
-            members_of(best_first(population) if problem.algorithm != "nsga2" else population),
+        return Generation(
+            members_of(population if loop.algorithm is eaNSGA2 else best_first(population)),
             formulas,
             log[-1] | {"nevals": log.evaluations},
+            log.stop_reason == "max_pressure",
         )
 
 
 @storable
 @dataclass
-class Evolution(Strand):
-    """One island. Migrants come through the pool."""
+class Island(Strand):
+    """A population of an algorithm that runs alone. Islands form a ring, and take nothing from the pool but their start."""
 
-    islands: int = 1
+    place: int = 0  # in the ring
     view: View | None = None  # under which the population got its fitness
     population: list[Member] = field(default_factory=list)
-    heard_of: list[float] = field(
+    generations: int = 0
+    record: Json = field(default_factory=dict)  # of the latest generation
+    has_converged: bool = False
+
+    def propose(self, turn: Turn) -> Job | None:
+        branch = turn.branch
+        if self.running or (self.has_converged and branch.view == self.view):
+            return None
+        if branch.view != self.view:
+            self.view = branch.view
+            self.population = [Member(member.tree) for member in self.population]
+        return Evolve(branch.view, self.population, self._newcomers(branch), turn.seed)
+
+    def _newcomers(self, branch: Branch) -> list[Nodes]:
+        if not self.population:
+            return [*(candidate.tree for candidate in branch.standing.candidates), *branch.waiting.values()]
+        ring = [strand for strand in branch.strands if isinstance(strand, Island)]
+        if len(ring) == 1 or self.generations % _MIGRATION_INTERVAL:
+            return []
+        neighbours = sorted(ring[self.place - 1].population, key=lambda member: member.fitness, reverse=True)
+        return [as_written(member.tree) for member in neighbours[:_MIGRANTS]]
+
+    def absorb(self, branch: Branch, job: Evolve, result: Generation) -> None:
+        self.population, self.record = result.population, result.record
+        self.has_converged = result.has_converged
+        self.generations += 1
+        source = f"evolution {self.place}"
+        branch.waiting |= {f"{source} {length}": tree for length, tree in result.formulas.items()}
+
+
+@storable
+@dataclass
+class Evolution(Island):
+    """Recombines the pool's formulas in the whole search. Migrants come through the pool."""
+
+    islands: int = 1
+    received: list[float] = field(
         default_factory=list
-    )  # the pool's candidates that it was given, by their scores
-    record: Json | None = None  # of a generation that is yet to be logged
+    )  # the scores of the pool's candidates that it was given
 
     def share(self, branch: Branch) -> float:
         return 1.0 / self.islands
 
     def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
-        if self.running or branch.leader is None:
-            return None
-        if branch.view != self.view:
-            self.view, self.population = branch.view, [Member(member.tree) for member in self.population]
-        newcomers = [c.tree for c in branch.standing.candidates if c.score not in self.heard_of]
-        self.heard_of = [candidate.score for candidate in branch.standing.candidates]
-        return Breed(branch.view, self.population, newcomers, turn.seed)
+        return None if turn.branch.leader is None else super().propose(turn)
 
-    def absorb(self, branch: Branch, job: Breed, result: Bred) -> None:
-        self.population, self.record = result.population, result.record
-        branch.waiting |= {f"evolution {length}": tree for length, tree in result.formulas.items()}
+    def _newcomers(self, branch: Branch) -> list[Nodes]:
+        candidates = branch.standing.candidates
+        newcomers = [candidate.tree for candidate in candidates if candidate.score not in self.received]
+        self.received = [candidate.score for candidate in candidates]
+        return newcomers

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from ..fitting.likelihoods import Likelihood
+from ..fitting.task import Task
 from ..trees.nodes import Nodes
+from .algorithms import strands_of_algorithm
 from .errands import Errand
 from .evolution import Evolution
 from .judging import STARTS, Judging
@@ -16,11 +18,23 @@ from .structure.branches import Reducing
 from .structure.holes import Holes
 
 
-def default_strands(problem: Problem, target: int) -> list[Strand]:
-    """Cheap ones first. The `after` of the others is in nominal seconds, within which most easy laws are found."""
-    task = problem.tasks[target]
+def strands_for(problem: Problem, target: int) -> list[Strand]:
+    """The search that the problem's template and algorithm ask for."""
     if problem.template is not None:
         return [Holes(islands=problem.islands)]
+    task = problem.tasks[target]
+    proposing = (
+        _default_strands(problem, task) if problem.algorithm == "auto" else strands_of_algorithm(problem)
+    )
+    return [*proposing, Judging(evens_out_at=0.25) if _has_groups(task) else Judging()]
+
+
+def _has_groups(task: Task) -> bool:
+    return any(category.is_group for category in task.table.categories)
+
+
+def _default_strands(problem: Problem, task: Task) -> list[Strand]:
+    """Cheap ones first. The `after` of the others is in nominal seconds, within which most easy laws are found."""
     strands = [
         Errand(search="least_squares"),
         Errand(search="exact_ratios"),
@@ -34,9 +48,9 @@ def default_strands(problem: Problem, target: int) -> list[Strand]:
         strands.append(Reducing(find="symmetries_of_leader", after=2.5, growth=2.0, weight=0.5))
     if task.constraints and "units" in task.constraints.statement:
         strands.insert(0, Reducing(find="dimensionless_groups", weight=3.0))
-    if any(category.is_group for category in task.table.categories):
-        return [*strands, Reducing(find="largest_group", weight=0.3), Judging(evens_out_at=0.25)]
-    return [*strands, Judging()]
+    if _has_groups(task):
+        strands.append(Reducing(find="largest_group", weight=0.3))
+    return strands
 
 
 def root_branch(

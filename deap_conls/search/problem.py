@@ -9,6 +9,7 @@ import numpy as np
 
 from ..complexity.lookup import Complexity
 from ..data.tables import Table
+from ..evolution.toolbox import check_max_length
 from ..fitting.likelihoods import Likelihood
 from ..fitting.space import search_space
 from ..fitting.task import Task
@@ -70,13 +71,15 @@ class Problem:
 
     given: Sequence[Task]
     template: Template | None = None
-    algorithm: str = "nsga2"
+    algorithm: str = "auto"
     complexity: Complexity = "length"
     population_size: int = 300
     islands: int = 1
     _kept: dict[Hashable, object] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
+        assert self.given[0].space is not None
+        check_max_length(self.given[0].space.max_length)
         self.frame = Frame.as_given(self.given[0]) if self.template else Frame.suiting(self.given[0])
         self.tasks = [self.frame.of(task) for task in self.given]
 

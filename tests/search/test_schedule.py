@@ -20,6 +20,7 @@ SEARCHES = {
     "groups": (dc.SymbolicRegressor, {"group": "g"}, FRAME, Y + (FRAME["g"] == "p")),
     "template": (dc.SymbolicRegressor, {"template": "k*x0*x1 + f(x2)"}, X, Y),
     "units": (dc.SymbolicRegressor, {"units": {"x0": "m", "x1": "1/m"}, "target_unit": "1"}, X, Y),
+    "islands": (dc.SymbolicRegressor, {"algorithm": "nsga2", "n_islands": 2, "max_evaluations": 600}, X, Y),
     "classes": (dc.SymbolicClassifier, {}, X, np.digitize(Y, [-0.5, 0.5])),
 }
 
@@ -47,7 +48,7 @@ def test_a_larger_budget_extends_the_sequence_and_is_spent_in_full(absorbed):
     absorbed.clear()
     long_front = front("plain", max_evaluations=6000)
     assert len(absorbed) > len(short) > 20 and absorbed[: len(short)] == short
-    assert {"Climb", "Grow", "Breed", "Judge", "Look"} <= {kind for kind, _ in absorbed}
+    assert {"Climb", "Grow", "Evolve", "Judge", "Look"} <= {kind for kind, _ in absorbed}
     work = [sum(seconds for _, seconds in jobs) for jobs in (short, absorbed)]
     assert work[1] / work[0] == pytest.approx((6000 + 6000) / (1500 + 6000), rel=0.1)
     scores = [f.to_frame()["description_length"].min() for f in (short_front, long_front)]
@@ -94,18 +95,58 @@ def test_max_time_cuts_the_sequence_off(n_jobs, absorbed, monkeypatch):
     assert regressor.score(X, Y) > 0.8
 
 
-def test_callbacks_see_the_generations_and_can_add_individuals():
-    law = dc.Model.parse("x0*x1 + sin(2*x2)", ["x0", "x1", "x2"])
+@pytest.mark.parametrize("algorithm", ["auto", "standard"])
+def test_callbacks_see_each_record_and_can_add_individuals(algorithm):
+    law, seen = dc.Model.parse("x0*x1 + sin(2*x2)", ["x0", "x1", "x2"]), []
 
     def add_the_law(run):
         run.notes["seen"] = run.generation
+        seen.append((run.best_model.nmse(X, Y), run.best.fitness.valid))
         if run.generation == 0:
             run.population[0] = law.to_individual(run.toolbox)
         return run.generation == 2
 
-    log = dc.SymbolicRegressor(population_size=20, callbacks=add_the_law).fit(X, Y).logbook_
+    regressor = dc.SymbolicRegressor(algorithm=algorithm, population_size=20, callbacks=add_the_law)
+    log = regressor.fit(X, Y).logbook_
     assert (log.stop_reason, log.select("gen"), log[-1]["seen"]) == ("callback", [0, 1, 2], 1)
-    assert log[1]["best"] < np.log10(law.nmse(X, Y)) + 0.01 and log.evaluations == sum(log.select("nevals"))
+    assert log[0]["best"] > -1 and log[2]["best"] < np.log10(law.nmse(X, Y)) + 0.01
+    assert log.evaluations == sum(log.select("nevals")) and all(valid for _, valid in seen)
+    assert seen[0][0] == pytest.approx(10 ** log[0]["best"], rel=0.5)
+
+
+def test_the_logbook_follows_a_search_that_ends_before_any_generation(x):
+    log = dc.SymbolicRegressor().fit({"x": x}, 3 * x + 1).logbook_
+    assert log.stop_reason == "exact" and log[-1]["best"] < -20 and log.evaluations > 0
+
+
+@pytest.mark.parametrize("algorithm", ["standard", "offspring_selection", "nsga2"])
+def test_an_evolutionary_algorithm_runs_alone_on_its_islands(algorithm, absorbed):
+    settings = {"population_size": 20, "n_islands": 3, "max_evaluations": 600, "loss": "squared_error"}
+    log = dc.SymbolicRegressor(algorithm=algorithm, **settings).fit(X, Y).logbook_
+    assert {kind for kind, _ in absorbed} == {"Evolve", "Judge"}
+    assert [(record["island"], record["nevals"]) for record in log[:3]] == [(0, 20), (1, 20), (2, 20)]
+    assert log[-2]["evaluations"] < 600 <= log.evaluations and log.stop_reason == "max_evaluations"
+    assert ("pressure" in log[-1]) == (algorithm == "offspring_selection")
+
+
+def test_migrants_reach_the_next_island():
+    law, best = dc.Model.parse("x0*x1 + sin(2*x2)", ["x0", "x1", "x2"]), {0: [], 1: []}
+
+    def seed_the_first_island(run):
+        best[run.logbook[-1]["island"]].append(run.logbook[-1]["best"])
+        if run.generation == 0:
+            run.population[0] = law.to_individual(run.toolbox)
+        return len(best[1]) == 6
+
+    settings = {"population_size": 4, "n_islands": 2, "loss": "squared_error"}
+    dc.SymbolicRegressor(algorithm="standard", **settings, callbacks=seed_the_first_island).fit(X, Y)
+    assert best[1][4] > -1.5 and best[1][5] < np.log10(law.nmse(X, Y)) + 0.01
+
+
+def test_a_length_past_the_limit_is_refused_before_the_search(absorbed):
+    with pytest.raises(ValueError, match="max_length is 5,001; the limit is 5,000"):
+        dc.SymbolicRegressor(max_length=5001, max_evaluations=1).fit(X, Y)
+    assert not absorbed
 
 
 def test_a_template_has_callbacks_and_keeps_its_best_after_ctrl_c():

@@ -170,9 +170,3 @@ def _restore(root: Branch, fields: Json, problem: Problem) -> None:
         pool.standing.is_solved = pool.is_solved()
     root.standing = pool.standing
     root.spent = root.improved_at = float(fields["work"])
-
-
-def log(records: list[Json], record: Json) -> None:
-    """Appends a generation's record, numbered as the next."""
-    before = records[-1]["evaluations"] if records else 0
-    records.append(record | {"gen": len(records), "evaluations": before + record["nevals"]})

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ...evolution.logbook import Logbook
-from ...evolution.run import Callback, Run
-from ...results.model import Model, model_of
-from ...rewriting.familiar import familiar
+from ...evolution.run import Callback
 from ...runtime.checkpoint_file import CheckpointFile
 from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import pressed
 from ...runtime.progress import Progress
 from ...runtime.work import Abandoned
-from ..evolution import Evolution, individuals, members_of, toolbox_for
+from ..evolution import LOOPS, Island
 from ..problem import SAMPLE_ROWS, Problem
 from . import checkpoints
 from .checkpoints import SearchState
+from .log import SearchLog, leading_model
 from .strands import Branch
 from .workers import workers_for
 
@@ -30,20 +29,23 @@ if TYPE_CHECKING:
 DEFAULT_EVALUATIONS = 150_000
 LAW_LENGTH = 22  # nodes; few laws have more
 _SECONDS_PER_EVALUATION, _SECONDS_PER_ROW = 6.5e-5, 3e-8
-# The first jobs come on top of a small budget: up to 20 times its size, and at most this many evaluations.
-_OPENING = 6000
+# The first jobs come on top of a small budget: up to this many times its size, and at most this many evaluations.
+_OPENING_FACTOR, _OPENING = 20, 6000
 # A search has settled on a law with a misfit under _EASY if this share of the default budget has gained nothing.
 _PATIENCE, _EASY = 0.2, 0.02
 # Saving takes at most a twentieth of the time.
 _SAVING_INTERVAL, _SAVING_SHARE = 5.0, 0.05
+_SHOWN_TARGETS = 3
+
+
+def _seconds_per_evaluation(problem: Problem) -> float:
+    """An evaluation is about one fit on all rows of the search, with what surrounds it."""
+    return _SECONDS_PER_EVALUATION + _SECONDS_PER_ROW * min(len(problem.tasks[0].table.y), 2 * SAMPLE_ROWS)
 
 
 def seconds_for(evaluations: float, problem: Problem) -> float:
-    """In nominal seconds. An evaluation is about one fit on all rows of the search, with what surrounds it."""
-    rows = min(len(problem.tasks[0].table.y), 2 * SAMPLE_ROWS)
-    return (evaluations + min(20 * evaluations, _OPENING)) * (
-        _SECONDS_PER_EVALUATION + _SECONDS_PER_ROW * rows
-    )
+    """The nominal seconds that a budget of evaluations buys."""
+    return (evaluations + min(_OPENING_FACTOR * evaluations, _OPENING)) * _seconds_per_evaluation(problem)
 
 
 @dataclass
@@ -60,28 +62,22 @@ class Session:
     checkpoint: CheckpointFile | None = None
 
 
-class _Generation(Run):
-    """What a callback sees after a generation: that island's population, within the whole search."""
-
-    leader: Model | None = None
-
-    @property
-    def best_model(self) -> Model | None:
-        return self.leader
-
-
 class Runner:
     def __init__(self, problem: Problem, state: SearchState, session: Session) -> None:
-        self.problem, self.state, self.session = problem, state, session
-        self.schedule, self.logbook, self._notes = state.schedule, Logbook(), dict[str, object]()
+        self.problem = problem
+        self.state = state
+        self.session = session
+        self.schedule = state.schedule
         self._may_settle = session.end == math.inf and session.max_evaluations is None
-        evaluations = DEFAULT_EVALUATIONS if self._may_settle else session.max_evaluations or math.inf
-        self.work = seconds_for(evaluations, problem)
+        self.evaluations = DEFAULT_EVALUATIONS if self._may_settle else session.max_evaluations or math.inf
+        self.work = seconds_for(self.evaluations, problem)
         # The time that earlier calls have used counts too.
-        self.started, self.end = session.started - state.elapsed, session.end - state.elapsed
-        self._next_save, self._is_stopped = session.started + _SAVING_INTERVAL, False
-        for record in state.records:
-            self.logbook.record(**record)
+        self.started = session.started - state.elapsed
+        self.end = session.end - state.elapsed
+        self.log = SearchLog(problem, state.records, session.callbacks, self.started)
+        # An evolutionary algorithm that runs alone counts its individuals, as it does in the toolbox.
+        self._has_generations = problem.algorithm in LOOPS and problem.template is None
+        self._next_save = session.started + _SAVING_INTERVAL
 
     def run(self) -> Logbook:
         session, schedule = self.session, self.schedule
@@ -95,11 +91,8 @@ class Runner:
                     schedule.fill(self.problem)
                     if not schedule.pending:
                         break
-                    order = schedule.pending[0]
                     with suppress(Abandoned):
-                        schedule.absorb(*run([order.job for order in schedule.pending]))
-                        if isinstance(order.strand, Evolution):
-                            self._end_generation(order.strand, order.path)
+                        self._absorb(*run([entry.job for entry in schedule.pending]))
                         progress.show(self._share_used(), self._describe)
                         self._save(at_end=False)
             reason = self._stop_reason() or "exhausted"
@@ -111,10 +104,20 @@ class Runner:
             progress.close()
         if reason == "interrupted":
             warnings.warn("The search was interrupted; the best models so far are kept.", stacklevel=4)
-        self.logbook.stop_reason = reason
-        self.logbook.evaluations = self.state.records[-1]["evaluations"] if self.state.records else 0
-        self.logbook.header = ["gen", "nevals", *self._notes, "best", "mean_length"]
-        return self.logbook
+        return self.log.finished(reason)
+
+    def _absorb(self, result: object, seconds: float) -> None:
+        """Takes in the first pending job's result, and logs it if it ends a generation or updates a pool."""
+        strand, root = self.schedule.pending[0].strand, self.schedule.pending[0].path[0]
+        standing, records = root.standing, len(self.state.records)
+        self.schedule.absorb(result, seconds)
+        if self._has_generations:
+            if isinstance(strand, Island):
+                self.log.add_generation(strand, root)
+        elif root.standing is not standing and root.leader is not None:
+            self.log.add_pool(root, round(self.schedule.spent / _seconds_per_evaluation(self.problem)))
+        if not records and self.state.records:  # the first formulas are worth keeping at once
+            self._next_save = 0.0
 
     def _is_over(self) -> bool:
         """However short the time, the first job of each target runs, so that there is a result."""
@@ -125,9 +128,9 @@ class Runner:
         roots = self.schedule.roots
         if self._is_over():
             return "interrupted" if pressed() else "max_time"
-        if self._is_stopped:
+        if self.log.is_stopped:
             return "callback"
-        is_spent = self.schedule.spent >= self.work and all(root.spent for root in roots)
+        is_spent = self._share_of_work() >= 1 and all(root.spent for root in roots)
         if all(root.is_done or (is_spent and root.standing.is_solved) for root in roots):
             return "exact"
         if self._may_settle and all(root.is_done or self._has_settled(root) for root in roots):
@@ -144,40 +147,17 @@ class Runner:
         patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)
 
-    def _share_used(self) -> float:
-        return max(
-            self.schedule.spent / self.work, (time.monotonic() - self.started) / (self.end - self.started)
-        )
+    def _share_of_work(self) -> float:
+        if self._has_generations:
+            return self.log.evaluations / self.evaluations
+        return self.schedule.spent / self.work
 
-    def _leading_model(self, root: Branch) -> Model | None:
-        if root.leader is None:
-            return None
-        frame, given = self.problem.frame, self.problem.given[root.view.target].sample(SAMPLE_ROWS)
-        shifted = frame.shifted(given)
-        leader = shifted.judge(frame.in_given_order(root.leader.tree, shifted))
-        return model_of(
-            frame.unshifted(familiar(leader, shifted).tree), given.under(self.problem.task(root.view).loss)
-        )
+    def _share_used(self) -> float:
+        return max(self._share_of_work(), (time.monotonic() - self.started) / (self.end - self.started))
 
     def _describe(self) -> str:
-        return "; ".join(
-            f"{model:.4}" for model in map(self._leading_model, self.schedule.roots[:3]) if model
-        )
-
-    def _end_generation(self, island: Evolution, path: tuple[Branch, ...]) -> None:
-        assert island.record is not None and island.view is not None
-        checkpoints.log(self.state.records, island.record | self._notes)
-        self.logbook.record(**self.state.records[-1])
-        if len(self.logbook) == 1:  # the opening is over, and worth keeping
-            self._next_save = 0.0
-        if not self.session.callbacks:
-            return
-        toolbox = toolbox_for(self.problem, self.problem.sample(island.view))
-        run = _Generation(individuals(island.population, toolbox), toolbox)
-        run._continue_from(self.logbook, self.state.records, self.started)
-        run.notes, run.leader = self._notes, self._leading_model(path[0])
-        self._is_stopped = any([callback(run) for callback in self.session.callbacks]) or bool(run.finished)  # noqa: C419 (every callback runs)
-        island.population = members_of(run.population)
+        models = (leading_model(self.problem, root) for root in self.schedule.roots[:_SHOWN_TARGETS])
+        return "; ".join(f"{model:.4}" for model in models if model)
 
     def _save(self, at_end: bool) -> None:
         now = time.monotonic()

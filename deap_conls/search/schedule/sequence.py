@@ -28,10 +28,10 @@ def slice_of(branch: Branch) -> float:
 
 @storable
 @dataclass
-class Order:
+class PendingJob:
     job: Job
     strand: Strand
-    path: tuple[Branch, ...]
+    path: tuple[Branch, ...]  # from the root down to the strand's own branch
     share: float
     expected: float  # nominal seconds
 
@@ -45,7 +45,7 @@ class Schedule:
     seed: int
     issued: int = 0
     now: float = 0.0  # the `due` of the strand that was served last
-    pending: list[Order] = field(default_factory=list)
+    pending: list[PendingJob] = field(default_factory=list)
 
     @property
     def spent(self) -> float:
@@ -53,11 +53,11 @@ class Schedule:
 
     def fill(self, problem: Problem) -> None:
         """Proposes jobs until the window is full, or no strand has one."""
-        while len(self.pending) < WINDOW and (order := self._next_order(problem)):
-            self.pending.append(order)
+        while len(self.pending) < WINDOW and (entry := self._next_job(problem)):
+            self.pending.append(entry)
             self.issued += 1
 
-    def _next_order(self, problem: Problem) -> Order | None:
+    def _next_job(self, problem: Problem) -> PendingJob | None:
         seed = int(np.random.SeedSequence([self.seed, self.issued]).generate_state(1, np.uint64)[0] >> 2)
         entries = [entry for root in self.roots for entry in root.walk()]
         for path, strand in sorted(entries, key=lambda entry: entry[1].due):
@@ -65,17 +65,19 @@ class Schedule:
             share = strand.share(branch) * math.prod(above.weight for above in path)
             others = [root for root in self.roots if root is not branch] if len(path) == 1 else []
             if share and (job := strand.propose(Turn(problem, branch, seed, others))):
-                # A strand that has had nothing to do gets no credit for that.
-                self.now, expected = max(self.now, strand.due), slice_of(branch)
-                strand.due, strand.running = self.now + expected / share, strand.running + 1
-                return Order(job, strand, path, share, expected)
+                # A strand that has been idle starts from the present, and does not catch up.
+                self.now = max(self.now, strand.due)
+                expected = slice_of(branch)
+                strand.due = self.now + expected / share
+                strand.running += 1
+                return PendingJob(job, strand, path, share, expected)
         return None
 
     def absorb(self, result: Any, seconds: float) -> None:
         """Takes in the result of the first pending job."""
-        order = self.pending.pop(0)
-        order.strand.due += (seconds - order.expected) / order.share
-        order.strand.running -= 1
-        for branch in order.path:
+        entry = self.pending.pop(0)
+        entry.strand.due += (seconds - entry.expected) / entry.share
+        entry.strand.running -= 1
+        for branch in entry.path:
             branch.spent += seconds
-        order.strand.absorb(order.path[-1], order.job, result)
+        entry.strand.absorb(entry.path[-1], entry.job, result)

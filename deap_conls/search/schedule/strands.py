@@ -99,7 +99,9 @@ class Branch:
 
     def walk(self, above: tuple["Branch", ...] = ()) -> Iterator[tuple[tuple["Branch", ...], Strand]]:
         """Each strand that still has work, with the branches from the root down to its own."""
-        for strand in () if self.is_done else self.strands:
+        if self.is_done:
+            return
+        for strand in self.strands:
             yield (*above, self), strand
             for branch in strand.branches():
                 yield from branch.walk((*above, self))

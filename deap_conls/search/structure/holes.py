@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.tables import Table
 from ...fitting.forms.best_fit import best_fit
 from ...fitting.forms.regression import Form, Regression
 from ...fitting.task import Task
@@ -16,8 +17,9 @@ from ...runtime.work import clock
 from ...trees.building import variable_of
 from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ...trees.structural_numbers import first_factor, summands
+from ..algorithms import strands_of_algorithm
 from ..evolution import Evolution
-from ..judging import install
+from ..judging import Judging, install
 from ..noise_choice import likeliest_noise
 from ..pool import Pool, Standing
 from ..problem import Part, Problem, View
@@ -140,7 +142,7 @@ def _reviewed(pool: Pool, deadline: float) -> Standing:
 class Opened(NamedTuple):
     standing: Standing
     origin: Filling  # the constants and the other holes that the tables go with
-    parts: dict[str, Part]
+    branches: dict[str, Branch]  # by hole
 
 
 @storable
@@ -149,6 +151,7 @@ class Open(Job):
     standing: Standing
     holes: list[str]
     others: str
+    islands: int
 
     def __call__(self, problem: Problem) -> Opened:
         pool, template = Pool(problem, self.standing), problem.template
@@ -172,8 +175,16 @@ class Open(Job):
         trials = [(Flexible(template, pool.sample, start, settled), start) for start in starts]
         flexible, start = min(trials, key=lambda trial: max(trial[0].fit(), pool.sample.floor.least))
         tables = {hole: flexible.table_of(hole) for hole in self.holes}
-        parts = {hole: Part.of(table) for hole, table in tables.items() if len(table.y)}
-        return Opened(_reviewed(pool, clock()), Filling(start.holes, flexible.constants()), parts)
+        branches = {hole: self._branch(problem, table) for hole, table in tables.items() if len(table.y)}
+        return Opened(_reviewed(pool, clock()), Filling(start.holes, flexible.constants()), branches)
+
+    def _branch(self, problem: Problem, table: Table) -> Branch:
+        view = View(self.standing.view.target, Part.of(table))
+        if problem.algorithm != "auto":
+            return Branch(Standing(view), [*strands_of_algorithm(problem), Judging()])
+        branch = open_branch(view)
+        branch.strands += [Evolution(islands=self.islands) for _ in range(self.islands)]
+        return branch
 
 
 @storable
@@ -226,7 +237,7 @@ class Holes(Strand):
         plan += [([hole], others) for others in _OTHERS[1:] for hole in template.holes]
         cycle, place = divmod(self.rounds, len(plan))
         self.rounds, self.depth, self.inner = self.rounds + 1, _FIRST_DEPTH * 2 ** min(cycle, 20), {}
-        return Open(turn.branch.standing, *plan[place])
+        return Open(turn.branch.standing, *plan[place], self.islands)
 
     def _scores(self) -> list[float]:
         return [branch.leader.score for branch in self.inner.values() if branch.leader]
@@ -247,11 +258,7 @@ class Holes(Strand):
         install(branch, result.standing if isinstance(result, Opened) else result)
         if isinstance(result, Opened):
             self.origin, self.filled = result.origin, []
-            self.inner = {
-                hole: open_branch(View(branch.view.target, part)) for hole, part in result.parts.items()
-            }
-            for inner in self.inner.values():
-                inner.strands += [Evolution(islands=self.islands) for _ in range(self.islands)]
+            self.inner = result.branches
 
     def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if job := self._filling(branch):
