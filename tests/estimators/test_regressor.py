@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import deap_conls as dc
+from deap_conls.search.evolution import LOOPS
 
 X, Y = noisy_rows()
 
@@ -38,13 +39,15 @@ def test_in_meta_estimators():
     np.testing.assert_allclose(several.predict(X), 2 * X[:, :2])
 
 
-@pytest.mark.parametrize("algorithm", ["nsga2", "standard", "offspring_selection", "ffx", "pge"])
+@pytest.mark.parametrize("algorithm", ["auto", "nsga2", "standard", "offspring_selection", "ffx", "pge"])
 def test_algorithms_match_columns_by_name_and_leave_global_state(algorithm):
     frame, states = (
         pd.DataFrame(X, columns=["a b", "N", "c"]),
         (random.getstate(), np.random.get_state()[1].tolist()),
     )
-    regressor = quick(algorithm=algorithm).fit(frame, Y)
+    # Evolution from random trees needs a population of the usual size.
+    budget = {"population_size": 300, "max_evaluations": 4000} if algorithm in LOOPS else {}
+    regressor = quick(algorithm=algorithm, **budget).fit(frame, Y)
     assert states == (random.getstate(), np.random.get_state()[1].tolist())
     assert regressor.score(frame[["c", "N", "a b"]], Y) > 0.85 and regressor.model_ in regressor.front_
     np.testing.assert_array_equal(
