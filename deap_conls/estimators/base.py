@@ -56,7 +56,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 # A fitted estimator keeps this many rows, for its ensemble, its intervals and its summary.
-_KEPT_ROWS, _KEPT_FOR_EACH_LEVEL = 5000, 25
+_KEPT_ROWS = 5000
+_KEPT_FOR_EACH_LEVEL = 25
 
 
 class SymbolicEstimator(BaseEstimator):
@@ -228,7 +229,8 @@ class SymbolicEstimator(BaseEstimator):
     ) -> tuple[list[Outcome], Logbook]:
         """One schedule for all tables, which share their inputs. `earlier` has outcomes to go on from."""
         tasks = [self._task(table, "squared_error" if loss == "auto" else loss) for table in tables]
-        starts, seed = self._starting_models(tasks[0]), self._seed()
+        starts = self._starting_models(tasks[0])
+        seed = self._seed()
         template = None if self.template is None else Template(self.template, tasks[0])
         if starts and template:
             raise ValueError(

@@ -109,7 +109,8 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
             data = partial(fingerprint, X, y=y, sample_weight=sample_weight)
             outcomes, self.logbook_ = self._search(tables, "log_loss", started, earlier, data)
             self._seen = table.take(np.arange(len(table.y))[:: len(table.y) // 5000 + 1])
-            self._outcomes, models = outcomes, [outcome.model for outcome in outcomes]
+            self._outcomes = outcomes
+            models = [outcome.model for outcome in outcomes]
             self.formulas_ = ClassFormulas(
                 self.classes_.tolist(), models if len(models) == 1 else calibrated(models, table)
             )
@@ -169,7 +170,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         """For each formula: its constants with errors, a cross-validated score, what matters, and warnings."""
         parts = [findings.text() for findings in self._findings()]
         together = f"Each class against the rest, as above, and scaled to be used together:\n{self.formulas_:.4short}"
-        return Text("\n\n".join([*parts, together][: len(parts) + (len(parts) > 1)]))
+        return Text("\n\n".join([*parts, together] if len(parts) > 1 else parts))
 
     def _findings(self) -> list[Findings]:
         check_is_fitted(self, "model_")
@@ -181,7 +182,8 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
     def _picture(self) -> "Figure":
         from ..plotting import pictures
 
-        figure, table = pictures.new_figure(for_pyplot=False), self._seen
+        figure = pictures.new_figure(for_pyplot=False)
+        table = self._seen
         pictures.calibration(
             self, pictures.raw_columns(table), self.classes_[table.y.astype(int)], figure.subplots()
         )

@@ -62,9 +62,11 @@ class Migration:
     def _settings(self, run: Json) -> Json:
         loop = run["algorithm"]
         if loop.startswith("eaIslands"):
-            algorithm, islands = run.get("algorithm on each island", "nsga2"), int(loop.split()[-1])
+            algorithm = run.get("algorithm on each island", "nsga2")
+            islands = int(loop.split()[-1])
         else:
-            algorithm, islands = _ALGORITHMS.get(loop, loop), 1
+            algorithm = _ALGORITHMS.get(loop, loop)
+            islands = 1
         # "nsga2" was the default, and named the whole search.
         if algorithm == "nsga2" and self.identity["algorithm"] == "auto":
             algorithm = "auto"
@@ -85,7 +87,8 @@ class Migration:
         y = _smoothed(table.y > 0.5, table.weights) if self.identity["loss"] == "log_loss" else table.y
         codes = [category.codes for category in table.categories]
         times = table.times if self.identity["time"] else None
-        rows, weights = np.arange(len(y)), table.weights
+        rows = np.arange(len(y))
+        weights = table.weights
         if table.X.size <= _LARGEST_SORTED_TABLE:
             cells = _present(table.X, *codes, y, table.sigma, table.censored, *table.sigma_x.values())
             _, rows, kinds = np.unique(np.column_stack(cells), axis=0, return_index=True, return_inverse=True)
@@ -115,7 +118,8 @@ class Migration:
     def _evolved(self, sections: list[Json]) -> Json:
         """Versions 1 and 2 stored populations of trees on the user's inputs, without their scaling terms."""
         task = self.problem.given[0]
-        names, read = task.table.names, Reader(task.table.names, {})
+        names = task.table.names
+        read = Reader(task.table.names, {})
 
         def node(kind: str, *fields: Any) -> list[object]:
             if kind == "v":

@@ -38,7 +38,8 @@ def fingerprint(X: TableLike, **beside: object) -> str:
         for place, values in enumerate(_columns_of(given)):
             name = list(given)[place] if isinstance(given, Mapping) else place
             columns[argument, str(name)] = np.full(rows, values) if np.isscalar(values) else values
-    digest, numbers = hashlib.sha256(), []
+    digest = hashlib.sha256()
+    numbers = []
     for label in sorted(columns):
         levels, codes = _as_numbers(columns[label])
         digest.update(ascii([*label, *levels]).encode())
@@ -60,9 +61,11 @@ def _columns_of(given: RawColumn) -> list[RawColumn]:
 
 def _as_numbers(values: RawColumn) -> tuple[list[str], np.ndarray]:
     """A column's distinct texts and each row's place among them; or no texts, and its numbers."""
-    cells, gaps = cells_of(values, "A column"), is_gap(values)
+    cells = cells_of(values, "A column")
+    gaps = is_gap(values)
     try:
-        levels, numbers = np.empty(0, str), numeric_column(values, "A column", gaps=True)
+        levels = np.empty(0, str)
+        numbers = numeric_column(values, "A column", gaps=True)
     except ValueError:
         if cells.dtype.kind in "Mm":  # whose text depends on the unit that pandas chose
             cells = cells.astype(f"{cells.dtype.kind}8[us]")

@@ -201,11 +201,13 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 sigma_x=sigma_x,
             )
             outcomes, self.logbook_ = self._search(list(tables.values()), self.loss, started, earlier, data)
-            self._outcomes, self._ensemble = dict(zip(tables, outcomes, strict=True)), list[Ensemble]()
+            self._outcomes = dict(zip(tables, outcomes, strict=True))
+            self._ensemble = list[Ensemble]()
             self.models_ = {name: outcome.model for name, outcome in self._outcomes.items()}
             self._noises = {name: self._outcomes[name].noise_on(table) for name, table in tables.items()}
         fronts = {name: outcome.front for name, outcome in self._outcomes.items()}
-        self.model_, self.front_ = _one_or_all(self.models_), _one_or_all(fronts)
+        self.model_ = _one_or_all(self.models_)
+        self.front_ = _one_or_all(fronts)
         self.noise_ = _one_or_all(self._noises)
         self.parameters_, self.holes_ = outcomes[0].parts
         return self
@@ -304,10 +306,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         """
         import pandas as pd
 
-        outcome, raw = (
-            self._only("suggest"),
-            self.model_.schema.raw_columns(self._rows_to_predict(candidates)),
-        )
+        outcome = self._only("suggest")
+        raw = self.model_.schema.raw_columns(self._rows_to_predict(candidates))
         check_count("n", n, 1)
         if n > (count := len(next(iter(raw.values())))):
             raise ValueError(f"n is {n}, but there are only {count} candidates.")

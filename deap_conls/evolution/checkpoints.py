@@ -36,7 +36,8 @@ def name_of(setting: object) -> object:
 
 
 def _identity(algorithm: str, toolbox: base.Toolbox, conls: CoNLS, population: list[Tree]) -> Json:
-    objective, operators = conls._objective.objective, conls._translate.operators
+    objective = conls._objective.objective
+    operators = conls._translate.operators
     size_limits = getattr(getattr(toolbox, "mate", None), "keywords", {})
     return {
         "data": conls._data.table.fingerprint(),
@@ -64,7 +65,8 @@ class Checkpoint:
             raise ValueError(
                 "Checkpoints need a CoNLS or MultiObjective as toolbox.evaluate, to know the data."
             )
-        self.template, self.translator = population[0], conls._translate
+        self.template = population[0]
+        self.translator = conls._translate
         self.pset = getattr(toolbox, "pset", None)
         if self.pset is None and not self.translator.ours:
             raise ValueError("To checkpoint trees of your own primitive set, set toolbox.pset = pset.")

@@ -42,7 +42,9 @@ class Cluster:
     """A context in which every worker holds `shared`, which is sent once."""
 
     def __init__(self, client: Client, shared: object) -> None:
-        self._client, self._name, self._is_lost = client, f"deap_conls-{uuid.uuid4().hex}", False
+        self._client = client
+        self._name = f"deap_conls-{uuid.uuid4().hex}"
+        self._is_lost = False
         self._futures: list[Future] = []
         client.register_plugin(_Shared(shared), name=self._name)
 

@@ -21,7 +21,7 @@ class Logbook(tools.Logbook):
         The `Front` over every individual that the run evaluated.
     stop_reason
         "ngen", "max_time", "max_evaluations", "max_pressure", "callback" or "interrupted". An
-        estimator's may also be "exact", or "exhausted" when a deterministic search has tried all it can.
+        estimator's may also be "exact", "settled", or "exhausted" when its algorithm has nothing left to try.
     evaluations
         How many individuals were evaluated, those of an unfinished generation included.
     """

@@ -96,7 +96,8 @@ class keep_constants:
         self._map = map_function
 
     def __call__(self, evaluate: Callable[[Tree], Fitness], individuals: Iterable[Tree]) -> list[Fitness]:
-        trees, fitnesses = list(individuals), []
+        trees = list(individuals)
+        fitnesses = []
         reports = self._map(partial(_evaluate_and_report, evaluate), trees)
         for tree, (fitness, changes, tallies) in zip(trees, reports, strict=True):
             if isinstance(changes, dict):

@@ -37,7 +37,8 @@ class MultiGene(CoNLS):
             batch = self._data.encode(genes := genes_in(individual))
             values = np.array([self._data.values(batch.tape(k)) for k in range(len(genes))])
             if np.abs(values).max() < 1e100:
-                design, everyone = Standardized(values, table.y, table.weights), list(range(len(genes)))
+                design = Standardized(values, table.y, table.weights)
+                everyone = list(range(len(genes)))
                 weights = design.coefficients(everyone, design.ridge(everyone, table.count).weights)[0]
                 list.__setitem__(individual, slice(None), tree_of_genes(genes, weights.tolist()))
         return super().evaluate_batch(individuals)
@@ -53,10 +54,8 @@ def make_multi_gene_toolbox(
     sample_weight: ArrayLike | None = None,
 ) -> base.Toolbox:
     """`make_toolbox` with `genMultiGene`, `cxMultiGene`, `mutMultiGene` and `MultiGene` registered."""
-    toolbox, limits = (
-        make_toolbox(X, y, functions),
-        {"max_genes": max_genes, "max_gene_length": max_gene_length},
-    )
+    toolbox = make_toolbox(X, y, functions)
+    limits = {"max_genes": max_genes, "max_gene_length": max_gene_length}
     toolbox.register("evaluate", MultiGene(toolbox.pset, X, y, sample_weight=sample_weight))
     toolbox.register("expr", genMultiGene, toolbox.pset, **limits)
     toolbox.register("individual", new_individual, toolbox.expr, toolbox.evaluate.weights)

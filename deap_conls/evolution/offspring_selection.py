@@ -59,7 +59,8 @@ def eaOffspringSelection(
     with Run(population, toolbox, ngen, name="eaOffspringSelection", **controls) as run:
         run.notes["pressure"] = 0.0
         for _ in run.generations():
-            size, examined = len(population), 0
+            size = len(population)
+            examined = 0
             lucky_places = math.floor((1 - success_ratio) * size + 1e-9)
             winners: list[Tree] = []
             losers: list[Tree] = []

@@ -31,7 +31,8 @@ def eaParetoGP(
     check_probabilities(cxpb, mutpb)
     with Run(population, toolbox, ngen, name="eaParetoGP", **controls) as run:
         for _ in run.generations():
-            archive, pairs = run.archive or population, (len(population) + 1) // 2
+            archive = run.archive or population
+            pairs = (len(population) + 1) // 2
             mates = select_by_tournament(population, pairs, tournsize)
             parents = [parent for mate in mates for parent in (generator().choice(archive), mate)]
             children = breed(parents, toolbox, cxpb, mutpb)[: len(population)]

@@ -11,7 +11,9 @@ from ..runtime.checks import check_count
 from ..trees.nodes import Tree
 from .run import Run
 
-_PREDICTORS, _TRAINERS, _GENERATIONS = 8, 12, 40
+_PREDICTORS = 8
+_TRAINERS = 12
+_GENERATIONS = 40
 _LARGEST_ERROR = 1e100
 
 
@@ -43,8 +45,10 @@ class FitnessPredictor:
         self._conls = getattr(getattr(conls, "func", conls), "accuracy", getattr(conls, "func", conls))
         if not isinstance(self._conls, CoNLS):
             raise TypeError("A FitnessPredictor needs a CoNLS, or a MultiObjective of one.")
-        self._interval, self._rng = interval, np.random.default_rng(seed)
-        self._whole, self._objective = self._conls._data, self._conls._objective
+        self._interval = interval
+        self._rng = np.random.default_rng(seed)
+        self._whole = self._conls._data
+        self._objective = self._conls._objective
         total = len(self._whole.table.y)
         self._predictors = np.array([self._rng.permutation(total)[:rows] for _ in range(_PREDICTORS)])
         self._errors = np.empty((0, total))
@@ -58,20 +62,18 @@ class FitnessPredictor:
 
     def _add_trainers(self, population: Sequence[Tree]) -> None:
         """The best tree, and those on which the predictors disagree most."""
-        task, ranked = (
-            self._conls._task,
-            sorted(population, key=lambda tree: tree.fitness.wvalues, reverse=True),
-        )
+        task = self._conls._task
+        ranked = sorted(population, key=lambda tree: tree.fitness.wvalues, reverse=True)
         errors = [
             task.data.weigh(task.predict(self._conls._formula(tree)))
             for tree in ranked[:: len(ranked) // 24 + 1]
         ]
         squares = np.array([residuals**2 for misfit, residuals, _ in errors if 0 < misfit < _LARGEST_ERROR])
         if len(squares):
-            doubts = np.log(squares[:, self._predictors].mean(axis=2) + 1e-300).std(axis=1)
-            doubts[0] = np.inf
+            disagreements = np.log(squares[:, self._predictors].mean(axis=2) + 1e-300).std(axis=1)
+            disagreements[0] = np.inf
             self._errors = np.vstack(
-                [squares[np.argsort(-doubts, kind="stable")[: _TRAINERS // 2]], self._errors]
+                [squares[np.argsort(-disagreements, kind="stable")[: _TRAINERS // 2]], self._errors]
             )[:_TRAINERS]
 
     def _misjudgement(self, predictors: np.ndarray) -> np.ndarray:
@@ -80,7 +82,8 @@ class FitnessPredictor:
 
     def _evolved(self) -> np.ndarray:
         for _ in range(_GENERATIONS):
-            parents, shape = self._predictors, self._predictors.shape
+            parents = self._predictors
+            shape = self._predictors.shape
             children = np.where(self._rng.random(shape) < 0.2, self._rng.permutation(parents), parents)
             children = np.where(
                 self._rng.random(shape) < 0.05,
@@ -92,7 +95,9 @@ class FitnessPredictor:
         return self._predictors[0]
 
     def _use(self, rows: np.ndarray) -> None:
-        self.chosen, conls = rows, self._conls
+        self.chosen = rows
+        conls = self._conls
         conls._data = Dataset(self._whole.table.take(rows), self._whole.scaled, self._whole.loss)
         conls._objective = copy(self._objective)
-        conls._objective.data, conls._objective.deviation = conls._data, conls._data.table.target_moments()[1]
+        conls._objective.data = conls._data
+        conls._objective.deviation = conls._data.table.target_moments()[1]

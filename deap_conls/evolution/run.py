@@ -1,5 +1,7 @@
 """What every loop shares: evaluation within a budget, the log, progress, Ctrl-C and checkpoints."""
 
+import math
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -98,18 +100,26 @@ class Run:
             raise ValueError("The population is empty.")
         if ngen is not None:
             check_count("ngen", ngen)
-        self.population, self.toolbox, self.logbook = population, toolbox, Logbook()
-        self._ngen, self._stats, self._halloffame, self._verbose = ngen, stats, halloffame, verbose
-        self._budget, self._archive = Budget(max_time, max_evaluations), Archive()
+        self.population = population
+        self.toolbox = toolbox
+        self.logbook = Logbook()
+        self._ngen = ngen
+        self._stats = stats
+        self._halloffame = halloffame
+        self._verbose = verbose
+        self._budget = Budget(max_time, max_evaluations)
+        self._archive = Archive()
         self._callbacks = [callbacks] if callable(callbacks) else list(callbacks or ())
         self._frequencies = frequencies
-        self._conls, self._map = find_conls(toolbox.evaluate), evaluation_map(toolbox)
+        self._conls = find_conls(toolbox.evaluate)
+        self._map = evaluation_map(toolbox)
         _check_weights(unwrap(toolbox.evaluate), population[0])
         self._records: list[Json] = []
         self.notes: Json = {}
         self.finished: str | None = None
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, name, toolbox, population)
-        self._interval, self._saved_at = checkpoint_interval, -float("inf")
+        self._interval = checkpoint_interval
+        self._saved_at = -float("inf")
         self._unsaved: State | None = None
         if self._checkpoint and (state := self._checkpoint.load()):
             self._restore(state)
@@ -164,7 +174,8 @@ class Run:
             self._save()
         finally:
             self._progress.close()
-        self.logbook.evaluations, self.logbook._archive = self.evaluations, self._archive.members()
+        self.logbook.evaluations = self.evaluations
+        self.logbook._archive = self._archive.members()
         if self._conls is not None:
             measures = getattr(unwrap(self.toolbox.evaluate), "measures", ())
             self.logbook._front = partial(_front, self.logbook._archive, self._conls, measures)
@@ -200,16 +211,17 @@ class Run:
 
     def reassess(self) -> None:
         """For when the evaluator has changed: the archive and the population get a new fitness."""
-        elders, self._archive = self.archive, Archive()
+        archived = self.archive
+        self._archive = Archive()
         self.population[:] = map(self.toolbox.clone, self.population)
-        for individual in (*elders, *self.population):
+        for individual in (*archived, *self.population):
             individual.fitness.wvalues = ()
         try:
-            self.evaluate([*elders, *self.population])
+            self.evaluate([*archived, *self.population])
         except Stop:  # the budget ended first, and nothing may be lost for that
-            for individual, values in zip(elders, self._map(self.toolbox.evaluate, elders), strict=True):
+            for individual, values in zip(archived, self._map(self.toolbox.evaluate, archived), strict=True):
                 individual.fitness.values = values
-            self._offer(elders)
+            self._offer(archived)
             raise
 
     def remaining(self) -> tuple[float, float]:
@@ -223,15 +235,15 @@ class Run:
 
     def _continue_from(self, logbook: Logbook, records: list[Json], started: float) -> None:
         """Stand where a search stands that runs its generations elsewhere."""
-        self.logbook, self._records, self._budget.started = logbook, records, started
+        self.logbook = logbook
+        self._records = records
+        self._budget.started = started
         self.adopt([ind for ind in self.population if ind.fitness.valid], records[-1]["evaluations"])
 
     def _offer(self, individuals: Sequence[Tree]) -> None:
         self._archive.update(individuals)
         if self._halloffame is not None and individuals:
-            self._halloffame.update(
-                [ind for ind in individuals if ind.fitness.wvalues[0] == ind.fitness.wvalues[0]]
-            )
+            self._halloffame.update([ind for ind in individuals if not math.isnan(ind.fitness.wvalues[0])])
 
     def _end_generation(self) -> None:
         population = self.population
@@ -246,10 +258,9 @@ class Run:
             **self.notes,
         }
         if self._conls is not None and (gains := self._conls.counts.take_improvements()):
-            median = (gains[len(gains) // 2] + gains[(len(gains) - 1) // 2]) / 2
             record |= {
                 "mean_improvement": sum(gains) / len(gains),
-                "median_improvement": median,
+                "median_improvement": statistics.median(gains),
                 "max_improvement": gains[-1],
             }
         if self._frequencies:
@@ -306,7 +317,8 @@ class Run:
         )
 
     def _save(self) -> None:
-        state, self._unsaved = self._unsaved, None
+        state = self._unsaved
+        self._unsaved = None
         if self._checkpoint and state:
             self._checkpoint.save(state)
             self._saved_at = time.monotonic()
@@ -320,7 +332,8 @@ class Run:
         for record in state.records:
             self._log(record)
         generator().setstate(state.random_state)
-        self._budget.evaluations, self.finished = state.evaluations, state.finished
+        self._budget.evaluations = state.evaluations
+        self.finished = state.finished
         self._budget.started -= state.elapsed
 
 

@@ -1,5 +1,6 @@
 """Breeding, as DEAP's `varAnd` does it."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from deap import base
@@ -18,7 +19,9 @@ def breed(
     parents: Sequence[Tree], toolbox: base.Toolbox, cxpb: float, mutpb: float, per_pair: int = 2
 ) -> list[Tree]:
     """The first `per_pair` children of each pair. A child that is only a copy keeps its fitness."""
-    random, clone, children = generator().random, toolbox.clone, []
+    random = generator().random
+    clone = toolbox.clone
+    children = []
     for first, second in zip(parents[0::2], parents[1::2], strict=False):
         pair = clone(first), clone(second)
         if crossed := random() < cxpb:
@@ -49,6 +52,6 @@ def best_first(individuals: Sequence[Tree]) -> list[Tree]:
     """Sorted by fitness, with NaN last."""
     return sorted(
         individuals,
-        key=lambda ind: (ind.fitness.wvalues[0] == ind.fitness.wvalues[0], ind.fitness.wvalues),
+        key=lambda ind: (not math.isnan(ind.fitness.wvalues[0]), ind.fitness.wvalues),
         reverse=True,
     )

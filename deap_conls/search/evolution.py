@@ -41,7 +41,8 @@ LOOPS = {
 }
 _RECOMBINING = Loop(eaNSGA2, 0.6, 0.6)
 # As in `eaIslands`.
-_MIGRATION_INTERVAL, _MIGRANTS = 5, 5
+_MIGRATION_INTERVAL = 5
+_MIGRANTS = 5
 _LONGEST_RANDOM_TREE = 15  # the long ones come from the pool
 # Trees that may have a pole, or breach a constraint, stay in the population, at this multiple of their error, as stepping stones.
 _POLE_PENALTY = 3.0
@@ -130,7 +131,8 @@ class Evolve(Job):
     def __call__(self, problem: Problem) -> Generation:
         task = problem.sample(self.view)
         assert task.space is not None
-        size, loop = problem.population_size, _loop_of(problem)
+        size = problem.population_size
+        loop = _loop_of(problem)
         toolbox = toolbox_for(problem, task)
         trees = filter(None, map(task.space.tree_of, self.newcomers))
         seeds = [Member(tuple(tree)) for tree in trees][: size // 2 + 1]
@@ -185,7 +187,8 @@ class Island(Strand):
         return [as_written(member.tree) for member in neighbours[:_MIGRANTS]]
 
     def absorb(self, branch: Branch, job: Evolve, result: Generation) -> None:
-        self.population, self.record = result.population, result.record
+        self.population = result.population
+        self.record = result.record
         self.has_converged = result.has_converged
         self.generations += 1
         source = f"evolution {self.place}"

@@ -19,7 +19,7 @@ from ..trees.nodes import OPERATORS, Constant, Node, Nodes, Variable
 from ..trees.structural_numbers import is_fitted, is_per_level
 from ..trees.text import as_written
 
-# In its own ranges. So far from zero, all powers of a column are nearly one straight line.
+# A column that lies this many of its own ranges from zero gets an origin, since all its powers are nearly one line.
 _FAR = 10.0
 _ADD, _SUB = OPERATORS["add"], OPERATORS["sub"]
 
@@ -33,7 +33,8 @@ def roundest_within(low: float, high: float) -> float:
 
 def _origin(task: Task, position: int) -> float:
     """A temperature counts from absolute zero, and a column such as the year from a round value of its own."""
-    name, (low, high) = task.table.names[position], task.table.box[position]
+    name = task.table.names[position]
+    low, high = task.table.box[position]
     units = task.constraints.units if isinstance(task.constraints, Constraints) else None
     if not is_measured(name):
         return 0.0
@@ -53,13 +54,14 @@ class Frame(NamedTuple):
     @classmethod
     def suiting(cls, task: Task) -> "Frame":
         assert task.space is not None
-        frame, x = cls.as_given(task), variable_of(task.table.names, 0)
+        frame = cls.as_given(task)
+        x = variable_of(task.table.names, 0)
         # Whatever may hold a column must then be allowed to hold a sum.
         may_shift = not {"add", "sub"}.isdisjoint(task.space.pset.mapping) and all(
             task.space.allows([node, *(x - 2.5).tree, *[Constant(2.0)] * (node.arity - 1)])
             for node in (OPERATORS.get(own.name, own) for own in task.space.pset.primitives[object])
         )
-        origins = tuple(_origin(task, position) * may_shift for position in frame.order)
+        origins = tuple(_origin(task, position) if may_shift else 0.0 for position in frame.order)
         return cls(tuple(standard_columns(task.table)), origins)
 
     def shifted(self, task: Task) -> Task:
@@ -112,7 +114,8 @@ def _moved(task: Task, order: Sequence[int], origins: Sequence[float]) -> Task:
     if list(order) == sorted(order) and not any(origins):
         return task
     assert task.space is not None
-    table, shifts = task.table.with_columns(order), np.array(origins)[list(order)]
+    table = task.table.with_columns(order)
+    shifts = np.array(origins)[list(order)]
     table = replace(table, X=np.asfortranarray(table.X - shifts) if shifts.any() else table.X)
     constraints = task.constraints
     if isinstance(constraints, Constraints):
@@ -148,14 +151,18 @@ def _with_shifts(tree: Sequence[Node], shifts: Sequence[float]) -> Nodes:
     def is_shifted(node: Node) -> bool:
         return _is_input(node, len(shifts)) and bool(shifts[node.column.position])
 
-    result, waiting = list[Node](), list(reversed(as_written(tree)))
+    result = list[Node]()
+    waiting = list(reversed(as_written(tree)))
     while waiting:
-        node, number = waiting.pop(), 0.0
+        node = waiting.pop()
+        number = 0.0
         if node in (_ADD, _SUB) and is_shifted(waiting[-1]) and is_fitted(waiting[-2]):
-            sign, node = (1 if node is _ADD else -1), waiting.pop()
+            sign = 1 if node is _ADD else -1
+            node = waiting.pop()
             number = sign * waiting.pop().number
         elif node is _ADD and is_fitted(waiting[-1]) and is_shifted(waiting[-2]):
-            number, node = waiting.pop().number, waiting.pop()
+            number = waiting.pop().number
+            node = waiting.pop()
         shift = float(f"{number + shifts[node.column.position]:.15g}") if is_shifted(node) else 0.0
         result += [_ADD if shift > 0 else _SUB, node, Constant(abs(shift))] if shift else [node]
     return tuple(result)

@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 @storable
 @dataclass(frozen=True)
-class Part:
+class Subtask:
     """A smaller task that a job has opened: a few rows with inputs and a target of their own."""
 
     fingerprint: str
@@ -38,7 +38,7 @@ class Part:
     box: np.ndarray | None = field(compare=False)
 
     @classmethod
-    def of(cls, rows: Table, box: np.ndarray | None = None) -> "Part":
+    def of(cls, rows: Table, box: np.ndarray | None = None) -> "Subtask":
         names = tuple(f"u{i}" for i in range(len(rows.names)))
         table = Table(
             names,
@@ -58,7 +58,7 @@ class View:
     """Names a task by how it derives from one of the user's, so that no job has to carry the rows."""
 
     target: int = 0
-    part: Part | None = None
+    part: Subtask | None = None
     noise: Likelihood | None = None  # if not the user's
     telling_rows: tuple[int, ...] = ()
     # A formula with constants by group, and its typical one. The targets are as if every group were typical.

@@ -141,7 +141,8 @@ def _fields_of(root: Branch, problem: Problem) -> Json:
 
 
 def _restore(root: Branch, fields: Json, problem: Problem) -> None:
-    names, read = problem.given[0].table.names, _reader(problem)
+    names = problem.given[0].table.names
+    read = _reader(problem)
 
     def in_frame(formulas: list[Tokens]) -> list[Nodes]:
         # An input's name is its rule, and another release may derive other inputs from the same columns.

@@ -28,13 +28,16 @@ if TYPE_CHECKING:
 
 DEFAULT_EVALUATIONS = 150_000
 LAW_LENGTH = 22  # nodes; few laws have more
-_SECONDS_PER_EVALUATION, _SECONDS_PER_ROW = 6.5e-5, 3e-8
+_SECONDS_PER_EVALUATION = 6.5e-5
+_SECONDS_PER_ROW = 3e-8
 # The first jobs come on top of a small budget: up to this many times its size, and at most this many evaluations.
-_OPENING_FACTOR, _OPENING = 20, 6000
-# A search has settled on a law with a misfit under _EASY if this share of the default budget has gained nothing.
-_PATIENCE, _EASY = 0.2, 0.02
-# Saving takes at most a twentieth of the time.
-_SAVING_INTERVAL, _SAVING_SHARE = 5.0, 0.05
+_OPENING_FACTOR = 20
+_OPENING = 6000
+# A search has settled if this share of the default budget has gained nothing.
+_PATIENCE = 0.2
+_MOST_MISFIT_TO_SETTLE = 0.02
+_SAVING_INTERVAL = 5.0  # seconds
+_SAVING_SHARE = 0.05  # the most of the time that saving may take
 _SHOWN_TARGETS = 3
 
 
@@ -108,8 +111,10 @@ class Runner:
 
     def _absorb(self, result: object, seconds: float) -> None:
         """Takes in the first pending job's result, and logs it if it ends a generation or updates a pool."""
-        strand, root = self.schedule.pending[0].strand, self.schedule.pending[0].path[0]
-        standing, records = root.standing, len(self.state.records)
+        strand = self.schedule.pending[0].strand
+        root = self.schedule.pending[0].path[0]
+        standing = root.standing
+        records = len(self.state.records)
         self.schedule.absorb(result, seconds)
         if self._has_generations:
             if isinstance(strand, Island):
@@ -142,7 +147,7 @@ class Runner:
         if root.leader is None or not root.standing.leaves_only_noise:
             return False
         # Much noise can hide a pattern among few rows, but hardly among those of the larger sample.
-        if root.leader.misfit > _EASY and not root.standing.has_more_rows:
+        if root.leader.misfit > _MOST_MISFIT_TO_SETTLE and not root.standing.has_more_rows:
             return False
         patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)

@@ -18,7 +18,9 @@ from .strands import Branch, Job, Strand, Turn
 WINDOW = 8
 # What a job is expected to take, as a share of the work so far, and at most. Early jobs are short,
 # so that an easy law returns at once.
-_SLICE_SHARE, _SHORTEST_SLICE, _LONGEST_SLICE = 0.03, 0.005, 0.06
+_SLICE_SHARE = 0.03
+_SHORTEST_SLICE = 0.005
+_LONGEST_SLICE = 0.06
 
 
 def slice_of(branch: Branch) -> float:

@@ -116,7 +116,9 @@ class Writer:
 class Reader:
     def __init__(self, names: Sequence[str], operators: Mapping[str, Operator]) -> None:
         """`names` are the inputs, which may be derived ones, and `operators` the functions with their limits."""
-        self._names, self._operators, self._shared = {name: name for name in names}, operators, list[object]()
+        self._names = {name: name for name in names}
+        self._operators = operators
+        self._shared = list[object]()
 
     def __call__(self, entry: Any) -> Any:
         if not isinstance(entry, list):

@@ -13,7 +13,8 @@ from .storable import storable
 
 # A law seldom has more fitted numbers than these, beside one for each of its columns.
 _SPARE_NUMBERS = 2
-_PATIENCE = 0.25  # nominal seconds
+# In nominal seconds. After an exact formula, the wait for a shorter one is this, doubled for each spare number.
+_PATIENCE = 0.25
 # The law itself misses by a few last places. An imitation seldom gets that far beyond what counts as exact.
 _LAST_PLACES = 1e-29
 

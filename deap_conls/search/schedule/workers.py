@@ -39,7 +39,8 @@ def _here(problem: Problem, is_over: Callable[[], bool]) -> Iterator[Workers]:
 @contextmanager
 def _threads(problem: Problem, is_over: Callable[[], bool], count: int) -> Iterator[Workers]:
     futures: list[Future[Done]] = []
-    closing, interval = threading.Event(), sys.getswitchinterval()
+    closing = threading.Event()
+    interval = sys.getswitchinterval()
 
     def first_result(jobs: Sequence[Job]) -> Done:
         futures.extend(pool.submit(run_job, problem, job, closing.is_set) for job in jobs[len(futures) :])

@@ -16,7 +16,7 @@ from ..judging import Judging, last_pool
 from ..local.climbs import climbs_for
 from ..pool import Standing
 from ..power_sum_jobs import PowerSums
-from ..problem import SAMPLE_ROWS, Part, Problem, View
+from ..problem import SAMPLE_ROWS, Problem, Subtask, View
 from ..schedule.storable import storable
 from ..schedule.strands import Branch, Job, Strand, Turn
 from .decomposition import symmetries, symmetries_of_leader
@@ -24,6 +24,7 @@ from .reduction import Reduction
 from .unit_groups import dimensionless_groups
 
 _LIFTED = 5
+_REMEMBERED_NOISES = 4
 _SHARE_FOR_HANDING_IN = 0.3  # of the time left
 _FEWEST_ROWS_OF_ONE_GROUP = 6
 REDUCTIONS = {find.__name__: find for find in (symmetries, symmetries_of_leader, dimensionless_groups)}
@@ -45,9 +46,9 @@ def leading_trees(branch: Branch) -> list[Nodes]:
     return [*trees[: 2 * _LIFTED], *(candidate.tree for candidate in others[:2])]
 
 
-class Smaller(NamedTuple):
+class Reduced(NamedTuple):
     reduction: Reduction
-    part: Part
+    subtask: Subtask
     noise: Likelihood
 
 
@@ -58,25 +59,27 @@ class Reduce(Job):
     view: View
     leader: Nodes | None
 
-    def __call__(self, problem: Problem) -> Smaller | None:
+    def __call__(self, problem: Problem) -> Reduced | None:
         if self.find == "largest_group":
             return _largest_group(problem.task(self.view))
         task = problem.sample(self.view)
         if not task.likelihood.may_exceed or task.table.censored is not None:
             return None
         reduction = REDUCTIONS[self.find](task, self.leader or tuple(task.constant()))
-        found = reduction and reduction.part(task)
-        return Smaller(reduction, *found) if reduction and found else None
+        found = reduction and reduction.subtask(task)
+        return Reduced(reduction, *found) if reduction and found else None
 
 
-def _largest_group(task: Task) -> Smaller | None:
+def _largest_group(task: Task) -> Reduced | None:
     """For forms that differ too much by group to show in all rows together."""
     codes = next(category.codes for category in task.table.categories if category.is_group)
     rows = np.flatnonzero(codes == np.bincount(codes).argmax())[:SAMPLE_ROWS]
     if len(rows) < _FEWEST_ROWS_OF_ONE_GROUP:
         return None
     same = Reduction([variable_of(task.table.names, i) for i in range(len(task.table.names))])
-    return Smaller(same, Part.of(task.table.take(rows), task.ranges), replace(task.likelihood, gap_ratios=()))
+    return Reduced(
+        same, Subtask.of(task.table.take(rows), task.ranges), replace(task.likelihood, gap_ratios=())
+    )
 
 
 @storable
@@ -92,12 +95,15 @@ class Lift(Job):
 @storable
 @dataclass
 class Reducing(Strand):
-    """Looks for a smaller task once for each kind of noise or, given a `growth`, whenever the work has grown by that."""
+    """Looks for a smaller task, searches it as a branch, and lifts that branch's formulas to the whole.
+
+    It looks once for each kind of noise. Given a `growth`, it looks whenever the work has grown by that factor.
+    """
 
     find: str = ""
-    after: float = 0.0
+    after: float = 0.0  # the work on the whole before it looks
     growth: float = 0.0
-    weight: float = 1.0
+    weight: float = 1.0  # of the shares of the smaller task's strands
     done_under: list[str] = field(default_factory=list)
     reduction: Reduction | None = None
     inner: Branch | None = None
@@ -107,7 +113,8 @@ class Reducing(Strand):
         return [self.inner] if self.inner else []
 
     def propose(self, turn: Turn) -> Job | None:
-        branch, inner = turn.branch, self.inner
+        branch = turn.branch
+        inner = self.inner
         if self.running:
             return None
         if inner and inner.leader and self.reduction and inner.leader.score != self.lifted:
@@ -116,19 +123,21 @@ class Reducing(Strand):
         noise = "" if self.find == "largest_group" else noise_name(branch)
         if branch.spent < self.after or (noise in self.done_under and not self.growth):
             return None
-        self.done_under, self.after = [*self.done_under, noise][-4:], self.growth * branch.spent
+        self.done_under = [*self.done_under, noise][-_REMEMBERED_NOISES:]
+        self.after = self.growth * branch.spent
         return Reduce(self.find, branch.view, branch.leader and branch.leader.tree)
 
-    def absorb(self, branch: Branch, job: Reduce | Lift, result: Smaller | list[Nodes] | None) -> None:
+    def absorb(self, branch: Branch, job: Reduce | Lift, result: Reduced | list[Nodes] | None) -> None:
         if isinstance(result, list):
             branch.offer(self.find, result)
             branch.is_promising |= bool(self.inner and self.inner.standing.is_solved)
             if self.find == "largest_group":
                 branch.forms = result[:_LIFTED]
         elif result is not None:
-            view = View(branch.view.target, result.part, result.noise)
+            view = View(branch.view.target, result.subtask, result.noise)
             if all(view != inner.view for strand in branch.strands for inner in strand.branches()):
-                self.reduction, self.inner = result.reduction, open_branch(view, self.weight)
+                self.reduction = result.reduction
+                self.inner = open_branch(view, self.weight)
                 if self.find == "dimensionless_groups":
                     self.inner.strands.append(Reducing(find="symmetries", after=0.3))
 

@@ -33,31 +33,39 @@ _ALLOWED_LOSS = 1.08
 _LARGEST_USEFUL_ERROR = 0.25
 # A formula has a symmetry if it breaks it by less than this share of what it misses anyway.
 _ALLOWED_BREACH = 0.5
+# Of two ways to write one symmetry, the plainer one wins: a proposal's error grows by these shares.
+_PENALTY_FOR_AN_EXPONENT = 0.2
+_PENALTY_FOR_A_ROOT = 0.2
+_PENALTY_FOR_A_FACTOR = 0.1
+_FEW_INPUTS = 4
 _EXPONENTS = (1.0, -1.0, 2.0, -2.0, 0.5, -0.5, 3.0, -3.0)
 
 
-def _roots_of(rows: Task) -> np.ndarray:
+def _root_weights(rows: Task) -> np.ndarray:
     return np.sqrt(rows.likelihood.row_weights(rows.table, None))
 
 
-class _Reduced:
+class _ReducedRows:
     """The rows under a reduction. A target of one sign is seen in logarithms, where factors add."""
 
     def __init__(self, task: Task, reduction: Reduction) -> None:
-        self.reduction, y = reduction, task.table.y
+        self.reduction = reduction
+        y = task.table.y
         factor = reduction.factor_on(task)
         X = np.array([task.predict(part.tree) for part in reduction.inputs]).reshape(-1, len(y)).T
-        roots, ratios = _roots_of(task), y / factor
+        roots = _root_weights(task)
+        ratios = y / factor
         sign = math.copysign(1.0, float(np.median(ratios)))
         self.in_logarithms = bool(np.quantile(sign * ratios, 0.05) > 0)
         if self.in_logarithms:
-            self.target, self.roots = (
-                np.log(np.maximum(sign * ratios, 1e-300)),
-                roots * np.abs(y) * (sign * ratios > 0),
-            )
+            self.target = np.log(np.maximum(sign * ratios, 1e-300))
+            # The few rows of the other sign have no logarithm, and so get no weight.
+            self.roots = np.where(sign * ratios > 0, roots * np.abs(y), 0.0)
         else:
-            self.target, self.roots = ratios, roots * np.abs(factor)
-        self.X, self.ratios = X, ratios
+            self.target = ratios
+            self.roots = roots * np.abs(factor)
+        self.X = X
+        self.ratios = ratios
 
     @cached_property
     def error(self) -> float:
@@ -71,14 +79,16 @@ class _Reduced:
     @cached_property
     def surrogate(self) -> Surrogate:
         """In the inputs' logarithms or, if there are few, also in the inputs themselves."""
-        terms, kinds = min(_MOST_TERMS, len(self.X) // 2), (True, False)[: 1 + (self.X.shape[1] <= 4)]
+        terms = min(_MOST_TERMS, len(self.X) // 2)
+        kinds = (True, False) if self.X.shape[1] <= _FEW_INPUTS else (True,)
         trials = (Surrogate(self.X, self.target, self.roots, terms, logs) for logs in kinds)
         return min(trials, key=lambda surrogate: surrogate.error)
 
     def proposals(self, slopes: np.ndarray) -> Iterator[tuple[float, Reduction]]:
         """Each with the error that it would make, by the slopes."""
         inputs, X = self.reduction.inputs, self.X
-        slopes, levels = slopes * self.roots, (1.0 if self.in_logarithms else self.ratios) * self.roots
+        slopes = slopes * self.roots
+        levels = (1.0 if self.in_logarithms else self.ratios) * self.roots
         for b, (column, part) in enumerate(zip(X.T, inputs, strict=True)):
             yield float(np.linalg.norm(slopes[b]) * column.std()), self._without(b)
             if column.min() > 0 or column.max() < 0 or not self.in_logarithms:
@@ -86,23 +96,36 @@ class _Reduced:
                 if power:
                     yield error, self._without(b, factor=part**power)
         for a, b in permutations(range(len(inputs)), 2):
-            for sign in (1, -1) if a < b else ():
-                # The larger comes first, so that a difference is positive if it can be.
-                first, second = (
-                    (inputs[b], inputs[a]) if X[:, a].mean() < X[:, b].mean() else (inputs[a], inputs[b])
-                )
-                error = float(np.linalg.norm(slopes[b] - sign * slopes[a]) * X[:, b].std())
-                yield error, self._without(b, a, first + second if sign > 0 else first - second)
-            for exponent in _EXPONENTS if X[:, b].min() > 0 else _EXPONENTS[:1]:
-                power, error = _power_in(
-                    slopes[b] * X[:, b] - exponent * slopes[a] * X[:, a], levels, X[:, b]
-                )
-                merged = (
-                    inputs[a] * inputs[b] ** exponent if exponent > 0 else inputs[a] / inputs[b] ** -exponent
-                )
-                # Of two ways to write one symmetry, the plainer one wins.
-                error *= 1 + 0.2 * (abs(exponent) != 1) + 0.2 * (exponent % 1 != 0) + 0.1 * bool(power)
-                yield error, self._without(b, a, merged, inputs[b] ** power if power else None)
+            if a < b:
+                yield from self._sums(a, b, slopes)
+            yield from self._products(a, b, slopes, levels)
+
+    def _sums(self, a: int, b: int, slopes: np.ndarray) -> Iterator[tuple[float, Reduction]]:
+        """Two inputs act through their sum if their slopes are equal, and through their difference if opposite."""
+        inputs, X = self.reduction.inputs, self.X
+        # The larger comes first, so that a difference is positive if it can be.
+        first, second = (b, a) if X[:, a].mean() < X[:, b].mean() else (a, b)
+        for sign, merged in ((1, inputs[first] + inputs[second]), (-1, inputs[first] - inputs[second])):
+            error = float(np.linalg.norm(slopes[b] - sign * slopes[a]) * X[:, b].std())
+            yield error, self._without(b, a, merged)
+
+    def _products(
+        self, a: int, b: int, slopes: np.ndarray, levels: np.ndarray
+    ) -> Iterator[tuple[float, Reduction]]:
+        """They act through a*b**exponent if their elasticities have that ratio, up to a factor b**power."""
+        inputs, X = self.reduction.inputs, self.X
+        exponents = _EXPONENTS if X[:, b].min() > 0 else (1.0,)
+        for exponent in exponents:
+            power, error = _power_in(slopes[b] * X[:, b] - exponent * slopes[a] * X[:, a], levels, X[:, b])
+            merged = inputs[a] * inputs[b] ** exponent if exponent > 0 else inputs[a] / inputs[b] ** -exponent
+            penalty = 1.0
+            if abs(exponent) != 1:
+                penalty += _PENALTY_FOR_AN_EXPONENT
+            if exponent % 1:
+                penalty += _PENALTY_FOR_A_ROOT
+            if power:
+                penalty += _PENALTY_FOR_A_FACTOR
+            yield error * penalty, self._without(b, a, merged, inputs[b] ** power if power else None)
 
     def _without(
         self, gone: int, changed: int = -1, to: Expression | None = None, factor: Expression | None = None
@@ -131,57 +154,67 @@ def _inputs_for_a_surrogate(task: Task) -> list[Expression]:
 
 def _scatter_of(rows: Task) -> float:
     """The target's, in the units of a surrogate's error."""
-    return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * _roots_of(rows)))
+    return float(np.mean(np.abs(rows.table.y - np.median(rows.table.y)) * _root_weights(rows)))
 
 
 def symmetries(task: Task, leader: Nodes) -> Reduction | None:
     if not (inputs := _inputs_for_a_surrogate(task)):
         return None
     rows = task.sample(ROWS)
-    first = view = _Reduced(rows, Reduction(inputs))
+    first = reduced = _ReducedRows(rows, Reduction(inputs))
     scatter = _scatter_of(rows)
-    while view.reduction.inputs and view.error < math.inf:
+    while reduced.reduction.inputs and reduced.error < math.inf:
         proposals = sorted(
-            (p for p in view.proposals(view.surrogate.slopes()) if p[0] < math.inf),
+            (p for p in reduced.proposals(reduced.surrogate.slopes()) if p[0] < math.inf),
             key=lambda proposal: proposal[0],
         )
-        tested = (_Reduced(rows, reduction) for _, reduction in proposals[:_TESTED])
-        better = next((smaller for smaller in tested if smaller.error <= view.allowed_error(scatter)), None)
+        tested = (_ReducedRows(rows, reduction) for _, reduction in proposals[:_TESTED])
+        better = next(
+            (smaller for smaller in tested if smaller.error <= reduced.allowed_error(scatter)), None
+        )
         if better is None:
             break
-        view = better
-    return view.reduction if view is not first and view.error < _LARGEST_USEFUL_ERROR * scatter else None
+        reduced = better
+    return (
+        reduced.reduction
+        if reduced is not first and reduced.error < _LARGEST_USEFUL_ERROR * scatter
+        else None
+    )
 
 
-def _slopes_of(tree: Nodes, X: np.ndarray, view: _Reduced) -> np.ndarray:
-    """As a surrogate's, if the view's target is this formula. Each input is moved by a column that only it has."""
-    factor = (view.reduction.factor or fixed(1.0)).tree
-    in_factor, slopes = {node.column.position for node in factor if isinstance(node, Variable)}, []
-    for part, here in zip(view.reduction.inputs, view.X.T, strict=True):
+def _slopes_of(tree: Nodes, X: np.ndarray, reduced: _ReducedRows) -> np.ndarray:
+    """As a surrogate's, if the reduced target is this formula. Each input is moved by a column that only it has."""
+    factor = (reduced.reduction.factor or fixed(1.0)).tree
+    in_factor = {node.column.position for node in factor if isinstance(node, Variable)}
+    slopes = []
+    for part, here in zip(reduced.reduction.inputs, reduced.X.T, strict=True):
         own = (node.column.position for node in part.tree if isinstance(node, Variable))
         moved = X.T.copy()
         moved[next(position for position in own if position not in in_factor)] *= 1 + 1e-6
-        change = evaluate(tree, moved, len(X)) / evaluate(factor, moved, len(X)) - view.ratios
+        change = evaluate(tree, moved, len(X)) / evaluate(factor, moved, len(X)) - reduced.ratios
         slopes.append(change / (evaluate(part.tree, moved, len(X)) - here))
-    return np.nan_to_num(np.array(slopes) / (view.ratios if view.in_logarithms else 1.0), posinf=0, neginf=0)
+    return np.nan_to_num(
+        np.array(slopes) / (reduced.ratios if reduced.in_logarithms else 1.0), posinf=0, neginf=0
+    )
 
 
 def symmetries_of_leader(task: Task, leader: Nodes) -> Reduction | None:
     """A formula that only imitates the law often has its symmetries, also where no polynomial can follow the rows."""
-    rows, inputs = task.sample(ROWS), _inputs_for_a_surrogate(task)
+    rows = task.sample(ROWS)
+    inputs = _inputs_for_a_surrogate(task)
     if not inputs or not (spare_numbers(leader) > 0 or is_systematic(rows, leader)):
         return None
     predictions = rows.predict(leader)
-    missed = np.linalg.norm((rows.table.y - predictions) * _roots_of(rows))
+    missed = np.linalg.norm((rows.table.y - predictions) * _root_weights(rows))
     imitated = replace(rows, table=replace(rows.table, y=predictions))
-    first = view = _Reduced(imitated, Reduction(inputs))
-    while len(view.reduction.inputs) > 1:
+    first = reduced = _ReducedRows(imitated, Reduction(inputs))
+    while len(reduced.reduction.inputs) > 1:
         proposals = (
             p
-            for p in view.proposals(_slopes_of(leader, rows.table.X, view))
+            for p in reduced.proposals(_slopes_of(leader, rows.table.X, reduced))
             if p[0] < _ALLOWED_BREACH * missed
         )
         if (best := min(proposals, key=lambda proposal: proposal[0], default=None)) is None:
             break
-        view = _Reduced(imitated, best[1])
-    return None if view is first else view.reduction
+        reduced = _ReducedRows(imitated, best[1])
+    return None if reduced is first else reduced.reduction

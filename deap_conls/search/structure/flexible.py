@@ -17,19 +17,24 @@ from ...trees.nodes import OPERATORS, Column, Constant, Variable
 from .surrogate import Basis
 
 _MOST_TERMS = 120
+_ROWS_PER_TERM = 4
+_WIDE_RANGE = 30  # the ratio of an argument's ends beyond which a polynomial is taken in its logarithm
 _STEPS = 40
 
 
-class Flexible:
+class PolynomialHoles:
     """The template with some holes as polynomials and the others as formulas with fixed numbers."""
 
     def __init__(self, template: Template, task: Task, filling: Filling, settled: Sequence[str]) -> None:
-        self.template, self.task, rows = template, task, len(task.table.y)
+        self.template = template
+        self.task = task
+        rows = len(task.table.y)
         self.inputs = [
             np.column_stack([task.predict(argument) for argument in call.arguments])
             for call in template.calls
         ]
-        count, columns = len(template.constants), len(task.table.names)
+        count = len(template.constants)
+        columns = len(task.table.names)
         # Each call is a column after the table's own, beside a 0 to differentiate by.
         calls = range(len(template.calls))
         self.form = template.form(
@@ -46,12 +51,10 @@ class Flexible:
         for hole in (name for name in template.holes if name not in settled):
             own = [k for k in calls if template.calls[k].hole == hole]
             X = np.vstack([self.inputs[k] for k in own])
-            basis = Basis(
-                X,
-                max(2, min(_MOST_TERMS, rows // (4 * len(template.holes)))),
-                bool((X.max(axis=0) > 30 * X.min(axis=0)).any()),
-            )
-            span = slice(count, count := count + len(basis.exponents))
+            terms = max(2, min(_MOST_TERMS, rows // (_ROWS_PER_TERM * len(template.holes))))
+            basis = Basis(X, terms, logarithms=bool((X.max(axis=0) > _WIDE_RANGE * X.min(axis=0)).any()))
+            span = slice(count, count + len(basis.exponents))
+            count = span.stop
             self.designs |= {k: (span, basis(self.inputs[k])) for k in own}
         self.parameters = np.zeros(count)
         self.parameters[: len(template.constants)] = [filling.constants[name] for name in template.constants]
@@ -82,7 +85,8 @@ class Flexible:
         return misfit(self.parameters)
 
     def _linearized(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (_, residuals, roots), count = self._weighed(parameters), len(self.template.constants)
+        _, residuals, roots = self._weighed(parameters)
+        count = len(self.template.constants)
         slopes = self.form.jacobian(*self._at(parameters)[::-1]) * roots[:, None]
         jacobian = np.zeros((len(roots), len(parameters)))
         jacobian[:, :count] = slopes[:, :count]

@@ -22,17 +22,18 @@ from ..evolution import Evolution
 from ..judging import Judging, install
 from ..noise_choice import likeliest_noise
 from ..pool import Pool, Standing
-from ..problem import Part, Problem, View
+from ..problem import Problem, Subtask, View
 from ..schedule.storable import storable
 from ..schedule.strands import Branch, Job, Strand, Turn
 from .branches import leading_trees, open_branch
-from .flexible import Flexible
+from .flexible import PolynomialHoles
 
 _FITTING_STEPS = 40
 _SHARE = 4.0
 # Not 1, which would pass for a simple number, and so not be fitted.
 _FIRST_NUMBER = 1.1
-_FIRST_DEPTH, _SECONDS_TO_FILL = 0.4, 0.15
+_FIRST_WORK_PER_HOLE = 0.4
+_SECONDS_TO_FILL = 0.15
 # While a hole is searched, the others are polynomials, or the best formulas so far, or straight lines.
 _OTHERS = ("flexible", "settled", "straight")
 
@@ -57,21 +58,18 @@ def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
 
 
 def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
+    """The fitted parameters, with no more digits than matter. None if the form has no value or breaks a constraint."""
     regression = Regression(form, task.table, task.loss)
     if not regression.cost(start) < math.inf:
         return None
+    floor = task.floor(form.tree)
     # An exact fit has nothing to gain, and numbers that cancel would only drift.
-    values = (
-        start
-        if regression.cost(start) <= task.floor(form.tree)
-        else regression.solve(start, _FITTING_STEPS)[0]
-    )
-    exact = regression.cost(values) <= task.floor(form.tree)
+    values = start if regression.cost(start) <= floor else regression.solve(start, _FITTING_STEPS)[0]
+    cost = regression.cost(values)
+    allowed_cost = floor if cost <= floor else cost * (1 + 1e-9)
     for digits in (4, 6, 8, 10, 12):
         rounded = np.array([float(f"{value:.{digits}g}") for value in values])
-        if regression.cost(rounded) <= (
-            task.floor(form.tree) if exact else regression.cost(values) * (1 + 1e-9)
-        ):
+        if regression.cost(rounded) <= allowed_cost:
             values = rounded
             break
     return values if task.constraints is None else task.constraints.imposed_on(task, form, values)
@@ -86,14 +84,17 @@ def _uniform_filling(template: Template, is_straight: bool) -> Filling:
 def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Filling:
     form, values = template.filled(filling)
     with suppress(ValueError):
-        regression, guessed = Regression(form, task.table, task.loss), np.ones(len(values), bool)
+        regression = Regression(form, task.table, task.loss)
+        guessed = np.ones(len(values), bool)
         values = best_fit(regression, np.array(values), guessed, 6 if template.holes else None, 0)[1].tolist()
     return template.with_values(filling, values)
 
 
 def keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
     """Fits them, keeps them in the pool and returns the best. The first is fitted however late it is."""
-    task, template, scored = pool.sample, pool.problem.template, []
+    task = pool.sample
+    template = pool.problem.template
+    scored = []
     assert template is not None
     for place, filling in enumerate(fillings):
         if place and clock() >= deadline:
@@ -101,10 +102,8 @@ def keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> F
         form, values = template.filled(filling)
         if (fitted := fitted_form(task, form, np.array(values))) is not None:
             with suppress(ValueError):  # past a formula's limits
-                candidate, filled = (
-                    task.judge(form.with_values(fitted)),
-                    template.with_values(filling, fitted.tolist()),
-                )
+                candidate = task.judge(form.with_values(fitted))
+                filled = template.with_values(filling, fitted.tolist())
                 pool.keep([candidate])
                 pool.standing.fillings = pool.standing.fillings | {candidate.tree: filled}
                 scored.append((candidate.score, place, filled))
@@ -115,7 +114,8 @@ def _prune(pool: Pool, deadline: float) -> None:
     """Drops terms that a hole needed only while the other holes were still wrong."""
     pruned = None
     while pool.ranked() and (leader := pool.leader.tree) != pruned and clock() < deadline:
-        filling, pruned = pool.standing.fillings[leader], leader
+        filling = pool.standing.fillings[leader]
+        pruned = leader
         trials = [
             filling._replace(holes={**filling.holes, hole: shorter})
             for hole, tree in filling.holes.items()
@@ -148,13 +148,16 @@ class Opened(NamedTuple):
 @storable
 @dataclass
 class Open(Job):
+    """Starts a round: fits the template, and makes a table and a branch for each of `holes`."""
+
     standing: Standing
     holes: list[str]
     others: str
     islands: int
 
     def __call__(self, problem: Problem) -> Opened:
-        pool, template = Pool(problem, self.standing), problem.template
+        pool = Pool(problem, self.standing)
+        template = problem.template
         assert template is not None
         flat, straight = (_uniform_filling(template, is_straight) for is_straight in (False, True))
         if self.others == "settled" and pool.ranked():
@@ -164,22 +167,21 @@ class Open(Job):
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
             ]
             # A constant hole may break a constraint that any other would keep.
-            keep_fillings(pool, starts, math.inf) or keep_fillings(
-                pool, [_with_best_numbers(template, pool.sample, straight)], math.inf
-            )
+            if keep_fillings(pool, starts, math.inf) is None:
+                keep_fillings(pool, [_with_best_numbers(template, pool.sample, straight)], math.inf)
             if self.others == "flexible":  # constant holes can lead the template's constants astray
                 starts.insert(0, flat)
         if not self.holes:
             return Opened(_reviewed(pool, clock()), starts[0], {})
         settled = [hole for hole in template.holes if hole not in self.holes]
-        trials = [(Flexible(template, pool.sample, start, settled), start) for start in starts]
+        trials = [(PolynomialHoles(template, pool.sample, start, settled), start) for start in starts]
         flexible, start = min(trials, key=lambda trial: max(trial[0].fit(), pool.sample.floor.least))
         tables = {hole: flexible.table_of(hole) for hole in self.holes}
         branches = {hole: self._branch(problem, table) for hole, table in tables.items() if len(table.y)}
         return Opened(_reviewed(pool, clock()), Filling(start.holes, flexible.constants()), branches)
 
     def _branch(self, problem: Problem, table: Table) -> Branch:
-        view = View(self.standing.view.target, Part.of(table))
+        view = View(self.standing.view.target, Subtask.of(table))
         if problem.algorithm != "auto":
             return Branch(Standing(view), [*strands_of_algorithm(problem), Judging()])
         branch = open_branch(view)
@@ -190,13 +192,16 @@ class Open(Job):
 @storable
 @dataclass
 class Fill(Job):
+    """Tries each hole's formulas in the whole template, one hole after another."""
+
     standing: Standing
     origin: Filling
     options: Mapping[str, list[Nodes]]  # best first
     seconds: float = _SECONDS_TO_FILL  # for each hole, and for pruning
 
     def __call__(self, problem: Problem) -> Standing:
-        pool, leaders = Pool(problem, self.standing), {hole: trees[0] for hole, trees in self.options.items()}
+        pool = Pool(problem, self.standing)
+        leaders = {hole: trees[0] for hole, trees in self.options.items()}
         best = self.origin._replace(holes={**self.origin.holes, **leaders})
         for hole, trees in self.options.items():
             trials = [best._replace(holes={**best.holes, hole: v}) for tree in trees for v in _variants(tree)]
@@ -208,20 +213,20 @@ class Fill(Job):
 @storable
 @dataclass
 class Holes(Strand):
-    """Rounds of growing depth. In each, some holes are open, and the others stand still."""
+    """Works in rounds of growing length. In each, some holes are searched while the others stay as they are."""
 
     islands: int = 0  # of evolution in each hole
     rounds: int = 0
     origin: Filling | None = None
     inner: dict[str, Branch] = field(default_factory=dict)
-    depth: float = 0.0  # the work for each hole
+    work_per_hole: float = 0.0  # in this round, in nominal seconds
     filled: list[float] = field(default_factory=list)  # the scores of the holes' leaders when last tried
 
     def share(self, branch: Branch) -> float:
         return _SHARE
 
     def branches(self) -> Sequence[Branch]:
-        return [branch for branch in self.inner.values() if branch.spent < self.depth]
+        return [branch for branch in self.inner.values() if branch.spent < self.work_per_hole]
 
     def propose(self, turn: Turn) -> Job | None:
         template = turn.problem.template
@@ -236,7 +241,9 @@ class Holes(Strand):
         plan = [(list(template.holes), _OTHERS[0])]
         plan += [([hole], others) for others in _OTHERS[1:] for hole in template.holes]
         cycle, place = divmod(self.rounds, len(plan))
-        self.rounds, self.depth, self.inner = self.rounds + 1, _FIRST_DEPTH * 2 ** min(cycle, 20), {}
+        self.rounds = self.rounds + 1
+        self.work_per_hole = _FIRST_WORK_PER_HOLE * 2 ** min(cycle, 20)
+        self.inner = {}
         return Open(turn.branch.standing, *plan[place], self.islands)
 
     def _scores(self) -> list[float]:
@@ -257,7 +264,8 @@ class Holes(Strand):
     def absorb(self, branch: Branch, job: Open | Fill, result: Opened | Standing) -> None:
         install(branch, result.standing if isinstance(result, Opened) else result)
         if isinstance(result, Opened):
-            self.origin, self.filled = result.origin, []
+            self.origin = result.origin
+            self.filled = []
             self.inner = result.branches
 
     def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:

@@ -19,7 +19,10 @@ from ...trees.building import Expression, call, fixed, variable_of
 from ...trees.nodes import Node, Nodes
 from .surrogate import exponents_by_degree
 
-_ROWS, _MOST_COLUMNS, _MOST_MONOMIALS, _HIGHEST_DEGREE = 450, 6, 130, 8
+_ROWS = 450
+_MOST_COLUMNS = 6
+_MOST_MONOMIALS = 130
+_HIGHEST_DEGREE = 8
 # A term that the earlier ones give to within this share depends on them.
 _EXACT = 2e-12
 # Dense ratios imitate any smooth curve to the last digit, and so prove nothing.
@@ -32,7 +35,8 @@ Polynomial = dict[tuple[int, ...], float]  # the coefficients, by the exponents 
 def _coordinates(task: Task) -> Iterator[list[Expression]]:
     """The columns, and then the columns with a function of one in its place, or for one or two beside it."""
     assert task.space is not None
-    table, functions = task.table, task.space.pset.mapping
+    table = task.table
+    functions = task.space.pset.mapping
     positions = [i for i, (low, high) in enumerate(table.box) if low < high and is_measured(table.names[i])]
     plain = [variable_of(table.names, i) for i in positions]
     if not 0 < len(plain) <= _MOST_COLUMNS:
@@ -63,7 +67,8 @@ def _relation(columns: np.ndarray) -> np.ndarray | None:
         fitted = np.linalg.lstsq(triangle[:, kept], triangle[:, last], rcond=None)[0]
         if np.linalg.norm(triangle[:, kept] @ fitted - triangle[:, last]) < 50 * _EXACT:
             coefficients = np.zeros(len(norms))
-            coefficients[kept], coefficients[last] = fitted, -1.0
+            coefficients[kept] = fitted
+            coefficients[last] = -1.0
             return coefficients / norms
     return None
 
@@ -115,7 +120,8 @@ def _factors(
 def _formula(
     task: Task, atoms: Sequence[Expression], exponents: np.ndarray, coefficients: np.ndarray, power: int
 ) -> Expression:
-    formula, under_root = fixed(1.0), fixed(1.0)
+    formula = fixed(1.0)
+    under_root = fixed(1.0)
     for side, sign in ((coefficients[0::2], 1), (coefficients[1::2], -1)):
         for factor, times in _factors(exponents, side, atoms):
             whole, half = divmod(times, power)
@@ -142,7 +148,9 @@ def exact_ratios(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
         monomials = np.prod(
             [table[column] for table, column in zip(tables, exponents.T, strict=True)], axis=0
         )
-        for power in (1, 2) if 2 * len(exponents) < len(y) else ():
+        if 2 * len(exponents) >= len(y):  # with as many coefficients as rows, any target has a relation
+            continue
+        for power in (1, 2):
             columns = np.stack([monomials, -(y**power) * monomials], axis=1).reshape(-1, len(y)).T
             # Every row counts alike, however large its values.
             columns = columns / np.abs(columns[:, : 2 * len(atoms) + 2]).max(axis=1, keepdims=True) ** 2

@@ -10,7 +10,7 @@ from ...fitting.likelihoods import Absolute, Likelihood, Poisson, Relative, Robu
 from ...fitting.task import Task
 from ...trees.building import Expression, substituted
 from ...trees.nodes import Node
-from ..problem import Part
+from ..problem import Subtask
 from ..schedule.storable import storable
 
 _LEAST_SHARE_OF_ROWS = 0.9  # that must have values in the smaller task
@@ -30,9 +30,11 @@ class Reduction(NamedTuple):
     def factor_on(self, whole: Task) -> np.ndarray:
         return np.ones(len(whole.table.y)) if self.factor is None else whole.predict(self.factor.tree)
 
-    def part(self, whole: Task) -> tuple[Part, Likelihood] | None:
+    def subtask(self, whole: Task) -> tuple[Subtask, Likelihood] | None:
         """The rows for g, with the weights that they had in the whole, and their noise. None if too few have values."""
-        table, likelihood, factor = whole.table, whole.likelihood, self.factor_on(whole)
+        table = whole.table
+        likelihood = whole.likelihood
+        factor = self.factor_on(whole)
         X = np.column_stack([whole.predict(part.tree) for part in self.inputs] or [np.zeros(len(table.y))])
         y = (table.y - (0.0 if self.offset is None else whole.predict(self.offset.tree))) / factor
         usable = np.flatnonzero(np.isfinite(X).all(axis=1) & np.isfinite(y) & (np.abs(factor) > 0))
@@ -44,12 +46,11 @@ class Reduction(NamedTuple):
             and self.offset is None
             and likelihood.floor < 0.1 * np.abs(table.y).min()
         ):
-            return Part.of(rows), Relative()
-        sizes = likelihood.shape(table.y + isinstance(likelihood, Poisson))
+            return Subtask.of(rows), Relative()
+        sizes = likelihood.shape(table.y + 1 if isinstance(likelihood, Poisson) else table.y)
         sigma = (sizes * likelihood.deviations(table) / np.abs(factor))[usable]
         if np.ptp(sigma):
             # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
             rows = replace(rows, sigma=sigma / np.median(sigma) * 1e-30 * (np.abs(rows.y).max() or 1.0))
-        return Part.of(rows), type(likelihood)() if isinstance(
-            likelihood, Absolute | Robust
-        ) else Likelihood()
+        has_heavy_tails = isinstance(likelihood, Absolute | Robust)
+        return Subtask.of(rows), type(likelihood)() if has_heavy_tails else Likelihood()

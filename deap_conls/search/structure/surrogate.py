@@ -58,10 +58,12 @@ class Surrogate:
         most_terms: int,
         logarithms: bool,
     ) -> None:
-        self.X, self.basis = X, Basis(X, most_terms, logarithms)
+        self.X = X
+        self.basis = Basis(X, most_terms, logarithms)
         charge(1e-3 + 2e-10 * len(X) * len(self.basis.exponents) ** 2)
         q, r = np.linalg.qr(self.basis(X) * roots[:, None])
-        rotated, degrees = q.T @ (target * roots), self.basis.exponents.sum(axis=1)
+        rotated = q.T @ (target * roots)
+        degrees = self.basis.exponents.sum(axis=1)
         errors = {}
         for terms in np.cumsum(np.bincount(degrees)).tolist():
             leverages = np.minimum(np.sum(q[:, :terms] ** 2, axis=1), 1 - 1e-9)
@@ -69,7 +71,9 @@ class Surrogate:
                 np.mean(np.abs(target * roots - q[:, :terms] @ rotated[:terms]) / (1 - leverages))
             )
         terms = min(errors, key=errors.__getitem__)
-        self.error, self._triangle, self._rotated = errors[terms], r[:terms, :terms], rotated[:terms]
+        self.error = errors[terms]
+        self._triangle = r[:terms, :terms]
+        self._rotated = rotated[:terms]
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -81,7 +85,8 @@ class Surrogate:
         def values(X: np.ndarray) -> np.ndarray:
             return self.basis(X)[:, : len(self._weights)] @ self._weights
 
-        here, slopes = values(self.X), []
+        here = values(self.X)
+        slopes = []
         for k, column in enumerate(self.X.T):
             moved = self.X.copy()
             moved[:, k] += (steps := 1e-6 * (column if column.min() > 0 else np.ptp(column) or 1.0))

@@ -32,7 +32,7 @@ def _products(dimensions: np.ndarray, wanted: np.ndarray | None) -> Iterator[np.
         ):
             exponents = np.zeros(count)
             exponents[subset] = np.round(([1.0] if wanted is None else []) + powers.tolist(), 9)
-            if wanted is None:
+            if wanted is None:  # any power of a dimensionless group is one too, so take whole exponents
                 exponents *= next(
                     (k for k in (1, 2, 3, 4, 6) if np.allclose(k * exponents % 1, 0, atol=1e-6)), 1
                 )
