@@ -1,5 +1,6 @@
 """Shorter forms that compute the same values, from folding and from sympy."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -7,7 +8,7 @@ import numpy as np
 import sympy
 
 from ..data.tables import Table
-from ..runtime.deadline import finishes_within
+from ..runtime.work import charge
 from ..trees.evaluation import evaluate
 from ..trees.functions import BUILT_IN
 from ..trees.nodes import Constant, Node, Nodes, Variable, fold
@@ -25,6 +26,12 @@ _SYMPY_STEPS: tuple[tuple[_SympyStep, int], ...] = (
 )
 _PROBES = 200
 _LARGEST_EXACT_NUMBER = 10_000
+_FACTORED_LENGTHS = range(13, 71)
+# The time to factor grows exponentially with the degree at worst, so the estimate below holds only for low ones.
+_HIGHEST_FACTORED_DEGREE = 16
+# In nominal seconds, as `runtime.work` counts them.
+_FACTORING_SECONDS = 0.01
+_FACTORING_SECONDS_PER_TERM_AND_DEGREE = 1e-4
 
 
 def _agreement_test(
@@ -113,14 +120,41 @@ def shorter_equivalents(
                 best = form if same else best
 
 
-def factored(tree: Nodes, positive: set[int], timeout: float) -> Sequence[Node]:
-    """sympy's factorization of a small tree whose numbers are simple; otherwise the tree."""
-    results: list[Sequence[Node]] = [tree]
+def _expanded_size(e: sympy.Expr) -> tuple[int, int]:
+    """Upper bounds on the number of terms and on the degree of the expression, once it is multiplied out."""
+    if not e.args:
+        return 1, (0 if e.is_number else 1)
+    terms, degrees = zip(*map(_expanded_size, e.args), strict=True)
+    if e.is_Add:
+        return sum(terms), max(degrees)
+    if e.is_Mul:
+        return math.prod(terms), sum(degrees)
+    if e.is_Pow and e.exp.is_Rational:
+        power = abs(e.exp.p)
+        return math.comb(terms[0] + power - 1, power), degrees[0] * power
+    if e.is_Pow or isinstance(e, sympy.exp):
+        # sympy takes exp(3*x) for the third power of exp(x).
+        power = int(sum(abs(number.p) for number in e.args[-1].atoms(sympy.Rational)))
+        return max(terms), max(degrees) * (1 + power) ** max(degrees)
+    return max(terms), max(degrees)
 
-    def factor() -> None:
-        with suppress(Exception):
-            results.append(as_written(_sympy_form(tree, positive, sympy.factor)))
 
-    if 12 < len(tree) <= 70 and count_parameters(tree) <= 1 and timeout > 0:
-        finishes_within(timeout, factor)
-    return results[-1]
+def factored(tree: Nodes, positive: set[int], seconds: float) -> Sequence[Node]:
+    """sympy's factorization of a small tree whose numbers are simple; otherwise the tree.
+
+    Its work is estimated beforehand from the size of the polynomials, and it is skipped if that exceeds
+    `seconds`. So the result does not depend on the speed of the machine.
+    """
+
+    def factor(expression: sympy.Expr) -> sympy.Expr:
+        terms, degree = _expanded_size(sympy.together(expression))
+        work = _FACTORING_SECONDS + _FACTORING_SECONDS_PER_TERM_AND_DEGREE * terms * degree
+        if degree > _HIGHEST_FACTORED_DEGREE or work > seconds:
+            return expression
+        charge(work)
+        return sympy.factor(expression)
+
+    if len(tree) in _FACTORED_LENGTHS and count_parameters(tree) <= 1 and seconds > 0:
+        with suppress(Exception):  # sympy gives up in many ways
+            return as_written(_sympy_form(tree, positive, factor))
+    return tree

@@ -120,7 +120,7 @@ class Simplifier:
         return [move for _, move in best]
 
     def factor(self, candidate: Candidate, seconds: float) -> Candidate:
-        """sympy's factorization, if that is better."""
+        """sympy's factorization, if that is better and takes at most these nominal seconds of work."""
         result = self.fold(factored(candidate.tree, self.task.positive_columns, seconds))
         return result if result.score < candidate.score and self.task.allows(result.tree) else candidate
 

@@ -1,43 +1,43 @@
-"""A time limit for pure-Python work that holds in any thread, and so in notebooks."""
+"""A limit on the wall clock for Python code that never looks at the time, such as sympy's."""
 
-import ctypes
+import inspect
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import FrameType
 
 
 class _Expired(BaseException):
-    pass
+    """No `except Exception` in the work catches it."""
 
 
 def finishes_within(seconds: float, work: Callable[[], None]) -> bool:
-    """Run `work` on a helper thread, and end that thread when the time is up.
+    """Runs `work` on a thread of its own, which stops at its next function call once the time is up.
 
-    Signals reach only the main thread, and a process would spend half a second importing sympy.
+    A signal would reach only the main thread, and the workers of a pool or a cluster may not start a process.
     """
-    errors: list[Exception] = []
-    finished = threading.Event()
+    expired = threading.Event()
 
-    def guarded() -> None:
-        with suppress(_Expired):
-            try:
-                work()
-            except Exception as error:
-                errors.append(error)
-            finished.set()
+    def stop_if_expired(frame: FrameType, event: str, argument: object) -> None:
+        # Python discards an exception that is raised while it closes a generator.
+        if expired.is_set() and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            raise _Expired
 
-    helper = threading.Thread(target=guarded, name="deap_conls-deadline", daemon=True)
-    helper.start()
+    def traced_work() -> None:
+        sys.settrace(stop_if_expired)
+        try:
+            work()
+        finally:
+            sys.settrace(None)
+
+    pool = ThreadPoolExecutor(1, "deap_conls-deadline")
     try:
-        helper.join(min(max(seconds, 0), threading.TIMEOUT_MAX))
-        in_time = finished.is_set()
+        future = pool.submit(traced_work)
+        is_done = bool(wait([future], min(seconds, threading.TIMEOUT_MAX)).done)
     finally:
-        for _ in range(4):
-            if helper.is_alive() and not finished.is_set():
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(helper.ident or 0), ctypes.py_object(_Expired)
-                )
-            helper.join(0.05)
-    if errors:
-        raise errors[0]
-    return in_time
+        expired.set()
+        pool.shutdown(wait=False)
+    if is_done:
+        future.result()  # raises what the work raised
+    return is_done

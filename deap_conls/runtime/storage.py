@@ -3,15 +3,17 @@
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 MAX_BYTES = 1 << 30
+_STDOUT, _STDERR = 1, 2
 # What a document holds is known only once it has been checked.
 Json = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -19,13 +21,14 @@ PathLike = str | os.PathLike[str]
 
 def check_writable(path: PathLike) -> None:
     """For use before the work, so that no result is lost to a mistyped path."""
-    target, name = Path(path), os.fspath(path)
+    target = Path(path)
+    name = os.fspath(path)
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {name!r}: it is a folder.")
     # The mode is looked at as well, because the superuser may write anything.
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
         raise PermissionError(f"Cannot write {name!r}: it is read-only.")
-    if _is_stream(target):
+    if _is_stream(target) or _open_descriptor(target) is not None:
         return
     folder = target.resolve().parent
     if not folder.is_dir():
@@ -38,14 +41,29 @@ def _is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
+def _open_descriptor(path: Path) -> int | None:
+    """The descriptor through which this process already writes to the path, as it does to /dev/stdout."""
+    named = [int(path.name)] if path.name.isdecimal() and path.parent.name == "fd" else []
+    for descriptor in (*named, _STDOUT, _STDERR):
+        with suppress(OSError):
+            if path.is_file() and os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
 def write_atomically(path: PathLike, text: str) -> None:
     """Whatever happens, a file holds either its old content or the new, and keeps its mode.
 
-    A pipe or a device has no content to keep, and is simply written to.
+    A pipe or a device has no content to keep, and is simply written to. So is a file that the shell
+    has opened for this process, since replacing it would erase what `>>` was meant to keep.
     """
     check_writable(path)
-    if _is_stream(Path(path)):
-        Path(path).write_text(text, encoding="utf-8", newline="")
+    descriptor = _open_descriptor(Path(path))
+    if descriptor is not None or _is_stream(Path(path)):
+        sys.stdout.flush()
+        stream = path if descriptor is None else os.dup(descriptor)
+        with open(stream, "w", encoding="utf-8", newline="") as file:
+            file.write(text)
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -8,6 +8,7 @@ in any order. That also lets several processes share the first compilation.
 import ctypes
 import hashlib
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -36,7 +37,7 @@ if getattr(numba.config, "DISABLE_JIT", False):
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_MOST_HELPERS = 3
+_MOST_PROCESSES = 3
 _PACKAGE = Path(__file__).parents[2]
 _SOURCES = [*sorted(_PACKAGE.glob("engine/**/*.py")), *_PACKAGE.glob("trees/encoding.py")]
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
@@ -52,7 +53,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., object], **options: bool) -> None:
         self.signature = signature_of(function)
-        self.symbol, self.cell = f"{function.__module__}.{function.__name__}", ctypes.c_void_p()
+        self.symbol = f"{function.__module__}.{function.__name__}"
+        self.cell = ctypes.c_void_p()
         binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
         # The name is the cache's key. Numba's own stamp is of one file, and misses what that calls into.
         function.__qualname__ += f"_{_DIGEST}"
@@ -65,7 +67,12 @@ class Kernel:
 
     def load(self) -> bool:
         """Returns whether it had to be compiled."""
-        self.dispatcher.compile(self.signature)
+        try:
+            self.dispatcher.compile(self.signature)
+        except (EOFError, pickle.UnpicklingError):
+            # A crash or a full disk has cut a file of the cache short. `recompile` empties the cache's index.
+            self.dispatcher.recompile()
+            self.dispatcher.compile(self.signature)
         compiled = self.dispatcher.overloads[self.signature.args]
         self.cell.value = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
         return bool(self.dispatcher.stats.cache_misses)
@@ -73,11 +80,9 @@ class Kernel:
     def emit_call(
         self, context: CPUContext, builder: ir.IRBuilder, _: Signature, values: Sequence[ir.Value]
     ) -> ir.Value:
-        convention, result_type, argument_types = (
-            context.call_conv,
-            self.signature.return_type,
-            self.signature.args,
-        )
+        convention = context.call_conv
+        result_type = self.signature.return_type
+        argument_types = self.signature.args
         pointer = convention.get_function_type(result_type, argument_types).as_pointer()
         cell = builder.module.globals.get(self.symbol) or ir.GlobalVariable(
             builder.module, pointer, self.symbol
@@ -128,29 +133,32 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 
 def load_kernels() -> float:
     """Makes every imported kernel ready. Returns the seconds that this took, if any was compiled."""
-    started, compiling = time.monotonic(), False
+    started = time.monotonic()
+    compiling = False
     with _lock, rare_collections(), ExitStack() as stack:
         while _waiting:
             if _waiting[0].load() and not compiling:
                 compiling = True
                 print("deap_conls is compiling its kernels for this processor.", file=sys.stderr)
-                stack.enter_context(_helpers(_MOST_HELPERS * _waiting[0].cached))
+                # In a frozen application, the executable is the application itself and not Python.
+                if _waiting[0].cached and not getattr(sys, "frozen", False):
+                    stack.enter_context(_compiling_on_other_cores())
             del _waiting[0]
     return time.monotonic() - started if compiling else 0.0
 
 
 @contextmanager
-def _helpers(most: int) -> Iterator[None]:
+def _compiling_on_other_cores() -> Iterator[None]:
     """Processes on the other cores, which fill the cache from other places in the list."""
     from joblib import cpu_count
 
-    count, processes = min(most, cpu_count() - 1), []
+    count = min(_MOST_PROCESSES, cpu_count() - 1)
+    processes = []
     command = [sys.executable, "-P", "-m", f"{_PACKAGE.name}.engine.precompile"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (_PACKAGE.parent, *sys.path)))}
     quiet = subprocess.DEVNULL
     try:
-        # In a frozen application, the executable is the application itself.
-        for place in range(0 if getattr(sys, "frozen", False) else count):
+        for place in range(count):
             with suppress(OSError):
                 share = str(1 - place / count)
                 processes.append(
