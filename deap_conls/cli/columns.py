@@ -1,58 +1,45 @@
-"""Chooses the columns and rows of a file to fit on, and says what was left out."""
+"""Reads a command's file, finds its columns by name, and tells which of them are measurements."""
 
-import datetime
 import re
 from argparse import Namespace
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..data.cells import Role, convert, is_number, looks_numeric, split_limit
-from ..data.date_cells import looks_like_time, read_times
+from ..data.cells import Role, is_number
+from ..data.date_cells import DateOptions, holds_times, read_times
 from ..data.derived import Elapsed, is_measured, source_of
 from ..data.encoding import MAX_LEVELS
 from ..data.names import folded, split_unit
 from ..data.table_files import TableFile, read_table
 from ..results.exports.code import holds_text
-from ..runtime.storage import Json
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row([ _.]?names?)?|run|sample|"
     r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
 _TOTAL, _MEAN = re.compile(r"(?i)((grand )?totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
+_FILE_FLAGS = ("encoding", "separator", "decimal", "sheet", "skip_rows", "missing")
+_MOST_SUMMARY_ROWS = 4
 _DATE_NAME = re.compile(r"(?i)(.*[ _.-])?date")
 
 
-class Selection(NamedTuple):
-    X: pd.DataFrame
-    y: pd.Series
-    weights: pd.Series | None
-    sigma: pd.Series | None
-    censored: pd.Series | None
-    sigma_x: pd.DataFrame  # a column for each input that has errors
-
-    def take(self, rows: np.ndarray) -> "Selection":
-        return Selection(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
-
-    @property
-    def measurements(self) -> Json:
-        """As arguments of a regressor's `fit`."""
-        return {"sigma": self.sigma, "censored": self.censored, "sigma_x": dict(self.sigma_x.items()) or None}
-
-    def measured(self) -> "Selection":
-        """Without the censored rows, which have no error to score."""
-        return self if self.censored is None else self.take((self.censored == 0).to_numpy())
+def date_options(options: Namespace) -> DateOptions:
+    return DateOptions(options.date_format, options.dates, options.first_year)
 
 
-def read(options: Namespace, wanted: Collection[str], inputs: Collection[str] = ()) -> TableFile:
-    """A model's `inputs` say how their columns are read."""
-    flags = {name: getattr(options, name) for name in ("encoding", "separator", "decimal", "sheet")}
+def read(
+    options: Namespace,
+    wanted: Collection[str],
+    inputs: Collection[str] = (),
+    groups: Iterable[str | None] = (),
+) -> TableFile:
+    """A model's `inputs` say how their columns are read. The cells of `groups` are levels, even if they are numbers."""
+    flags = {name: getattr(options, name) for name in _FILE_FLAGS}
     roles: dict[str, Role] = {source_of(name): "number" for name in inputs if not isinstance(name, Elapsed)}
     roles |= {source_of(name): "label" for name in inputs if holds_text(name)}
-    roles |= {options.group: "group"} if getattr(options, "group", None) and not inputs else {}
+    roles |= dict.fromkeys(filter(None, groups), "group")
     levels = {level for name in inputs for level in getattr(name, "levels", ()) if isinstance(level, str)}
     return read_table(options.file, wanted=wanted, roles=roles, levels=levels, **flags)
 
@@ -63,7 +50,7 @@ def inputs_for(frame: pd.DataFrame, inputs: Collection[str], options: Namespace)
     for name in sorted(inputs, key=is_measured):
         column = find_column(frame, source_of(name))
         if isinstance(name, Elapsed):
-            chosen[name.column] = read_times(frame[column], options.dates)
+            chosen[name.column] = read_times(frame[column], date_options(options))
         else:
             chosen[source_of(name)] = numbers(frame, column) if is_measured(name) else frame[column]
     return chosen
@@ -111,43 +98,11 @@ def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     return column
 
 
-def _holds_times(column: pd.Series) -> bool:
-    cells = column.dropna().iloc[:50]
-    return 2 * sum(
-        looks_like_time(c) or isinstance(c, datetime.date | datetime.timedelta) for c in cells
-    ) > len(cells)
-
-
-def _limits_apart(column: pd.Series, decimal: str) -> tuple[pd.Series, pd.Series | None]:
-    """A target with cells such as "<2": its numbers, and on which side of them the true values are."""
-    pairs = [
-        split_limit(cell) if isinstance(cell, str) and looks_numeric(cell) else (0, cell) for cell in column
-    ]
-    if not any(side for side, _ in pairs):
-        return column, None
-    values = convert([rest if rest == rest else "" for _, rest in pairs], decimal, "number")
-    return pd.Series(values, column.index), pd.Series([side for side, _ in pairs], column.index)
-
-
-def _errors_in_inputs(frame: pd.DataFrame, entries: Iterable[str]) -> dict[str, float | str]:
-    """For each input, a number or the column that has one for each row."""
-    errors: dict[str, float | str] = {}
-    for entry in entries:
-        name, equals, value = entry.rpartition("=")
-        if not equals:
-            raise ValueError(f"--sigma-x takes entries such as x=0.8 or x=x_error, and not {entry!r}.")
-        try:
-            errors[find_column(frame, name)] = float(value)
-        except ValueError:
-            errors[find_column(frame, name)] = find_column(frame, value)
-    return errors
-
-
-def reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
+def reason_to_skip(name: str, column: pd.Series, is_listed: bool, dates: DateOptions) -> str | None:
     filled = column.dropna()
     if filled.empty:
         return "it is empty"
-    if _holds_times(column):
+    if holds_times(column, dates):
         return (
             None
             if is_listed
@@ -162,7 +117,7 @@ def reason_to_skip(name: str, column: pd.Series, is_listed: bool) -> str | None:
     if is_listed or not pd.api.types.is_numeric_dtype(column) or (filled.astype(float) % 1).any():
         return None
     if _DATE_NAME.fullmatch(name):
-        return "it looks like dates (to use it, list it in --columns)"
+        return "it looks like dates (to use it, name their --date-format and list it in --columns)"
     if (_IDENTIFIER.fullmatch(name) or re.match(r"(?i)unnamed", name)) and (
         filled.is_unique or name.lower().endswith("id")
     ):
@@ -194,7 +149,7 @@ def without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         )
 
     start = len(frame)
-    while start > max(1, len(frame) - 4) and is_labelled(start - 1):
+    while start > max(1, len(frame) - _MOST_SUMMARY_ROWS) and is_labelled(start - 1):
         start -= 1
     lines: list[int] = []
     for place in range(start, len(frame)):
@@ -202,94 +157,3 @@ def without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
             lines.append(frame.index[place])
     notes += [f"Left out row {line}: it is a summary of the rows above." for line in lines]
     return frame.drop(index=lines).infer_objects() if lines else frame
-
-
-def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
-    """Adds to `notes`."""
-    if (
-        options.target not in file.frame
-        and len(parts := options.target.split(",")) > 1
-        and set(parts) <= set(file.frame)
-    ):
-        raise ValueError(
-            "--target takes one column. Several targets are fitted together in Python, by SymbolicRegressor."
-        )
-    target, frame = find_column(file.frame, options.target), without_summaries(file.frame, notes).copy()
-    frame[target], censored = (
-        (frame[target], None) if options.classify else _limits_apart(frame[target], file.decimal)
-    )
-    weights, sigma, group, time = (
-        name and find_column(frame, name)
-        for name in (options.weights, options.sigma, options.group, options.time)
-    )
-    errors = _errors_in_inputs(frame, options.sigma_x or ())
-    needed = [target, *(name for name in (weights, sigma, *errors.values()) if isinstance(name, str))]
-    taken = {*needed, group, *find_columns(frame, options.exclude)}
-    listed = [*find_columns(frame, options.columns or ()), *filter(None, [time])]
-    inputs = [name for name in dict.fromkeys(listed if options.columns else frame) if name not in taken]
-    if all(reason_to_skip(name, frame[name], False) for name in inputs):
-        listed += [name for name in inputs if _holds_times(frame[name])][:1]
-    for name in list(inputs):
-        if reason := reason_to_skip(name, frame[name], name in listed):
-            if name in listed:
-                raise ValueError(f"Column {name!r} cannot be an input: {reason}.")
-            notes.append(f"Left out column {name!r}: {reason}.")
-            inputs.remove(name)
-        elif _holds_times(frame[name]):
-            frame[name] = read_times(frame[name], options.dates)
-    if not inputs:
-        raise ValueError(" ".join(["No column is left as an input.", *notes]))
-    labels = {
-        group,
-        target if options.classify else None,
-        *(name for name in inputs if holds_labels(frame[name])),
-    }
-    advice = dict.fromkeys(inputs, " Correct it, or leave the column out with --exclude.")
-    advice[target] = " If it holds classes, pass --classify." if holds_labels(frame[target]) else ""
-    dates = [name for name in inputs if frame[name].dtype.kind in "Mm"]
-    needed += dates
-    inputs = (
-        [name for name in frame if name in (*inputs, group)]
-        if not options.columns
-        else [*inputs, *filter(None, [group])]
-    )
-    table = pd.DataFrame(
-        {
-            name: frame[name]
-            if name in labels or name in dates
-            else numbers(frame, name, advice.get(name, ""))
-            for name in (*inputs, *needed)
-        }
-    )
-    for checked, reason in (
-        ([target], "they have no target"),
-        (list(table) * options.drop_missing, "they have missing values"),
-    ):
-        if (missing := table[checked].isna().any(axis=1)).any():
-            notes.append(
-                f"Left out {missing.sum()} of {len(table)} rows, the first in row {missing.idxmax()}: {reason}."
-            )
-            table = table[~missing]
-    for name in needed:
-        if table[name].isna().any():
-            raise ValueError(
-                f"Column {name!r} has a missing value in row {table[name].isna().idxmax()}. "
-                "Pass --drop-missing to leave such rows out."
-            )
-    for name in inputs:
-        if (gaps := table[name].isna()).any():
-            rule = (
-                "they are a level of their own"
-                if name in labels
-                else "a formula that uses it fills them with the median"
-            )
-            notes.append(
-                f"Column {name!r} has {gaps.sum()} gap(s), the first in row {gaps.idxmax()}: {rule}."
-            )
-    if len(table) < 2:
-        raise ValueError(f"The table has {len(table)} usable row(s); a fit needs at least 2.")
-    sigma_x = pd.DataFrame(
-        {name: table[v] if isinstance(v, str) else v for name, v in errors.items()}, table.index
-    )
-    sides = None if censored is None else censored[table.index]
-    return Selection(table[inputs], table[target], table.get(weights), table.get(sigma), sides, sigma_x)

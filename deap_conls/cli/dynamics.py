@@ -10,7 +10,7 @@ import pandas as pd
 from ..dynamics.known_systems import DynamicsFit, fit_dynamics
 from ..estimators.dynamics import DynamicsRegressor
 from ..runtime.storage import write_atomically
-from .columns import find_column, find_columns, numbers, read, reason_to_skip, without_summaries
+from .columns import date_options, find_column, find_columns, numbers, read, reason_to_skip, without_summaries
 from .main import INTERRUPTED
 from .paths import check_outputs
 
@@ -49,14 +49,14 @@ def _report(source: str, fit: DynamicsFit, summary: str) -> str:
 
 def run(options: Namespace) -> int:
     check_outputs([options.output, options.report, options.checkpoint], [options.file])
-    file = read(Namespace(**vars(options), group=options.run), [options.time, *(options.states or ())])
+    file = read(options, [options.time, *(options.states or ())], groups=[options.run])
     notes, equations = file.notes, _pairs(options.equations or [], "--equations", "x=-k*x")
     frame = without_summaries(file.frame, notes)
     time, runs = find_column(frame, options.time), options.run and find_column(frame, options.run)
     inputs, states = find_columns(frame, options.inputs), find_columns(frame, options.states or ())
     for name in frame if not (states or equations) else ():
         if name not in (time, runs, *inputs):
-            reason = reason_to_skip(name, frame[name], False)
+            reason = reason_to_skip(name, frame[name], False, date_options(options))
             notes += [f"Left out column {name!r}: {reason}."] if reason else []
             states += [] if reason else [name]
     states += [name for name in equations if name in frame]

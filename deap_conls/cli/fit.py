@@ -21,12 +21,13 @@ from ..results.front import Front
 from ..results.model import Model
 from ..runtime.checks import check_range
 from ..runtime.storage import Json, write_atomically
-from .columns import Selection, find_column, holds_labels, read, select
+from .columns import find_column, holds_labels, read
 from .knowledge import knowledge_of
 from .main import INTERRUPTED
 from .paths import check_outputs
 from .questions import Answers, answer_questions, named_forms
 from .screen import Estimator, answer
+from .selection import Selection, select
 
 FORMAT, VERSION = "deap_conls.fit", 1
 _FEWEST_ROWS_TO_HOLD_OUT = 20
@@ -115,7 +116,8 @@ def run(options: Namespace) -> int:
         [options.output, options.front, options.ensemble, options.report, options.checkpoint],
         [options.file, *filter(None, [options.candidates])],
     )
-    file = read(options, [options.target, *(options.columns or ())])
+    groups = [options.group, options.target] if options.classify else [options.group]
+    file = read(options, [options.target, *(options.columns or ())], groups=groups)
     notes = file.notes + [
         f"Left out {len(file.empty_rows)} empty row(s), the first being row {row}."
         for row in file.empty_rows[:1]

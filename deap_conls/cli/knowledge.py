@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..data.names import split_unit
 from ..runtime.storage import Json
-from .columns import Selection, find_column, find_columns
+from .columns import find_column, find_columns
+from .selection import Selection
 
 _DIRECTIONS = {"1": 1, "+1": 1, "up": 1, "-1": -1, "down": -1}
 

@@ -1,8 +1,10 @@
 """Arguments and exit codes. A command's code is imported only when it runs, to keep --help quick."""
 
 import argparse
+import codecs
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +16,21 @@ BAD_INPUT, INTERRUPTED = 2, 130
 FORMATS = ("text", "sympy", "latex", "numpy", "c", "spreadsheet")
 
 
+def _lines(text: str) -> range:
+    if not (match := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+)", text)) or int(match[1] or 0) > int(match[2]):
+        raise argparse.ArgumentTypeError(
+            f"give a number of lines such as 3, or a range such as 3-4, not {text!r}"
+        )
+    return range(int(match[1] or 1), int(match[2]) + 1)
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a table with a header: CSV, TSV, Excel, ODS or Parquet")
     group = parser.add_argument_group("reading the file")
@@ -21,7 +38,35 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark, . or , (default: detected)"
     )
-    group.add_argument("--encoding", help="default: UTF-8, UTF-16 with a byte order mark, or Windows-1252")
+    group.add_argument(
+        "--encoding", type=_encoding, help="default: UTF-8, UTF-16 with a byte order mark, or Windows-1252"
+    )
+    group.add_argument(
+        "--skip-rows",
+        type=_lines,
+        default=range(0),
+        metavar="N",
+        help="leave out the first N lines, or a range such as 3-4",
+    )
+    group.add_argument(
+        "--missing",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="CELL",
+        help="what marks a gap, such as -99.99",
+    )
+    group.add_argument(
+        "--date-format",
+        metavar="FORMAT",
+        help="such as %%d/%%m/%%Y or %%M:%%S, or 'duration' for times that are no clock's (default: detected)",
+    )
+    group.add_argument(
+        "--first-year",
+        type=int,
+        metavar="YEAR",
+        help="years of two digits lie in the hundred years from this one",
+    )
     group.add_argument(
         "--dates", choices=("day-first", "month-first"), help="how to read 03/04/2024, if no row shows it"
     )
@@ -88,7 +133,7 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--sigma-x",
         nargs="+",
         metavar="COLUMN=SIGMA",
-        help="an input's standard deviation: a number or a column",
+        help="an input's standard deviation: a number, a duration such as 12h, or a column",
     )
     rows.add_argument("--classify", action="store_true", help="the target holds classes: find their log-odds")
     rows.add_argument("--drop-missing", action="store_true", help="leave out rows with an empty cell")
@@ -96,14 +141,18 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--holdout",
         type=float,
         metavar="SHARE",
-        help="rows kept from the search (default: 0.2, or 0 under 20 rows)",
+        help="rows to score on, before the refit on all (default: 0.2, or 0 under 20 rows)",
     )
     _add_knowledge(fit)
     search = fit.add_argument_group("search")
     search.add_argument("--max-time", type=float, metavar="SECONDS")
     search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 150000")
     search.add_argument("--seed", type=int, default=0, dest="random_state", metavar="N", help="default: 0")
-    search.add_argument("--algorithm", choices=("nsga2", "standard", "offspring_selection", "ffx", "pge"))
+    search.add_argument(
+        "--algorithm",
+        choices=("auto", "nsga2", "standard", "offspring_selection", "ffx", "pge"),
+        help="auto, the default, is the whole search; any other runs that algorithm alone",
+    )
     search.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
     search.add_argument("--max-length", type=int, metavar="N", help="the most nodes in a tree")
     search.add_argument(

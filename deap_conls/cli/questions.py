@@ -12,7 +12,8 @@ from ..estimators.regressor import SymbolicRegressor
 from ..results.model import Model
 from ..runtime.checks import check_count
 from ..runtime.storage import Json
-from .columns import Selection, inputs_for, read
+from .columns import inputs_for, read
+from .selection import Selection
 
 _CANDIDATES = 400
 
@@ -71,7 +72,7 @@ def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.
     if options.candidates:
         used = [name for model in models for name in model.schema.inputs]
         file = read(
-            Namespace(**vars(options) | {"file": options.candidates, "sheet": None}),
+            Namespace(**vars(options) | {"file": options.candidates, "sheet": None, "skip_rows": range(0)}),
             list(map(source_of, used)),
             used,
         )

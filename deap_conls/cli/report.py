@@ -15,9 +15,9 @@ from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.storage import Json
-from .columns import Selection
 from .questions import Answers
 from .screen import Estimator, score_lines
+from .selection import Selection
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222 }

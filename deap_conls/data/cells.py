@@ -1,13 +1,14 @@
 """Tells numbers from labels. A column is read in one way, however long it is."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from .levels import spelling
+from .levels import LARGEST_WHOLE_FLOAT, spelling
 
 # Text, or from a workbook also a number, a truth value or a date.
 Cell = object
@@ -40,7 +41,8 @@ def split_limit(text: str) -> tuple[int, str]:
     """-1 for "<2", 1 for "> 100" and otherwise 0; and the rest of the text."""
     if text[:1] not in ("<", ">", "\u2264", "\u2265"):
         return 0, text
-    return -1 if text[0] in "<\u2264" else 1, text[1:].removeprefix("=").strip()
+    side = -1 if text[0] in "<\u2264" else 1
+    return side, text[1:].removeprefix("=").strip()
 
 
 def looks_numeric(cell: Cell) -> bool:
@@ -60,7 +62,8 @@ def tidy(column: Sequence[Cell]) -> list[Cell]:
 
 def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], comma_separated: bool) -> str:
     """The mark that most numbers with a single reading use. It refuses to guess from 1,234 alone."""
-    votes, doubtful = Counter[str](), None
+    votes = Counter[str]()
+    ambiguous = None
     for name, column in columns.items():
         enough = votes.total() + _VOTES_PER_COLUMN
         for line, cell in zip(lines, column, strict=True):
@@ -71,17 +74,39 @@ def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], co
                     if votes.total() == enough:
                         break
                 elif marks and not (comma_separated and "." in cell):
-                    doubtful = doubtful or f"{cell!r} in line {line}, column {name!r},"
-    if doubtful and len(votes) != 1:
+                    ambiguous = ambiguous or f"{cell!r} in line {line}, column {name!r},"
+    if ambiguous and len(votes) != 1:
         raise ValueError(
-            f"{doubtful} can be read in two ways. Name the decimal mark: --decimal . or --decimal ,"
+            f"{ambiguous} can be read in two ways. Name the decimal mark: --decimal . or --decimal ,"
         )
     return votes.most_common(1)[0][0] if votes else "."
 
 
-def _loses_levels(column: Sequence[Cell], values: Sequence[Cell]) -> bool:
+def _with_numbers(column: Sequence[Cell], decimal: str) -> list[Cell]:
+    """A float in place of each text that is a number."""
+    translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), decimal: ".", "\u2212": "-", "%": "e-2"})
+    matches = _NUMBER[decimal].fullmatch
+    return [
+        float(cell.translate(translation)) if type(cell) is str and matches(cell) else cell for cell in column
+    ]
+
+
+def without_markers(column: Sequence[Cell], markers: Sequence[str], decimal: str) -> list[Cell]:
+    """An empty cell in place of each that marks a gap. A marker that is a number matches it in any spelling."""
+    marks = {*markers, *_with_numbers(_with_numbers(markers, "."), ",")}
+    values = _with_numbers(column, decimal)
+    return [
+        "" if cell in marks or value in marks else cell for cell, value in zip(column, values, strict=True)
+    ]
+
+
+def _floats_keep_levels(column: Sequence[Cell], values: Sequence[Cell]) -> bool:
+    """They do not keep 1.1 and 1.10 apart, or all digits of a long number."""
     numbers = {cell: value for cell, value in zip(column, values, strict=True) if isinstance(value, float)}
-    return len(set(numbers.values())) < len(numbers) or any(abs(value) >= 2**53 for value in numbers.values())
+    texts = [cell for cell in numbers if isinstance(cell, str)]
+    has_long_number = any(len(re.sub("[^0-9]", "", text).strip("0")) > sys.float_info.dig for text in texts)
+    is_exact = all(abs(value) < LARGEST_WHOLE_FLOAT for value in numbers.values())
+    return len(set(numbers.values())) == len(numbers) and is_exact and not has_long_number
 
 
 def convert(
@@ -90,29 +115,25 @@ def convert(
     """Floats if every cell is a number, a truth value or a gap; otherwise objects, with NaN for gaps.
 
     Where most cells are numbers, those are floats and the others text, so that a fault can be named.
-    A group's cells are numbers only if that merges none of them. The known `levels` are never gaps.
+    A group's cells are numbers only if all are, and floats keep them. The known `levels` are never gaps.
     """
-    translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), decimal: ".", "\u2212": "-", "%": "e-2"})
-    matches = _NUMBER[decimal].fullmatch
-    values = [
-        float(cell.translate(translation)) if type(cell) is str and matches(cell) else cell for cell in column
-    ]
-    words = Counter(value.lower() for value in values if type(value) is str)
-    filled = {word: count for word, count in words.items() if word not in _NO_NUMBER}
-    numbers = len(values) - words.total()
+    values = _with_numbers(column, decimal)
+    texts = Counter(value.lower() for value in values if type(value) is str)
+    words = Counter({text: count for text, count in texts.items() if text not in _NO_NUMBER})
+    numbers = len(values) - texts.total()
+    if words and not numbers and words.keys() <= _TRUTH.keys() and role != "label":
+        return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in values])
     # Codes such as 00417 are labels, not quantities.
     is_code = role != "number" and any(
         type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column
     )
-    is_label = role == "label" or (role == "group" and _loses_levels(column, values))
-    if filled and not numbers and filled.keys() <= _TRUTH.keys() and not is_label:
-        return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in values])
-    if is_label or is_code or sum(filled.values()) > numbers:
+    is_label = role == "label" or (role == "group" and (words or not _floats_keep_levels(column, values)))
+    if is_label or is_code or words.total() > numbers:
         labels = [cell if type(cell) is str else spelling(cell) for cell in column]
         return np.array(
             [np.nan if label.lower() in MISSING and label not in levels else label for label in labels],
             dtype=object,
         )
-    if words:
+    if texts:
         values = [np.nan if type(value) is str and value.lower() in _NO_NUMBER else value for value in values]
-    return np.array(values, dtype=object if filled else float)
+    return np.array(values, dtype=object if words else float)

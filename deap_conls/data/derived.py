@@ -8,7 +8,7 @@ import json
 import keyword
 import re
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ..runtime.listing import first_few
 from .columns import RawColumn, is_gap, numeric_column, row_label
 from .dates import TIME_UNITS, as_times
 from .levels import Level, level_codes, level_key, number_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NAME = r"[^\W\d]\w*"
 _LISTED_LEVELS = 12
@@ -51,7 +54,8 @@ class Derived(str):
     @classmethod
     def _named(cls, text: str, column: str, known: Sequence[Level] | None) -> Self:
         derived = str.__new__(cls, text)
-        derived.column, derived.known = column, None if known is None else tuple(known)
+        derived.column = column
+        derived.known = None if known is None else tuple(known)
         return derived
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -95,20 +99,26 @@ class Measured(Derived):
 
 
 class Elapsed(Measured):
-    """`(date in days since "2020-01-01")`, or for a duration `(wait in hours)`."""
+    """`(date in days since "2020-01-01")`, or for a duration `(wait in hours)`.
+
+    Dates with a time zone are counted in UTC. `zone` only says how to show them to the user again.
+    """
 
     unit: str
     origin: str | None
+    zone: str | None = None
 
-    def __new__(cls, column: str, unit: str, origin: str | None) -> Self:
+    def __new__(cls, column: str, unit: str, origin: str | None, zone: str | None = None) -> Self:
         since = "" if origin is None else f" since {level_text(origin)}"
         elapsed = cls._named(f"({quoted_name(column)} in {unit}{since})", column, None)
-        elapsed.unit, elapsed.origin = unit, origin
+        elapsed.unit = unit
+        elapsed.origin = origin
+        elapsed.zone = zone
         return elapsed
 
     @property
     def seconds(self) -> float:
-        """In its unit."""
+        """The length of its unit."""
         return TIME_UNITS[self.unit]
 
     @property
@@ -118,6 +128,18 @@ class Elapsed(Measured):
     def read(self, values: RawColumn) -> np.ndarray:
         times = as_times(values, f"Column {self.column!r}", self.origin is not None)
         return (times - self.start) / np.timedelta64(1, "s") / self.seconds
+
+    def read_durations(self, values: RawColumn, label: str) -> np.ndarray:
+        """Lengths of time, such as the column's errors, in its unit. One value gives an array of one."""
+        durations = as_times([values] if np.ndim(values) == 0 else values, label, is_date=False)
+        return durations / np.timedelta64(1, "s") / self.seconds
+
+    def zoned_times_of(self, numbers: np.ndarray) -> "np.ndarray | pd.DatetimeIndex":
+        """As `times_of`, in the time zone that the column had in training."""
+        import pandas as pd
+
+        times = self.times_of(numbers)
+        return times if self.zone is None else pd.DatetimeIndex(times, tz="UTC").tz_convert(self.zone)
 
     def times_of(self, numbers: np.ndarray) -> np.ndarray:
         """The dates or durations that read as these numbers; NaT for those that no calendar has."""
@@ -198,6 +220,19 @@ class PerLevel(Derived):
 def _braces(column: str, numbers: Mapping[Level, float], digits: int | None) -> str:
     entries = (f"{level_text(level)}: {number_text(number, digits)}" for level, number in numbers.items())
     return f"{quoted_name(column)}{{{', '.join(entries)}}}"
+
+
+def values_by_level(name: Derived) -> tuple[dict[Level, float], float]:
+    """For an input that stands for levels: its value at each, and at any other.
+
+    Where all levels of training are known, any other has no value, which is NaN.
+    """
+    if isinstance(name, PerLevel):
+        return name.numbers, np.nan
+    own = name.level if isinstance(name, Indicator) else None
+    if not name.known:
+        return {own: 1.0}, 0.0
+    return {level: float(level_key(level) == level_key(own)) for level in name.known}, np.nan
 
 
 def source_of(name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .columns import RawColumn, is_gap, is_real, numeric_column
-from .dates import as_times, time_kind, unit_and_origin
+from .dates import as_times, time_kind, unit_and_origin, zone_of
 from .derived import Derived, Elapsed, Filled, Indicator, Missing
 from .levels import Level, level_codes, level_key
 from .measurements import Measurements
@@ -35,7 +35,8 @@ def time_input(name: str, values: RawColumn) -> Elapsed | None:
     """For a column of dates or durations, how it is read."""
     if (kind := time_kind(values)) is None:
         return None
-    return Elapsed(name, *unit_and_origin(as_times(values, f"Column {name!r}", kind == "date")))
+    unit, origin = unit_and_origin(as_times(values, f"Column {name!r}", kind == "date"))
+    return Elapsed(name, unit, origin, zone_of(values))
 
 
 def _numbers(name: str, values: RawColumn, rows: Table) -> dict[str, np.ndarray] | str:

@@ -3,85 +3,84 @@
 import csv
 import io
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from bs4.dammit import UnicodeDammit
+from clevercsv import Detector
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from .cells import Cell, looks_numeric
+from .date_cells import looks_like_time
 from .names import composed
 
 # A row's cells, by the line of the file on which it starts.
 Rows = dict[int, list[Cell]]
 LOOK_AHEAD = 1000
+_ENCODINGS = ("utf-8", "windows-1252")
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_SAMPLE_CHARACTERS, _SAMPLE_LINES = 200_000, 50
+# It stands in no file of a single column, and so splits nothing.
+_NO_SEPARATOR = "\t"
+_SAMPLE_CHARACTERS = 200_000
+_SAMPLE_LINES = 50
 # It follows the last line, and is missing from the rows only if an open quote has swallowed it.
 _END = "\x1a"
 
 
-def read_text(path: Path, encoding: str | None, separator: str | None) -> tuple[Rows, str]:
-    """The rows, and the separator."""
-    text = _decode(path, encoding)
-    if hint := re.match(r"sep=(.)\r?\n", text):  # as Excel writes it
-        separator, text = separator or hint[1], "\n" + text[hint.end() :]
-    separator = _SEPARATOR_NAMES.get(separator or "", separator) or _find_separator(text)
-    if len(separator) != 1:
-        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
-    return dict(_split(text, separator)), separator
-
-
-def _decode(path: Path, encoding: str | None) -> str:
-    content = path.read_bytes()
-    try:
-        usual = ("utf-8", "windows-1252")
-        text = (
-            content.decode(encoding or "ascii")
-            if encoding or not content
-            else UnicodeDammit(content, user_encodings=usual).unicode_markup
-        )
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"Cannot read {path} as {encoding}: {error}") from error
+def read_text(path: Path, encoding: str | None, separator: str | None, skipped: range) -> tuple[Rows, str]:
+    """The rows that are not in the `skipped` lines, and the separator."""
+    text = UnicodeDammit(
+        path.read_bytes(), user_encodings=[encoding] if encoding else _ENCODINGS
+    ).unicode_markup
     if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. If it is one, name its encoding with --encoding.")
-    return composed(text.removeprefix("\ufeff").rstrip("\x1a"))
+    lines = io.StringIO(composed(text).rstrip(_END), newline=None).readlines()
+    if lines and (hint := re.fullmatch(r"sep=(.)\n", lines[0])):  # as Excel writes it
+        separator = separator or hint[1]
+        lines[0] = "\n"
+    lines = ["\n" if number in skipped else line for number, line in enumerate(lines, 1)]
+    separator = _SEPARATOR_NAMES.get(separator or "", separator) or _find_separator("".join(lines))
+    if len(separator) != 1:
+        raise ValueError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
+    return {line: row for line, row in _split(lines, separator) if line not in skipped}, separator
 
 
 def _find_separator(text: str) -> str:
     """CleverCSV's choice for the lines that hold numbers, and those just above them, such as the header."""
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
     lines = [
         re.sub(" +", " ", line.strip(" ")) for line in text[:_SAMPLE_CHARACTERS].splitlines() if line.strip()
     ]
     kept = [
         line for line, below in zip(lines, [*lines[1:], ""], strict=False) if re.search("[0-9]", line + below)
     ]
-    dialects = [SimpleDialect(separator, '"', "") for separator in _SEPARATORS]
-    sample = "\n".join((kept or lines)[-_SAMPLE_LINES:] or [" "])
-    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
-    best = str(max(dialects, key=lambda dialect: scores[dialect].Q or 0.0).delimiter)
-    # Decimal commas, and a header such as "x, m;y, s", split evenly too, but leave "5;2" in a cell.
-    rows = list(csv.reader(sample.splitlines()[1:], delimiter=";"))
+    sample = (kept or lines)[-_SAMPLE_LINES:]
+    # The space in "2024-03-01 12:00" is part of one value.
+    if 2 * sum(map(looks_like_time, sample)) >= len(sample):
+        return _NO_SEPARATOR
+    # Decimal commas, and a header such as "x, m;y, s", split evenly at commas too, but leave "5;2" in a cell.
+    if _is_block_of_numbers(list(csv.reader(sample[1:], delimiter=";"))):
+        return ";"
+    dialect = Detector().detect("\n".join(sample), delimiters=_SEPARATORS)
+    if dialect is None:
+        raise ValueError("The separator between the cells is unclear. Name it with --separator.")
+    return dialect.delimiter or _NO_SEPARATOR
+
+
+def _is_block_of_numbers(rows: Sequence[Sequence[str]]) -> bool:
     is_even = len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-    return (
-        ";" if best == "," and is_even and all(looks_numeric(cell) for row in rows for cell in row) else best
-    )
+    return is_even and all(looks_numeric(cell) for row in rows for cell in row)
 
 
-def _split(text: str, separator: str) -> Iterator[tuple[int, list[Cell]]]:
-    lines = io.TextIOWrapper(io.BytesIO(f"{text}\n{_END}".encode()), "utf-8", newline=None)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[Cell]]]:
+    reader = csv.reader([*lines, _END], delimiter=separator, skipinitialspace=True)
+    line = 1
     try:
         for row in reader:
             if reader.line_num > line and any(_holds_rows(cell, separator, len(row)) for cell in row):
                 raise csv.Error("it takes in the lines after it")
             if row != [_END]:
-                yield line, row  # type: ignore[misc]
+                yield line, list(row)
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
@@ -97,46 +96,43 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
     )
 
 
-def read_workbook(path: Path, sheet: str | None) -> Rows:
-    from python_calamine import CalamineError, CalamineWorkbook
-
+def read_workbook(path: Path, sheet: str | None, skipped: range) -> Rows:
+    has_merged_cells = path.suffix.lower() != ".ods"  # calamine does not read those of an ODS file
     try:
-        workbook = CalamineWorkbook.from_path(str(path))
-        sheets: dict[str, list[list[Any]]] = {
-            name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in workbook.sheet_names
-        }
+        with CalamineWorkbook.from_path(path) as workbook:
+            sheets = {
+                name: _cells_of_sheet(workbook, name, has_merged_cells) for name in workbook.sheet_names
+            }
     except CalamineError as error:
         raise ValueError(f"Cannot read {path} as a spreadsheet: {error}") from error
     if sheet:
         names = [name for name in sheets if name.casefold() == sheet.casefold()]
     else:
-        filled = {
-            name: sum(any(map(looks_numeric, row)) for row in rows[:LOOK_AHEAD])
-            for name, rows in sheets.items()
-        }
-        names = [name for name in sheets if filled[name] > 1 or len(sheets) == 1]
+        names = [name for name, rows in sheets.items() if _holds_a_table(rows) or len(sheets) == 1]
     if len(names) != 1:
         problem = f"no sheet {sheet!r}" if sheet else f"{len(names)} sheets with numbers"
         raise ValueError(f"{path} has {problem}. Choose with --sheet from: {', '.join(sheets)}.")
-    rows = sheets[names[0]]
-    for (top, left), (bottom, right) in workbook.get_sheet_by_name(names[0]).merged_cell_ranges or ():
-        for row in rows[top + 1 : bottom + 1] if left == right < len(rows[0]) else ():
-            row[left] = rows[top][left]
-    if path.suffix.lower() in (".xlsx", ".xlsm") and any("" in row for row in rows):
-        _restore_errors(rows, path, names[0])
-    return {
-        line: [composed(cell) if isinstance(cell, str) else cell for cell in row]
-        for line, row in enumerate(rows, 1)
-    }
+    return {line: row for line, row in enumerate(sheets[names[0]], 1) if line not in skipped}
 
 
-def _restore_errors(rows: list[list[Cell]], path: Path, sheet: str) -> None:
-    """calamine reads a cell such as #DIV/0! as empty."""
-    from openpyxl import load_workbook
+def _holds_a_table(rows: list[list[Cell]]) -> bool:
+    return sum(any(map(looks_numeric, row)) for row in rows[:LOOK_AHEAD]) > 1
 
-    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # about styles that it lacks
-        for row in load_workbook(file, read_only=True, data_only=True)[sheet].iter_rows():
-            for cell in row:
-                if cell.data_type == "e" and cell.row <= len(rows) and cell.column <= len(rows[0]):
-                    rows[cell.row - 1][cell.column - 1] = cell.value
+
+def _cells_of_sheet(workbook: CalamineWorkbook, name: str, has_merged_cells: bool) -> list[list[Cell]]:
+    """A cell that is merged down a column holds its value in each row."""
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=has_merged_cells)
+    rows = [list(map(_plain, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
+    if has_merged_cells:
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+            if rows and left == right < len(rows[0]):
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left] = rows[top][left]
+    return rows
+
+
+def _plain(cell: Cell) -> Cell:
+    """An error is its text, such as #DIV/0!, so that a message can name it."""
+    if isinstance(cell, CellError):
+        return cell.value
+    return composed(cell) if isinstance(cell, str) else cell

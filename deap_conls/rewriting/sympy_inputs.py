@@ -1,12 +1,13 @@
 """Derived inputs as sympy expressions in the user's columns."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 import sympy
 from sympy.core.symbol import Str
 
-from ..data.derived import Derived, Elapsed, Filled, Indicator, Missing, PerLevel, source_of
+from ..data.derived import Derived, Elapsed, Filled, Indicator, Missing, PerLevel, source_of, values_by_level
 from ..data.levels import Level
 from ..trees.building import variable_of
 from ..trees.nodes import Node, Variable
@@ -60,12 +61,12 @@ def input_as_sympy(name: str) -> sympy.Expr:
     column = sympy.Symbol(name.column)
     if isinstance(name, Filled):
         pieces = [(sympy_number(name.number), _is(column, None)), (column, True)]
-    elif isinstance(name, PerLevel):
-        pieces = [(sympy_number(number), _is(column, level)) for level, number in name.numbers.items()]
-    elif isinstance(name, Indicator) or not name.known:
-        pieces = [(1, _is(column, name.level if isinstance(name, Indicator) else None)), (0, True)]
     else:
-        pieces = [*((0, _is(column, level)) for level in name.known if level is not None), (1, True)]
+        # Where no condition holds, a Piecewise is NaN.
+        numbers, otherwise = values_by_level(name)
+        pieces = [(sympy_number(number), _is(column, level)) for level, number in numbers.items()]
+        if not math.isnan(otherwise):
+            pieces.append((sympy_number(otherwise), True))
     return sympy.Piecewise(*pieces, evaluate=False)
 
 
@@ -74,9 +75,9 @@ def _level_in(condition: sympy.Basic) -> tuple[str, Level]:
         if isinstance(condition, sympy.Ne) and condition.lhs == condition.rhs:
             return condition.lhs.name, None
         if isinstance(condition, sympy.Eq) and isinstance(level := condition.rhs, Label | Str | sympy.Number):
-            return condition.lhs.name, float(level) if isinstance(level, sympy.Number) else getattr(
-                level, "text", None
-            ) or str(level)
+            if isinstance(level, sympy.Number):
+                return condition.lhs.name, float(level)
+            return condition.lhs.name, level.text if isinstance(level, Label) else str(level)
     raise ValueError(f"A formula has no way to write the condition {condition}.")
 
 
@@ -88,14 +89,15 @@ def _derived_from(piecewise: sympy.Piecewise) -> Derived:
     columns, levels = zip(*(_level_in(condition) for _, condition in pieces), strict=True)
     values = [value for value, _ in pieces]
     if len(set(columns)) == 1 and all(value.is_Number for value in values):
+        if last is not sympy.true and sorted(values) == [0] * (len(values) - 1) + [1]:
+            level = levels[values.index(1)]
+            return Missing(columns[0], levels) if level is None else Indicator(columns[0], level, levels)
         if last is not sympy.true:
             return PerLevel(columns[0], dict(zip(levels, map(float, values), strict=True)))
         if levels == (None,) and otherwise == sympy.Symbol(columns[0]):
             return Filled(columns[0], float(values[0]))
         if (values, otherwise) == ([1], 0):
             return Missing(columns[0]) if levels[0] is None else Indicator(columns[0], levels[0])
-        if otherwise == 1 and not any(values):
-            return Missing(columns[0], [*levels, None])
     raise ValueError(f"A formula has no way to write {piecewise}.")
 
 

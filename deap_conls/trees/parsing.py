@@ -70,9 +70,14 @@ class _Parser:
         functions: Mapping[str, Function],
         levels: Levels,
         holes: bool,
+        zones: Mapping[str, str],
     ) -> None:
+        self.text = text
+        self.closed = closed
+        self.functions = functions
+        self.levels = levels
         self.holes = holes
-        self.text, self.closed, self.functions, self.levels = text, closed, functions, levels
+        self.zones = zones
         self.positions = {name: i for i, name in enumerate(names)}
         self.tokens: list[_Token] = []
         self.after_brackets: set[int] = set()  # how many tokens are left after "(name"
@@ -169,7 +174,8 @@ class _Parser:
         elif self.take_words("is", "missing"):
             derived = Missing(column, known)
         elif unit := next((unit for unit in TIME_UNITS if self.take_words("in", unit)), None):
-            derived = Elapsed(column, unit, self.date() if self.take_words("since") else None)
+            origin = self.date() if self.take_words("since") else None
+            derived = Elapsed(column, unit, origin, self.zones.get(column))
         elif self.take_words("if", "known", "else"):
             derived = Filled(column, self.number())
         else:
@@ -241,13 +247,17 @@ def parse(
     functions: Mapping[str, Function] | None = None,
     levels: Levels | None = None,
     holes: bool = False,
+    zones: Mapping[str, str] | None = None,
 ) -> tuple[list[Node], tuple[str, ...]]:
-    """The tree, and `names` followed by the text's derived inputs and other names. If `closed`, those are errors."""
+    """The tree, and `names` followed by the text's derived inputs and other names. If `closed`, those are errors.
+
+    `levels` and `zones` say by column what the text does not: the known levels, and the time zone of dates.
+    """
     if not isinstance(text, str):
         raise TypeError(f"A formula is text, not {type(text).__name__}.")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
-    parser = _Parser(text, names, closed, functions or {}, levels or {}, holes)
+    parser = _Parser(text, names, closed, functions or {}, levels or {}, holes, zones or {})
     tree = parser.expression(SUM, 0)
     parser.expect("end", "an operator")
     return tree, tuple(parser.positions)

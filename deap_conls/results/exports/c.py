@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy.printing.c import C99CodePrinter, known_functions_C99, reserved_words, reserved_words_c99
 
-from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel
+from ...data.derived import Derived, Elapsed, Filled, values_by_level
 from ...data.levels import Level, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
@@ -87,12 +87,9 @@ def _derived(name: Derived, argument: str, is_text: bool) -> str:
             else 0.0
         )
         return f"({argument} - ({start!r})) / {name.seconds!r}"
-    if isinstance(name, PerLevel):
-        cases = (
-            f"{_has_level(argument, level, is_text)} ? {n!r} :\n        " for level, n in name.numbers.items()
-        )
-        return "".join(cases) + "NAN"
-    return f"{_has_level(argument, name.level if isinstance(name, Indicator) else None, is_text)} ? 1.0 : 0.0"
+    numbers, otherwise = values_by_level(name)
+    cases = (f"{_has_level(argument, level, is_text)} ? {n!r} :\n        " for level, n in numbers.items())
+    return "".join(cases) + ("NAN" if np.isnan(otherwise) else repr(otherwise))
 
 
 def to_c(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:

@@ -2,13 +2,14 @@
 
 import builtins
 import keyword
+import math
 from collections.abc import Sequence
 from functools import reduce
 
 import sympy
 from sympy.printing.numpy import SciPyPrinter
 
-from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel, is_measured
+from ...data.derived import Derived, Elapsed, Filled, is_measured, values_by_level
 from ...data.levels import MOMENT, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
@@ -24,6 +25,7 @@ _RESERVED = {
     "re",
     "level_of",
     "levels_of",
+    "times_of",
 }
 _LEVELS_OF = f"""\
 def level_of(cell):
@@ -39,6 +41,15 @@ def level_of(cell):
 def levels_of(column):
     cells = numpy.asarray(column, dtype=object if isinstance(column, (list, tuple)) else None)
     return numpy.array([level_of(cell) for cell in cells.ravel()], dtype=object).reshape(cells.shape)
+""".splitlines()
+_TIMES_OF = """\
+def times_of(column, dtype):
+    cells = numpy.asarray(column)
+    if cells.dtype.kind not in "Mm":
+        for cell in cells.ravel().tolist():
+            if numpy.asarray(cell).dtype.kind in "biuf" or str(cell).strip().lstrip("+-").isdigit():
+                raise ValueError(f"{cell!r} is a plain number, where a date or a duration is needed.")
+    return numpy.asarray(column, dtype=dtype)
 """.splitlines()
 
 
@@ -61,14 +72,13 @@ def _derived(name: Derived, argument: str) -> str:
     if isinstance(name, Filled):
         return f"numpy.where(numpy.isnan({argument}), {name.number!r}, {argument})"
     if isinstance(name, Elapsed):
-        since = f'numpy.asarray({argument}, dtype="{name.start.dtype}")'
+        since = f'times_of({argument}, "{name.start.dtype}")'
         since = f'({since} - numpy.datetime64("{name.start}"))' if name.origin else since
         return f'{since} / numpy.timedelta64(1, "s") / {name.seconds!r}'
-    if isinstance(name, PerLevel):
-        numbers = {level_key(level): number for level, number in name.numbers.items()}
-        return f"numpy.vectorize({numbers!a}.get, otypes=[float])(levels_of({argument}), numpy.nan)"
-    level = level_key(name.level) if isinstance(name, Indicator) else None
-    return f"numpy.where(levels_of({argument}) == {level!a}, 1.0, 0.0)"
+    by_level, otherwise = values_by_level(name)
+    numbers = {level_key(level): number for level, number in by_level.items()}
+    default = "numpy.nan" if math.isnan(otherwise) else repr(otherwise)
+    return f"numpy.vectorize({numbers!a}.get, otypes=[float])(levels_of({argument}), {default})"
 
 
 def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
@@ -89,12 +99,14 @@ def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
         f"return {body}",
     ]
     has_levels = not all(map(is_measured, derived))
+    has_times = any(isinstance(key, Elapsed) for key in derived)
     header = [
         *(
             f"import {module}"
             for module in sorted({"numpy", *printer.module_imports, *(["re"] if has_levels else [])})
         ),
         *(["", "", *_LEVELS_OF] if has_levels else []),
+        *(["", "", *_TIMES_OF] if has_times else []),
         *("", "", f"def {name}({', '.join(names.values())}):"),
     ]
     return "\n".join([*header, *(f"    {line}" for line in lines), ""])

@@ -10,14 +10,20 @@ import sympy
 from sympy.printing.printer import Printer
 
 from ...data.cells import MISSING, convert
-from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel
+from ...data.derived import Derived, Elapsed, Filled, Indicator, Missing, PerLevel, source_of
 from ...data.levels import MOMENT, Level, level_key
 from ...rewriting.symbolic import to_sympy
 from ...trees.nodes import Node
 from .code import Arithmetic, holds_text, inputs_of
 
 # Excel's limits, which are the lowest.
-_LONGEST, _DEEPEST, _LAST_COLUMN, _LAST_ROW, _LONGEST_TEXT = 8192, 64, "XFD", 2**20, 255
+_LONGEST = 8192
+_DEEPEST = 64
+_LAST_COLUMN = "XFD"
+_LAST_ROW = 2**20
+_LONGEST_TEXT = 255
+# Excel's DATE adds 1,900 to a year before 1900, and counts a 29 February 1900 that never was.
+_FIRST_RELIABLE_DAY = np.datetime64("1900-03-01")
 _FUNCTIONS = {"log": "LN"} | {
     name: name.upper()
     for name in "exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc gamma Abs sign Min Max".split()
@@ -108,22 +114,25 @@ def _derived(name: Derived, cell: str) -> str:
     if isinstance(name, Elapsed):
         if name.origin is None:
             return f"({cell}*86400/{name.seconds!r})"
-        day = name.start.astype("datetime64[D]")
-        start = f"DATE({day.item():%Y,%m,%d})-{float((name.start - day) / np.timedelta64(1, 'D'))!r}"
-        return f"(({cell}-{start})*86400/{name.seconds!r})"
+        day = max(name.start.astype("datetime64[D]"), _FIRST_RELIABLE_DAY)
+        later = float((name.start - day) / np.timedelta64(1, "D"))
+        return f"(({cell}-DATE({day.item():%Y,%m,%d}){-later + 0.0:+})*86400/{name.seconds!r})"
     if isinstance(name, PerLevel):
         return _by_level(cell, name.numbers, "NA()")
     if isinstance(name, Indicator):
         key = level_key(name.level) or ""
         # Other levels matter only if they would become the same number.
+        number = _as_number(key)
         twins = [
-            o
-            for o in name.levels
-            if level_key(o) != key and _as_number(key) == _as_number(level_key(o) or "") is not None
+            other
+            for other in name.levels
+            if number is not None and _as_number(level_key(other) or "") == number
         ]
         return _by_level(cell, dict.fromkeys(twins, 0.0) | {name.level: 1.0}, "0")
     if holds_text(name):
-        return _by_level(cell, {o: 0.0 for o in name.levels if str(o).lower() in MISSING} | {None: 1.0}, "0")
+        return _by_level(
+            cell, {level: 0.0 for level in name.levels if str(level).lower() in MISSING} | {None: 1.0}, "0"
+        )
     return f"IF(OR(ISNUMBER({cell}),ISLOGICAL({cell})),0,1)"
 
 
@@ -142,13 +151,17 @@ def to_spreadsheet(tree: Sequence[Node], columns: Sequence[str], cells: Mapping[
     if cells is None:
         cells = {name: f"{column_letters(i)}2" for i, name in enumerate(columns)}
     symbols = {}
+    checks = {}
     for name in inputs_of(tree):
-        column = name.column if isinstance(name, Derived) else name
+        column = source_of(name)
         if column not in cells:
             raise ValueError(f"cells has no cell for the column {column!r}.")
         cell = _checked(cells[column], column)
         symbols[name] = sympy.Symbol(_derived(name, cell) if isinstance(name, Derived) else cell)
-    text = _Printer().doprint(to_sympy(tree, symbols))
+        if isinstance(name, Indicator | Missing) and name.known:
+            # This term is 0 at a known level, and an error at any other. One for each column keeps the formula short.
+            checks[column] = _by_level(cell, dict.fromkeys(name.known, 0.0), "NA()")
+    text = "+".join([_Printer().doprint(to_sympy(tree, symbols)), *checks.values()])
     # Levels, in quotes, keep their spaces and their letter case.
     parts = re.split(r'("(?:[^"]|"")*")', text)
     formula = "=" + "".join(part if i % 2 else part.replace(" ", "").upper() for i, part in enumerate(parts))
