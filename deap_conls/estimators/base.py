@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ..complexity.lookup import Complexity, find_measures
 from ..data.columns import RawColumn, is_gap
-from ..data.derived import Filled, PerLevel, is_measured, source_of
+from ..data.derived import Filled, is_measured, source_of
 from ..data.encoding import encoded_table, with_indicators
 from ..data.measurements import Measurements, warn_of_equal_inputs
 from ..data.ordering import in_standard_order
@@ -51,6 +51,7 @@ from ..trees.limits import ArgumentLimits, NestingLimits
 from .earlier_checkpoints import Migration
 from .identity import run_identity
 from .outcome import Outcome
+from .warm_start import go_on_from, start_on
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -250,15 +251,11 @@ class SymbolicEstimator(BaseEstimator):
             checkpoint = CheckpointFile(self.checkpoint, identity, migration)
         roots = []
         for target, task in enumerate(tasks):
-            found = list(earlier[target].front) if len(earlier) == len(tasks) and not template else []
-            trees = [
-                problem.entering(model.tree_on(task.table))
-                for model in (*starts, *found)
-                if _suits(model, task.table)
-            ]
-            roots.append(
-                root_branch(target, strands_for(problem, target), rivals_for(loss, task.table), trees)
-            )
+            trees = [problem.entering(tree) for model in starts if (tree := start_on(model, task.table))]
+            root = root_branch(target, strands_for(problem, target), rivals_for(loss, task.table), trees)
+            if len(earlier) == len(tasks):
+                go_on_from(earlier[target], problem, root)
+            roots.append(root)
         callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
         end = started + (self.max_time or math.inf)
         session = Session(
@@ -307,7 +304,9 @@ class SymbolicEstimator(BaseEstimator):
             for f in self._starting_formulas()
         ]
         for model in models:
-            if task.space and not task.space.allows(model.tree_on(task.table)):
+            # If a column is missing, `tree_on` raises the error that names it.
+            tree = start_on(model, task.table) or model.tree_on(task.table)
+            if task.space and not task.space.allows(tree):
                 raise ValueError(
                     f"The starting formula {model} uses a function that is not in functions, or breaks a limit."
                 )
@@ -343,12 +342,6 @@ class SymbolicEstimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"client": None}
-
-
-def _suits(model: Model, table: Table) -> bool:
-    """Whether a search on this table can start from it."""
-    names = {*table.names, *table.columns}
-    return all(name in names and not isinstance(name, PerLevel) for name in model.schema.inputs)
 
 
 def _holds_gaps(y: object) -> bool:

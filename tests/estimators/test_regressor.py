@@ -120,6 +120,33 @@ def test_weights_and_warm_start():
     assert regressor.set_params(max_evaluations=5).fit(X, Y).score(X, Y) >= before - 1e-9
 
 
+@pytest.mark.parametrize("kind", ["template", "groups", "gaps and dates"])
+def test_a_warm_start_on_more_rows_keeps_what_was_found(kind, rng):
+    a, day, code = rng.uniform(0, 4, 120), np.arange(120), np.arange(120) % 3
+    gappy = np.where(day % 40 == 7, np.nan, a)
+    table, y, options = {
+        "template": ({"a": a}, a * np.exp(-0.7 * a) * np.sin(3 * a), {"template": "a*f(a)*sin(3*a)"}),
+        "groups": ({"a": a, "g": code.astype(str)}, (1 + code) * np.log(1.5 + np.sin(2 * a)), {"group": "g"}),
+        "gaps and dates": (
+            {"a": gappy, "day": pd.Timestamp("2020-10-01") + pd.to_timedelta(9 * day, "D")},
+            np.log(1.5 + np.sin(0.02 * day * np.nan_to_num(gappy, nan=2))),
+            {},
+        ),
+    }[kind]
+    table, y = pd.DataFrame(table), y + 0.002 * rng.normal(size=120)
+    later = table.iloc[45:]
+    if kind == "gaps and dates":
+        y[np.isnan(gappy)] = np.log(1.5 + np.sin(0.02 * day * np.nanmedian(gappy)))[np.isnan(gappy)]
+        options = {
+            "starting_formulas": ['log(1.5 + sin(0.0022222*a*((day in days since "2021-01-01") + 92)))']
+        }
+    regressor = quick(max_evaluations=3000, warm_start=True, **options).fit(later, y[45:])
+    assert regressor.score(later, y[45:]) > 0.99
+    assert (
+        regressor.set_params(max_evaluations=1, starting_formulas=None).fit(table, y).score(table, y) > 0.99
+    )
+
+
 def test_large_tables_finish_on_all_rows(rng):
     big = rng.uniform(1, 2, (30_000, 2))
     y = 1.7 * big[:, 0] / big[:, 1] + 0.05 * rng.normal(size=30_000)

@@ -4,7 +4,6 @@ The formulas, a template's fillings, the noise and the work spent are fields tha
 reads. The rest of the state is a cache, which lets the search go on exactly where it stopped.
 """
 
-import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from ...trees.nodes import Constant, Node, Nodes, Variable
 from ...trees.text import as_written
 from ..pool import Pool
 from ..problem import Problem
-from ..structure.holes import keep_fillings
+from ..structure.holes import start_from
 from .sequence import Schedule
 from .storable import Reader, pack, unpack
 from .strands import Branch
@@ -157,17 +156,18 @@ def _restore(root: Branch, fields: Json, problem: Problem) -> None:
         return Filling(holes, entry["constants"])
 
     noise = None if fields["noise"] is None else likelihood_from_json(fields["noise"])
-    # The work was counted when it was first done.
+    root.standing = replace(root.standing, view=replace(root.view, noise=noise))
+    root.spent = root.improved_at = float(fields["work"])
+    if problem.template is not None:
+        start_from(problem, root, list(map(filling_of, fields["fillings"])))
+        return
+    formulas = in_frame(fields["formulas"])
+    # Their work was counted when it was first done.
     with metered():
-        pool = Pool(problem, replace(root.standing, view=replace(root.view, noise=noise)))
-        if pool.has_template:
-            keep_fillings(pool, list(map(filling_of, fields["fillings"])), math.inf)
-        else:
-            formulas = in_frame(fields["formulas"])
-            pool.add(formulas)
-            pool.standing.forms = in_frame(fields["group_forms"])
-            # Some were never fitted on these rows and under this noise.
-            root.offer("stored", formulas)
+        pool = Pool(problem, root.standing)
+        pool.add(formulas)
+        pool.standing.forms = in_frame(fields["group_forms"])
         pool.standing.is_solved = pool.is_solved()
     root.standing = pool.standing
-    root.spent = root.improved_at = float(fields["work"])
+    # Some were never fitted on these rows and under this noise.
+    root.offer("stored", formulas)

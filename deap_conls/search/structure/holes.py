@@ -13,7 +13,7 @@ from ...fitting.forms.best_fit import best_fit
 from ...fitting.forms.regression import Form, Regression
 from ...fitting.task import Task
 from ...knowledge.template import Filling, Template
-from ...runtime.work import clock
+from ...runtime.work import clock, metered
 from ...trees.building import variable_of
 from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ...trees.structural_numbers import first_factor, summands
@@ -90,7 +90,7 @@ def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Fill
     return template.with_values(filling, values)
 
 
-def keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
+def _keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
     """Fits them, keeps them in the pool and returns the best. The first is fitted however late it is."""
     task = pool.sample
     template = pool.problem.template
@@ -110,6 +110,15 @@ def keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> F
     return min(scored)[2] if scored else None
 
 
+def start_from(problem: Problem, root: Branch, fillings: Sequence[Filling]) -> None:
+    """Puts an earlier search's fillings into a new one's pool. Their work was counted when it was first done."""
+    with metered():
+        pool = Pool(problem, root.standing)
+        _keep_fillings(pool, fillings, math.inf)
+        pool.standing.is_solved = pool.is_solved()
+    root.standing = pool.standing
+
+
 def _prune(pool: Pool, deadline: float) -> None:
     """Drops terms that a hole needed only while the other holes were still wrong."""
     pruned = None
@@ -121,7 +130,7 @@ def _prune(pool: Pool, deadline: float) -> None:
             for hole, tree in filling.holes.items()
             for shorter in (*_without_a_term(tree), *list(_variants(tree))[1:])
         ]
-        keep_fillings(pool, trials, deadline)
+        _keep_fillings(pool, trials, deadline)
 
 
 def _reviewed(pool: Pool, deadline: float) -> Standing:
@@ -132,7 +141,7 @@ def _reviewed(pool: Pool, deadline: float) -> Standing:
         if noise != pool.task.likelihood:
             fillings = [standing.fillings[candidate.tree] for candidate in pool.ranked()]
             pool.use(replace(standing.view, noise=noise))
-            keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
+            _keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
         standing.reviewed_at = pool.leader.score
     standing.fillings = {candidate.tree: standing.fillings[candidate.tree] for candidate in pool.ranked()}
     standing.is_solved = pool.is_solved()
@@ -167,8 +176,8 @@ class Open(Job):
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
             ]
             # A constant hole may break a constraint that any other would keep.
-            if keep_fillings(pool, starts, math.inf) is None:
-                keep_fillings(pool, [_with_best_numbers(template, pool.sample, straight)], math.inf)
+            if _keep_fillings(pool, starts, math.inf) is None:
+                _keep_fillings(pool, [_with_best_numbers(template, pool.sample, straight)], math.inf)
             if self.others == "flexible":  # constant holes can lead the template's constants astray
                 starts.insert(0, flat)
         if not self.holes:
@@ -205,7 +214,7 @@ class Fill(Job):
         best = self.origin._replace(holes={**self.origin.holes, **leaders})
         for hole, trees in self.options.items():
             trials = [best._replace(holes={**best.holes, hole: v}) for tree in trees for v in _variants(tree)]
-            best = keep_fillings(pool, trials, clock() + self.seconds) or best
+            best = _keep_fillings(pool, trials, clock() + self.seconds) or best
         _prune(pool, clock() + self.seconds)
         return _reviewed(pool, clock())
 
