@@ -15,8 +15,9 @@ from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.storage import Json
+from .holdout import Estimator
 from .questions import Answers
-from .screen import Estimator, score_lines
+from .screen import score_lines
 from .selection import Selection
 
 _STYLE = """
@@ -28,7 +29,8 @@ table { border-collapse: collapse; font-size: 13px; width: 100% }
 td, th { padding: .2rem .5rem; border-bottom: 1px solid #ddd; text-align: left; white-space: nowrap }
 td:last-child { font-family: monospace; white-space: normal; overflow-wrap: anywhere }
 """
-_MOST_ROWS, _LARGEST_DRAWN_TREE = 5000, 60
+_MOST_ROWS = 5000
+_LARGEST_DRAWN_TREE = 60
 
 
 def _image(label: str, draw: Callable[..., object], size: tuple[float, float] = (4.8, 3.4)) -> str:
@@ -50,7 +52,7 @@ def _details(model: Model, X: pd.DataFrame, y: pd.Series, sigma: pd.Series | Non
     return parts
 
 
-def _questions(answers: Answers, model: Model, train: Selection) -> list[str]:
+def _questions(answers: Answers, model: Model, data: Selection) -> list[str]:
     parts = ["<h2>Rivals, and what to measure next</h2>"]
     for table in (answers.rivals, answers.comparison):
         if table is not None:
@@ -63,7 +65,7 @@ def _questions(answers: Answers, model: Model, train: Selection) -> list[str]:
                 parts.append(
                     _image(
                         "Rivals",
-                        partial(pictures.draw_rivals, table, train.X, train.y, answers.suggestions, None),
+                        partial(pictures.draw_rivals, table, data.X, data.y, answers.suggestions, None),
                         (7, 4.5),
                     )
                 )
@@ -71,7 +73,7 @@ def _questions(answers: Answers, model: Model, train: Selection) -> list[str]:
         parts += ["<p>Measure next:</p>", answers.suggestions.to_html(index=False, border=0)]
     if len(model.variables) == len(model.ranges) == 1 and model.loss != "log_loss":
         with warnings.catch_warnings(action="ignore"):  # the table has the same note
-            readings = inverse(model, np.quantile(train.y, [0.1, 0.3, 0.5, 0.7, 0.9]), 0.95, 1, None, None)
+            readings = inverse(model, np.quantile(data.y, [0.1, 0.3, 0.5, 0.7, 0.9]), 0.95, 1, None, None)
         title = f"<h2>From a reading back to {escape(model.variables[0])}, with its 95% interval</h2>"
         parts += [title, readings.to_html(index=False, float_format="{:.4g}".format, border=0)]
     if model.schema.group in model.variables:
@@ -84,33 +86,33 @@ def render(
     estimator: Estimator,
     front: Front | None,
     result: Json,
-    train: Selection,
-    held_out: Selection | None,
+    data: Selection,
     answers: Answers,
 ) -> str:
-    shown, target, rows = (
-        (held_out or train).measured(),
-        escape(result["target"]),
-        "held-out" if held_out else "training",
-    )
-    X, y, _, sigma = shown.take(np.arange(len(shown.y)) % (len(shown.y) // _MOST_ROWS + 1) == 0)[:4]
+    target = escape(result["target"])
+    measured = data.measured()
+    stride = len(measured.y) // _MOST_ROWS + 1
+    X, y, _, sigma = measured.take(np.arange(len(measured.y)) % stride == 0)[:4]
     summary = estimator.summary()
     if isinstance(estimator, SymbolicClassifier):
-        models, formula = list(estimator.formulas_.models.values()), f"{estimator.formulas_:.4short}"
-        picture, details = _image("Calibration", partial(pictures.calibration, estimator, X, y), (6, 4.5)), []
+        models = list(estimator.formulas_.models.values())
+        formula = f"{estimator.formulas_:.4short}"
+        picture = _image("Calibration", partial(pictures.calibration, estimator, X, y), (6, 4.5))
+        details = []
     else:
-        models, formula = [estimator.model_], estimator._findings()[0].formula
+        models = [estimator.model_]
+        formula = estimator._findings()[0].formula
         figure = pictures.draw_fit(
             estimator,
-            train.X,
-            train.y,
+            data.X,
+            data.y,
             None,
-            pictures.Marks(**train.measurements),
+            pictures.Marks(**data.measurements),
             pictures.new_figure(for_pyplot=False),
         )
         picture = pictures.image_tag(figure, "The training rows and the formula")
-        details = [f"<h2>Fit on the {rows} rows</h2>", *_details(estimator.model_, X, y, sigma)]
-        details += _questions(answers, estimator.model_, train)
+        details = ["<h2>Fit on the training rows</h2>", *_details(estimator.model_, X, y, sigma)]
+        details += _questions(answers, estimator.model_, data)
     remarks = [
         *score_lines(result),
         *result["notes"],

@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from typing import cast
 
 from ..estimators.classifier import SymbolicClassifier
-from ..estimators.regressor import SymbolicRegressor
 from ..results.front import Front
 from ..results.model import Model
 from ..runtime.storage import Json
 from ..trees.text import quote
+from .holdout import Estimator
 
-Estimator = SymbolicRegressor | SymbolicClassifier
-# Notes on what was left out stand above this, and the prompt below.
-_WIDTH, _HEIGHT = 100, 30
+_WIDTH = 100
+# This leaves room on a screen of 35 lines for the first and last line, notes on what was left out, and the prompt.
+_HEIGHT = 26
+_LINES_OF_FORMULA = 5
+_LINES_OF_CONSTANTS = 6
+_LINES_OF_TEMPLATE = 5
+_LINES_OF_CLASSES = 18
+_LINES_OF_WARNINGS = 7
 _ALTERNATIVES = 4
 _SETTLED = "The search stopped early: nothing had improved for long, and what is left looks like noise."
 
@@ -24,22 +29,34 @@ def _wrapped(text: str, most: int) -> list[str]:
     )
 
 
+def _all_wrapped(texts: Sequence[str], most_for_each: int) -> list[str]:
+    return [line for text in texts for line in _wrapped(text, most_for_each)]
+
+
 def _cut(line: str) -> str:
     return line if len(line) <= _WIDTH else line[: _WIDTH - 4] + " ..."
 
 
+def _scores_in_words(result: Json, part: str) -> str:
+    scores = {name.removeprefix(f"{part}_"): result[name] for name in result if name.startswith(f"{part}_")}
+    if "accuracy" in scores:
+        return f"{scores['accuracy']:.1%} right, log loss {scores['log_loss']:.4g} on {scores['rows']} rows"
+    text = f"NMSE {scores['nmse']:.4g}, R2 {1 - scores['nmse']:.6f}"
+    if "deviance_explained" in scores:
+        text = f"{scores['deviance_explained']:.1%} of deviance explained, NMSE {scores['nmse']:.4g}"
+    if "median_relative_error" in scores:
+        text = f"median error {scores['median_relative_error']:.2%}, {text}"
+    text += f" on {scores['rows']} rows"
+    return f"{text} less {scores['outliers']} outlier(s)" if "outliers" in scores else text
+
+
 def score_lines(result: Json) -> list[str]:
-    lines = []
-    for label, part in (("training", "train"), ("held-out", "holdout")):
-        if not (rows := result[f"{part}_rows"]):
-            lines.append(f"{label}: no rows")
-        elif (nmse := result.get(f"{part}_nmse")) is not None:
-            lines.append(f"{label}: NMSE {nmse:.4g}, R2 {1 - nmse:.6f} on {rows} rows")
-        else:
-            lines.append(
-                f"{label}: {result[f'{part}_accuracy']:.1%} right, log loss {result[f'{part}_log_loss']:.4g} on {rows} rows"
-            )
-    return lines
+    training = f"training: {_scores_in_words(result, 'final')}"
+    if not result["holdout_rows"]:
+        return [training, "held-out: no rows"]
+    was_refitted = result["final_rows"] > result["train_rows"]
+    held_out = f"held-out: {_scores_in_words(result, 'holdout')}"
+    return [training, f"{held_out}, before the refit on all" if was_refitted else held_out]
 
 
 def _alternatives(front: Front, chosen: Model) -> list[str]:
@@ -47,78 +64,71 @@ def _alternatives(front: Front, chosen: Model) -> list[str]:
     frame = front.to_frame()
     extra = frame["description_length"] - frame["description_length"].min()
     others = sorted([i for i in extra.sort_values().index if front[i] != chosen][:_ALTERNATIVES])
-    error = "validation_nmse" if "validation_nmse" in frame else "train_nmse"
-    lines = [f"  {frame[error][i]:9.3g} {extra[i]:+9.1f}  {front[i]:.3short}" for i in others]
-    head = f"Alternatives, with their {'held-out' if error[0] == 'v' else 'training'} NMSE and their extra description length:"
+    lines = [f"  {frame['train_nmse'][i]:9.3g} {extra[i]:+9.1f}  {front[i]:.3short}" for i in others]
+    head = "Alternatives, with their training NMSE and their extra description length:"
     return [head, *map(_cut, lines)] if lines else []
+
+
+def _template_lines(estimator: Estimator) -> list[str]:
+    lines = [f"  {name} = {value:.6g}" for name, value in estimator.parameters_.items()]
+    lines += [f"  {name}({', '.join(hole.columns)}) = {hole:.6}" for name, hole in estimator.holes_.items()]
+    return ["In the template:", *lines] if lines else []
+
+
+def _closing_lines(result: Json) -> list[str]:
+    return [*score_lines(result), _SETTLED] if result["stop_reason"] == "settled" else score_lines(result)
+
+
+def _everything(estimator: Estimator, front: Front | None, result: Json) -> list[str]:
+    summary = estimator.summary()
+    lines = [repr(front), ""] if front else []
+    if isinstance(estimator, SymbolicClassifier):
+        lines.append(f"{estimator.formulas_}")
+    else:
+        lines.append(f"{quote(result['target'])} = {estimator.model_}")
+    lines += ["", summary, *_template_lines(estimator), *_closing_lines(result)]
+    return lines + [f"Warning: {text}" for text in result["warnings"] if text not in summary]
+
+
+def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list[str]:
+    """The formula and the warnings come first. Rivals and alternatives get the lines that are left."""
+    warnings = list(result["warnings"])
+    others = []
+    if isinstance(estimator, SymbolicClassifier) and front is None:
+        formulas = f"{estimator.formulas_:.4short}".splitlines()
+        lines = _all_wrapped(formulas, max(1, _LINES_OF_CLASSES // len(formulas)))[:_LINES_OF_CLASSES]
+        lines.append(
+            "A class's probability is exp(score) over the sum of all. Numbers are rounded to 4 digits."
+        )
+    else:
+        findings = estimator._findings()[0]
+        lines = [
+            *_wrapped(findings.formula, _LINES_OF_FORMULA),
+            *findings.constant_lines(_LINES_OF_CONSTANTS),
+            *_all_wrapped(_template_lines(estimator)[:_LINES_OF_TEMPLATE], 1),
+            *_all_wrapped([*findings.noise_lines(), findings.score_line()], 2),
+        ]
+        warnings += findings.doubts
+        others += map(_cut, findings.rival_lines())
+    lines += _all_wrapped(_closing_lines(result), 2)
+    if front:
+        others += _alternatives(front, cast(Model, estimator.model_))
+    warning_lines = _all_wrapped([f"Warning: {text}" for text in dict.fromkeys(warnings)], 3)[
+        :_LINES_OF_WARNINGS
+    ]
+    others = others[: max(0, _HEIGHT - len(lines) - len(warning_lines))]
+    if others and others[-1].endswith(":"):  # a heading whose lines did not fit
+        others.pop()
+    if others:
+        lines += ["", *others]
+    return [*lines, *warning_lines, "Pass --verbose for every digit, every constant and the whole front."]
 
 
 def answer(
     estimator: Estimator, front: Front | None, result: Json, inputs: Sequence[str], verbose: bool
 ) -> str:
-    read = (
-        f"Read {result['train_rows'] + result['holdout_rows']:,} rows, with the inputs {', '.join(inputs)}."
-    )
-    parts = [f"  {name} = {value:.6g}" for name, value in result["parameters"].items()]
-    parts += [f"  {name}({', '.join(hole.columns)}) = {hole:.6}" for name, hole in estimator.holes_.items()]
-    parts = ["In the template:", *parts] if parts else []
-    stopped = [_SETTLED] if result["stop_reason"] == "settled" else []
+    rows = result["train_rows"] + result["holdout_rows"]
+    read = f"Read {rows:,} rows, with the inputs {', '.join(inputs)}."
     if verbose:
-        doubts = [f"Warning: {text}" for text in result["warnings"] if text not in estimator.summary()]
-        exact = (
-            f"{estimator.formulas_}"
-            if isinstance(estimator, SymbolicClassifier)
-            else f"{quote(result['target'])} = {estimator.model_}"
-        )
-        return "\n".join(
-            [
-                read,
-                "",
-                *([repr(front), ""] if front else []),
-                exact,
-                "",
-                estimator.summary(),
-                *parts,
-                *score_lines(result),
-                *stopped,
-                *doubts,
-            ]
-        )
-    if isinstance(estimator, SymbolicClassifier) and front is None:
-        formulas = f"{estimator.formulas_:.4short}".splitlines()
-        core = [line for text in formulas for line in _wrapped(text, max(1, 18 // len(formulas)))][:18]
-        core.append(
-            "A class's probability is exp(score) over the sum of all. Numbers are rounded to 4 digits."
-        )
-        doubts, rivals = [], []
-    else:
-        findings = estimator._findings()[0]
-        core = [
-            *_wrapped(findings.formula, 5),
-            *findings.constant_lines(6),
-            *(line for text in parts[:5] for line in _wrapped(text, 1)),
-        ]
-        core += [
-            line for text in (*findings.noise_lines(), findings.score_line()) for line in _wrapped(text, 2)
-        ]
-        doubts, rivals = (
-            findings.doubts,
-            list(map(_cut, findings.rival_lines())),
-        )
-    doubts = [
-        line
-        for text in dict.fromkeys([*result["warnings"], *doubts])
-        for line in _wrapped(f"Warning: {text}", 3)
-    ][:7]
-    lines = [*_wrapped(read, 1), "", *core, *score_lines(result), *stopped]
-    others = [*rivals, *(_alternatives(front, cast(Model, estimator.model_)) if front else [])]
-    others = others[: max(0, _HEIGHT - len(lines) - len(doubts) - 2)]
-    others = others[:-1] if others and others[-1].endswith(":") else others
-    return "\n".join(
-        [
-            *lines,
-            *(["", *others] if len(others) > 1 else []),
-            *doubts,
-            "Pass --verbose for every digit, every constant and the whole front.",
-        ]
-    )
+        return "\n".join([read, "", *_everything(estimator, front, result)])
+    return "\n".join([*_wrapped(read, 1), "", *_one_screen(estimator, front, result)])

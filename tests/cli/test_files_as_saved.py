@@ -1,6 +1,9 @@
 """Files as laboratories save them, through `fit` and `predict`."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,8 +122,58 @@ def test_limits_are_censored_rows(run, rng):
 def test_with_time_the_last_rows_are_held_out(run, rng):
     t = rng.permutation(30)
     text = pd.DataFrame({"t": t, "y": 2.0 * t + rng.normal(size=30)}).to_csv(index=False)
-    run(text, "fit", "t.csv", *FIT, "--time", "t", "--output", "m.json")
-    assert dc.Model.load("m.json").ranges == {"t": (0, 23)}
+    result = json.loads(run(text, "fit", "t.csv", *FIT, "--time", "t", "--output", "m.json").out)
+    last = pd.read_csv("t.csv").query("t >= 24")
+    assert result["holdout_nmse"] == pytest.approx(
+        dc.Model.parse(result["holdout_formula"]).nmse(last, last["y"])
+    )
+    assert dc.Model.load("m.json").ranges == {"t": (0, 29)}
+
+
+def test_the_saved_constants_have_seen_every_row(run, rng):
+    x = rng.uniform(0, 10, 200)
+    y = 1.37 * x + 4.21 + 0.3 * rng.normal(size=200)
+    text = pd.DataFrame({"x": x, "y": y}).to_csv(index=False)
+    result = json.loads(run(text, "fit", "t.csv", *FIT, "--output", "m.json").out)
+    expected = np.polyval(np.polyfit(x, y, 1), [0, 10])
+    np.testing.assert_allclose(dc.Model.load("m.json").predict({"x": [0, 10]}), expected, rtol=1e-5)
+    assert (result["final_rows"], result["holdout_rows"]) == (200, 40)
+    assert result["holdout_formula"] != result["formula"]
+    chosen = next(row for row in result["front"] if row["formula"] == result["formula"])
+    assert chosen["validation_nmse"] == pytest.approx(result["holdout_nmse"])
+
+
+def test_a_marker_of_gaps_does_not_spoil_the_scores(run, rng):
+    x = rng.uniform(0, 10, 150)
+    y = np.where(np.arange(150) % 12, 1.37 * x + 4.21 + 0.3 * rng.normal(size=150), -99.99)
+    text = pd.DataFrame({"x": x, "y": y}).to_csv(index=False)
+    result = json.loads(run(text, "fit", "t.csv", *FIT, "--max-evaluations", "600").out)
+    assert result["final_outliers"] == 13
+    assert result["holdout_nmse"] < 0.02 < result["holdout_nmse_with_outliers"]
+    result = json.loads(run(text, "fit", "t.csv", *FIT, "--missing", "-99.99").out)
+    assert result["final_rows"] == 137 and result["holdout_nmse"] < 0.02
+
+
+def test_classes_that_look_like_one_number_stay_apart(run):
+    text = "x,y\n" + "".join(f"{x},{'1.1' if x < 5 else '1.10'}\n" for x in range(10))
+    run(text, "fit", "t.csv", *FIT, "--classify", "--output", "m.json")
+    assert "probability of 1.1,probability of 1.10" in run(text, "predict", "m.json", "t.csv").out
+
+
+def test_predict_takes_the_flags_for_reading(run):
+    dc.Model.parse('(day in days since "2024-03-01") + x').save("m.json")
+    flags = ["--skip-rows", "2", "--missing", "-1", "--date-format", "%Y%m%d", "--keep-missing"]
+    out = run('day,"x\n1,2\nday,x\n20240303,1\n20240304,-1.0\n', "predict", "m.json", "t.csv", *flags).out
+    assert out.split()[1:] == ["3.0", '""']
+
+
+@pytest.mark.skipif(not Path("/dev/stdout").exists(), reason="needs /dev/stdout")
+def test_output_to_stdout_appends_to_a_file(tmp_path):
+    (tmp_path / "all.csv").write_text("earlier\n")
+    code = "from deap_conls.runtime.storage import write_atomically as write; print(1); write('/dev/stdout', '2')"
+    with open("all.csv", "a") as file:
+        subprocess.run([sys.executable, "-c", code], stdout=file, check=True)
+    assert (tmp_path / "all.csv").read_text() == "earlier\n1\n2"
 
 
 def test_a_saved_model_answers_further_questions(run, rng, tmp_path):

@@ -1,8 +1,11 @@
 from decimal import Decimal
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from deap_conls.data.table_files import read_table
 
@@ -107,3 +110,77 @@ def test_accents_stored_apart_and_lines_of_spaces_change_nothing(tmp_path):
     (tmp_path / "t.csv").write_text("x,kind\n1,cafe\u0301\n   \n2,caf\u00e9\n", encoding="utf-8")
     table = read_table(tmp_path / "t.csv")
     assert table.frame["kind"].tolist() == ["caf\u00e9"] * 2 and table.empty_rows == []
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_ods_file_is_read(tmp_path):
+    CLEAN.to_excel(tmp_path / "t.ods", index=False, engine="odf")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.ods").frame.reset_index(drop=True), CLEAN)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {b'<dimension ref="A1:B4"': b'<dimension ref="A1:A1"'},
+        {
+            b"http://schemas.openxmlformats.org/spreadsheetml/2006": b"http://purl.oclc.org/ooxml/spreadsheetml",
+            b"http://schemas.openxmlformats.org/officeDocument/2006": b"http://purl.oclc.org/ooxml/officeDocument",
+        },
+    ],
+    ids=["wrong size", "strict"],
+)
+def test_an_error_cell_is_kept_in_any_workbook(changes, tmp_path):
+    pd.DataFrame({"x": [1, None, 3], "y": [2, 4, "#DIV/0!"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with ZipFile(tmp_path / "a.xlsx") as source, ZipFile(tmp_path / "b.xlsx", "w") as changed:
+        parts = {name: source.read(name) for name in source.namelist()}
+        for old, new in changes.items():
+            assert any(old in content for content in parts.values())
+            parts = {name: content.replace(old, new) for name, content in parts.items()}
+        for name, content in parts.items():
+            changed.writestr(name, content)
+    assert list(read_table(tmp_path / "b.xlsx").frame["y"]) == [2, 4, "#DIV/0!"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Data:  y  x\n 1.5 2\n 3.5 4\n",
+        "T (K) y\n1.5 2\n3.5 4\n",
+        "x, m,y\n1,2\n3,4\n",
+        "x z y\n1 2 3\n4   6\n7 8 9\n",
+    ],
+)
+def test_cells_that_may_stand_under_the_wrong_names_are_refused(content, tmp_path):
+    with pytest.raises(ValueError, match="header, in line 1"):
+        read(tmp_path, content, wanted=["y"])
+
+
+@pytest.mark.parametrize("wanted", [[], ["y"]])
+@pytest.mark.parametrize("rows", [2, 30])
+def test_a_loggers_rows_of_words_are_left_out(wanted, rows, tmp_path):
+    head = (
+        '"TOA5","hill","CR1000","4021"\n"TIMESTAMP","RECORD","x","y"\n"TS","RN","V","C"\n"","","Min","Avg"\n'
+    )
+    (tmp_path / "t.dat").write_text(head + '"2024-03-01 12:00:00",1,12.5,3.5\n' * rows)
+    table = read_table(tmp_path / "t.dat", wanted=wanted)
+    assert list(table.frame["y"]) == [3.5] * rows and table.units["x"] == "V"
+
+
+def test_rows_are_skipped_and_markers_are_gaps(tmp_path):
+    content = "a;b\n0;0\n-99,990;1,5\n2,5;-99.99\nerr;3\n"
+    frame = read(tmp_path, content, skip_rows=range(2, 3), missing=["-99.99", "err"])
+    np.testing.assert_array_equal(frame, [[np.nan, 1.5], [2.5, np.nan], [np.nan, 3]])
+
+
+@pytest.mark.parametrize(
+    "levels", [["1.50", "2.50", "A"], ["0.12345678901234567891", "2", "3"], ["9007199254740993", "1"]]
+)
+def test_a_level_is_not_rounded(levels, tmp_path):
+    content = "g,y\n" + "".join(f"{level},1\n" for level in levels)
+    assert list(read(tmp_path, content, roles={"g": "group"})["g"]) == levels
+
+
+def test_a_long_whole_level_in_parquet_is_not_rounded(tmp_path):
+    parquet.write_table(pyarrow.table({"g": [2**53 + 1, None], "x": [1, None]}), tmp_path / "t.parquet")
+    frame = read_table(tmp_path / "t.parquet", roles={"g": "group"}).frame
+    assert frame["g"][1] == str(2**53 + 1) and frame["x"].dtype == float

@@ -14,8 +14,9 @@ from matplotlib.mathtext import MathTextParser
 from sympy.parsing.latex import parse_latex
 
 import deap_conls as dc
-from deap_conls.data.derived import Indicator, PerLevel
+from deap_conls.data.derived import Indicator, Missing, PerLevel
 from deap_conls.data.levels import spelling
+from deap_conls.trees import parsing
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 parse = dc.Model.parse
@@ -228,23 +229,28 @@ def test_levels_and_gaps_agree_in_every_form(levels):
     assert list(dc.Model.from_sympy(model.to_sympy()).predict(frame)) == expected
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_levels_and_gaps_in_c(tmp_path):
-    model, frame, expected = with_levels('a"); */ é', "??/\\")
+def compiled(model, tmp_path, argument_types):
     (tmp_path / "m.c").write_text(model.to_c())
     subprocess.run(
         ["cc", "-std=c99", "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm"], cwd=tmp_path, check=True
     )
     function = ctypes.CDLL(str(tmp_path / "m.so")).model
-    function.restype, function.argtypes = ctypes.c_double, [ctypes.c_char_p, ctypes.c_double, ctypes.c_double]
+    function.restype = ctypes.c_double
+    function.argtypes = argument_types
+    return function
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_levels_and_gaps_in_c(tmp_path):
+    model, frame, expected = with_levels('a"); */ é', "??/\\")
+    function = compiled(model, tmp_path, [ctypes.c_char_p, ctypes.c_double, ctypes.c_double])
     rows = frame.itertuples(index=False)
     assert [
         function(kind.encode() if isinstance(kind, str) else None, *rest) for kind, *rest in rows
     ] == expected
 
 
-def test_levels_and_gaps_in_a_spreadsheet():
-    model, frame, expected = with_levels("Big one", "big one")
+def spreadsheet_values(model, frame):
     functions = {
         "IF": lambda condition, then, otherwise: then if condition else otherwise,
         "EXACT": lambda cell, texts: np.array(texts) == cell,
@@ -260,9 +266,31 @@ def test_levels_and_gaps_in_a_spreadsheet():
     code = model.to_spreadsheet()[1:].replace("{", "np.array([").replace("}", "])").replace("=", "==")
     functions["np"] = np
     rows = frame.astype(object).fillna("").itertuples(index=False)
-    assert [
-        eval(code, functions | dict(zip(("A2", "B2", "C2"), row, strict=True))) for row in rows
-    ] == expected
+    return [eval(code, functions | dict(zip(("A2", "B2", "C2"), row, strict=False))) for row in rows]
+
+
+def test_levels_and_gaps_in_a_spreadsheet():
+    model, frame, expected = with_levels("Big one", "big one")
+    assert spreadsheet_values(model, frame) == expected
+
+
+@pytest.mark.parametrize(
+    "rule", [Indicator("kind", "b", ["a", "b", None]), Missing("kind", ["a", "b", None])]
+)
+def test_no_export_has_a_value_at_a_level_that_training_lacked(rule, tmp_path):
+    model = dc.Model(*parsing.parse(f"2 + 3*{rule}", ["kind"], levels={"kind": rule.known}))
+    kinds = np.array(["a", "b", np.nan, "c"], object)
+    expected = [*model.predict({"kind": kinds[:3]}), np.nan]
+    namespace = {}
+    exec(model.to_numpy(), namespace)
+    np.testing.assert_array_equal(namespace["model"](kinds), expected)
+    np.testing.assert_array_equal(sympy.lambdify(sympy.Symbol("kind"), model.to_sympy())(kinds), expected)
+    np.testing.assert_array_equal(spreadsheet_values(model, pd.DataFrame({"kind": kinds})), expected)
+    with pytest.raises(ValueError, match="has not seen"):
+        dc.Model.from_sympy(model.to_sympy()).predict({"kind": kinds})
+    if shutil.which("cc"):
+        function = compiled(model, tmp_path, [ctypes.c_char_p])
+        np.testing.assert_array_equal([function(kind) for kind in (b"a", b"b", None, b"c")], expected)
 
 
 @given(seeds)

@@ -12,8 +12,10 @@ from hypothesis import given, settings
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.task import Task
+from deap_conls.rewriting.equivalents import factored
 from deap_conls.rewriting.familiar import familiar
 from deap_conls.rewriting.folding import folded_forms
+from deap_conls.runtime.work import metered
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.nodes import Constant
 
@@ -67,6 +69,17 @@ def test_the_deadline_holds_in_a_thread():
     assert result == model and result.simplification.timed_out
     while any("deadline" in thread.name for thread in threading.enumerate()):
         assert time.monotonic() < started + 30
+
+
+def test_factoring_counts_work_and_not_time(monkeypatch):
+    tree = parse("a*c + a*d + b*c + b*d").nodes
+    factor = sympy.factor
+    with metered() as meter:
+        short = factored(tree, set(), 0.02)
+    assert len(short) == 7 and 0 < meter.seconds < 0.02
+    monkeypatch.setattr(sympy, "factor", lambda expression: time.sleep(0.05) or factor(expression))
+    assert factored(tree, set(), 0.02) == short
+    assert len(factored(tree, set(), meter.seconds / 2)) == len(tree)
 
 
 @pytest.mark.parametrize("text", [EQUATION_4_10, EQUATION_4_11])
