@@ -19,7 +19,8 @@ _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row([ _.]?names?)?|run|sample|"
     r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
-_TOTAL, _MEAN = re.compile(r"(?i)((grand )?totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
+_MEAN = re.compile(r"(?i)(mean|average):?")
 _FILE_FLAGS = ("encoding", "separator", "decimal", "sheet", "skip_rows", "missing")
 _MOST_SUMMARY_ROWS = 4
 _DATE_NAME = re.compile(r"(?i)(.*[ _.-])?date")
@@ -109,7 +110,8 @@ def reason_to_skip(name: str, column: pd.Series, is_listed: bool, dates: DateOpt
             else f"it holds dates, such as {str(filled.iloc[0])[:30]!r} (to use it, list it in --columns)"
         )
     if holds_labels(column):
-        first, levels = str(filled.iloc[0]), column.nunique(dropna=False)
+        first = str(filled.iloc[0])
+        levels = column.nunique(dropna=False)
         if levels > max(2, min(MAX_LEVELS, len(column) // 2)):
             return f"it holds {levels:,} different texts, such as {first[:30]!r}, which is too many for categories"
         if filled.nunique() == 1:
@@ -135,9 +137,9 @@ def _is_summary(row: pd.Series, above: pd.DataFrame) -> bool:
     values = above.apply(pd.to_numeric, errors="coerce")
     cells = pd.to_numeric(row, errors="coerce").dropna()
     last_places = cells.map(lambda cell: 10.0 ** -len(f"{cell:.12g}".partition(".")[2]))
-    close = (cells - values.mean()[cells.index]).abs() <= 0.51 * last_places + 1e-3 * values.std()[
-        cells.index
-    ]
+    # A mean is rounded to its last place, and may come from rows that had more digits than the file shows.
+    tolerances = 0.51 * last_places + 1e-3 * values.std()[cells.index]
+    close = (cells - values.mean()[cells.index]).abs() <= tolerances
     return any(map(_MEAN.fullmatch, words.values())) and bool(close.all())
 
 

@@ -7,6 +7,7 @@ import warnings
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _fit_score_and_refit(
             name: (x.min(), x.max()) for name, x in data.X.items() if x.dtype.kind == "f"
         }
     raised = _fit(estimator, train)
-    first_model = estimator.model_
+    first_model = cast(Model, estimator.model_)
     result = scores(estimator, train, "train") | scores(estimator, held_out, "holdout")
     result["holdout_formula"] = held_out and str(first_model)
     errors = errors_by_form(estimator, held_out) if held_out else {}

@@ -5,7 +5,6 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,7 @@ from .paths import check_outputs
 from .show import load, models_in
 
 Stored = Model | Ensemble | ClassFormulas
+_INVERSE_LEVEL = 0.95
 
 
 def _as_cell(label: object) -> str:
@@ -50,7 +50,7 @@ def _columns(
     probabilities = stored.predict_proba(X)
     finite = np.isfinite(probabilities).all(axis=1)
     labels = [
-        _as_cell(stored.classes[k]) * known
+        _as_cell(stored.classes[k]) if known else ""
         for k, known in zip(probabilities.argmax(axis=1), finite.tolist(), strict=True)
     ]
     header = ["prediction", *(f"probability of {_as_cell(label)}" for label in stored.classes)]
@@ -58,7 +58,8 @@ def _columns(
 
 
 def _stored(options: Namespace) -> Stored:
-    stored = loaded.pick() if isinstance(loaded := load(options), Front) else loaded
+    loaded = load(options)
+    stored = loaded.pick() if isinstance(loaded, Front) else loaded
     asked = {
         "--interval": options.interval is not None,
         "--inverse": options.inverse is not None,
@@ -89,9 +90,9 @@ def _complete_rows(inputs: pd.DataFrame, used: Sequence[str], keep_missing: bool
 def _notes_on_ranges(stored: Stored, inputs: pd.DataFrame) -> list[str]:
     notes = {}
     for model in models_in(stored):
-        for name, is_outside in (
-            model.schema.outside_ranges(inputs).items() if model.ranges and len(inputs) else ()
-        ):
+        if not (model.ranges and len(inputs)):
+            continue
+        for name, is_outside in model.schema.outside_ranges(inputs).items():
             if len(lines := inputs.index[is_outside]):
                 listed = first_few(lines)
                 span = model.schema.range_in_words(name)
@@ -112,14 +113,12 @@ def _predictions(stored: Stored, options: Namespace, notes: list[str]) -> list[S
         others = frame.loc[inputs.index].select_dtypes("number").dropna(axis=1)
         inputs = inputs.join(others[[name for name in others if name not in inputs]])
     header, rows, finite = _columns(stored, inputs, options.interval)
-    notes += [
-        f"{len(file.empty_rows)} empty row(s), the first being row {row}, have empty predictions."
-        for row in file.empty_rows[:1]
-    ]
-    notes += [
-        f"The formula is not finite in {np.sum(~finite)} row(s), the first being row {row}."
-        for row in inputs.index[~finite][:1]
-    ]
+    if empty := file.empty_rows:
+        notes.append(f"{len(empty)} empty row(s), the first being row {empty[0]}, have empty predictions.")
+    if len(undefined := inputs.index[~finite]):
+        notes.append(
+            f"The formula is not finite in {len(undefined)} row(s), the first being row {undefined[0]}."
+        )
     notes += _notes_on_ranges(stored, inputs)
     by_line = dict(zip(inputs.index, rows, strict=True))
     return [
@@ -147,7 +146,8 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
         for name in model.schema.inputs
         if len(model.variables) > 1 and folded(split_unit(source_of(name))[0]) in present
     ]
-    others, level = inputs_for(frame, known, options), 0.95 if options.interval is None else options.interval
+    others = inputs_for(frame, known, options)
+    level = _INVERSE_LEVEL if options.interval is None else options.interval
     if len(unknown := [name for name in model.variables if name not in others]) != 1:
         raise ValueError(
             f"--inverse finds one variable, so the file must have all but one of {', '.join(model.variables)}."
@@ -171,13 +171,15 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
 
 def run(options: Namespace) -> int:
     check_outputs([options.output], [options.file, options.model])
-    stored, notes, text = _stored(options), list[str](), io.StringIO()
-    is_inverse = options.inverse is not None and isinstance(stored, Model)
-    rows = (
-        _inverse(cast(Model, stored), options, notes) if is_inverse else _predictions(stored, options, notes)
-    )
+    stored = _stored(options)
+    notes: list[str] = []
+    if options.inverse is not None and isinstance(stored, Model):
+        rows = _inverse(stored, options, notes)
+    else:
+        rows = _predictions(stored, options, notes)
     for note in notes:
         print(note, file=sys.stderr)
+    text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     if options.output:
         write_atomically(options.output, text.getvalue())

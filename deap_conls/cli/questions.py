@@ -61,9 +61,10 @@ def named_forms(options: Namespace) -> dict[str, str | Model]:
     forms: dict[str, str | Model] = {}
     for entry in options.compare or ():
         name, equals, text = entry.partition("=")
-        name, text = (name.strip(), text) if equals and not text.startswith("=") else (entry, entry)
+        if not equals or text.startswith("="):
+            name = text = entry
         Model.parse(text)
-        forms[name] = text
+        forms[name.strip()] = text
     return forms
 
 
@@ -77,23 +78,26 @@ def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.
             used,
         )
         return inputs_for(file.frame, used, options)
-    rng, count = np.random.default_rng(0), max(_CANDIDATES, options.suggest)
+    rng = np.random.default_rng(0)
+    count = max(_CANDIDATES, options.suggest)
     rows = data.X.iloc[rng.integers(len(data.y), size=count)].reset_index(drop=True)
     for name in dict.fromkeys(name for model in models for name in model.ranges):
         low, high = data.X[name].min(), data.X[name].max()
         shares = rng.permutation(np.linspace(0, 1, count))
         if rows[name].dtype.kind == "f":
-            values = low * (high / low) ** shares if 0 < 100 * low < high else low + shares * (high - low)
-            rows[name] = values.round(
-                2 - int(np.floor(np.log10(np.diff(np.sort(values)).min() * _CANDIDATES or 1)))
-            )
+            spans_decades = 0 < 100 * low < high
+            values = low * (high / low) ** shares if spans_decades else low + shares * (high - low)
+            # Three digits of the range, at its finest spacing, give numbers that one can set on an instrument.
+            span = np.diff(np.sort(values)).min() * _CANDIDATES
+            rows[name] = values.round(2 - int(np.floor(np.log10(span or 1))))
         else:
             rows[name] = pd.Series(low + pd.Series(shares) * (high - low)).dt.round("s")
     return rows[[name for name in rows if any(name in model.variables for model in models)] or list(rows)]
 
 
 def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> Answers:
-    rivals, comparison, suggestions = regressor.rivals(), None, None
+    rivals = regressor.rivals()
+    comparison = suggestions = None
     if forms := named_forms(options):
         loss = regressor.model_.loss
         settings = {

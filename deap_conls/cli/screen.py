@@ -93,7 +93,7 @@ def _everything(estimator: Estimator, front: Front | None, result: Json) -> list
 def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list[str]:
     """The formula and the warnings come first. Rivals and alternatives get the lines that are left."""
     warnings = list(result["warnings"])
-    others = []
+    others: list[str] = []
     if isinstance(estimator, SymbolicClassifier) and front is None:
         formulas = f"{estimator.formulas_:.4short}".splitlines()
         lines = _all_wrapped(formulas, max(1, _LINES_OF_CLASSES // len(formulas)))[:_LINES_OF_CLASSES]

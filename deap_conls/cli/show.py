@@ -48,9 +48,9 @@ def _system(options: Namespace) -> str:
         raise ValueError(
             "A system is shown as text, latex or sympy. In Python, each of its models has every export."
         )
-    return {"latex": system.to_latex, "sympy": lambda: sympy.srepr(system.to_sympy())}.get(
-        options.format, system.__repr__
-    )()
+    if options.format == "sympy":
+        return sympy.srepr(system.to_sympy())
+    return system.to_latex() if options.format == "latex" else repr(system)
 
 
 def run(options: Namespace) -> int:

@@ -43,7 +43,8 @@ def is_gap(values: RawColumn) -> np.ndarray:
 
 def numeric_column(values: RawColumn, label: str, gaps: bool = False) -> np.ndarray:
     """Finite floats; with `gaps`, also NaN."""
-    array, missing = cells_of(values, label), is_gap(values)
+    array = cells_of(values, label)
+    missing = is_gap(values)
     if array.dtype.kind not in "fiub":
         for row in np.flatnonzero(~missing).tolist():
             if not is_real(value := array[row]):

@@ -15,7 +15,8 @@ from .levels import Level, level_codes, level_key
 from .measurements import Measurements
 from .tables import Category, Table, TableLike, checked_weights, make_table, pick_columns, split_columns
 
-MAX_LEVELS, MAX_GROUPS = 100, 1000
+MAX_LEVELS = 100
+MAX_GROUPS = 1000
 # The most common levels of a column get an indicator each. All get constants of their own if they need them.
 _INDICATORS = 12
 
@@ -61,14 +62,15 @@ def _indicator(category: Category, level: Level) -> Derived:
 
 
 def _indicators(category: Category, rows: Table) -> dict[str, np.ndarray] | str:
-    codes, levels = category.codes, category.levels
+    codes = category.codes
+    levels = category.levels
     if len(levels) == 1:
         return "it has a single level"
     if len(levels) > max(2, min(MAX_LEVELS, rows.count // 2)):
         return f"with {len(levels):,} levels in {rows.count:,.0f} rows it looks like an identifier"
     common = np.argsort(-np.bincount(codes, rows.shares).round(12), kind="stable")[:_INDICATORS]
     chosen = [1] if len(levels) == 2 else sorted(common)
-    return {_indicator(category, levels[code]): (codes == code) * 1.0 for code in chosen}
+    return {_indicator(category, levels[code]): (codes == code).astype(float) for code in chosen}
 
 
 def _warn_of_lookalikes(category: Category) -> None:
@@ -92,7 +94,8 @@ def _encode(
     categories = []
     for name, values in raw.items():
         if name != group and not _is_category(values):
-            category, made = None, _numbers(name, values, rows)
+            category = None
+            made = _numbers(name, values, rows)
         else:
             category = Category(name, *level_codes(values, f"Column {name!r}"), name == group)
             _warn_of_lookalikes(category)
@@ -101,7 +104,8 @@ def _encode(
             warnings.warn(f"Left out column {name!r}: {made}.", stacklevel=5)
         else:
             inputs |= made
-            categories += [category] if category else []
+            if category:
+                categories.append(category)
     return inputs, categories
 
 
@@ -154,10 +158,13 @@ def encoded_table(
     measurements: Measurements | None = None,
 ) -> Table:
     """Rows without a target are left out, with a warning, and so are rows without weight, before anything is read off them."""
-    raw, measurements = split_columns(X)[0], measurements or Measurements()
+    raw = split_columns(X)[0]
+    measurements = measurements or Measurements()
     if not raw:
         raise ValueError("The data is empty: X has no columns.")
-    group, rows, has_target = find_group(raw, group), _bare_rows(raw, len(y)), ~is_gap(y)
+    group = find_group(raw, group)
+    rows = _bare_rows(raw, len(y))
+    has_target = ~is_gap(y)
     if not len(y):
         raise ValueError("The data is empty: it has no rows.")
     if not has_target.any():
@@ -171,8 +178,10 @@ def encoded_table(
         kept, weights = kept[weights > 0], weights[weights > 0]
     if len(kept) < len(y):
         sigma = rows_of(sigma, kept) if np.shape(sigma) == (len(y),) else sigma  # type: ignore[arg-type]
-        measurements, rows = measurements.for_rows(kept, len(y)), rows.take(kept)
-        raw, y = {name: rows_of(values, kept) for name, values in raw.items()}, rows_of(y, kept)
+        measurements = measurements.for_rows(kept, len(y))
+        rows = rows.take(kept)
+        raw = {name: rows_of(values, kept) for name, values in raw.items()}
+        y = rows_of(y, kept)
     inputs, categories = _encode(raw, group, rows.weighted(weights))
     for category in categories:
         if len(category.levels) > MAX_GROUPS:
@@ -190,13 +199,14 @@ def encoded_table(
 
 def with_indicators(table: Table, wanted: Iterable[str]) -> Table:
     """With an input for each of these that tests a level. Others are ignored."""
-    categories, added = {category.column: category for category in table.categories}, {}
+    categories = {category.column: category for category in table.categories}
+    added = {}
     for name in wanted:
         if isinstance(name, Indicator | Missing) and name not in table.names and name.column in categories:
             keys = list(map(level_key, categories[name.column].levels))
             if (key := level_key(getattr(name, "level", None))) in keys:
                 known = _indicator(categories[name.column], getattr(name, "level", None))
-                added[known] = (categories[name.column].codes == keys.index(key)) * 1.0
+                added[known] = (categories[name.column].codes == keys.index(key)).astype(float)
     if not added:
         return table
     return replace(table, names=(*table.names, *added), X=np.column_stack([table.X, *added.values()]))

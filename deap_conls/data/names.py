@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 
 # As in "v [km/h]", "k (bulk) [W/(m K)]" and "v (km/h)".
 _UNIT_IN_HEADER = re.compile(r"(.*?)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))")
+# The pattern takes quadratic time, so a longer header counts as having no unit.
+_LONGEST_HEADER_WITH_UNIT = 300
 
 
 def composed(text: str) -> str:
@@ -21,7 +23,7 @@ def folded(name: str) -> str:
 
 def split_unit(header: str) -> tuple[str, str | None]:
     """The name, and the unit in the brackets at its end."""
-    parts = _UNIT_IN_HEADER.fullmatch(header) if len(header) < 300 else None
+    parts = _UNIT_IN_HEADER.fullmatch(header) if len(header) < _LONGEST_HEADER_WITH_UNIT else None
     return (parts[1], parts[2] or parts[3]) if parts else (header, None)
 
 
@@ -37,14 +39,16 @@ def name_of_a_lone_array(names: Collection[str]) -> str:
 
 def columns_meant(names: Iterable[str], columns: Collection[str]) -> dict[str, str]:
     """Those names of a formula that stand for a column with a unit. Warns of one that differs only in its case."""
-    names, meant = list(names), dict[str, str]()
+    names = list(names)
+    meant: dict[str, str] = {}
     unused = [column for column in columns if column not in names]
     for name in (name for name in names if name not in columns):
         if len(same := [column for column in unused if split_unit(column)[0] == name]) > 1:
             raise ValueError(
                 f"{name} may be any of {', '.join(map(repr, same))}. Write the whole name in `backticks`."
             )
-        meant |= dict.fromkeys([name] if same else [], "".join(same))
+        if same:
+            meant[name] = same[0]
     for name in (name for name in names if name not in columns and name not in meant):
         for column in unused:
             if column not in meant.values() and folded(split_unit(column)[0]) == folded(name):

@@ -25,13 +25,19 @@ from .units import Units
 DIMENSIONAL_CONSTANT_COST = 5.0
 # A required column must move the predictions by at least this share of the target's deviation.
 _LEAST_EFFECT = 1e-6
+_ROWS_FOR_EFFECT = 100
+# An added term and an added offset start at these shares of the target's deviation, so that they disturb little.
+_ADDED_TERM = 0.01
+_ADDED_OFFSET = 1e-3
 
 
 class Constraints:
     """The `Task`'s view of the knowledge."""
 
     def __init__(self, statement: Json, shape: Shape | None, units: Units | None) -> None:
-        self.statement, self.shape, self.units = statement, shape, units
+        self.statement = statement
+        self.shape = shape
+        self.units = units
         self.required = statement.get("required", ())
 
     def moved(self, names: Sequence[str], order: Sequence[int], origins: Sequence[float]) -> "Constraints":
@@ -54,8 +60,11 @@ class Constraints:
 
     def _missing(self, task: Task, tree: Sequence[Node]) -> list[str]:
         """The required columns that do not really change the prediction."""
-        X, missing = np.tile(task.table.X[:100], (3, 1)), []
-        here = evaluate(tree, X.T, len(X)) if self.required else np.empty(0)
+        if not self.required:
+            return []
+        X = np.tile(task.table.X[:_ROWS_FOR_EFFECT], (3, 1))
+        here = evaluate(tree, X.T, len(X))
+        missing = []
         for column in self.required:
             # The ends of its range are tried too, since the first rows may all agree in it.
             mixed = [
@@ -73,7 +82,7 @@ class Constraints:
         """A quick test on some points, which steers evolution. It proves nothing."""
         if self.shape is None:
             return None
-        probes = self.shape._probes
+        probes = self.shape.probes
         return Screen(Dataset(Table(table.names, probes.X, probes.X[:, 0]), False), probes.are_breached_by)
 
     def mended(self, task: Task, tree: Sequence[Node]) -> list[Node] | None:
@@ -81,14 +90,13 @@ class Constraints:
         formula = Expression(tree)
         for column in self._missing(task, tree):
             position = next(i for i, name in enumerate(task.table.names) if source_of(name) == column)
-            formula = formula + 0.01 * task.table.target_moments()[1] / (
-                task.table.X[:, position].std() or 1.0
-            ) * variable_of(task.table.names, position)
+            slope = _ADDED_TERM * task.table.target_moments()[1] / (task.table.X[:, position].std() or 1.0)
+            formula = formula + slope * variable_of(task.table.names, position)
         if self.units and _assignment(self.units, as_written(formula.tree)) is None:
             formula = Expression(_with_a_factor_for_every_term(as_written(formula.tree)))
         if self.shape and not any(type(formula.tree[i]) is Constant for i in summands(formula.tree)):
             fitted = self._imposed(task, formula.tree)
-            return fitted or self._imposed(task, (formula + 1e-3 * self.shape.scale).tree)
+            return fitted or self._imposed(task, (formula + _ADDED_OFFSET * self.shape.scale).tree)
         return self._imposed(task, formula.tree)
 
     def _imposed(self, task: Task, tree: Sequence[Node]) -> list[Node] | None:
@@ -105,18 +113,17 @@ class Constraints:
     def imposed_on(self, task: Task, form: Form, values: np.ndarray) -> np.ndarray | None:
         if self.hold_for(task, form.with_values(values)):
             return values
-        return (
-            self.shape.imposed(task, form, values, lambda tree: self.hold_for(task, tree))
-            if self.shape
-            else None
-        )
+        if self.shape is None:
+            return None
+        return self.shape.imposed(task, form, values, lambda tree: self.hold_for(task, tree))
 
 
 _assignment = lru_cache(256)(Units.assign)
 
 
 def _with_a_factor_for_every_term(tree: Nodes) -> list[Node]:
-    result, starts = list[Node](), set(summands(tree))
+    result: list[Node] = []
+    starts = set(summands(tree))
     for position, node in enumerate(tree):
         if position in starts and any(
             isinstance(n, Variable) for n in tree[position : subtree_end(tree, position)]

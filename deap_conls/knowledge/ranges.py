@@ -51,9 +51,9 @@ def _power(a: Interval, exponent: float) -> Interval:
     if exponent < 0:
         low, high = _power(a, -exponent)
         across = (low < 0) & (high > 0)
-        return np.where(across | (high == 0), -np.inf, 1 / high), np.where(
-            across | (low == 0), np.inf, 1 / low
-        )
+        least = np.where(across | (high == 0), -np.inf, 1 / high)
+        most = np.where(across | (low == 0), np.inf, 1 / low)
+        return least, most
     low, high = _size(a) if exponent % 2 == 0 else a
     return low**exponent, high**exponent
 
@@ -63,9 +63,9 @@ def _sine(a: Interval) -> Interval:
         return np.ceil((a[0] - phase) / (2 * math.pi)) * 2 * math.pi + phase <= a[1]
 
     ends = np.sin(a[0]), np.sin(a[1])
-    return np.where(reaches(-math.pi / 2), -1.0, np.minimum(*ends)), np.where(
-        reaches(math.pi / 2), 1.0, np.maximum(*ends)
-    )
+    least = np.where(reaches(-math.pi / 2), -1.0, np.minimum(*ends))
+    most = np.where(reaches(math.pi / 2), 1.0, np.maximum(*ends))
+    return least, most
 
 
 def _range_of(e: sympy.Expr, arguments: Mapping[sympy.Expr, Interval]) -> Interval:
@@ -89,13 +89,9 @@ def _range_of(e: sympy.Expr, arguments: Mapping[sympy.Expr, Interval]) -> Interv
         return _RISING[e.func](parts[0][0]), _RISING[e.func](parts[0][1])
     if e.func in (sympy.sin, sympy.cos, sympy.tan):
         sine, cosine = _sine(parts[0]), _sine(_sum(parts[0], _point(math.pi / 2)))
-        return (
-            sine
-            if e.func is sympy.sin
-            else cosine
-            if e.func is sympy.cos
-            else _product(sine, _power(cosine, -1))
-        )
+        if e.func is sympy.tan:
+            return _product(sine, _power(cosine, -1))
+        return sine if e.func is sympy.sin else cosine
     if e.func is sympy.Abs:
         return _size(parts[0])
     if e.func is sympy.cosh:
@@ -116,7 +112,8 @@ def ranges_in(
         return (lows[:, position], highs[:, position]), _point(1.0) if position == along else None
 
     def branch(node: Node, *children: Pair) -> Pair:
-        function, slope = node.function, None
+        function = node.function
+        slope = None
         arguments = {symbol: value for symbol, (value, _) in zip(function.arguments, children, strict=True)}
         for k, (_, inner) in enumerate(children):
             if inner is not None:

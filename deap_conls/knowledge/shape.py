@@ -15,8 +15,15 @@ from ..trees.evaluation import evaluate
 from ..trees.nodes import Node, Variable
 from .ranges import ranges_in
 
-_MOST_BOXES, _MOST_HALVINGS = 3000, 40
+_MOST_BOXES = 3000
+_MOST_HALVINGS = 40
 _PROBES = 256
+_PROBES_PER_KNOWN_POINT = 16
+# A penalty only comes close to a known point, so Newton's method takes this many last steps.
+_NEWTON_STEPS = 4
+# Rounding may leave this much slack in an equality, and this much negative slack in an inequality.
+_EQUALITY_TOLERANCE = 1e-6
+_INEQUALITY_TOLERANCE = 1e-7
 # Relative to the target's deviation: a known point is met to within this.
 _POINT_TOLERANCE = 1e-9
 # A fit keeps these distances from a breach, in turn, since intervals cannot prove a bound that is touched.
@@ -48,13 +55,14 @@ class Shape:
 
     def holds(self, task: Task, tree: Sequence[Node]) -> bool:
         box = self._box_for(task)
-        probes = self._probes if len(box) == len(self.box) else Probes(self, box)
+        probes = self.probes if len(box) == len(self.box) else Probes(self, box)
         if probes.are_breached_by(evaluate(tree, probes.X.T, len(probes.X)), with_points=True):
             return False
         low, high = self.bounds
-        claims: list[tuple[np.ndarray, int | None, float, float]] = (
-            [(box, None, low, high)] if math.isfinite(min(-low, high)) else []
-        )
+        # Each is a box, the input of a slope or None for the value, and the limits that must hold there.
+        claims: list[tuple[np.ndarray, int | None, float, float]] = []
+        if math.isfinite(low) or math.isfinite(high):
+            claims.append((box, None, low, high))
         claims += [
             (box, column, *((0.0, math.inf) if sign > 0 else (-math.inf, 0.0)))
             for column, sign in self.directions.items()
@@ -67,14 +75,17 @@ class Shape:
         return all(_is_proved(tree, *claim) for claim in claims)
 
     @cached_property
-    def _probes(self) -> "Probes":
+    def probes(self) -> "Probes":
         return Probes(self, self.box)
 
     def imposed(
         self, task: Task, form: Form, start: np.ndarray, holds: Callable[[list[Node]], bool]
     ) -> np.ndarray | None:
         """The best constants that keep the constraints, by a penalty on the probes; None if none are found."""
-        regression, probes = Regression(form, task.table, task.loss), Probes(self, self._box_for(task))
+        if not len(start):
+            return None
+        regression = Regression(form, task.table, task.loss)
+        probes = Probes(self, self._box_for(task))
         weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
 
         def slacks(values: np.ndarray) -> np.ndarray:
@@ -85,8 +96,18 @@ class Shape:
         def slopes(values: np.ndarray) -> np.ndarray:
             return probes.linear_part(form.jacobian(values, probes.X))
 
-        for margin in _MARGINS if len(start) else ():
-            margins = np.where(probes.is_equality, 0.0, margin * probes.keeps_distance)
+        def through_known_points(values: np.ndarray) -> np.ndarray:
+            for _ in range(_NEWTON_STEPS):
+                sizes = np.maximum(np.abs(values), 1e-300)
+                system = np.nan_to_num(slopes(values)[probes.is_equality] * sizes)
+                values = (
+                    values
+                    - sizes * np.linalg.lstsq(system, slacks(values)[probes.is_equality], rcond=1e-10)[0]
+                )
+            return values
+
+        for margin in _MARGINS:
+            margins = np.where(probes.keeps_distance & ~probes.is_equality, margin, 0.0)
 
             def residuals(values: np.ndarray, margins: np.ndarray = margins) -> np.ndarray:
                 breaches = slacks(values) - margins
@@ -98,16 +119,14 @@ class Shape:
             def jacobian(values: np.ndarray, margins: np.ndarray = margins) -> np.ndarray:
                 active = probes.is_equality | (slacks(values) < margins)
                 return np.nan_to_num(
-                    np.vstack([regression.jacobian(values), weight * slopes(values) * active[:, None]])
+                    np.vstack(
+                        [regression.jacobian(values), np.where(active[:, None], weight * slopes(values), 0.0)]
+                    )
                 )
 
             start = minpack(residuals, jacobian, start, 60, 1e-6)[0]
-            for _ in range(4 if self.points else 0):  # a penalty only comes close
-                sizes = np.maximum(np.abs(start), 1e-300)
-                system = np.nan_to_num(slopes(start)[probes.is_equality] * sizes)
-                start = (
-                    start - sizes * np.linalg.lstsq(system, slacks(start)[probes.is_equality], rcond=1e-10)[0]
-                )
+            if self.points:
+                start = through_known_points(start)
             if not np.isfinite(start).all() or slacks(start).min() < -margin:
                 return None
             if holds(form.with_values(start)):
@@ -122,12 +141,14 @@ class Probes:
         low, high = box.T
         # Breaches show first on the faces and in the corners, so a third of all coordinates lie on one.
         shares = np.clip(np.random.default_rng(0).uniform(-0.25, 1.25, (_PROBES, len(box))), 0, 1)
-        base, blocks = low + shares * (high - low), list[np.ndarray]()
+        base = low + shares * (high - low)
+        blocks: list[np.ndarray] = []
         plus, minus, factors, offsets, equalities, distances = (list[np.ndarray]() for _ in range(6))
 
         def demand(
             at: np.ndarray, less: np.ndarray | None, factor: float, offset: float, is_equality: bool = False
         ) -> None:
+            """Adds a slack for each row of `at`: factor*(the value there - the value at `less`) + offset."""
             first = 1 + sum(map(len, blocks))
             blocks.extend([at] if less is None else [at, less])
             plus.append(first + np.arange(len(at)))
@@ -146,12 +167,13 @@ class Probes:
             if math.isfinite(bound):
                 demand(base, None, sign / shape.scale, -sign * bound / shape.scale)
         for column, sign in shape.directions.items():
-            below, above, step = base.copy(), base.copy(), _STEP * (high[column] - low[column])
+            step = _STEP * (high[column] - low[column])
+            below, above = base.copy(), base.copy()
             below[:, column] = np.minimum(base[:, column], high[column] - step)
             above[:, column] = below[:, column] + step
             demand(above, below, sign / shape.scale / _STEP, 0.0)
         for where, value in shape.points:
-            at = base[:16].copy()
+            at = base[:_PROBES_PER_KNOWN_POINT].copy()
             at[:, list(where)] = list(where.values())
             demand(at, None, 1 / shape.scale, -value / shape.scale, True)
         self.X = np.vstack(blocks)
@@ -169,36 +191,34 @@ class Probes:
 
     def are_breached_by(self, values: np.ndarray, with_points: bool = False) -> bool:
         slacks = self.slacks(values)
-        return not np.where(
-            self.is_equality, (np.abs(slacks) < 1e-6) | (not with_points), slacks > -1e-7
-        ).all()
+        if with_points and not (np.abs(slacks[self.is_equality]) < _EQUALITY_TOLERANCE).all():
+            return True
+        return not (slacks[~self.is_equality] > -_INEQUALITY_TOLERANCE).all()
 
 
 def _is_proved(tree: Sequence[Node], box: np.ndarray, along: int | None, low: float, high: float) -> bool:
-    """Whether the value, or the slope, stays within limits. Boxes in doubt are halved, up to a budget."""
+    """Whether the value, or the slope, stays within limits. Undecided boxes are halved, up to a budget."""
     used = sorted({node.column.position for node in tree if isinstance(node, Variable)})
     if along is not None and along not in used:
         return True
-    lows, highs, widths = box[None, :, 0], box[None, :, 1], np.maximum(box[:, 1] - box[:, 0], 1e-300)
+    lows, highs = box[None, :, 0], box[None, :, 1]
+    widths = np.maximum(box[:, 1] - box[:, 0], 1e-300)
     for _ in range(_MOST_HALVINGS):
         charge(len(tree) * (5e-5 + 5e-8 * len(lows)) + 2e-8 * lows.size)
         value, slope = ranges_in(tree, lows, highs, along)
         least, most = value if along is None else slope
-        doubtful = ~((least >= low) & (most <= high) & np.isfinite(value[0]) & np.isfinite(value[1]))
-        if not doubtful.any():
+        undecided = ~((least >= low) & (most <= high) & np.isfinite(value[0]) & np.isfinite(value[1]))
+        if not undecided.any():
             return True
-        lows, highs = lows[doubtful], highs[doubtful]
+        lows, highs = lows[undecided], highs[undecided]
         if not used or 2 * len(lows) > _MOST_BOXES or (most < low).any() or (least > high).any():
             return False
         # A pass costs about as much for one box as for a hundred, so few boxes are halved several times.
         for _ in range(max(1, 6 - len(lows).bit_length())):
-            rows, widest = (
-                np.arange(len(lows)),
-                np.array(used)[((highs - lows) / widths)[:, used].argmax(axis=1)],
-            )
+            rows = np.arange(len(lows))
+            widest = np.array(used)[((highs - lows) / widths)[:, used].argmax(axis=1)]
+            middles = (lows[rows, widest] + highs[rows, widest]) / 2
             upper_lows, lower_highs = lows.copy(), highs.copy()
-            upper_lows[rows, widest] = lower_highs[rows, widest] = (
-                lows[rows, widest] + highs[rows, widest]
-            ) / 2
+            upper_lows[rows, widest] = lower_highs[rows, widest] = middles
             lows, highs = np.vstack([lows, upper_lows]), np.vstack([lower_highs, highs])
     return False

@@ -21,6 +21,9 @@ from .units import Units
 Span = tuple[float | None, float | None]
 # Data contradicts a direction if its trend the other way is this many standard errors.
 _CLEAR_TREND = 4.0
+_ROWS_FOR_TREND = 5000
+# It contradicts a known point if its mean there is off by this share of the target's deviation.
+_CLEAR_MISS = 0.5
 
 
 def _plain(value: object) -> Any:
@@ -52,8 +55,11 @@ class Knowledge:
         for name in ("units", "monotonic", "domain"):
             if not isinstance(given.get(name, {}), Mapping):
                 raise TypeError(f"{name} must be a dict by column name, not {given[name]!r}.")
-        if hasattr(required := arguments.get("required"), "iloc") or isinstance(required, str):
-            given["required"] = [required] if isinstance(required, str) else list(given["required"].values())
+        required = arguments.get("required")
+        if isinstance(required, str):
+            given["required"] = [required]
+        elif hasattr(required, "iloc"):
+            given["required"] = list(given["required"].values())
         for point in given.get("known_points", ()):
             if not (
                 isinstance(point, tuple | list)
@@ -94,9 +100,10 @@ class Knowledge:
         shape = self._shape(task)
         if shape is not None and not quietly:
             self._refuse_open_domain()
-            for doubt in _contradictions(shape, task):
+            for contradiction in _contradictions(shape, task):
                 warnings.warn(
-                    f"The data contradicts what you said: {doubt}. The formula follows you.", stacklevel=5
+                    f"The data contradicts what you said: {contradiction}. The formula follows you.",
+                    stacklevel=5,
                 )
         units = Units(self.units, self.target_unit) if self.units or self.target_unit is not None else None
         box = self._box(task)
@@ -116,14 +123,15 @@ class Knowledge:
     def _box(self, task: Task) -> np.ndarray:
         box = task.ranges.copy()
         for name, span in self.domain.items():
-            column, ends = _input_of(task.table, name), read_bounds(f"The limits in domain[{name!r}]", span)
-            box[column] = read_bounds(
-                f"The limits in domain[{name!r}]", np.where(np.isfinite(ends), ends, box[column]).tolist()
-            )
+            label = f"The limits in domain[{name!r}]"
+            column = _input_of(task.table, name)
+            ends = read_bounds(label, span)
+            box[column] = read_bounds(label, np.where(np.isfinite(ends), ends, box[column]).tolist())
         return box
 
     def _shape(self, task: Task) -> Shape | None:
-        table, points = task.table, []
+        table = task.table
+        points = []
         bounds = read_bounds(
             "target_bounds", (None, None) if self.target_bounds is None else self.target_bounds
         )
@@ -167,23 +175,24 @@ def _input_of(table: Table, column: str) -> int:
 
 
 def _contradictions(shape: Shape, task: Task) -> Iterator[str]:
-    table = task.sample(5000).table
+    table = task.sample(_ROWS_FOR_TREND).table
     outside = (task.table.y < shape.bounds[0]) | (task.table.y > shape.bounds[1])
     if outside.any() and task.likelihood.may_exceed:
         yield f"{outside.sum()} row(s) lie outside target_bounds, such as row {task.table.label(int(outside.argmax()))}"
     design = np.column_stack([table.X - table.X.mean(axis=0), np.ones(len(table.y))])
-    inverse = np.linalg.pinv(design / np.maximum(np.abs(design).max(axis=0), 1e-300))
-    noise = np.std(table.y - (design / np.maximum(np.abs(design).max(axis=0), 1e-300)) @ (inverse @ table.y))
+    design /= np.maximum(np.abs(design).max(axis=0), 1e-300)
+    inverse = np.linalg.pinv(design)
+    slopes = inverse @ table.y
+    standard_errors = np.std(table.y - design @ slopes) * np.linalg.norm(inverse, axis=1)
+    has_enough_rows = len(table.y) > design.shape[1] + 2
     for column, sign in shape.directions.items():
-        if len(table.y) > design.shape[1] + 2 and -sign * inverse[
-            column
-        ] @ table.y > _CLEAR_TREND * noise * np.linalg.norm(inverse[column]):
+        if has_enough_rows and -sign * slopes[column] > _CLEAR_TREND * standard_errors[column]:
             yield f"the target {'falls' if sign > 0 else 'rises'} with {source_of(table.names[column])!r}"
     for where, value in shape.points:
         rows = (table.X[:, list(where)] == list(where.values())).all(axis=1)
         if (
             rows.any()
             and task.likelihood.may_exceed
-            and abs(table.y[rows].mean() - value) > 0.5 * shape.scale
+            and abs(table.y[rows].mean() - value) > _CLEAR_MISS * shape.scale
         ):
             yield f"at the known point with the value {value:g}, the target is {table.y[rows].mean():.4g}"

@@ -13,7 +13,8 @@ from ..trees.parsing import Hole, parse
 from ..trees.structural_numbers import holding
 from .units import Units
 
-MAX_HOLES, MAX_LENGTH = 8, 500
+MAX_HOLES = 8
+MAX_LENGTH = 500
 
 
 class Call(NamedTuple):
@@ -97,9 +98,13 @@ class Template:
             )
 
     def _call(self, position: int) -> Call:
-        hole, start, arguments = self.nodes[position], position + 1, []
+        hole = self.nodes[position]
+        start = position + 1
+        arguments = []
         for _ in range(hole.arity):
-            arguments.append(argument := self.nodes[start : (start := subtree_end(self.nodes, start))])
+            argument = self.nodes[start : subtree_end(self.nodes, start)]
+            arguments.append(argument)
+            start += len(argument)
             for node in argument:
                 if isinstance(node, Hole) or (
                     isinstance(node, Variable) and node.column.name in self.constants
@@ -118,22 +123,28 @@ class Template:
     def form(self, parts: Sequence[tuple[Sequence[Node], Mapping[int, int]]]) -> Form:
         """With a tree and its slots for each call. The template's constants take the first slots."""
         tree: list[Node] = []
-        slots, position, waiting = dict[int, int](), 0, iter(parts)
+        slots: dict[int, int] = {}
+        waiting = iter(parts)
+        position = 0
         while position < len(self.nodes):
             node = self.nodes[position]
             if isinstance(node, Hole):
                 part, own_slots = next(waiting)
                 slots |= {len(tree) + i: slot for i, slot in own_slots.items()}
-                tree, position = [*tree, *part], subtree_end(self.nodes, position)
+                tree += part
+                position = subtree_end(self.nodes, position)
                 continue
             if isinstance(node, Variable) and node.column.name in self.constants:
-                slots[len(tree)], node = self.constants.index(node.column.name), Constant(1.0)
-            tree, position = [*tree, node], position + 1
+                slots[len(tree)] = self.constants.index(node.column.name)
+                node = Constant(1.0)
+            tree.append(node)
+            position += 1
         return Form(tree, slots)
 
     def filled(self, filling: Filling) -> tuple[Form, list[float]]:
         """The whole formula and its parameters. A hole that stands twice has the same numbers in both places."""
-        values, slots = [filling.constants[name] for name in self.constants], dict[tuple[str, int], int]()
+        values = [filling.constants[name] for name in self.constants]
+        slots: dict[tuple[str, int], int] = {}
         for hole, tree in filling.holes.items():
             for i, node in enumerate(holding(tree)):
                 if type(node) is Constant and not node.fixed:
@@ -141,7 +152,8 @@ class Template:
                     values.append(node.number)
         parts = []
         for call in self.calls:
-            part, own_slots = list[Node](), {}
+            part: list[Node] = []
+            own_slots = {}
             for i, node in enumerate(filling.holes[call.hole]):
                 if (call.hole, i) in slots:
                     own_slots[len(part)] = slots[call.hole, i]

@@ -18,7 +18,9 @@ from ..trees.nodes import Constant, Node, Variable, subtree_end
 if TYPE_CHECKING:
     import pint
 
-_LONGEST_UNIT, _LARGEST_EXPONENT = 100, 24
+_LONGEST_UNIT = 100
+_LARGEST_EXPONENT = 24
+_ROUNDING = 1e-6  # an exponent below this is 0
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5, "cbrt": 1 / 3}
 _KEEPING_UNITS = ("add", "sub", "neg", "abs", "min", "max")
@@ -112,10 +114,10 @@ class Units:
         bases = [_registry().Quantity(1.0, _as_difference(atom)).to_base_units() for atom in self._atoms]
         kinds = sorted({kind for base in bases for kind in base.dimensionality})
         # A row for each dimension, and a last one for the logarithm of the size in SI units.
-        self._meaning = np.array(
+        self._in_si = np.array(
             [[*(base.dimensionality[kind] for kind in kinds), math.log(base.magnitude)] for base in bases]
         )
-        self._meaning = self._meaning.reshape(len(bases), len(kinds) + 1).T
+        self._in_si = self._in_si.reshape(len(bases), len(kinds) + 1).T
         self.columns = {name: self._exponents(unit) for name, unit in parsed.items()}
         self.target = None if target is None else self._exponents(target)
         self.zeros = {name: _absolute_zero(unit) for name, unit in parsed.items()}
@@ -125,19 +127,19 @@ class Units:
         return tuple(_powers(unit).get(atom, 0.0) for atom in self._atoms)
 
     def dimensions(self, unit: Exponents) -> np.ndarray:
-        return self._meaning[:-1] @ unit
+        return self._in_si[:-1] @ unit
 
     def size(self, unit: Exponents) -> float:
         """In SI units."""
-        return math.exp(self._meaning[-1] @ unit)
+        return math.exp(self._in_si[-1] @ unit)
 
     def text(self, unit: Exponents) -> str:
-        if np.abs(self._meaning @ unit).max(initial=0) < 1e-6:
+        if np.abs(self._in_si @ unit).max(initial=0) < _ROUNDING:
             return "1"
         powers = {
             _as_difference(atom): round(power, 6)
             for atom, power in zip(self._atoms, unit, strict=True)
-            if abs(power) > 1e-6
+            if abs(power) > _ROUNDING
         }
         return f"{_registry().Unit(_registry().UnitsContainer(powers)):~C}"
 
@@ -166,8 +168,11 @@ class _Solver:
     """Passes the wanted unit down the tree. A product passes what one factor lacks on to the other."""
 
     def __init__(self, units: Units, tree: Sequence[Node]) -> None:
-        self.units, self.tree, self.none = units, tree, (0.0,) * len(units._atoms)
-        self.options, self.solve = cache(self._options), cache(self._solve)
+        self.units = units
+        self.tree = tree
+        self.none = (0.0,) * len(units._atoms)
+        self.options = cache(self._options)
+        self.solve = cache(self._solve)
 
     def _children(self, position: int) -> list[int]:
         children = [position + 1]
@@ -176,10 +181,12 @@ class _Solver:
         return children
 
     def _power(self, position: int) -> float | None:
-        node, last = self.tree[position], self.tree[self._children(position)[-1]]
-        return _POWERS.get(node.name) or (
-            last.number or None if node.name == "pow" and type(last) is Constant else None
-        )
+        """The exponent, if the node is a power with a constant one other than 0."""
+        node = self.tree[position]
+        last = self.tree[self._children(position)[-1]]
+        if node.name == "pow" and type(last) is Constant:
+            return last.number or None
+        return _POWERS.get(node.name)
 
     def _own_unit(self, node: Node) -> Exponents | None:
         if type(node) is Constant or isinstance(node.column.name, PerLevel):
@@ -206,19 +213,16 @@ class _Solver:
         return list(dict.fromkeys(found))[:_MOST_OPTIONS]
 
     def _solve(self, position: int, wanted: Exponents) -> Assignment | None:
-        node, units = self.tree[position], self.units
+        node = self.tree[position]
+        units = self.units
         if not node.arity:
             if (own := self._own_unit(node)) is not None:
-                return (
-                    Assignment(0, ())
-                    if np.abs(units._meaning @ _combined(own, wanted, -1)).max() < 1e-6
-                    else None
-                )
+                agrees = np.abs(units._in_si @ _combined(own, wanted, -1)).max() < _ROUNDING
+                return Assignment(0, ()) if agrees else None
             if isinstance(node, Variable) and not isinstance(node.column.name, PerLevel):
                 return Assignment(0, ())
-            return Assignment(
-                int(np.abs(units.dimensions(wanted)).max(initial=0) > 1e-6), ((position, wanted),)
-            )
+            has_dimension = np.abs(units.dimensions(wanted)).max(initial=0) > _ROUNDING
+            return Assignment(1 if has_dimension else 0, ((position, wanted),))
         children = self._children(position)
         first, last = children[0], children[-1]
         if node.name in _KEEPING_UNITS:
@@ -229,7 +233,7 @@ class _Solver:
             splits += [[a, _combined(self.none, _combined(wanted, a, -1), sign)] for a in self.options(first)]
         elif power := self._power(position):
             splits = [[_combined(self.none, wanted, 1 / power), self.none][: len(children)]]
-        elif np.abs(units._meaning @ wanted).max() < 1e-6:
+        elif np.abs(units._in_si @ wanted).max() < _ROUNDING:
             splits = [[self.none] * len(children)]
         else:
             return None

@@ -23,10 +23,18 @@ Key = TypeVar("Key", Atom, Monomial)
 _MOST_EXPANDED_TERMS = 48
 # Clearing nested fractions doubles a form at each level. Its parts are shared, so memory does not
 # show it, but one comparison of such tuples cannot be interrupted.
-_MOST_GROWTH, _ALWAYS_SMALL = 20, 30
+_MOST_ATOMS_PER_NODE = 20
+_LONGEST_UNCHECKED_TREE = 30
 _POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
 # exp of a larger constant stays inside the call, where it cannot overflow.
 _LARGEST_LOOSE_EXPONENT = 30
+# exp(c*log(x)) becomes x**c only for a smaller c, for the same reason.
+_LARGEST_POWER_FROM_LOG = 20
+# The quarter turns of a larger phase cannot be taken out without losing its digits.
+_LARGEST_REDUCED_PHASE = 100
+# Two numbers that cancel to within this share of their size leave only rounding, which counts as 0.
+_ROUNDING = 4e-16
+_SECONDS_PER_NODE = 2e-5  # nominal, as `runtime.work` counts them
 
 
 def collect(terms: Iterable[tuple[Key, float]]) -> tuple[tuple[Key, float], ...]:
@@ -36,7 +44,7 @@ def collect(terms: Iterable[tuple[Key, float]]) -> tuple[tuple[Key, float], ...]
         total = totals.get(key, 0.0) + number
         if not math.isfinite(total):
             raise OverflowError
-        totals[key] = 0.0 if abs(total) < 4e-16 * abs(number) else total
+        totals[key] = 0.0 if abs(total) < _ROUNDING * abs(number) else total
     return tuple(sorted(item for item in totals.items() if item[1]))
 
 
@@ -101,15 +109,17 @@ class Algebra:
     def __init__(
         self, positive: Collection[int], expand: bool, clear_fractions: bool, shift_phases: bool = True
     ) -> None:
-        self.positive, self.expand, self.clear_fractions = positive, expand, clear_fractions
+        self.positive = positive
+        self.expand = expand
+        self.clear_fractions = clear_fractions
         self.shift_phases = shift_phases
         self.nodes: dict[str | int, Node] = dict(OPERATORS.items())
         self._most_atoms = 0
 
     def read(self, tree: Sequence[Node]) -> Sum:
         """Raises ArithmeticError if a constant part is not finite, or the form grows vast."""
-        charge(2e-5 * len(tree))
-        self._most_atoms = _MOST_GROWTH * len(tree) if len(tree) > _ALWAYS_SMALL else 0
+        charge(_SECONDS_PER_NODE * len(tree))
+        self._most_atoms = _MOST_ATOMS_PER_NODE * len(tree) if len(tree) > _LONGEST_UNCHECKED_TREE else 0
         return fold(tree, self._leaf, self._branch)
 
     def _leaf(self, leaf: Node) -> Sum:
@@ -119,7 +129,8 @@ class Algebra:
         return scaled(_single((VARIABLE, leaf.column.position, ())), leaf.weight)
 
     def _branch(self, node: Node, *arguments: Sum) -> Sum:
-        name, first, last = node.name, arguments[0], arguments[-1]
+        name = node.name
+        first, last = arguments[0], arguments[-1]
         values = [constant_value(argument) for argument in arguments]
         if None not in values:
             return constant(float(node.function(*values)))
@@ -138,7 +149,7 @@ class Algebra:
         if name == "log":
             return self._log(first)
         if name in ("sin", "cos") and self.shift_phases:
-            return self._wave(first, quarter_turns=int(name == "cos"))
+            return self._wave(first, quarter_turns=1 if name == "cos" else 0)
         if name == "abs" and self._is_positive(first):
             return first
         self.nodes[name] = node
@@ -210,11 +221,17 @@ class Algebra:
         return self._term(factors, abs(coefficient) ** exponent)
 
     def _exp(self, argument: Sum) -> Sum:
-        result, kept = constant(1.0), []
+        result = constant(1.0)
+        kept = []
         for monomial, c in argument:
             if not monomial and abs(c) < _LARGEST_LOOSE_EXPONENT:
                 result = scaled(result, math.exp(c))
-            elif len(monomial) == 1 and monomial[0][0][1] == "log" and monomial[0][1] == 1 and abs(c) < 20:
+            elif (
+                len(monomial) == 1
+                and monomial[0][0][1] == "log"
+                and monomial[0][1] == 1
+                and abs(c) < _LARGEST_POWER_FROM_LOG
+            ):
                 result = self._product(result, self._power(monomial[0][0][2][0], c))
             else:
                 kept.append((monomial, c))
@@ -239,11 +256,14 @@ class Algebra:
     def _wave(self, argument: Sum, quarter_turns: int) -> Sum:
         """sin(argument + quarter_turns*pi/2), with the smallest phase and a rising first term."""
         moving, phase = _without_constant(argument)
-        turns = round(phase / (math.pi / 2)) if abs(phase) < 100 else 0
+        turns = round(phase / (math.pi / 2)) if abs(phase) < _LARGEST_REDUCED_PHASE else 0
         rest = phase - turns * math.pi / 2
         argument = collect(moving + constant(rest if abs(rest) > 1e-15 * abs(phase) else 0.0))
         turns += quarter_turns
-        name, sign = "cos" if turns % 2 else "sin", -1.0 if turns % 4 > 1 else 1.0
+        name = "cos" if turns % 2 else "sin"
+        sign = -1.0 if turns % 4 > 1 else 1.0
         if moving[0][1] < 0:
-            argument, sign = scaled(argument, -1.0), -sign if name == "sin" else sign
+            argument = scaled(argument, -1.0)
+            if name == "sin":
+                sign = -sign
         return scaled(_single((CALL, name, (argument,))), sign)

@@ -10,6 +10,10 @@ from ..trees.building import Expression
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Node, Variable, subtree_end
 
+# With more radians between two rows, a float no longer holds the phase.
+_LARGEST_STEP = 1e9
+_PHASE_TOLERANCE = 1e-5
+
 
 def with_slowest_waves(tree: Sequence[Node], table: Table) -> list[Node]:
     tree = list(tree)
@@ -38,13 +42,14 @@ def _slowest(angle: list[Node], table: Table) -> list[Node]:
     x = np.unique(table.X[:, column.position])
     if len(x) < 3:
         return angle
-    angles, step = evaluate(angle, {column.position: x}, len(x)), float(np.diff(x).min())
+    angles = evaluate(angle, {column.position: x}, len(x))
+    step = float(np.diff(x).min())
     frequency = float((angles[-1] - angles[0]) / (x[-1] - x[0]))
-    if not math.pi < abs(frequency) * step < 1e9:
+    if not math.pi < abs(frequency) * step < _LARGEST_STEP:
         return angle
     slowest = math.remainder(frequency, 2 * math.pi / step)
     phase = math.remainder(angles[0] - slowest * x[0], 2 * math.pi)
     # This holds only if the angle is linear and the rows are on a grid.
-    if not np.abs(np.sin((slowest * x + phase - angles) / 2)).max() < 1e-5:
+    if not np.abs(np.sin((slowest * x + phase - angles) / 2)).max() < _PHASE_TOLERANCE:
         return angle
     return (slowest * Expression([Variable(column)]) + phase).tree

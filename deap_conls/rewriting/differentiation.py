@@ -16,7 +16,8 @@ def differentiate(tree: Sequence[Node], positions: Collection[int]) -> Sequence[
         return [node], [Constant(1.0)] if varies else None
 
     def branch(node: Node, *children: _Pair) -> _Pair:
-        function, total = node.function, None
+        function = node.function
+        total = None
         slots = {symbol: Variable(Column(i, "", "")) for i, symbol in enumerate(function.arguments)}
         for k, (partial, (_, inner)) in enumerate(zip(function.partials, children, strict=True)):
             if inner is None:

@@ -25,6 +25,8 @@ _SYMPY_STEPS: tuple[tuple[_SympyStep, int], ...] = (
     (sympy.simplify, 40),
 )
 _PROBES = 200
+_MOST_COMPARED_ROWS = 20_000
+_LARGEST_EXACT_LEAF = 64
 _LARGEST_EXACT_NUMBER = 10_000
 _FACTORED_LENGTHS = range(13, 71)
 # The time to factor grows exponentially with the degree at worst, so the estimate below holds only for low ones.
@@ -40,17 +42,20 @@ def _agreement_test(
     """Compares on the data, or else in the training ranges, or else near 0 and near the tree's numbers."""
     rng = np.random.default_rng(0)
     numbers = [sign * node.number for node in tree if type(node) is Constant for sign in (1, -1)] or [0.0]
-    columns, rows = {}, 3 * _PROBES if table is None else min(len(table.y), 20_000)
+    columns = {}
+    rows = 3 * _PROBES if table is None else min(len(table.y), _MOST_COMPARED_ROWS)
     for position, span in box.items():
         if table is not None:
             columns[position] = table.X[:rows, position]
         elif span is not None:
             columns[position] = rng.uniform(*span, rows)
         else:
+            # The second group of probes is positive throughout, where roots and logarithms have a value.
             centres = np.concatenate([np.zeros(_PROBES), np.full(_PROBES, 1.6), rng.choice(numbers, _PROBES)])
             columns[position] = centres + rng.uniform(-1.5, 1.5, rows)
     expected = evaluate(tree, columns, rows)
-    finite, domain = np.isfinite(expected), slice(2 * _PROBES if table is None else None)
+    finite = np.isfinite(expected)
+    domain = slice(2 * _PROBES if table is None else None)
     with np.errstate(all="ignore"):
         # Where the last digits of the input move the value, those of the arithmetic may as well.
         nudged = evaluate(
@@ -78,7 +83,7 @@ def _sympy_form(tree: Nodes, positive: set[int], step: _SympyStep) -> list[Node]
     }
 
     def leaf(node: Node) -> sympy.Expr:
-        if type(node) is Constant and is_whole(node.number) and abs(node.number) <= 64:
+        if type(node) is Constant and is_whole(node.number) and abs(node.number) <= _LARGEST_EXACT_LEAF:
             return sympy.Integer(int(node.number))
         is_positive = node.column.position in positive if isinstance(node, Variable) else node.number > 0
         return symbols.setdefault(
@@ -107,17 +112,24 @@ def shorter_equivalents(
     """Each form that is shorter than the best so far, and whether it has the tree's values."""
     box = {node.column.position: ranges.get(node.column.name) for node in tree if isinstance(node, Variable)}
     positive = {position for position, span in box.items() if span and span[0] > 0}
-    agrees, best = _agreement_test(tree, box, table), tree
-    for step, longest in ((None, 0), *_SYMPY_STEPS):
-        source: Sequence[Node] = () if step else tree
-        if step and 3 < len(best) <= longest:
-            # sympy gives up in many ways, and then the other forms stand.
-            with suppress(Exception):
-                source = _sympy_form(best, positive, step)
-        for form in folded_forms(source, positive) if source else ():
+    agrees = _agreement_test(tree, box, table)
+    best = tree
+
+    def sources() -> Iterator[Sequence[Node]]:
+        """The tree, and then what each step of sympy's makes of the best form at that moment."""
+        yield tree
+        for step, longest in _SYMPY_STEPS:
+            if 3 < len(best) <= longest:
+                with suppress(Exception):  # sympy gives up in many ways, and then the other forms stand
+                    yield _sympy_form(best, positive, step)
+
+    for source in sources():
+        for form in folded_forms(source, positive):
             if reading_effort(form) < reading_effort(best):
-                yield form, (same := agrees(form))
-                best = form if same else best
+                is_same = agrees(form)
+                yield form, is_same
+                if is_same:
+                    best = form
 
 
 def _expanded_size(e: sympy.Expr) -> tuple[int, int]:

@@ -20,9 +20,13 @@ from .folding import rewrite
 from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
-# A form may cost this many more nats than the one that it replaces, and still be shown.
-_ALLOWANCE, _ALLOWANCE_FOR_OTHER_NODES = 6.0, 24.0
-_NEARLY_ALIKE = 0.2
+# A familiar form is shown even if its score is worse by this many nats, or by the second if its length differs.
+_ALLOWANCE = 6.0
+_ALLOWANCE_FOR_OTHER_NODES = 24.0
+_NEARLY_ALIKE = 0.2  # as a share of the size
+_ROUNDING = 1e-9  # as a share of the largest value
+_POLYNOMIAL_PROBES = 7
+_LARGEST_EXPONENT = 700  # exp overflows just above it
 
 
 def _replaced(tree: Sequence[Node], task: Task, name: str, rule: _Rule) -> list[Node]:
@@ -44,21 +48,20 @@ def _polynomial(tree: Sequence[Node], task: Task, degree: int) -> tuple[Expressi
         return None
     (column,) = columns
     low, high = task.ranges[column.position]
-    middle, steps = (low + high) / 2, np.linspace(-0.5, 0.5, 7)
-    values = evaluate(tree, {column.position: middle + steps * (high - low)}, 7)
+    middle = (low + high) / 2
+    steps = np.linspace(-0.5, 0.5, _POLYNOMIAL_PROBES)
+    values = evaluate(tree, {column.position: middle + steps * (high - low)}, len(steps))
     if not (high > low and np.isfinite(values).all()):
         return None
     coefficients = np.polynomial.polynomial.polyfit(steps, values, degree)
     is_exact = (
         np.abs(np.polynomial.polynomial.polyval(steps, coefficients) - values).max()
-        <= 1e-9 * np.abs(values).max()
+        <= _ROUNDING * np.abs(values).max()
     )
-    is_full = abs(coefficients[-1]) > 1e-9 * np.abs(values).max()
-    return (
-        (Expression([Variable(column)]), coefficients / (high - low) ** np.arange(degree + 1), middle)
-        if is_exact and is_full
-        else None
-    )
+    is_full = abs(coefficients[-1]) > _ROUNDING * np.abs(values).max()
+    if not (is_exact and is_full):
+        return None
+    return Expression([Variable(column)]), coefficients / (high - low) ** np.arange(degree + 1), middle
 
 
 def _completed_square(tree: list[Node], task: Task) -> Expression | None:
@@ -66,8 +69,13 @@ def _completed_square(tree: list[Node], task: Task) -> Expression | None:
     if (found := _polynomial(tree[1:], task, 2)) is None or found[1][2] > 0:
         return None
     x, (level, slope, curvature), middle = found
-    centre, height = middle - slope / (2 * curvature), level - slope**2 / (4 * curvature)
-    return math.exp(height) * call("exp", curvature * (x - centre) ** 2) if abs(height) < 700 else None
+    centre = middle - slope / (2 * curvature)
+    height = level - slope**2 / (4 * curvature)
+    return (
+        math.exp(height) * call("exp", curvature * (x - centre) ** 2)
+        if abs(height) < _LARGEST_EXPONENT
+        else None
+    )
 
 
 def _halved_angle(tree: list[Node], task: Task) -> Expression | None:
@@ -100,10 +108,12 @@ def _from_zero(tree: list[Node], task: Task) -> Expression | None:
 
 def _tied_to_offset(tree: Sequence[Node]) -> list[Node]:
     """a - b*f is a*(1 - f), if a and b are nearly alike."""
-    offset, weights = offset_of(tree), term_weights(tree)
+    offset = offset_of(tree)
+    weights = term_weights(tree)
     if offset is None or len(weights) != 1 or len(summands(tree)) != 2:
         return list(tree)
-    size, weight = abs(tree[offset].number), weights[0][1]
+    size = abs(tree[offset].number)
+    weight = weights[0][1]
     if abs(abs(tree[weight].number) / size - 1) > _NEARLY_ALIKE:
         return list(tree)
     signs = [
@@ -116,12 +126,13 @@ def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
     """Terms in the sine and cosine of one angle, or of its double, as a single wave with a phase."""
     for position, node in enumerate(tree):
         if node.name in ("sin", "cos") and sum(other.name in ("sin", "cos") for other in tree) > 1:
-            angle, values = Expression(tree[position + 1 : subtree_end(tree, position)]), task.predict(tree)
+            angle = Expression(tree[position + 1 : subtree_end(tree, position)])
+            values = task.predict(tree)
             for multiple in (1.0, 2.0):
                 turned = multiple * task.predict(angle.tree)
                 design = np.column_stack([np.sin(turned), np.cos(turned), np.ones(len(turned))])
                 a, b, offset = weights = np.linalg.lstsq(design, values, rcond=None)[0]
-                if np.abs(design @ weights - values).max() < 1e-9 * np.ptp(values):
+                if np.abs(design @ weights - values).max() < _ROUNDING * np.ptp(values):
                     return (
                         math.hypot(a, b) * call("sin", multiple * angle + math.atan2(b, a)) + float(offset)
                     ).tree
@@ -142,9 +153,11 @@ def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
 
 
 def fitted_other_forms(tree: Sequence[Node], task: Task, bar: float, deadline: float) -> Iterator[Candidate]:
-    """Those that the task allows. The ones that score under the `bar` are pruned too."""
+    """Those that the task allows. The ones that score below `bar` are pruned too."""
+    if clock() >= deadline:
+        return
     simplifier = Simplifier(task)
-    for form in other_forms(tree, task) if clock() < deadline else ():
+    for form in other_forms(tree, task):
         with suppress(ValueError):  # past a formula's limits
             ((fitted, _),) = task.fit([holding(form)], 30)
             best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
@@ -179,7 +192,8 @@ def _exponents(tree: Sequence[Node]) -> dict[Column, float] | None:
     """Of each variable, if the tree is a multiple of a product of their powers."""
     if not tree[0].arity:
         return {tree[0].column: 1.0} if isinstance(tree[0], Variable) else {}
-    name, second = tree[0].name, subtree_end(tree, 1)
+    name = tree[0].name
+    second = subtree_end(tree, 1)
     left = _exponents(tree[1:second])
     if left is not None and name in ("mul", "div") and (right := _exponents(tree[second:])) is not None:
         sign = 1 if name == "mul" else -1
@@ -237,10 +251,12 @@ def _with_centres(tree: Sequence[Node], task: Task) -> Sequence[Node]:
 
 def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
     """`2*Plot{"a": 3}` is `Plot{"a": 6}`, if those constants stand nowhere else."""
-    tree, uses = list(tree), Counter(node.column.name for node in tree if is_per_level(node))
+    tree = list(tree)
+    uses = Counter(node.column.name for node in tree if is_per_level(node))
     for i in reversed(range(len(tree) - 2)):
         if tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
-            factor, leaf = tree[i + 1].number, tree[i + 2]
+            factor = tree[i + 1].number
+            leaf = tree[i + 2]
             if is_per_level(leaf) and uses[leaf.column.name] == 1:
                 numbers = {
                     level: float(f"{factor * n:.15g}") for level, n in leaf.column.name.numbers.items()

@@ -13,6 +13,7 @@ from ..trees.text import as_written, is_whole
 from .algebra import BRACKET, VARIABLE, Algebra, Atom, Monomial, Sum, bracket, collect, common_factor, scaled
 
 _ADD, _SUB, _MUL, _DIV, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "div", "neg"))
+_NAMED_POWERS = {0.5: "sqrt", 2: "square", 3: "cube"}
 _MOST_FACTORED_TERMS = 60
 _READ_FOR_FRACTIONS = 100  # nodes; this keeps the time linear
 
@@ -20,18 +21,19 @@ _READ_FOR_FRACTIONS = 100  # nodes; this keeps the time linear
 def reading_effort(tree: Sequence[Node]) -> tuple[int, int]:
     """What "shortest" means: the symbols as printed, with a bracket as two and a number that is
     not simple as two. Between equals, fewer brackets win, so x*y + x*z beats x*(y + z)."""
-    effort, brackets, binding = len(tree), 0, [False]
+    effort = len(tree)
+    brackets = 0
+    binding = [False]  # for each argument still to come, whether its operator binds more tightly than a sum
     # A fraction within a divisor is hard to read: S/(2.3 + S) beats 1/(1 + 2.3/S).
     divisors = [subtree_end(tree, i + 1) for i, node in enumerate(tree[:_READ_FOR_FRACTIONS]) if node is _DIV]
-    effort += 2 * sum(
-        any(node is _DIV for node in tree[start : subtree_end(tree, start)])
-        for start in divisors
-        if tree[start].arity
-    )
+    for start in divisors:
+        if tree[start].arity and any(node is _DIV for node in tree[start : subtree_end(tree, start)]):
+            effort += 2
     for node in tree:
         bound = binding.pop()
         if node.arity:
-            brackets += bound and node.name in ("add", "sub")
+            if bound and node.name in ("add", "sub"):
+                brackets += 1
             binding += [node.name in ("mul", "div", "neg", "square", "cube", "pow")] * node.arity
         elif type(node) is Constant and not is_whole(node.number) and not as_simple(node.number):
             effort += 1
@@ -44,7 +46,8 @@ def _chain(operator: Node, parts: list[list[Node]]) -> list[Node]:
 
 class _Writer:
     def __init__(self, algebra: Algebra, factorize: bool) -> None:
-        self.nodes, self.factorize = algebra.nodes, factorize
+        self.nodes = algebra.nodes
+        self.factorize = factorize
         self.by_level = {key for key, node in self.nodes.items() if is_per_level(node)}
         self.written: dict[Sum, list[Node]] = {}
 
@@ -52,7 +55,9 @@ class _Writer:
         if expression not in self.written:
             forms = [expression]
             if self.factorize and len(expression) <= _MOST_FACTORED_TERMS:
-                forms += [form for form in (_factored(expression),) if form != expression]
+                factored = _factored(expression)
+                if factored != expression:
+                    forms.append(factored)
             trees = list(map(self._terms, forms))
             self.written[expression] = min(trees, key=reading_effort) if len(trees) > 1 else trees[0]
         return self.written[expression]
@@ -97,10 +102,10 @@ class _Writer:
         return [_DIV, *numerator, *_chain(_MUL, below)] if below else numerator
 
     def _power(self, base: list[Node], exponent: float) -> list[Node]:
-        if exponent in (0.5, 1, 2, 3):
-            return (
-                base if exponent == 1 else [OPERATORS[{0.5: "sqrt", 2: "square", 3: "cube"}[exponent]], *base]
-            )
+        if exponent == 1:
+            return base
+        if exponent in _NAMED_POWERS:
+            return [OPERATORS[_NAMED_POWERS[exponent]], *base]
         return [OPERATORS["pow"], *base, *self._term((), exponent)]
 
     def _atom(self, atom: Atom) -> list[Node]:
@@ -151,7 +156,7 @@ def folded_forms(tree: Sequence[Node], positive: Collection[int], shift_phases: 
     """Equivalent forms with their constants merged, shortest first."""
     has_fractions = any(node.arity and node.name in ("div", "pow") for node in tree)
     forms: dict[Sum, Nodes] = {}
-    for clear_fractions, expand in product((False, True)[: 1 + has_fractions], (False, True)):
+    for clear_fractions, expand in product((False, True) if has_fractions else (False,), (False, True)):
         algebra = Algebra(positive, expand, clear_fractions, shift_phases)
         with suppress(ArithmeticError, ValueError, RecursionError):
             if (expression := algebra.read(tree)) not in forms:

@@ -1,4 +1,7 @@
-"""The small changes that may shorten a formula's description: prunings and snaps."""
+"""The small changes that may shorten a formula's description.
+
+Pruning replaces a subtree with a constant or with one of its arguments. Snapping sets a fitted number to a simple one.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +13,13 @@ from ..trees.evaluation import leaf_value
 from ..trees.nodes import Constant, Node, subtree_end
 from ..trees.simple_numbers import simple_near
 
-# A fit may be this far, as a share, from the simplest numbers, and less far from the others.
+# A number is snapped across at most this share of its size. The share falls exponentially with the cost of the
+# simple number, down to the second share, since some fraction or multiple of pi lies near any number by chance.
 _FARTHEST_SNAP = 0.2
 _NEAREST_SNAP = 3e-3
+_FALL_PER_NAT = 1.5
+# Numbers this close to simple ones are those of an exact law, and are also tried all together.
+_EXACT_SNAP = 1e-6
 
 
 class Move(NamedTuple):
@@ -24,7 +31,8 @@ def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
     """Each subtree replaced with its median on these rows, and with each of its arguments."""
     stack: list[np.ndarray | float] = []
     for start in reversed(range(len(tree))):
-        node, end = tree[start], subtree_end(tree, start)
+        node = tree[start]
+        end = subtree_end(tree, start)
         arguments = [stack.pop() for _ in range(node.arity)]
         stack.append(node.function(*arguments) if node.arity else leaf_value(node, X.T))
         if np.ndim(stack[-1]) and np.isfinite(stack[-1]).all():
@@ -33,22 +41,23 @@ def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
             yield Move(tree[:start] + tree[start + 2 :])
         child = start + 1
         while child < end:
-            yield Move(tree[:start] + tree[child : (child := subtree_end(tree, child))] + tree[end:])
+            child_end = subtree_end(tree, child)
+            yield Move(tree[:start] + tree[child:child_end] + tree[end:])
+            child = child_end
 
 
 def snaps(tree: list[Node]) -> Iterator[Move]:
     """Each free number set to 0 or to a simple number nearby, and all of them at once."""
     free = [i for i, node in enumerate(tree) if type(node) is Constant and not node.fixed]
-    # The less simple a number, the closer a fit must come to it; anything else is numerology.
     changes = [
         {i: simple.value}
         for i in free
         for simple in simple_near(tree[i].number, _FARTHEST_SNAP)
         if abs(abs(tree[i].number) / simple.value - 1)
-        < max(_NEAREST_SNAP, _FARTHEST_SNAP * math.exp(-1.5 * simple.cost))
+        < max(_NEAREST_SNAP, _FARTHEST_SNAP * math.exp(-_FALL_PER_NAT * simple.cost))
     ]
     changes += [{i: 0.0} for i in free]
-    for distance in (1e-6, _NEAREST_SNAP):
+    for distance in (_EXACT_SNAP, _NEAREST_SNAP):
         changes.append({i: near[0].value for i in free if (near := simple_near(tree[i].number, distance))})
     for change in filter(None, changes):
         snapped = list(tree)

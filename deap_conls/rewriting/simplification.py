@@ -54,7 +54,9 @@ def simplify(
         load_kernels()
     deadline = clock() + timeout
     # The work may be ended at any moment, so it leaves each result here as soon as it has it.
-    forms, steps, refused = [tree], list[Step](), list[Nodes]()
+    forms = [tree]
+    steps: list[Step] = []
+    refused: list[Nodes] = []
 
     def work() -> None:
         if task is not None:
@@ -71,10 +73,14 @@ def simplify(
                 forms.append(best.tree)
             forms.append(simplifier.polish(best).tree)
         for form, agrees in shorter_equivalents(forms[-1], ranges, task.table if task else None):
-            (forms if agrees and (task is None or task.keeps_constraints(form)) else refused).append(form)
+            if agrees and (task is None or task.keeps_constraints(form)):
+                forms.append(form)
+            else:
+                refused.append(form)
 
     timed_out = not finishes_within(timeout, work) or clock() > deadline
-    result, warning = as_written(forms[-1]), None
+    result = as_written(forms[-1])
+    warning = None
     if timed_out:
         outcome = "the model is unchanged" if result == tree else "this is the shortest form found by then"
         warning = f"simplify ran out of time after {timeout:g} s; {outcome}"

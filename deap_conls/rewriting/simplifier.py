@@ -22,10 +22,21 @@ from .folding import folded_forms, rewrite
 from .moves import Move, prunings, snaps
 
 # The moves that look best after a short fit, and get a full one.
-_FINALISTS = 4
+_FULLY_FITTED_MOVES = 4
 # Rows times nodes in one batch of moves, which is some hundredths of a second.
 _WORK_PER_BATCH = 10_000_000
-_WORTH_OF_READING_WELL = 6.0  # nats
+_MOST_MOVES_PER_BATCH = 64
+_SHORT_FIT_ITERATIONS = 6
+_ROWS_FOR_MEDIANS = 200
+# The shortest form is preferred unless another scores better by this many nats.
+_WORTH_OF_READING_WELL = 6.0
+# Merging numbers changes the rounding, which may raise the misfit by this factor.
+_MISFIT_TOLERANCE = 1.001
+# Scores that differ by less than these many nats are equal, or nearly so.
+_EQUAL_SCORES = 1e-6
+_NEARLY_EQUAL_SCORES = 0.01
+# Below this misfit a formula may be exact, and then needs all its digits.
+_NEARLY_EXACT = 1e-8
 _DIGITS = (4, 6, 7, 8, 10, 12, 17)
 
 
@@ -43,11 +54,12 @@ class Simplifier:
 
     def fold(self, tree: Sequence[Node], iterations: int = 30) -> Candidate:
         """The shortest form with merged numbers that loses nothing, refitted; else the tree as it is."""
-        task, unproved = self.task, None
+        task = self.task
+        unproved = None  # the first form that only the user's constraints rule out
         ((_, misfit),) = task.fit([tree], 0)
         for form in self._forms(tree):
             ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
-            if new_misfit <= max(misfit * 1.001, task.floor(form)):
+            if new_misfit <= max(misfit * _MISFIT_TOLERANCE, task.floor(form)):
                 candidate = task.judge(fitted)
                 if task.allows(candidate.tree):
                     return task.shrunk(candidate) if iterations else candidate
@@ -89,7 +101,8 @@ class Simplifier:
             better = [
                 step
                 for step in results
-                if step.candidate.score < current.score - 1e-6 and self.task.allows(step.candidate.tree)
+                if step.candidate.score < current.score - _EQUAL_SCORES
+                and self.task.allows(step.candidate.tree)
             ]
             if not better:
                 return
@@ -106,17 +119,20 @@ class Simplifier:
         if expanded and expanded != candidate.tree and len(expanded) <= 2 * len(candidate.tree) + 10:
             forms.append(expanded)
         for form in forms:
-            yield from prunings(holding(form), self.task.table.X[:200])
+            yield from prunings(holding(form), self.task.table.X[:_ROWS_FOR_MEDIANS])
 
     def _most_promising(self, moves: Iterable[Move], length: int, deadline: float) -> list[Move]:
-        task, waiting = self.task, iter(moves)
+        task = self.task
+        waiting = iter(moves)
         best: list[tuple[float, Move]] = []
-        size = max(1, min(64, _WORK_PER_BATCH // (len(task.table.y) * length)))
+        size = max(1, min(_MOST_MOVES_PER_BATCH, _WORK_PER_BATCH // (len(task.table.y) * length)))
         while clock() < deadline and (batch := list(islice(waiting, size))):
-            for move, (tree, misfit) in zip(batch, task.fit([move.tree for move in batch], 6), strict=True):
+            for move, (tree, misfit) in zip(
+                batch, task.fit([move.tree for move in batch], _SHORT_FIT_ITERATIONS), strict=True
+            ):
                 if misfit < math.inf:
                     best.append((task.rough_score(tree, misfit), move._replace(tree=tree)))
-            best = heapq.nsmallest(_FINALISTS, best, key=lambda entry: entry[0])
+            best = heapq.nsmallest(_FULLY_FITTED_MOVES, best, key=lambda entry: entry[0])
         return [move for _, move in best]
 
     def factor(self, candidate: Candidate, seconds: float) -> Candidate:
@@ -127,11 +143,16 @@ class Simplifier:
     def polish(self, candidate: Candidate, iterations: int = 100) -> Candidate:
         """The numbers at their optimum, by SciPy, and with no more digits than the fit can tell apart."""
         task = self.task
-        if not iterations and candidate.misfit > 1e-8:  # no time for more than a look that is nearly as good
+        if not iterations and candidate.misfit > _NEARLY_EXACT:
+            # There is no time to refit, so the numbers are only rounded, if that costs next to nothing.
             quick = task.judge(
                 [Constant(float(f"{n.number:.8g}")) if is_fitted(n) else n for n in candidate.tree]
             )
-            return quick if quick.score < candidate.score + 0.01 and task.constraints is None else candidate
+            return (
+                quick
+                if quick.score < candidate.score + _NEARLY_EQUAL_SCORES and task.constraints is None
+                else candidate
+            )
         tree = self.rounded(task.fit([holding(candidate.tree)], iterations, "scipy")[0][0])
         became_simple = any(
             type(node) is Constant and as_simple(node.number) and node.number != old.number
@@ -139,15 +160,19 @@ class Simplifier:
         )
         polished = self.fold(tree, 0) if became_simple else task.judge(tree)
         # The last steps may have pushed a pole in between the rows.
-        spoiled = polished.score > candidate.score + 1 and task.is_bounded(candidate.tree) > task.is_bounded(
-            tree
+        spoiled = (
+            polished.score > candidate.score + 1
+            and task.is_bounded(candidate.tree)
+            and not task.is_bounded(tree)
         )
         if not task.allows(polished.tree) or spoiled:
             return candidate
         # Least squares undoes shrinkage, and may by that have lost the shared scale.
         polished = task.shrunk(polished)
         return (
-            candidate if candidate.shared.positions and candidate.score < polished.score - 0.01 else polished
+            candidate
+            if candidate.shared.positions and candidate.score < polished.score - _NEARLY_EQUAL_SCORES
+            else polished
         )
 
     def rounded(self, tree: list[Node]) -> list[Node]:

@@ -96,7 +96,8 @@ def _branch(node: Node, *parts: _Part) -> _Part:
         if not (is_exact and math.isfinite(value)):
             return _Part(None, [sympy_number(value)], value)
     elif node.name in _CHAINS:
-        chain, last = parts[0], parts[1].expression()
+        chain = parts[0]
+        last = parts[1].expression()
         if chain.operation is not _CHAINS[node.name]:
             chain = _Part(_CHAINS[node.name], [chain.expression()])
         if node.name == "sub":

@@ -11,6 +11,9 @@ from .stock import Translator, with_number
 from .structural_numbers import holding
 from .text import MAX_NODES
 
+# In a set without powers, those with these exponents are written as products.
+_REPEATED_PRODUCTS = range(2, 17)
+
 
 def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str] = ()) -> list[Node]:
     """`columns` names a stock set's arguments, by position, where their own names do not match."""
@@ -32,7 +35,8 @@ def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str]
         return [Variable(by_name[node.column.name], 1.0 if weighted else None)]
 
     def branch(node: Node, *children: list[Node]) -> list[Node]:
-        first, last, mul = children[0], children[-1], OPERATORS["mul"]
+        first, last = children[0], children[-1]
+        mul = OPERATORS["mul"]
         if node.name == "neg" and not has("neg"):
             return branch(mul, [Constant(-1.0)], first)
         if all(len(child) == 1 and type(child[0]) is Constant for child in children):
@@ -44,7 +48,7 @@ def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str]
         if node.name == "sqrt" and not has("sqrt") and has("pow"):
             return [OPERATORS["pow"], *first, Constant(0.5, fixed=True)]
         exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else 0
-        degree = int({"square": 2, "cube": 3}.get(node.name) or (exponent if exponent in range(2, 17) else 0))
+        degree = int(exponent) if exponent in _REPEATED_PRODUCTS else {"square": 2, "cube": 3}.get(node.name)
         if degree and node.function not in own:
             if has("mul") and (len(first) == 1 or not has("pow")) and len(first) * degree <= MAX_NODES:
                 return [mul] * (degree - 1) + first * degree

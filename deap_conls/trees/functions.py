@@ -195,15 +195,19 @@ def define_function(
     1.0
     """
     if isinstance(expression, sympy.Lambda):
-        arity, build = len(expression.variables), expression
+        arity = len(expression.variables)
+        build = expression
     elif isinstance(expression, sympy.Expr):
         symbols = sorted(expression.free_symbols, key=str)
-        arity, build = len(symbols), sympy.Lambda(tuple(symbols), expression)
+        arity = len(symbols)
+        build = sympy.Lambda(tuple(symbols), expression)
     elif isinstance(expression, sympy.FunctionClass) and expression.nargs.is_FiniteSet:
-        arity, build = int(min(expression.nargs)), expression
+        arity = int(min(expression.nargs))
+        build = expression
     elif callable(expression):
         parameters = inspect.signature(expression).parameters.values()
-        arity, build = sum(p.default is p.empty for p in parameters), expression
+        arity = sum(p.default is p.empty for p in parameters)
+        build = expression
     else:
         raise TypeError(f"Define {name} with sympy, as in `lambda u: sympy.exp(-u**2)`.")
     if not 1 <= arity <= MAX_ARITY:

@@ -10,11 +10,14 @@ from .nodes import OPERATORS, Constant, Node, Tree, subtree_end
 def genes_in(tree: Sequence[Node]) -> list[Tree]:
     """The terms of the outermost chain of additions, without the weights that stand before them."""
     count = next(i for i, node in enumerate(tree) if not node.arity or node.name != "add") + 1
-    genes, start = [], count - 1
+    genes = []
+    start = count - 1
     for _ in range(count):
         end = subtree_end(tree, start)
         is_weighted = tree[start].arity and tree[start].name == "mul" and type(tree[start + 1]) is Constant
-        genes.append(gp.PrimitiveTree(tree[start + 2 * bool(is_weighted) : end]))
+        if is_weighted:
+            start += 2  # past the product and the weight
+        genes.append(gp.PrimitiveTree(tree[start:end]))
         start = end
     return genes
 

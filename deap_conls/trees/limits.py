@@ -51,7 +51,9 @@ def first_breach(tree: Sequence[Node]) -> tuple[int, str] | None:
             for name, most in limits.nesting:
                 pending = [0]
                 for inner in range(start, end):
-                    count = pending.pop() + (tree[inner].arity > 0 and tree[inner].name == name)
+                    count = pending.pop()
+                    if tree[inner].arity and tree[inner].name == name:
+                        count += 1
                     if count > most:
                         return inner, "nesting"
                     pending += [count] * tree[inner].arity

@@ -178,14 +178,18 @@ def refitted_leaves(leaves: Sequence[Leaf], records: np.ndarray, numbers: np.nda
     """
     records = records.copy()
     records["number"] = numbers
-    packs, new, results = records.view(f"V{RECORD_BYTES}").tolist(), object.__new__, []
+    packs = records.view(f"V{RECORD_BYTES}").tolist()
+    new = object.__new__
+    results = []
     for leaf, number, packed in zip(leaves, numbers.tolist(), packs, strict=True):
         if isinstance(leaf, Variable):
             twin: Leaf = new(Variable)
             twin._column = leaf._column  # type: ignore[attr-defined]
         else:
             twin = new(Constant)
-        twin._fixed, twin._number, twin.packed = False, number, packed
+        twin._fixed = False
+        twin._number = number
+        twin.packed = packed
         results.append(twin)
     return results
 
@@ -214,7 +218,8 @@ def subtree_end(tree: Sequence[Node], start: int) -> int:
 
 def levels(tree: Sequence[Node]) -> list[int]:
     """The level of each node; the root's is 1."""
-    pending, result = [1], []
+    pending = [1]
+    result = []
     for node in tree:
         level = pending.pop()
         result.append(level)

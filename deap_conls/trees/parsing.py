@@ -117,7 +117,8 @@ class _Parser:
         # Each level of a printed tree opens at most two levels here.
         if depth > 2 * MAX_NESTING + 2:
             self.fail(f"The formula exceeds the limit on depth of {MAX_NESTING}", self.tokens[-1].position)
-        operands, operators = self.operand(depth), []
+        operands = self.operand(depth)
+        operators = []
         while self.tokens[-1].kind in _BINARY and _BINARY[self.tokens[-1].kind][1] >= weakest:
             name, level = _BINARY[self.tokens.pop().kind]
             operators.append(OPERATORS[name])
@@ -166,7 +167,8 @@ class _Parser:
             ):
                 self.fail("A level is listed twice", closing.position)
             return PerLevel(column, numbers)
-        known, start = self.levels.get(column), len(self.tokens)
+        known = self.levels.get(column)
+        start = len(self.tokens)
         derived: Derived
         if self.take("=="):
             level = self.level()
@@ -193,10 +195,9 @@ class _Parser:
     def date(self) -> str:
         token = self.tokens[-1]
         self.expect("label", 'a date such as "2024-01-31"')
+        spelled = spelling(token.text[1:-1])
         try:
-            datetime.strptime(
-                spelled := spelling(token.text[1:-1]), "%Y-%m-%d" + (" %H:%M:%S" if " " in spelled else "")
-            )
+            datetime.strptime(spelled, "%Y-%m-%d %H:%M:%S" if " " in spelled else "%Y-%m-%d")
         except ValueError:
             self.fail('Expected a date such as "2024-01-31" or "2024-01-31 08:00:00"', token.position)
         return spelled
@@ -213,7 +214,8 @@ class _Parser:
             self.fail("A backslash in a level must be doubled", token.position)
 
     def number(self, expected: str = "a number") -> float:
-        sign, token = -1.0 if self.take("-") else 1.0, self.tokens[-1]
+        sign = -1.0 if self.take("-") else 1.0
+        token = self.tokens[-1]
         self.expect("number", expected)
         if not math.isfinite(float(token.text)):
             self.fail("This number is too large", token.position)

@@ -13,7 +13,7 @@ class Simple(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """Roughly the nats that it takes to name this number."""
+        """Roughly how much it takes to name this number, in nats: minus the natural logarithm of its probability."""
         return math.log(self.numerator * self.denominator) + 2.0 * abs(self.power_of_pi)
 
 

@@ -63,14 +63,17 @@ def skeleton(tree: Sequence[Node]) -> tuple[Node | str | None, ...]:
 
 def signs_of_terms(tree: Sequence[Node]) -> dict[int, int]:
     """The sign of each term of the outermost sum, by where it starts. A formula that is no sum is its only term."""
-    signs, waiting, position = {}, [1], 0
+    signs = {}
+    waiting = [1]
+    position = 0
     while waiting:
         sign = waiting.pop()
         if tree[position].arity and tree[position].name in ("add", "sub"):
             waiting += [sign if tree[position].name == "add" else -sign, sign]
             position += 1
         else:
-            signs[position], position = sign, subtree_end(tree, position)
+            signs[position] = sign
+            position = subtree_end(tree, position)
     return signs
 
 

@@ -62,9 +62,11 @@ def _spell_branch(node: Node, first: _Spelled, *others: _Spelled) -> _Spelled:
     if node.name == "neg":
         return _negated(first)
     if node.name in ("add", "sub") and _is_negative(others[0]):
-        node, others = _SUB if node.name == "add" else _ADD, (_negated(others[0]),)
+        node = _SUB if node.name == "add" else _ADD
+        others = (_negated(others[0]),)
     elif node.name == "pow" and type(others[0][0]) is Constant and others[0][0].number in (2, 3):
-        node, others = OPERATORS["square" if others[0][0].number == 2 else "cube"], ()
+        node = OPERATORS["square" if others[0][0].number == 2 else "cube"]
+        others = ()
     first.appendleft(node)
     for other in others:
         first += other
@@ -93,8 +95,10 @@ def as_written(tree: Sequence[Node]) -> tuple[Node, ...]:
 def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:
     # A chain such as a + b - c is one level, however long it is.
     level = INFIX[node.name][1] if node.name in INFIX else ATOM
-    chained = level != ATOM and children[0][1] == level
-    return max(depth + (i > 0 or not chained) for i, (depth, _) in enumerate(children)), level
+    depths = [depth + 1 for depth, _ in children]
+    if level != ATOM and children[0][1] == level:
+        depths[0] -= 1
+    return max(depths), level
 
 
 def format_tree(

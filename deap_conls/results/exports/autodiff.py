@@ -37,8 +37,10 @@ def _power(base: Array, exponent: Array, where: Callable[..., Array]) -> Array:
 def _apply(
     e: sympy.Expr, arguments: Mapping[sympy.Expr, Array], functions: Mapping[str, Callable[..., Array]]
 ) -> Array:
-    if e in arguments or e.is_number:
-        return arguments[e] if e in arguments else int(e) if e.is_Integer else float(e)
+    if e in arguments:
+        return arguments[e]
+    if e.is_number:
+        return int(e) if e.is_Integer else float(e)
     parts = [_apply(part, arguments, functions) for part in e.args]
     if e.is_Add or e.is_Mul:
         return sum(parts[1:], parts[0]) if e.is_Add else math.prod(parts)
@@ -48,7 +50,8 @@ def _apply(
             if e.exp.is_Integer
             else _power(functions["array"](parts[0]), functions["array"](parts[1]), functions["where"])
         )
-    function, parts = functions[type(e).__name__], [functions["array"](part) for part in parts]
+    function = functions[type(e).__name__]
+    parts = [functions["array"](part) for part in parts]
     return reduce(function, parts) if len(parts) > 1 else function(*parts)
 
 
@@ -66,7 +69,8 @@ class TrainableFormula:
                         f"This export has no function for {type(part).__name__}, which {node.name} needs."
                     )
         structural = structural_numbers(tree)
-        self.tree, self.columns = tree, list(columns)
+        self.tree = tree
+        self.columns = list(columns)
         self.trainable = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural]
         self.numbers = [tree[i].number for i in self.trainable]
 
@@ -75,10 +79,8 @@ class TrainableFormula:
             raise ValueError(
                 f"X must have a column for each of {', '.join(self.columns[:20])}, but has shape {tuple(X.shape)}."
             )
-        slots, positions = (
-            {position: k for k, position in enumerate(self.trainable)},
-            iter(reversed(range(len(self.tree)))),
-        )
+        slots = {position: k for k, position in enumerate(self.trainable)}
+        positions = iter(reversed(range(len(self.tree))))
 
         def leaf(node: Node) -> Array:
             position = next(positions)

@@ -73,9 +73,11 @@ class Arithmetic:
         return first + "".join(f" - {text[1:]}" if text.startswith("-") else f" + {text}" for text in others)
 
     def _print_Mul(self, e: sympy.Expr) -> str:
-        factors, sign = list(sympy.Mul.make_args(e)), ""
+        factors = list(sympy.Mul.make_args(e))
+        sign = ""
         if factors[0].is_Number and factors[0].is_negative:
-            factors[0], sign = -factors[0], "-"
+            factors[0] = -factors[0]
+            sign = "-"
         below = [f for f in factors if _is_divisor(f)]
         above = [self._factor(f) for f in factors if not _is_divisor(f) and f != 1]
         divisors = [self._factor(f.base) if f.exp == -1 else self._raise(f.base, -f.exp) for f in below]

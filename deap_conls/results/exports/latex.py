@@ -44,7 +44,8 @@ def _with_power_of_ten(text: str) -> str:
 
 class _Writer:
     def __init__(self, variables: Sequence[str], digits: int | None) -> None:
-        self.symbols, self.digits = symbols_for(variables), digits
+        self.symbols = symbols_for(variables)
+        self.digits = digits
         # Words side by side would read as one word.
         self.always_dot = any(text.startswith(r"\mathrm") for text in self.symbols.values())
 
@@ -78,17 +79,16 @@ class _Writer:
         return f"{symbol} = {as_text(level) if isinstance(level, str) else latex_number(level, None)}"
 
     def branch(self, node: Node, *parts: _Part) -> _Part:
-        name, first, last = node.name, parts[0], parts[-1]
+        name = node.name
+        first, last = parts[0], parts[-1]
         if name in ("add", "sub"):
             right = _bracketed(last.text) if last.text[0] == "-" else _at_least(PRODUCT, last)
             return _Part(f"{first.text} {'+' if name == 'add' else '-'} {right}", SUM)
         if name == "mul":
             return self._product(first, last)
         if name == "div":
-            negative = first.text[0] == "-" and first.level > SUM
-            return _Part(
-                ("-" if negative else "") + rf"\frac{{{first.text[negative:]}}}{{{last.text}}}", PRODUCT
-            )
+            sign = "-" if first.text[0] == "-" and first.level > SUM else ""
+            return _Part(rf"{sign}\frac{{{first.text.removeprefix(sign)}}}{{{last.text}}}", PRODUCT)
         if name == "neg":
             return _Part(
                 "-" + (_bracketed(first.text) if first.text[0] == "-" else _at_least(PRODUCT, first)), PRODUCT

@@ -83,7 +83,8 @@ def _derived(name: Derived, argument: str) -> str:
 
 def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
     check_function_name(name, _RESERVED)
-    names, derived = identifiers(variables, _RESERVED), derived_identifiers(tree, variables)
+    names = identifiers(variables, _RESERVED)
+    derived = derived_identifiers(tree, variables)
     printer = _Printer({"fully_qualified_modules": True, "strict": True})
     symbols = {key: sympy.Symbol(identifier) for key, identifier in (*names.items(), *derived.items())}
     body = printer._print(to_sympy(tree, symbols))

@@ -114,8 +114,9 @@ def _derived(name: Derived, cell: str) -> str:
     if isinstance(name, Elapsed):
         if name.origin is None:
             return f"({cell}*86400/{name.seconds!r})"
-        day = max(name.start.astype("datetime64[D]"), _FIRST_RELIABLE_DAY)
-        later = float((name.start - day) / np.timedelta64(1, "D"))
+        start = np.datetime64(name.origin)
+        day = max(start.astype("datetime64[D]"), _FIRST_RELIABLE_DAY)
+        later = float((start - day) / np.timedelta64(1, "D"))
         return f"(({cell}-DATE({day.item():%Y,%m,%d}){-later + 0.0:+})*86400/{name.seconds!r})"
     if isinstance(name, PerLevel):
         return _by_level(cell, name.numbers, "NA()")
@@ -137,12 +138,14 @@ def _derived(name: Derived, cell: str) -> str:
 
 
 def _nesting(formula: str) -> int:
-    calls, deepest = [0], 0
+    calls = [0]
+    deepest = 0
     for match in re.finditer(r'"(?:[^"]|"")*"|[A-Z]?\(|\)', formula):
         if match[0] == ")":
             calls.pop()
         elif match[0][-1] == "(":
-            calls.append(calls[-1] + (match[0] != "("))
+            is_call = match[0] != "("
+            calls.append(calls[-1] + 1 if is_call else calls[-1])
             deepest = max(deepest, calls[-1])
     return deepest
 
