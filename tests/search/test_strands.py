@@ -1,0 +1,77 @@
+"""What each strand of the default plan adds. Each test fails if its strand is taken out of `plan.py`."""
+
+import numpy as np
+
+import deap_conls as dc
+
+parse = dc.Model.parse
+EXACT = 1e-16
+
+
+def rows(rng, names, count, low, high):
+    return {name: rng.uniform(low, high, count) for name in names}
+
+
+def searched(X, y, evaluations, **options):
+    return dc.SymbolicRegressor(max_evaluations=evaluations, **options).fit(X, y)
+
+
+def error_beyond_the_rows(text, X, evaluations, **options):
+    law, further = parse(text), {name: 1.25 * column for name, column in X.items()}
+    return searched(X, law.predict(X), evaluations, **options).model_.nmse(further, law.predict(further))
+
+
+def test_least_squares_picks_ten_of_forty_columns_at_once(rng):
+    law = " + ".join(f"{1 + i / 7:.3f}*x{i}" for i in range(0, 40, 4))
+    assert error_beyond_the_rows(law, rows(rng, [f"x{i}" for i in range(40)], 100, -1, 1), 20) < EXACT
+
+
+def test_exact_ratios_find_a_rational_function_at_once(rng):
+    assert error_beyond_the_rows("(1.7 + a*b**2)/(a**3 + 0.3*b + 2)", rows(rng, "ab", 300, 1, 3), 50) < EXACT
+
+
+def test_the_local_search_builds_nested_functions(rng):
+    assert error_beyond_the_rows("log(1.5 + exp(-2.5*a*b))", rows(rng, "ab", 300, 0.1, 1), 1000) < EXACT
+
+
+def test_the_robust_local_search_sees_past_an_outlier_among_few_rows(rng):
+    X = rows(rng, "ab", 25, 1, 4)
+    truth = X["a"] * np.sin(1.3 * X["b"]) + X["a"]
+    y = truth + 0.01 * truth.std() * rng.normal(size=25)
+    y[3] += 10 * truth.std()
+    assert searched(X, y, 3000).model_.nmse(X, truth) < 1e-3
+
+
+def test_the_local_search_by_least_squares_serves_the_front_under_another_noise(rng):
+    X = rows(rng, "abc", 150, 1, 4)
+    y = X["a"] * X["b"] + 0.02 * rng.normal(size=150)
+    # To the robust noise these rows are outliers, while least squares gains by describing them.
+    y += np.where(rng.random(150) < 0.25, 4 * np.exp(X["c"]) * np.sin(2 * X["a"]), 0)
+    regressor = searched(X, y, 6000)
+    assert regressor.noise_.loss == "robust" and min(model.nmse(X, y) for model in regressor.front_) < 0.65
+
+
+def test_multi_gene_sums_find_many_weak_effects_that_multiply(rng):
+    X, fresh = ({f"x{i}": rng.normal(size=count) for i in range(10)} for count in (60, 500))
+    law = parse("exp(" + " + ".join(f"{0.15 + 0.02 * i:.2f}*x{i}" for i in range(10)) + ")")
+    y = law.predict(X) * np.exp(0.2 * rng.normal(size=60))
+    assert searched(X, y, 300).model_.nmse(fresh, law.predict(fresh)) < 0.1
+
+
+def test_symmetries_reduce_six_inputs_to_one(rng):
+    assert error_beyond_the_rows("a*b*log(2 + (c + d)/(e + f))", rows(rng, "abcdef", 400, 1, 2), 9000) < EXACT
+
+
+def test_units_reduce_six_inputs_to_dimensionless_groups(rng):
+    units = {"a": "m", "b": "s", "c": "s", "d": "kg", "e": "kg", "f": "m"}
+    X = rows(rng, units, 300, 1, 3)
+    assert (
+        error_beyond_the_rows("a*d*log(2 + b*e*a/(c*d*f))", X, 300, units=units, target_unit="m*kg") < EXACT
+    )
+
+
+def test_the_largest_group_shows_a_form_that_the_pooled_rows_hide(rng):
+    group, x = np.repeat(np.arange(5), 30), rng.uniform(0.1, 6, 150)
+    truth = np.array([3, -2, 1, -4, 2])[group] * x * np.exp(-(0.4 + 0.2 * group) * x)
+    X = {"x": x, "g": [f"g{code}" for code in group]}
+    assert searched(X, truth + 0.005 * rng.normal(size=150), 3000, group="g").model_.nmse(X, truth) < 1e-4
