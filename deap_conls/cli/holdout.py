@@ -2,6 +2,7 @@
 
 import math
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
@@ -120,6 +121,12 @@ def _form(model: Model) -> tuple[Hashable, ...]:
     )
 
 
+def _by_form(front: Front) -> dict[tuple[Hashable, ...], Model]:
+    """Without the forms that stand twice, fitted under two kinds of noise, since those cannot be matched."""
+    counts = Counter(map(_form, front))
+    return {_form(model): model for model in front if counts[_form(model)] == 1}
+
+
 def errors_by_form(estimator: Estimator, held_out: Selection) -> dict[tuple[Hashable, ...], float]:
     """The NMSE on the rows held out, for each formula of the front."""
     if not isinstance(estimator.front_, Front):
@@ -127,14 +134,15 @@ def errors_by_form(estimator: Estimator, held_out: Selection) -> dict[tuple[Hash
     X, y, weights = held_out.measured()[:3]
     if isinstance(estimator, SymbolicClassifier):
         y = y == estimator.classes_[1]
-    return {_form(model): model.nmse(X, y, weights) for model in estimator.front_}
+    return {form: model.nmse(X, y, weights) for form, model in _by_form(estimator.front_).items()}
 
 
 def with_validation(front: Front, errors: dict[tuple[Hashable, ...], float]) -> Front:
     """A formula's `validation_nmse` is the one that its form had before the refit, or NaN for a new form."""
+    by_model = {model: errors[form] for form, model in _by_form(front).items() if form in errors}
     rows = front.to_frame().drop(columns="formula").to_dict("records")
     validated = [
-        row | {"validation_nmse": errors.get(_form(model), math.nan)}
+        row | {"validation_nmse": by_model.get(model, math.nan)}
         for model, row in zip(front, rows, strict=True)
     ]
     return Front(list(front), validated)

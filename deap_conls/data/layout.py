@@ -184,19 +184,13 @@ def _comment_lines(body: Rows, separator: str | None) -> list[int]:
 def _lines_of_units(body: Rows) -> list[int]:
     """Those of the rows of words between the header and the numbers."""
     top = list(islice(body.values(), _SAMPLE_ROWS))
-    start = next(
-        (
-            place
-            for place, row in enumerate(top)
-            if not _is_row_of_units(row, _with_numbers(top[place + 1 :]))
-        ),
-        0,
-    )
-    return list(islice(body, min(start, _MOST_ROWS_UNDER_HEADER)))
-
-
-def _with_numbers(rows: Sequence[Sequence[Cell]]) -> list[Sequence[Cell]]:
-    return [row for row in rows if any(map(looks_numeric, row))]
+    count = 0
+    while count < min(len(top), _MOST_ROWS_UNDER_HEADER):
+        below = [row for row in top[count + 1 :] if any(map(looks_numeric, row))]
+        if not _is_row_of_units(top[count], below):
+            break
+        count += 1
+    return list(islice(body, count))
 
 
 def _width(row: Sequence[Cell]) -> int:

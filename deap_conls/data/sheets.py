@@ -55,8 +55,7 @@ def _find_separator(text: str) -> str:
         line for line, below in zip(lines, [*lines[1:], ""], strict=False) if re.search("[0-9]", line + below)
     ]
     sample = (kept or lines)[-_SAMPLE_LINES:]
-    # The space in "2024-03-01 12:00" is part of one value.
-    if 2 * sum(map(looks_like_time, sample)) >= len(sample):
+    if _is_single_column(kept):
         return _NO_SEPARATOR
     # Decimal commas, and a header such as "x, m;y, s", split evenly at commas too, but leave "5;2" in a cell.
     if _is_block_of_numbers(list(csv.reader(sample[1:], delimiter=";"))):
@@ -65,6 +64,16 @@ def _find_separator(text: str) -> str:
     if dialect is None:
         raise ValueError("The separator between the cells is unclear. Name it with --separator.")
     return dialect.delimiter or _NO_SEPARATOR
+
+
+def _is_single_column(lines: Sequence[str]) -> bool:
+    """Whether most lines are one value. "1,5" is two if the header has a comma too, but "2024-03-01 12:00" never is."""
+    values = [line for line in lines if looks_numeric(line) or looks_like_time(line)]
+    if not values or 2 * len(values) < len(lines):
+        return False
+    header = lines[max(lines.index(values[0]) - 1, 0)]
+    shared = set(header) & set(_SEPARATORS)
+    return not any(shared & set(line) for line in values if looks_numeric(line))
 
 
 def _is_block_of_numbers(rows: Sequence[Sequence[str]]) -> bool:

@@ -166,6 +166,11 @@ def test_a_loggers_rows_of_words_are_left_out(wanted, rows, tmp_path):
     assert list(table.frame["y"]) == [3.5] * rows and table.units["x"] == "V"
 
 
+@pytest.mark.parametrize("content", ["flow rate\n1.5\n2.5\n", "flow rate\n1,5\n2,5\n"])
+def test_a_single_column_is_not_split(content, tmp_path):
+    assert read(tmp_path, content).to_dict("list") == {"flow rate": [1.5, 2.5]}
+
+
 def test_rows_are_skipped_and_markers_are_gaps(tmp_path):
     content = "a;b\n0;0\n-99,990;1,5\n2,5;-99.99\nerr;3\n"
     frame = read(tmp_path, content, skip_rows=range(2, 3), missing=["-99.99", "err"])
