@@ -82,10 +82,6 @@ def _fit_score_and_refit(
     train, held_out = split(data, options)
     if held_out and options.max_time and options.max_time > 0:
         estimator.set_params(max_time=options.max_time / 2)
-    if estimator.monotonic or estimator.target_bounds or estimator.known_points:
-        estimator._wider_ranges = {
-            name: (x.min(), x.max()) for name, x in data.X.items() if x.dtype.kind == "f"
-        }
     raised = _fit(estimator, train)
     first_model = cast(Model, estimator.model_)
     result = scores(estimator, train, "train") | scores(estimator, held_out, "holdout")

@@ -44,7 +44,7 @@ def test_constraints_hold_on_the_rows_that_the_command_line_holds_out(tmp_path):
     ]
     assert main(["fit", str(tmp_path / "t.csv"), "--target", "y", "--quiet", *flags]) == 0
     model = dc.Model.load(tmp_path / "m.json")
-    assert model.ranges["x"] != (0, 3) and (np.diff(model.predict({"x": np.linspace(0, 3, 300)})) >= 0).all()
+    assert model.ranges["x"] == (0, 3) and (np.diff(model.predict({"x": np.linspace(0, 3, 300)})) >= 0).all()
 
 
 def test_a_name_finds_the_column_with_a_unit_and_another_case_gets_a_warning(x):
