@@ -42,12 +42,11 @@ from .results.classes import ClassFormulas as ClassFormulas
 from .results.ensemble import Ensemble as Ensemble
 from .results.front import Front as Front
 from .results.model import Model as Model
-from .search.deterministic.ffx import searchFFX as searchFFX
-from .search.deterministic.pge import searchPGE as searchPGE
-from .search.deterministic.power_sums import searchPowerSums as searchPowerSums
 from .search.local.mutation import mutLocalSearch as mutLocalSearch
+from .search.standalone import searchFFX as searchFFX
 from .search.standalone import searchLocal as searchLocal
-from .search.standalone import searchShapes as searchShapes
+from .search.standalone import searchPGE as searchPGE
+from .search.standalone import searchPowerSums as searchPowerSums
 from .search.standalone import searchSymmetries as searchSymmetries
 from .search.standalone import searchTemplate as searchTemplate
 from .trees.functions import define_function as define_function

@@ -1,12 +1,15 @@
 """A program written against a release keeps working."""
 
 import json
+import re
 
 import pytest
-from helpers import SAMPLES
+from helpers import ROOT, SAMPLES
 from surface import surface
 
 RELEASES = sorted(SAMPLES.glob("surface-*.json"))
+# A released name may be gone only if the changelog tells its users so.
+IN_CHANGELOG = set(re.findall(r"`([^`]+)`", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")))
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +20,9 @@ def today():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 def test_every_released_call_still_binds(release, today):
     for name, released in json.loads(release.read_text())["names"].items():
-        assert name in today["names"]
+        if name not in today["names"]:
+            assert name in IN_CHANGELOG
+            continue
         now = today["names"][name]
         if released is None:
             continue

@@ -45,7 +45,7 @@ from ..search.noise_choice import rivals_for
 from ..search.plan import root_branch, strands_for
 from ..search.problem import Problem
 from ..search.schedule.running import Session
-from ..search.searching import DETERMINISTIC, search, searching
+from ..search.searching import search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from .earlier_checkpoints import Migration
@@ -243,7 +243,7 @@ class SymbolicEstimator(BaseEstimator):
             tasks, template, self.algorithm, self.complexity, self.population_size, self.n_islands
         )
         checkpoint = None
-        if self.checkpoint and self.algorithm not in DETERMINISTIC:
+        if self.checkpoint:
             arguments = {"loss": "log_loss"} | self.get_params(deep=False)
             arguments["starting_formulas"] = list(map(str, starts))
             identity = run_identity(self._derived_from or {"data": fingerprint()}, tasks[0], arguments, seed)

@@ -1,5 +1,8 @@
 """The algorithms that can run alone, each as a list of strands."""
 
+from .deterministic.ffx import FFX
+from .deterministic.pge import pge_strands
+from .errands import Errand
 from .evolution import LOOPS, Island
 from .problem import Problem
 from .schedule.strands import Strand
@@ -9,4 +12,9 @@ ALGORITHMS = ("auto", *LOOPS, "ffx", "pge")
 
 def strands_of_algorithm(problem: Problem) -> list[Strand]:
     """For any algorithm but "auto". They only propose formulas, so a branch also needs a strand that judges."""
+    if problem.algorithm == "ffx":
+        return [FFX()]
+    if problem.algorithm == "pge":
+        # The linear models give the first idea of the noise.
+        return [Errand(search="least_squares"), *pge_strands()]
     return [Island(place=place) for place in range(problem.islands)]

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
-from ..runtime.budget import Budget
 from ..trees.nodes import Node, Nodes
-from .deterministic.enumeration import Enumeration
-from .deterministic.ffx import extract_functions
+from .deterministic.ffx import sparse_linear_models
+from .deterministic.restarts import noise_name as noise_name
 from .measured.multi_gene import multi_gene
 from .problem import Problem, View
 from .schedule.storable import storable
@@ -18,10 +16,7 @@ from .structure.ratios import exact_ratios
 
 def least_squares(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
     """Sparse linear models, from FFX's path."""
-    assert task.space is not None
-    run = Enumeration(task, Budget(None, None), progress=False)
-    extract_functions(run, task.space.max_length // 2, 0, linear_only=True)
-    return run.formulas()
+    return sparse_linear_models(task)
 
 
 SEARCHES = {search.__name__: search for search in (least_squares, exact_ratios, multi_gene)}
@@ -57,8 +52,3 @@ class Errand(Strand):
 
     def absorb(self, branch: Branch, job: Look, result: Sequence[Sequence[Node]]) -> None:
         branch.offer(self.search, result)
-
-
-def noise_name(branch: Branch) -> str:
-    """Changes whenever the rows would look different to a deterministic search."""
-    return (branch.view.noise or Likelihood()).name + (" evened" if branch.view.evened is not None else "")

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..fitting.task import Task
-from ..runtime.budget import Budget
 from ..trees.nodes import Nodes
-from .deterministic.enumeration import Enumeration
 from .deterministic.power_sums import Line, PowerSumSearch
-from .errands import noise_name
+from .deterministic.records import Records, usable_leader
+from .deterministic.restarts import noise_name
 from .pool import FEW_ROWS
 from .problem import Problem, View
 from .schedule.storable import storable
@@ -44,9 +43,11 @@ class Grow(Job):
 
     def __call__(self, problem: Problem) -> Grown:
         search = problem.cached((PowerSumSearch, self.view), lambda: self._search(problem))
-        run = Enumeration(search.task, Budget(None, None), False, self.leader)
-        lines = search.first_lines(run) if self.line is None else [search.grow(self.line, run)]
-        return Grown(lines, run.formulas(), bool(run.exact_trees()))
+        leader = usable_leader(search.task, self.leader)
+        records = Records(search.task)
+        line = self.line
+        lines = search.first_lines(leader, records) if line is None else [search.grow(line, leader, records)]
+        return Grown(lines, records.formulas(), records.has_exact_formula())
 
     def _search(self, problem: Problem) -> PowerSumSearch:
         task = _without_stray_rows(problem.sample(self.view))

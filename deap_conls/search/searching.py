@@ -8,18 +8,11 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..complexity.lookup import find_measures
 from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
-from ..runtime.budget import Budget
 from ..runtime.interrupts import watching
 from ..runtime.work import clock, metered
-from .deterministic.enumeration import Enumeration
-from .deterministic.ffx import extract_functions
-from .deterministic.pge import enumerate_grammar
-from .errands import least_squares
 from .finishing.steps import Finished, finish
-from .pool import Pool
 from .problem import LARGER_SAMPLE_ROWS, Problem
 from .schedule import checkpoints
 from .schedule.checkpoints import SearchState
@@ -27,8 +20,6 @@ from .schedule.running import DEFAULT_EVALUATIONS, Runner, Session, seconds_for
 from .schedule.sequence import Schedule
 from .schedule.strands import Branch
 
-# These run alone, and not on the schedule.
-DETERMINISTIC = ("ffx", "pge")
 _SECONDS_AFTER_INTERRUPT = 0.4
 _LEAST_FINISHING_SECONDS = 0.5
 # As a share of the budget, and at most in seconds for each target.
@@ -36,8 +27,6 @@ _FINISHING, _FINISHING_WITH_LEVELS = (0.08, 2.5), (0.25, 6.0)
 _MOST_SHARE_FOR_ROWS = 0.25
 # Up to a second goes to judging on the larger sample, and beyond that the passes over all rows count.
 _SECONDS_PER_SAMPLED_ROW, _SECONDS_PER_ROW = 1 / LARGER_SAMPLE_ROWS, 4e-6
-# PGE writes every weight as a product, and so needs more nodes for the same formula.
-_PGE_LENGTH = 50
 
 
 @contextmanager
@@ -66,16 +55,12 @@ def search(
     """Runs until `session.end` at the latest, with the finishing. Returns a result for each target."""
     end, is_timed = session.end, session.end < math.inf
     session.end -= _finishing_seconds(problem, end - session.started) if is_timed else 0.0
-    if problem.algorithm in DETERMINISTIC:
-        logbook = _enumerate(problem, roots, session)
-    else:
-        fresh = Schedule(roots, seed)
-        state = (
-            checkpoints.resume(session.checkpoint, problem, fresh)
-            if session.checkpoint
-            else SearchState(fresh)
-        )
-        logbook, roots = Runner(problem, state, session).run(), state.schedule.roots
+    fresh = Schedule(roots, seed)
+    state = (
+        checkpoints.resume(session.checkpoint, problem, fresh) if session.checkpoint else SearchState(fresh)
+    )
+    logbook = Runner(problem, state, session).run()
+    roots = state.schedule.roots
     work = seconds_for(session.max_evaluations or DEFAULT_EVALUATIONS, problem)
     # Without a limit on time the finishing counts its work, so that its result is the same everywhere.
     with nullcontext() if is_timed else metered():
@@ -87,33 +72,3 @@ def search(
             finish(problem, root, clock() + (end - clock()) / (len(roots) - place))
             for place, root in enumerate(roots)
         ], logbook
-
-
-def _enumerate(problem: Problem, roots: list[Branch], session: Session) -> Logbook:
-    logbook = Logbook()
-    evaluations = session.max_evaluations or (DEFAULT_EVALUATIONS if session.end == math.inf else None)
-    for place, root in enumerate(roots):
-        # The linear models give the first idea of the noise.
-        pool = Pool(problem, root.standing)
-        pool.add([*root.waiting.values(), *least_squares(pool.sample, ())])
-        pool.review(steering=True)
-        task, seconds = pool.sample, max((session.end - time.monotonic()) / (len(roots) - place), 1e-3)
-        assert task.space is not None
-        budget = Budget(
-            seconds if seconds < math.inf else None, evaluations and max(1, evaluations // len(roots))
-        )
-        with Enumeration(task, budget, session.progress, pool.leader.tree) as run:
-            if problem.algorithm == "ffx":
-                extract_functions(run, task.space.max_length // 2, 1000)
-            elif not pool.is_solved():
-                measure, longest = (
-                    find_measures(problem.complexity, task.table)[0],
-                    min(task.space.max_length, _PGE_LENGTH),
-                )
-                enumerate_grammar(
-                    run, task.space.functions, measure, longest, [c.tree for c in pool.ranked()]
-                )
-        pool.add(run.formulas(), budget.deadline)
-        root.standing, root.waiting = pool.standing, {}
-        logbook.stop_reason = "exact" if pool.is_solved() else run.stop_reason
-    return logbook

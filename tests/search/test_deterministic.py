@@ -53,7 +53,7 @@ def test_the_canonical_form_ignores_order_and_numbers():
 def test_the_queue_is_bounded():
     queue = pge.ParetoQueue()
     for i in range(60_000):
-        queue.push(i % 400, pge._Entry(1 / (1 + i), i, i % 400, (), [], 1, 0))
+        queue.push(i % 400, pge.FittedForm(1 / (1 + i), i, i % 400, (), [], 1, 0))
     assert len(queue.heaps) <= 200 and max(map(len, queue.heaps.values())) <= 120
 
 
@@ -81,6 +81,18 @@ def test_models_seed_a_population(search):
     front, toolbox = search(X, y, max_evaluations=300), dc.make_toolbox(X, y, solver="compiled")
     log = dc.eaElitist([model.to_individual(toolbox) for model in front], toolbox, 1, 0.25, 0)[1]
     assert 1 - log[0]["best"] <= front.pick("train_nmse").nmse(X, y) + 1e-9
+
+
+@pytest.mark.parametrize("algorithm", ["ffx", "pge"])
+def test_a_search_that_a_callback_stopped_resumes_to_the_unbroken_result(algorithm, tmp_path):
+    X, y = noisy_rows()
+
+    def fit(**arguments):
+        return dc.SymbolicRegressor(algorithm=algorithm, max_evaluations=1500, **arguments).fit(X, y)
+
+    path = tmp_path / "search.json"
+    assert fit(checkpoint=path, callbacks=[lambda run: True]).logbook_.stop_reason == "callback"
+    assert fit(checkpoint=path).front_ == fit().front_
 
 
 @searches

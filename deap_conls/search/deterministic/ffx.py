@@ -1,225 +1,264 @@
-"""Fast function extraction (thesis 2.3.1, after McConaghy)."""
+"""Fast function extraction (thesis 2.3.1, after McConaghy).
 
+The elastic net chooses among fixed bases as its penalty falls. Each support along that path is refitted
+by least squares and pruned, which gives a model for every number of bases. For each set of kinds of
+bases there are three paths: for sums, for ratios of sums, and for sums with products of bases.
+"""
+
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ...data.tables import Table, TableLike, make_table
-from ...fitting.likelihoods import Loss
+from ...data.tables import Table
+from ...fitting.selection import Subset, backward_elimination
+from ...fitting.shrinkage import Standardized, weighted_sum
 from ...fitting.task import Task
-from ...results.front import Front, front_of
-from ...results.model import model_of
-from ...runtime.budget import Budget
-from ...runtime.checks import check_count
-from ...trees.nodes import OPERATORS, Constant, Node
-from .enumeration import Enumeration
+from ...runtime.work import charge
+from ...trees.nodes import OPERATORS, Constant, Node, Nodes
+from ...trees.text import as_written
+from ..problem import Problem, View
+from ..schedule.storable import storable
+from ..schedule.strands import Branch, Job, Strand, Turn
 from .ffx_bases import CURVED, HINGE, LINEAR, Basis, products, single_bases
+from .records import SECONDS_PER_FIT, Records, is_exact, usable_leader
+from .restarts import noise_name
 
+MAX_PRODUCTS = 1000
+_KINDS = ((LINEAR,), (LINEAR, CURVED), (LINEAR, HINGE), (LINEAR, CURVED, HINGE))
+_PATHS = tuple(product(_KINDS, ("sums", "ratios", "products")))
 _L1_RATIO = 0.95
-_PENALTIES = np.geomspace(1, 1e-5, 60)
+_PENALTIES = np.geomspace(1, 1e-5, 60)[1:]  # as shares of the least one that leaves no basis
+# A path ends when its support is this many times the largest model, which pruning then cuts out of it.
+_SUPPORT_PER_BASIS = 3
+_MOST_SINGLE_BASES = 2000
+_MOST_FACTORS = 200  # the bases that products are made of
+# A path runs on a sample that fits in memory.
 _MOST_CELLS = 20_000_000
-_ADD, _MUL = OPERATORS["add"], OPERATORS["mul"]
+_BASES_PER_COLUMN = 20
+_FEWEST_ROWS = 500
+# Nominal seconds, for each multiplication in the Gram matrix and for each basis at a point of a path.
+_SECONDS_PER_PRODUCT = 5e-11
+_SECONDS_PER_BASIS = 1e-5
 
 
 class _Design:
-    """Standardized columns: the bases, then for a rational form each basis times -y."""
+    """Standardized terms: the numerator's bases, and then each basis of the denominator times -y."""
 
-    def __init__(self, table: Table, above: Sequence[Basis], below: Sequence[Basis] = ()) -> None:
-        self.bases, self.split = [*above, *below], len(above)
-        self.mean, self.deviation = table.target_moments()
-        columns = np.array([b.values for b in above] + [-b.values * (table.y - self.mean) for b in below])
-        shares = np.ones(len(table.y)) if table.weights is None else table.weights
-        roots = np.sqrt(shares / shares.sum())
-        self.centres = columns @ roots**2
-        columns = (columns - self.centres[:, None]) * roots
-        self.norms = np.maximum(np.linalg.norm(columns, axis=1), 1e-300)
-        self.X, self.y = (
-            np.nan_to_num(columns / self.norms[:, None]).T,
-            (table.y - self.mean) / self.deviation * roots,
-        )
-        self.gram, self.moments = np.ascontiguousarray(self.X.T @ self.X), self.X.T @ self.y
+    def __init__(self, table: Table, numerator: Sequence[Basis], denominator: Sequence[Basis] = ()) -> None:
+        self.bases = [*numerator, *denominator]
+        self._numerators = len(numerator)
+        centred = table.y - table.mean(table.y)
+        terms = [basis.values for basis in numerator] + [-basis.values * centred for basis in denominator]
+        self._standardized = Standardized(np.array(terms), table.y, table.weights)
+        self._X = self._standardized.terms.T
+        self._y = self._standardized.target
+        charge(_SECONDS_PER_PRODUCT * self._X.size * len(terms))
+        self._gram = np.ascontiguousarray(self._X.T @ self._X)
+        self._moments = self._X.T @ self._y
 
-    def supports(self, most: int, run: Enumeration) -> Iterator[np.ndarray]:
-        """The bases that the elastic net uses, as its penalty falls."""
+    def _supports(self, most: int) -> Iterator[np.ndarray]:
+        """The bases that the elastic net uses, each time that its falling penalty changes them."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import enet_path
 
-        coefficients, largest = (
-            np.zeros(len(self.bases)),
-            np.abs(self.moments).max() / _L1_RATIO / len(self.y),
-        )
-        for penalty in _PENALTIES[1:] * largest if largest else ():
+        largest_penalty = np.abs(self._moments).max() / _L1_RATIO / len(self._y)
+        if not largest_penalty:
+            return
+        weights = np.zeros(len(self.bases))
+        previous = np.empty(0)
+        for penalty in _PENALTIES * largest_penalty:
+            charge(SECONDS_PER_FIT + _SECONDS_PER_BASIS * len(self.bases))
             with warnings.catch_warnings():
                 # Only the support matters, and it settles long before the coefficients do.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 path = enet_path(
-                    self.X,
-                    self.y,
+                    self._X,
+                    self._y,
                     l1_ratio=_L1_RATIO,
                     alphas=[penalty],
-                    precompute=self.gram,
-                    Xy=self.moments,
-                    coef_init=coefficients,
+                    precompute=self._gram,
+                    Xy=self._moments,
+                    coef_init=weights,
                     check_input=False,
                     max_iter=100,
                     random_state=0,  # unused, but None would draw from the global state
                 )
-            coefficients = np.ascontiguousarray(path[1][:, 0])
-            support = np.flatnonzero(coefficients)
+            weights = np.ascontiguousarray(path[1][:, 0])
+            support = np.flatnonzero(weights)
             if len(support) > most:
                 return
-            yield support
-            run.spend(1)
-
-    def subsets(self, support: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-        """Least squares on the support, then again and again without the basis that matters least."""
-        inverse = np.linalg.inv(self.gram[np.ix_(support, support)] + 1e-10 * np.eye(len(support)))
-        while len(support):
-            coefficients = inverse @ self.moments[support]
-            yield (
-                support,
-                coefficients,
-                max(0.0, float(self.y @ self.y - coefficients @ self.moments[support])),
-            )
-            weakest = int(np.argmin(coefficients**2 / np.diag(inverse)))
-            kept = np.arange(len(support)) != weakest
-            inverse = (inverse - np.outer(inverse[weakest], inverse[weakest]) / inverse[weakest, weakest])[
-                kept
-            ][:, kept]
-            support = support[kept]
-
-    def tree(self, support: np.ndarray, standardized: np.ndarray) -> list[Node]:
-        coefficients = standardized * self.deviation / self.norms[support]
-        terms = [
-            (i >= self.split, [_MUL, Constant(c), *self.bases[i].tree])
-            for i, c in zip(support, coefficients, strict=True)
-        ]
-        offset = -float(coefficients @ self.centres[support])
-
-        def total(in_divisor: bool, constant: Node) -> list[Node]:
-            parts = [term for side, term in terms if side == in_divisor]
-            return [_ADD] * len(parts) + [node for part in parts for node in part] + [constant]
-
-        if support.max() < self.split:
-            return total(False, Constant(offset + self.mean))
-        return [
-            _ADD,
-            OPERATORS["div"],
-            *total(False, Constant(offset)),
-            *total(True, Constant(1.0, True)),
-            Constant(self.mean, True),
-        ]
-
-
-def _extract(design: _Design, max_bases: int, run: Enumeration) -> list[Basis]:
-    """Offers the best model of each size. Returns the bases in the order in which they came in."""
-    task = run.task
-    best: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}
-    order: dict[int, None] = {}
-    previous = np.empty(0)
-    try:
-        for support in design.supports(min(3 * max_bases, max(len(design.y) - 2, 1)), run):
-            order |= dict.fromkeys(support.tolist())
-            for subset, coefficients, error in (
-                () if np.array_equal(support, previous) else design.subsets(support)
-            ):
-                if len(subset) <= max_bases and error < best.get(len(subset), (np.inf,))[0]:
-                    best[len(subset)] = (error, subset, coefficients)
+            if not np.array_equal(support, previous):
+                yield support
             previous = support
-    finally:
-        for size, (_, subset, coefficients) in best.items():
-            is_rational = subset.max() >= design.split
-            tree, misfit = task.fit_from_least_squares(design.tree(subset, coefficients))
-            # Among models with as many bases, curved ones must earn their longer description.
-            rival = task.rough_score(*run.best[size][::-1]) if size in run.best else np.inf
-            if task.rough_score(tree, misfit) < rival and (not is_rational or task.is_bounded(tree)):
-                run.best.pop(size, None)
-                run.offer(size, misfit, tree)
-    return [design.bases[i] for i in order]
+
+    def follow_path(self, max_bases: int) -> tuple[dict[int, Subset], list[int]]:
+        """The best subset of each size, and the bases in the order in which they came in."""
+        best: dict[int, Subset] = {}
+        entered: list[int] = []
+        for support in self._supports(min(_SUPPORT_PER_BASIS * max_bases, max(len(self._y) - 2, 1))):
+            entered += support.tolist()
+            for subset in backward_elimination(self._gram, self._moments, support):
+                size = len(subset.terms)
+                if size <= max_bases and (size not in best or subset.error < best[size].error):
+                    best[size] = subset
+        return best, list(dict.fromkeys(entered))
+
+    def is_ratio(self, subset: Subset) -> bool:
+        return bool(subset.terms.max() >= self._numerators)
+
+    def tree(self, subset: Subset) -> list[Node]:
+        slopes, offset = self._standardized.coefficients(subset.terms.tolist(), subset.weights)
+        trees = [self.bases[i].tree for i in subset.terms]
+        if not self.is_ratio(subset):
+            return weighted_sum(trees, slopes, offset)
+        # y - mean = A - B (y - mean), and so y = A / (B + 1) + mean.
+        mean = self._standardized.mean
+        is_above = subset.terms < self._numerators
+        above = weighted_sum(trees, np.where(is_above, slopes, 0.0), offset - mean)
+        below = weighted_sum(trees, np.where(is_above, 0.0, slopes), 1.0)
+        below[-1] = Constant(1.0, fixed=True)
+        return [OPERATORS["add"], OPERATORS["div"], *above, *below, Constant(mean, fixed=True)]
 
 
-def extract_functions(run: Enumeration, max_bases: int, max_products: int, linear_only: bool = False) -> None:
-    table = run.table
-    # The path runs on a sample that fits in memory, and its models are refitted on all rows.
-    rows = min(len(table.y), max(500, _MOST_CELLS // (20 * len(table.names) + max_products)))
-    sample = run.linearized(run.task.sample(rows))
-    singles = single_bases(sample, linear_only)
-    for kinds in (
-        [(LINEAR,)]
-        if linear_only
-        else [(LINEAR,), (LINEAR, CURVED), (LINEAR, HINGE), (LINEAR, CURVED, HINGE)]
-    ):
-        bases = [basis for basis in singles if basis.kind in kinds]
-        if len(bases) > 2000:
-            relevance = [abs(np.corrcoef(basis.values, sample.y)[0, 1]) for basis in bases]
-            bases = [bases[i] for i in np.sort(np.argsort(np.nan_to_num(relevance), kind="stable")[-2000:])]
+@storable
+class SparseModel(NamedTuple):
+    score: float  # among models with as many bases, curved ones must earn their longer description
+    misfit: float
+    tree: Nodes
+
+
+def _fitted_models(
+    task: Task, design: _Design, subsets: Mapping[int, Subset], rivals: Mapping[int, SparseModel]
+) -> dict[int, SparseModel]:
+    """The subsets, fitted on all rows under the task's loss, where they beat the rival of their size."""
+    models = {}
+    for size, subset in subsets.items():
+        tree, misfit = task.fit_from_least_squares(design.tree(subset))
+        score = task.rough_score(tree, misfit)
+        score_to_beat = rivals[size].score if size in rivals else math.inf
+        if score < score_to_beat and (not design.is_ratio(subset) or task.is_bounded(tree)):
+            with suppress(ValueError):  # past a formula's limits
+                models[size] = SparseModel(score, misfit, as_written(tree))
+    return models
+
+
+def _rows_for_paths(task: Task, leader: Nodes | None, max_products: int) -> Table:
+    """Weighted as the likelihood weighs them near the leader."""
+    bases = _BASES_PER_COLUMN * len(task.table.names) + max_products
+    count = min(len(task.table.y), max(_FEWEST_ROWS, _MOST_CELLS // bases))
+    return task.sample(count).linearized(usable_leader(task, leader))
+
+
+def _most_correlated(bases: list[Basis], rows: Table) -> list[Basis]:
+    if len(bases) <= _MOST_SINGLE_BASES:
+        return bases
+    correlations = np.nan_to_num([abs(np.corrcoef(basis.values, rows.y)[0, 1]) for basis in bases])
+    return [bases[i] for i in np.sort(np.argsort(correlations, kind="stable")[-_MOST_SINGLE_BASES:])]
+
+
+def _max_bases(task: Task) -> int:
+    """As many as a formula has room for: each takes a node of its own and one that adds it."""
+    assert task.space is not None
+    return task.space.max_length // 2
+
+
+def sparse_linear_models(task: Task) -> list[Nodes]:
+    """The first path alone: sums of the columns themselves."""
+    rows = _rows_for_paths(task, None, 0)
+    bases = _most_correlated(single_bases(rows, linear_only=True), rows)
+    records = Records(task)
+    if bases:
+        design = _Design(rows, bases)
+        subsets, _ = design.follow_path(_max_bases(task))
+        for size, model in _fitted_models(task, design, subsets, {}).items():
+            records.offer(size, model.misfit, model.tree)
+    return records.formulas()
+
+
+class PathResult(NamedTuple):
+    models: dict[int, SparseModel]  # by the number of bases
+    influential: list[int]
+    is_exact: bool
+
+
+@storable
+@dataclass
+class FollowPath(Job):
+    view: View
+    leader: Nodes | None
+    path: int
+    influential: list[int]  # the bases that the path for sums took in, in their order
+    max_bases: int | None
+    max_products: int
+    rivals: dict[int, SparseModel]
+
+    def __call__(self, problem: Problem) -> PathResult:
+        task = problem.task(self.view)
+        kinds, form = _PATHS[self.path]
+        rows, singles = problem.cached(
+            (FollowPath, self.view, self.leader, self.max_products), lambda: self._rows_and_bases(task)
+        )
+        bases = _most_correlated([basis for basis in singles if basis.kind in kinds], rows)
         if not bases:
-            continue
-        influential = _extract(_Design(sample, bases), max_bases, run)
-        if linear_only or run.exact_trees():
-            return
-        _extract(_Design(sample, influential or bases, influential), max_bases, run)
+            return PathResult({}, [], False)
+        design = self._design(form, rows, bases)
+        subsets, entered = design.follow_path(self.max_bases or _max_bases(task))
+        models = _fitted_models(task, design, subsets, self.rivals)
+        has_exact_model = any(is_exact(task, model.tree, model.misfit) for model in models.values())
+        return PathResult(models, entered if form == "sums" else self.influential, has_exact_model)
+
+    def _rows_and_bases(self, task: Task) -> tuple[Table, list[Basis]]:
+        rows = _rows_for_paths(task, self.leader, self.max_products)
+        return rows, single_bases(rows)
+
+    def _design(self, form: str, rows: Table, bases: list[Basis]) -> _Design:
+        if form == "sums":
+            return _Design(rows, bases)
+        influential = [bases[i] for i in self.influential]
+        if form == "ratios":
+            return _Design(rows, influential or bases, influential)
         # A column that matters only in a product has no influence by itself.
-        chosen = {id(basis) for basis in influential}
-        ranked = influential + [basis for basis in bases if basis.kind == LINEAR and id(basis) not in chosen]
-        _extract(_Design(sample, ranked + products(ranked[:200], max_products)), max_bases, run)
+        unused = [b for i, b in enumerate(bases) if b.kind == LINEAR and i not in self.influential]
+        factors = influential + unused
+        return _Design(rows, factors + products(factors[:_MOST_FACTORS], self.max_products))
 
 
-def _front(run: Enumeration) -> Front:
-    task = run.task
-    sized = [
-        (0, task.constant()),
-        *((size, tree) for size, (_, tree) in sorted(run.best.items(), reverse=True)),
-    ]
-    counts = {model_of(tree, task): size for size, tree in sized}
+@storable
+@dataclass
+class FFX(Strand):
+    """Follows one path after another, and starts anew under each kind of noise."""
 
-    by_nodes = {model.nodes: size for model, size in counts.items()}
+    max_bases: int | None = None  # by default, what the longest formula has room for
+    max_products: int = MAX_PRODUCTS
+    models: dict[int, SparseModel] = field(default_factory=dict)  # the best, by the number of bases
+    done_under: list[str] = field(default_factory=list)
+    next_job: FollowPath | None = None
 
-    def bases(tree: Sequence[Node]) -> float:
-        return by_nodes[tuple(tree)]
+    def propose(self, turn: Turn) -> Job | None:
+        branch = turn.branch
+        if self.running:
+            return None
+        if noise_name(branch) not in self.done_under:
+            self.done_under.append(noise_name(branch))
+            self.models = {}
+            leader = branch.leader and branch.leader.tree
+            return FollowPath(branch.view, leader, 0, [], self.max_bases, self.max_products, {})
+        return self.next_job
 
-    return front_of([task.judge(model.tree_on(task.table)) for model in counts], task, bases)
-
-
-def searchFFX(
-    X: TableLike,
-    y: ArrayLike,
-    *,
-    max_bases: int = 50,
-    max_products: int = 1000,
-    sample_weight: ArrayLike | None = None,
-    loss: Loss = "squared_error",
-    sigma: ArrayLike | None = None,
-    max_evaluations: int | None = None,
-    max_time: float | None = None,
-    progress: bool = False,
-) -> Front:
-    """Sparse sums, and ratios of sums, of fixed basis functions, chosen by the elastic net.
-
-    The result is the same every time, unless `max_time` cuts the search short. Its table has the
-    number of `bases` as complexity, and `pick` goes by BIC.
-    An evaluation is one point on an elastic-net path.
-
-    Parameters
-    ----------
-    max_bases
-        The most bases in a model.
-    max_products
-        The most products of two bases that a path may choose from.
-    loss, sigma
-        As for `CoNLS`. The bases are chosen by weighted least squares, and then fitted under the loss.
-
-    Examples
-    --------
-    >>> x = np.linspace(1, 5, 40)
-    >>> print(f"{searchFFX({'x': x}, 3 * np.log(x) + 2).pick():.6}")
-    3*log(x) + 2
-    """
-    check_count("max_bases", max_bases, 1)
-    check_count("max_products", max_products)
-    task = Task(make_table(X, y, sample_weight, sigma=sigma), loss)
-    with Enumeration(task, Budget(max_time, max_evaluations), progress) as run:
-        extract_functions(run, max_bases, max_products)
-    return _front(run)
+    def absorb(self, branch: Branch, job: FollowPath, result: PathResult) -> None:
+        self.models = self.models | result.models
+        branch.waiting |= {f"FFX {size}": model.tree for size, model in result.models.items()}
+        branch.is_promising |= result.is_exact
+        # A ratio or a product can imitate a short sum, so only an exact sum ends the search.
+        has_exact_sum = result.is_exact and _PATHS[job.path][1] == "sums"
+        self.next_job = None
+        if job.path + 1 < len(_PATHS) and not has_exact_sum:
+            self.next_job = replace(
+                job, path=job.path + 1, influential=result.influential, rivals=self.models
+            )

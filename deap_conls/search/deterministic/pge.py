@@ -1,48 +1,64 @@
-"""Prioritized grammar enumeration (thesis 2.3.2, after Worm and Chiu)."""
+"""Prioritized grammar enumeration (thesis 2.3.2, after Worm and Chiu).
+
+A queue holds fitted forms. Each job takes one from the front of misfit and complexity, and fits those of
+its expansions that no earlier job has seen.
+"""
 
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ...complexity.lookup import Complexity, find_measures
-from ...data.tables import TableLike, make_table
+from ...complexity.lookup import find_measures
 from ...engine.batches import MISFIT, SLOPE
 from ...engine.levenberg_marquardt import Steps
-from ...fitting.likelihoods import Loss
-from ...fitting.multi_objective import Measure
+from ...fitting.selection import most_relevant_columns
 from ...fitting.solvers import fit_numbers
 from ...fitting.task import Task
-from ...results.front import Front
-from ...results.model import Model
 from ...rewriting.algebra import VARIABLE, Algebra, Sum
-from ...runtime.budget import Budget
-from ...runtime.checks import check_count
+from ...runtime.work import charge
 from ...trees.encoding import CONSTANT
-from ...trees.functions import Function, find_function
-from ...trees.nodes import Node
-from .enumeration import Enumeration, most_relevant_columns
+from ...trees.nodes import Node, Nodes
+from ...trees.text import as_written
+from ..problem import Problem, View
+from ..schedule.storable import storable
+from ..schedule.strands import Branch, Job, Strand, Turn
 from .forms import digest, nodes_by_key, to_tree, with_numbers
 from .pge_rules import Rules
+from .records import is_exact
+from .restarts import noise_name
 
 FUNCTIONS = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "exp", "log", "sin", "cos")
-DEFAULT_EVALUATIONS = 100_000
+_POLYNOMIAL_FUNCTIONS = ("add", "sub", "mul")
+_LONGEST_POLYNOMIAL = 32
+_MOST_POLYNOMIALS = 8000
+_POLYNOMIAL_SHARE = 4.0
+# Every weight is written as a product, so a form has more nodes than the formula that it folds into.
+LONGEST_FORM = 50
+_SHORTER_BY = 3  # nodes; what a form must save to be tried after an exact one
 _MOST_COLUMNS = 10
-_CONVINCING_LENGTH = 32
 _PER_COMPLEXITY = 60
 _MOST_COMPLEXITIES = 200
 # Enough rows to see which columns and frequencies a residual holds.
 _GLANCED_ROWS = 300
+_MOST_FORMS_AT_ONCE = 128
+_MOST_ROWS_TIMES_FORMS = 300_000
+_SECONDS_PER_FORM = 4e-5  # nominal; the work in Python, since a fit counts its own
 _FURTHER_STEPS = Steps(100, 1e-5)
+# A form's score is a rough description length, which counts no more rows than these.
+_MOST_SCORED_ROWS = 100
+_NATS_PER_NODE = 3
 
 
-class _Entry(NamedTuple):
+@storable
+class FittedForm(NamedTuple):
     misfit: float
-    serial: int
+    serial: int  # breaks ties, so that forms are never compared
     score: float
     form: Sum
     numbers: list[float]
@@ -54,13 +70,14 @@ class _Entry(NamedTuple):
         return (*((monomial, c * self.scale) for monomial, c in terms), ((), self.offset))
 
 
+@storable
+@dataclass
 class ParetoQueue:
     """Unexpanded forms. It keeps the best few of each complexity, and so stays bounded."""
 
-    def __init__(self) -> None:
-        self.heaps: dict[float, list[_Entry]] = {}
+    heaps: dict[float, list[FittedForm]] = field(default_factory=dict)
 
-    def push(self, complexity: float, entry: _Entry) -> None:
+    def push(self, complexity: float, entry: FittedForm) -> None:
         heap = self.heaps.setdefault(complexity, [])
         heapq.heappush(heap, entry)
         if len(heap) > 2 * _PER_COMPLEXITY:
@@ -68,7 +85,7 @@ class ParetoQueue:
         if len(self.heaps) > _MOST_COMPLEXITIES:
             del self.heaps[max(self.heaps, key=lambda c: self.heaps[c][0].score)]
 
-    def pop(self, turn: int) -> _Entry | None:
+    def pop(self, turn: int) -> FittedForm | None:
         """From the first Pareto front, in turn: the shortest description, the simplest, and two between."""
         front, lowest = [], math.inf
         for complexity in sorted(self.heaps):
@@ -88,174 +105,205 @@ class ParetoQueue:
 def _used_columns(form: Sum) -> Iterator[int]:
     for monomial, _ in form:
         for (kind, key, arguments), _ in monomial:
-            yield from (
-                [key] if kind == VARIABLE else (v for argument in arguments for v in _used_columns(argument))
-            )
+            if kind == VARIABLE:
+                yield key
+            for argument in arguments:
+                yield from _used_columns(argument)
 
 
-class _Search:
-    def __init__(
-        self, run: Enumeration, functions: Sequence[Function], measure: Measure, max_length: int
-    ) -> None:
-        self.run, self.table, self.measure, self.max_length = run, run.table, measure, max_length
-        self.data, self.queue = run.task.under(run.task.likelihood).data.with_scaling(), ParetoQueue()
-        self.glance = run.task.sample(_GLANCED_ROWS)
-        self.rules = Rules(
-            run.table.X, self.glance.table.X, {function.name: function.arity for function in functions}
-        )
-        self.nodes = nodes_by_key(run.table.names, functions)
-        self.seen: set[bytes] = set()
-        self.serial = 0
+class _Child(NamedTuple):
+    key: int  # the same for all forms of one shape
+    form: Sum
+    tree: list[Node]
 
-    def expand(self, form: Sum) -> None:
-        X = self.glance.table.X
-        residuals = np.nan_to_num(self.glance.data.weigh(self.glance.predict(to_tree(form, self.nodes)))[1])
-        used = sorted(set(_used_columns(form)))
-        others = most_relevant_columns(X, residuals, _MOST_COLUMNS)
-        self.rules.focus(sorted({*used[-_MOST_COLUMNS:], *others}), residuals - residuals.mean())
-        self.fit(self.rules.expand(form))
 
-    def fit(self, forms: Iterable[Sum]) -> None:
-        """Fit the structures that are new, each from all the starts that it comes with."""
-        candidates = []
+class Expanded(NamedTuple):
+    seen: np.ndarray
+    fitted: list[tuple[float, FittedForm]]  # with their complexities
+    records: dict[float, tuple[float, Nodes]]  # the new ones, by complexity, with their misfits
+    shortest_exact: int | None
+    nodes: dict[str | int, Node]
+
+
+@storable
+@dataclass
+class Expand(Job):
+    view: View
+    is_polynomial: bool
+    max_length: int
+    starts: list[Nodes]
+    parent: Sum | None = None  # None for the starts and a constant
+    seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the keys of shapes, sorted
+    records: dict[float, float] = field(default_factory=dict)  # the least misfit of each complexity
+    start_nodes: dict[str | int, Node] = field(default_factory=dict)  # starts may call other functions
+
+    def __call__(self, problem: Problem) -> Expanded:
+        task = problem.sample(self.view)
+        assert task.space is not None
+        positive = np.flatnonzero(task.table.X.min(axis=0) > 0).tolist()
+        algebra = Algebra(positive, expand=False, clear_fractions=False)
+        forms = []
+        for start in self.starts:
+            with suppress(ArithmeticError):
+                forms.append(algebra.read(start))
+        start_nodes = self.start_nodes | algebra.nodes
+        nodes = start_nodes | nodes_by_key(task.table.names, task.space.functions)
+
+        rules = problem.cached((Rules, self.view, self.is_polynomial), lambda: self._rules(task))
+        parent = self.parent or (((), task.data.best_constant),)
+        forms += _expansions(parent, to_tree(parent, nodes), copy(rules), task.sample(_GLANCED_ROWS))
+        children = self._new_children(forms, nodes)
+
+        measure = find_measures(problem.complexity, task.table)[0]
+        # A shape may come with several starts for its numbers, of which the best stays.
+        best: dict[int, tuple[float, FittedForm]] = {}
+        for child, fitted in _fit(children, task, len(self.seen)):
+            if child.key not in best or fitted.misfit < best[child.key][1].misfit:
+                best[child.key] = (measure(child.tree), fitted)
+
+        records = self._new_records(best.values(), nodes)
+        exact = [len(tree) for misfit, tree in records.values() if is_exact(task, tree, misfit)]
+        keys = np.unique(np.array([child.key for child in children], np.int64))
+        seen = np.insert(self.seen, np.searchsorted(self.seen, keys), keys)
+        return Expanded(seen, list(best.values()), records, min(exact, default=None), start_nodes)
+
+    def _rules(self, task: Task) -> Rules:
+        assert task.space is not None
+        arities = {
+            function.name: function.arity
+            for function in task.space.functions
+            if function.name in _POLYNOMIAL_FUNCTIONS or not self.is_polynomial
+        }
+        return Rules(task.table.X, task.sample(_GLANCED_ROWS).table.X, arities)
+
+    def _new_children(self, forms: Iterable[Sum], nodes: dict[str | int, Node]) -> list[_Child]:
+        children = []
         for whole in forms:
             form = tuple(term for term in whole if term[0])  # linear scaling supplies the constant
-            key = digest(form)
-            if form and key not in self.seen and len(tree := to_tree(form, self.nodes)) <= self.max_length:
-                candidates.append((key, form, tree))
-        self.seen.update(key for key, _, _ in candidates)
-        size = max(1, min(128, 300_000 // len(self.table.y)))
-        best: dict[bytes, tuple[float, _Entry]] = {}
-        for first in range(0, len(candidates), size):
-            chunk = candidates[
-                first : first + int(min(size, self.run.budget.max_evaluations - self.run.budget.evaluations))
-            ]
-            for key, complexity, entry in self._fit_chunk(chunk):
-                if key not in best or entry.misfit < best[key][1].misfit:
-                    best[key] = (complexity, entry)
-                    if self.run.improves(complexity, entry.misfit):
-                        self.run.offer(complexity, entry.misfit, to_tree(entry.fitted(), self.nodes))
-            self.run.spend(len(chunk))
-        for complexity, entry in best.values():
-            self.queue.push(complexity, entry)
+            key = int.from_bytes(digest(form)[:8], "little", signed=True)
+            place = self.seen.searchsorted(key)
+            was_seen = place < len(self.seen) and self.seen[place] == key
+            if form and not was_seen and len(tree := to_tree(form, nodes)) <= self.max_length:
+                children.append(_Child(key, form, tree))
+        return children
 
-    def _fit_chunk(self, chunk: list[tuple[bytes, Sum, list[Node]]]) -> Iterator[tuple[bytes, float, _Entry]]:
-        data, everyone = self.data, np.arange(len(chunk))
-        batch = data.encode([tree for _, _, tree in chunk])
-        # On few rows, steps cost little beside the work in Python.
-        rows = len(self.table.y)
-        fit_numbers(
-            batch, everyone, data, data.score(batch, everyone), Steps(12 + 1000 // max(rows, 20), 1e-3)
-        )
+    def _new_records(
+        self, fitted: Iterable[tuple[float, FittedForm]], nodes: dict[str | int, Node]
+    ) -> dict[float, tuple[float, Nodes]]:
+        records: dict[float, tuple[float, Nodes]] = {}
+        for complexity, entry in sorted(fitted):
+            if complexity not in records and entry.misfit < self.records.get(complexity, math.inf):
+                with suppress(ValueError):  # past a formula's limits
+                    records[complexity] = (entry.misfit, as_written(to_tree(entry.fitted(), nodes)))
+        return records
+
+
+def _expansions(form: Sum, tree: list[Node], rules: Rules, glance: Task) -> Iterator[Sum]:
+    """With the columns that the form uses, and those that its residuals depend on most."""
+    residuals = np.nan_to_num(glance.data.weigh(glance.predict(tree))[1])
+    used = sorted(set(_used_columns(form)))
+    relevant = most_relevant_columns(glance.table.X, residuals, _MOST_COLUMNS)
+    rules.focus(sorted({*used[-_MOST_COLUMNS:], *relevant}), residuals - residuals.mean())
+    return rules.expand(form)
+
+
+def _fit(children: Sequence[_Child], task: Task, serial: int) -> Iterator[tuple[_Child, FittedForm]]:
+    """Leaves out those that explain nothing, and those with too many numbers for the rows."""
+    data = task.under(task.likelihood).data.with_scaling()
+    rows = len(task.table.y)
+    # On few rows, steps cost little beside the work in Python.
+    first_steps = Steps(12 + 1000 // max(rows, 20), 1e-3)
+    leader_count = 3 + 200 // max(rows, 20)
+    size = max(1, min(_MOST_FORMS_AT_ONCE, _MOST_ROWS_TIMES_FORMS // rows))
+    serials = {key: serial + place for place, key in enumerate(dict.fromkeys(c.key for c in children))}
+    for first in range(0, len(children), size):
+        chunk = children[first : first + size]
+        charge(_SECONDS_PER_FORM * len(chunk))
+        everyone = np.arange(len(chunk))
+        batch = data.encode([child.tree for child in chunk])
+        fit_numbers(batch, everyone, data, data.score(batch, everyone), first_steps)
         scores = data.score(batch, everyone)
         # The few that lead are worth the steps to convergence, which tells exact from nearly so.
-        leaders = np.argsort(scores[:, MISFIT], kind="stable")[: 3 + 200 // max(rows, 20)]
+        leaders = np.argsort(scores[:, MISFIT], kind="stable")[:leader_count]
         fit_numbers(batch, leaders, data, scores[leaders], _FURTHER_STEPS)
         scores[leaders] = data.score(batch, leaders)
-        misfits = (0.5 * min(rows, 100) * np.log(scores[:, MISFIT] + self.run.task.floor.least)).tolist()
-        free = batch.nodes["code"] == CONSTANT
-        for i, ((key, form, tree), score) in enumerate(zip(chunk, scores.tolist(), strict=True)):
-            if score[MISFIT] < 1 and score[SLOPE]:
-                span = slice(batch.starts[i], batch.starts[i + 1])
-                scale, offset = data.scaling_terms(score)
-                self.serial += 1
-                numbers = batch.numbers[span][free[span]].tolist()
-                if len(numbers) > max(2, rows // 2):
-                    continue
+
+        is_free = batch.nodes["code"] == CONSTANT
+        for i, (child, score) in enumerate(zip(chunk, scores.tolist(), strict=True)):
+            span = slice(batch.starts[i], batch.starts[i + 1])
+            numbers = batch.numbers[span][is_free[span]].tolist()
+            if score[MISFIT] < 1 and score[SLOPE] and len(numbers) <= max(2, rows // 2):
+                log_misfit = float(np.log(score[MISFIT] + task.floor.least))
+                nats = 0.5 * min(rows, _MOST_SCORED_ROWS) * log_misfit + _NATS_PER_NODE * len(child.tree)
+                scaling = data.scaling_terms(score)
                 yield (
-                    key,
-                    self.measure(tree),
-                    _Entry(
-                        score[MISFIT], self.serial, misfits[i] + 3 * len(tree), form, numbers, scale, offset
-                    ),
+                    child,
+                    FittedForm(score[MISFIT], serials[child.key], nats, child.form, numbers, *scaling),
                 )
 
 
-def enumerate_grammar(
-    run: Enumeration,
-    functions: Sequence[Function],
-    measure: Measure,
-    max_length: int,
-    start: Iterable[Sequence[Node]] = (),
-    share: float = math.inf,
-) -> None:
-    """Ends at a short exact fit, or when this `share` of the run's budget is used."""
-    search = _Search(run, functions, measure, max_length)
-    algebra = Algebra(
-        np.flatnonzero(run.table.X.min(axis=0) > 0).tolist(), expand=False, clear_fractions=False
-    )
-    forms = []
-    for tree in start:
-        with suppress(ArithmeticError):
-            forms.append(algebra.read(tree))
-    search.nodes = algebra.nodes | search.nodes
-    search.fit(forms)
-    search.expand((((), search.data.best_constant),))
-    turn = 0
-    while entry := search.queue.pop(turn):
-        if exact := run.exact_trees():
-            # Enough constants can imitate any smooth law exactly, so a long fit is not the end.
-            shortest = min(map(len, exact))
-            if shortest <= _CONVINCING_LENGTH:
-                break
-            search.max_length = min(search.max_length, shortest - 3)
-        search.expand(entry.fitted())
-        run.spend(1)
-        turn += 1
-        if run.budget.share_used > share:
-            break
+@storable
+@dataclass
+class PGE(Strand):
+    """Starts from the pool's formulas, and anew under each kind of noise.
 
-
-def searchPGE(
-    X: TableLike,
-    y: ArrayLike,
-    functions: Iterable[str | Function] = FUNCTIONS,
-    *,
-    complexity: Complexity = "length",
-    max_length: int = 50,
-    start: Iterable[Model] = (),
-    sample_weight: ArrayLike | None = None,
-    loss: Loss = "squared_error",
-    sigma: ArrayLike | None = None,
-    max_evaluations: int | None = None,
-    max_time: float | None = None,
-    progress: bool = False,
-) -> Front:
-    """Grow formulas step by step, always from the front of error and complexity, fitting each once.
-
-    The result is the same every time, unless `max_time` cuts the search short. It ends early when
-    a short formula fits exactly.
-
-    Parameters
-    ----------
-    functions
-        Sums and weights are always used, and these besides. Exponents are constants.
-    complexity
-        A function of a tree, or the name of one in `deap_conls.complexity`.
-    start
-        Models to expand first.
-    loss, sigma
-        As for `CoNLS`.
-    max_evaluations, max_time
-        With neither, 100,000 fits: about 10 s on 500 rows.
-
-    Examples
-    --------
-    >>> a = np.linspace(0.4, 30, 20)
-    >>> str(searchPGE({"a": a}, 365.25 * a**1.5).pick())
-    '365.25*a**1.5'
+    Waves and exponentials imitate a polynomial well enough to hide it, so a second strand looks at
+    polynomials alone for a while.
     """
-    check_count("max_length", max_length, 3)
-    table = make_table(X, y, sample_weight, sigma=sigma)
-    if max_evaluations is None and max_time is None:
-        max_evaluations = DEFAULT_EVALUATIONS
-    chosen, measure = [find_function(f) for f in functions], find_measures(complexity, table)[0]
-    starts = [model.tree_on(table) for model in start]
-    with Enumeration(Task(table, loss), Budget(max_time, max_evaluations), progress) as run:
-        # Waves and exponentials imitate a polynomial well enough to hide it, so polynomials go first.
-        polynomial = [function for function in chosen if function.name in ("add", "sub", "mul")]
-        if len(polynomial) < len(chosen) and not starts:
-            enumerate_grammar(run, polynomial, measure, min(max_length, _CONVINCING_LENGTH), share=0.08)
-        # Even after an exact polynomial, since that may in turn imitate a single call.
-        enumerate_grammar(run, chosen, measure, max_length, starts)
-    return run.front(complexity)
+
+    is_polynomial: bool = False
+    max_length: int = LONGEST_FORM
+    done_under: list[str] = field(default_factory=list)
+    queue: ParetoQueue = field(default_factory=ParetoQueue)
+    expansions: int = 0
+    next_job: Expand | None = None  # but for its parent, which the queue supplies
+
+    def share(self, branch: Branch) -> float:
+        return _POLYNOMIAL_SHARE if self.is_polynomial else 1.0
+
+    def propose(self, turn: Turn) -> Job | None:
+        if self.running:
+            return None
+        if noise_name(turn.branch) not in self.done_under:
+            return self._first_job(turn)
+        assert self.next_job is not None
+        if self.is_polynomial and len(self.next_job.seen) > _MOST_POLYNOMIALS:
+            return None
+        parent = self.queue.pop(self.expansions)
+        if parent is None:
+            return None
+        self.expansions += 1
+        return replace(self.next_job, parent=parent.fitted())
+
+    def _first_job(self, turn: Turn) -> Expand:
+        branch = turn.branch
+        space = turn.problem.task(branch.view).space
+        assert space is not None
+        self.done_under.append(noise_name(branch))
+        self.queue = ParetoQueue()
+        self.expansions = 0
+        max_length = min(space.max_length, self.max_length)
+        if self.is_polynomial:
+            return Expand(branch.view, True, min(max_length, _LONGEST_POLYNOMIAL), [])
+        starts = [*(candidate.tree for candidate in branch.standing.candidates), *branch.waiting.values()]
+        return Expand(branch.view, False, max_length, starts)
+
+    def absorb(self, branch: Branch, job: Expand, result: Expanded) -> None:
+        for complexity, fitted in result.fitted:
+            self.queue.push(complexity, fitted)
+        records = dict(job.records)
+        for complexity, (misfit, tree) in result.records.items():
+            records[complexity] = misfit
+            branch.waiting[f"PGE {self.is_polynomial} {complexity}"] = tree
+        max_length = job.max_length
+        if result.shortest_exact is not None:
+            branch.is_promising = True
+            # Enough constants can imitate any smooth law exactly, so the search goes on among shorter forms.
+            max_length = min(max_length, result.shortest_exact - _SHORTER_BY)
+        self.next_job = replace(
+            job, max_length=max_length, starts=[], seen=result.seen, records=records, start_nodes=result.nodes
+        )
+
+
+def pge_strands(max_length: int = LONGEST_FORM) -> list[Strand]:
+    return [PGE(is_polynomial=True, max_length=max_length), PGE(max_length=max_length)]

@@ -12,11 +12,11 @@ import numpy as np
 from ...data.tables import Table
 from ...fitting.criterion import formula_cost
 from ...fitting.likelihoods import Bernoulli
+from ...fitting.selection import Projection, most_relevant_columns
 from ...fitting.shrinkage import Standardized, weighted_sum
 from ...fitting.task import Task
 from ...runtime.work import charge
 from ...trees.nodes import OPERATORS, Node, Nodes
-from ..deterministic.enumeration import most_relevant_columns
 from .genes import genes_of
 
 _MOST_COLUMNS = 40
@@ -24,6 +24,9 @@ _MOST_GENES = 24
 # A choice stops after this many genes that did not pay.
 _PATIENCE = 3
 _COST_OF_A_PRODUCT = 0.7  # nats
+# A gene with less of its variance outside the chosen ones would only take a large weight that cancels theirs.
+_COLLINEAR = 1e-4
+_ROUNDING = 1e-12  # as a share of the target's variance
 _OFFERED = 6  # the longest sums of each kind
 # Products of genes rest on few rows sooner than the genes do. No gene may have more of its variance in one row.
 _LARGEST_SHARE_OF_A_ROW = 0.3
@@ -49,52 +52,40 @@ class GenePool:
 
     def sums(self, rows: Table, count: float, strictness: float = 1.0) -> Iterator[tuple[float, list[Node]]]:
         """Ever longer sums for the rows' target and weights, each with its nats. `strictness` scales the costs."""
-        genes, costs = list(self.genes), self.costs + math.log(len(self.columns) + 1)
-        design, values = Standardized(self.values, rows.y, rows.weights), self.values
-        # What the chosen genes leave of the target, and of each gene.
-        residual, free, basis = design.target, np.ones(len(genes)), np.empty((0, len(rows.y)))
+        genes = list(self.genes)
+        costs = self.costs + math.log(len(self.columns) + 1)
+        design = Standardized(self.values, rows.y, rows.weights)
         chosen: list[int] = []
-        lowest, stalled = 0.0, 0
+        lowest = 0.0
+        stalled = 0
         while len(chosen) < min(_MOST_GENES, len(self.genes), count - 3) and stalled < _PATIENCE:
             charge(6e-4 + 3e-9 * design.terms.size)
-            left = float(residual @ residual)
-            shares = np.where(
-                free > 1e-4, (design.terms @ residual) ** 2 / np.maximum(free, 1e-4) / left, 0.0
-            )
-            gains = -0.5 * count * np.log1p(-np.minimum(shares, 1 - 1e-12)) - strictness * costs
-            best = int(np.where(shares > 0, gains, -np.inf).argmax())
-            if not shares[best] > 0 or left < 1e-12:
+            fit = Projection(design.terms[chosen], design.target)
+            gains = fit.gains(design.terms, collinear=_COLLINEAR)
+            if fit.error < _ROUNDING or not gains.any():
                 return
+            saved_nats = -0.5 * count * np.log1p(-np.minimum(gains / fit.error, 1 - _ROUNDING))
+            best = int(np.where(gains > 0, saved_nats - strictness * costs, -np.inf).argmax())
             chosen.append(best)
-            direction = design.terms[best] - (basis @ design.terms[best]) @ basis
-            basis = np.vstack([basis, direction / np.linalg.norm(direction)])
-            residual, free = (
-                residual - (basis[-1] @ residual) * basis[-1],
-                free - (design.terms @ basis[-1]) ** 2,
-            )
+
             ridge = design.ridge(chosen, count)
-            nats = (
-                ridge.nats
-                + strictness * float(costs[chosen].sum())
-                - math.lgamma(len(chosen) + 1) * strictness
-            )
-            lowest, stalled = (nats, 0) if nats < lowest else (lowest, stalled + 1)
+            # The order of the genes in a sum need not be stated.
+            nats = ridge.nats + strictness * (float(costs[chosen].sum()) - math.lgamma(len(chosen) + 1))
+            stalled = 0 if nats < lowest else stalled + 1
+            lowest = min(lowest, nats)
             yield nats, weighted_sum([genes[i] for i in chosen], *design.coefficients(chosen, ridge.weights))
+
             if self.multiplies and best < len(self.genes):
-                partners = np.array(
-                    list(
-                        dict.fromkeys(
-                            [*range(len(self.columns)), *(i for i in chosen if i < len(self.genes))]
-                        )
-                    )
-                )
-                partners = partners[_is_spread_out(values[partners] * values[best])]
-                products = values[partners] * values[best]
-                added = Standardized(products, rows.y, rows.weights)
+                partners = self._partners(best, chosen)
                 genes += [[OPERATORS["mul"], *genes[best], *genes[i]] for i in partners]
                 costs = np.append(costs, costs[partners] + costs[best] + _COST_OF_A_PRODUCT)
-                free = np.append(free, 1 - np.sum((added.terms @ basis.T) ** 2, axis=1))
-                design.extend(added)
+                design.extend(Standardized(self.values[partners] * self.values[best], rows.y, rows.weights))
+
+    def _partners(self, gene: int, chosen: list[int]) -> np.ndarray:
+        """What a gene may be multiplied by: the columns, and the chosen genes that are no products."""
+        singles = [i for i in chosen if i < len(self.genes)]
+        partners = np.array(list(dict.fromkeys([*range(len(self.columns)), *singles])))
+        return partners[_is_spread_out(self.values[partners] * self.values[gene])]
 
     def all_columns(self, rows: Table, count: float) -> list[Node]:
         """Ridge regression."""
@@ -136,7 +127,9 @@ def multi_gene(task: Task, leader: Nodes) -> Sequence[Sequence[Node]]:
     """The best few sums of each kind, with their weights shrunk."""
     plain, curved = GenePool(task, with_curves=False), GenePool(task)
     formulas: list[Sequence[Node]] = []
-    for rows, around in views_of(task, leader) if plain.columns else ():
+    if not plain.columns:
+        return formulas
+    for rows, around in views_of(task, leader):
         formulas.append([*around, *plain.all_columns(rows, task.table.count)])
         for genes, strictness in ((plain, 0.5), (curved, 1.0), (curved, 3.0)):
             sums = ([*around, *tree] for _, tree in genes.sums(rows, task.table.count, strictness))
