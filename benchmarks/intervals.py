@@ -32,6 +32,10 @@ def normal(rng, mean):
     return mean + 0.5 * rng.normal(size=len(mean))
 
 
+def with_drift(rng, mean):
+    return mean + 0.5 * drifting(rng, len(mean))
+
+
 def log_normal(rng, mean):
     return mean * np.exp(0.1 * rng.normal(size=len(mean)))
 
@@ -51,9 +55,14 @@ NOISES = {
     "overdispersed": (lambda rng, mean: rng.negative_binomial(mean / 2, 1 / 3), {"loss": "poisson"}),
     "log_loss": (lambda rng, mean: 1.0 * (rng.random(len(mean)) < expit(mean)), {"loss": "log_loss"}),
     "function": (log_normal, {"loss": log_squares}),
-    "time": (lambda rng, mean: mean + 0.5 * drifting(rng, len(mean)), {"time": "x"}),
+    "time": (with_drift, {"time": "t"}),
     "censored": (normal, {}),
     "sigma_x": (normal, {"sigma": 0.5, "sigma_x": {"x": 0.1}}),
+    "censored+sigma": (normal, {"sigma": 0.5}),
+    "censored+sigma_x": (normal, {"sigma_x": {"x": 0.1}}),
+    "relative_error+sigma_x": (log_normal, {"loss": "relative_error", "sigma_x": {"x": 0.1}}),
+    "time+censored": (with_drift, {"time": "t"}),
+    "time+sigma_x": (with_drift, {"time": "t", "sigma_x": {"x": 0.1}}),
 }
 
 
@@ -67,11 +76,11 @@ def one_run(noise, rows, rng, with_inverse):
     if noise == "weights":
         weights = rng.uniform(0.3, 3, rows)
         y, options = mean + (y - mean) * np.sqrt(weights.mean() / weights), {"sample_weight": weights}
-    elif noise == "censored":
-        options, y = {"censored": -1 * (y < 6.5)}, np.maximum(y, 6.5)
-    elif noise == "sigma_x":
+    if "censored" in noise:
+        options, y = options | {"censored": -1 * (y < 6.5)}, np.maximum(y, 6.5)
+    if "sigma_x" in noise:
         seen, new_seen = (values + 0.1 * rng.normal(size=len(values)) for values in (x, NEW))
-    fit = dc.fit_formula(formula, {"x": seen}, y, TRUTH, restarts=0, **options)
+    fit = dc.fit_formula(formula, {"x": seen, "t": x}, y, TRUTH, restarts=0, **options)
 
     def holds(bounds, truth):
         return np.mean((bounds[0] <= truth) & (truth <= bounds[1]))

@@ -74,10 +74,10 @@ FEATURES = {
 }
 NOT_NORMAL = ("absolute_error", "robust", "poisson", "function")
 REFUSED = {
-    "sigma": ("relative_error", "poisson", "function", "censored"),
-    "time": (*NOT_NORMAL, "counts", "censored", "sigma_x"),
-    "censored": (*NOT_NORMAL, "sigma_x"),
-    "sigma_x": (*NOT_NORMAL, "relative_error"),
+    "sigma": ("relative_error", "poisson", "function"),
+    "time": (*NOT_NORMAL, "counts"),
+    "censored": NOT_NORMAL,
+    "sigma_x": NOT_NORMAL,
     "targets": ("template", "monotonic", "target_bounds", "known_points", "censored"),
     # The classifier has no such arguments.
     "classes": (

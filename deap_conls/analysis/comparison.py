@@ -64,7 +64,7 @@ def compare_formulas(
             raise ValueError(f"In the formula {name!r}: {error}") from error
 
     def score(fit: Fit[Model], noise: Loss) -> float:
-        table = fit._regression.table
+        table = fit._table
         host, (tree,) = Task(table, noise, charges_poles=False, choices=len(table.columns)).hosting(
             [fit.model.tree_on(table)]
         )
@@ -72,12 +72,12 @@ def compare_formulas(
 
     with np.errstate(all="ignore"):
         noise = min(
-            fits.values(), key=lambda fit: score(fit, fit._regression.data.loss)
-        )._regression.data.loss
+            fits.values(), key=lambda fit: score(fit, fit._regression.observation.data.loss)
+        )._regression.observation.data.loss
         scores = [score(fit, noise) for fit in fits.values()]
     columns = {
         "formula": [str(fit.model) for fit in fits.values()],
-        "parameters": [fit._rank for fit in fits.values()],
+        "parameters": [fit._estimation.rank for fit in fits.values()],
         "description_length": scores,
         "probability": probabilities_of(scores),
         "fit": list(fits.values()),

@@ -47,14 +47,14 @@ def _directions(fit: Fit[Model], raw: Raw, rows: int) -> np.ndarray:
     if not fit._uncertainty.slots:
         return np.zeros((rows, 0))
     slopes, places = fit._uncertainty.gradients(raw, rows)
-    return sum(slopes[:, [k]] * fit._factor[places[:, k]] for k in range(slopes.shape[1]))  # type: ignore[return-value]
+    return sum(slopes[:, [k]] * fit._estimation.factor[places[:, k]] for k in range(slopes.shape[1]))  # type: ignore[return-value]
 
 
 def _unknown_form(fit: Fit[Model], raw: Raw, curve: np.ndarray, noise: np.ndarray) -> tuple[_Linear, float]:
     """A Gaussian process by random waves, given the rows so far; and the chance that it is needed."""
     from scipy.stats import rankdata
 
-    table, rng = fit._regression.table, np.random.default_rng(0)
+    table, rng = fit._table, np.random.default_rng(0)
     names = [name for name in table.names if is_measured(name) and source_of(name) in raw]
     seen = table.with_columns(list(map(table.names.index, names))).X[:1000]
     new = np.array(list(read_inputs(raw, names).values())).reshape(len(names), len(noise)).T

@@ -4,49 +4,50 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.columns import RawColumn
-from ..data.derived import Derived, source_of
+from ..data.derived import Derived, PerLevel, source_of
 from ..data.encoding import MAX_GROUPS, find_group, read_inputs, time_input
 from ..data.levels import level_codes
 from ..data.measurements import Measurements, warn_of_copies
 from ..data.names import columns_meant, name_of_a_lone_array
 from ..data.tables import Category, Table, TableLike, checked_weights, make_table, split_columns
+from ..data.targets import ByTarget, TargetRows, rows_by_target
 from ..fitting.forms.best_fit import best_fit, best_fit_by_group
-from ..fitting.forms.regression import Form, Regression
+from ..fitting.forms.form import Form, FormCurve
+from ..fitting.forms.levels import Effect, LevelCurve
 from ..fitting.likelihoods import Loss
+from ..fitting.regression import Regression, Target
 from ..fitting.task import Task
-from ..results.fit import Fit
-from ..results.joint_fit import TargetsFit
+from ..results.fit import LONE, Fit, FittedFormula, Solution
 from ..results.model import Model, model_of
-from ..runtime.checks import check_choice, check_range, read_bounds
-from ..runtime.storage import Json
+from ..runtime.checks import check_range, read_bounds
 from ..trees.building import renamed, substituted, variable_of
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
-from ..trees.text import as_written, format_tree
-from .several_forms import fit_together
+from ..trees.text import as_written
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
-@overload
+class _Known(NamedTuple):
+    """A formula, fitted to its own target alone."""
+
+    shown: list[Node]  # with the parameters' names
+    free: list[str]  # the names of the slots
+    fixed: dict[str, float]
+    box: np.ndarray  # the bounds of each slot
+    rows: np.ndarray  # those of the user's that it was fitted to
+    regression: Regression[FormCurve]
+    values: np.ndarray
+    converged: bool
+
+
 def fit_formula(
-    formula: str, X: TableLike, y: ArrayLike, start: Mapping[str, float] | None = None, **options: Any
-) -> Fit[Model]: ...
-@overload
-def fit_formula(
-    formula: Mapping[str, str],
-    X: TableLike,
-    y: ArrayLike,
-    start: Mapping[str, float] | None = None,
-    **options: Any,
-) -> TargetsFit: ...
-def fit_formula(  # type: ignore[misc]
     formula: str | Mapping[str, str],
     X: TableLike,
     y: ArrayLike,
@@ -57,13 +58,13 @@ def fit_formula(  # type: ignore[misc]
     group: str | None = None,
     sample_weight: ArrayLike | None = None,
     loss: Loss = "squared_error",
-    sigma: ArrayLike | None = None,
+    sigma: ByTarget | None = None,
     time: str | None = None,
-    censored: ArrayLike | None = None,
+    censored: ByTarget | None = None,
     sigma_x: Mapping[str, ArrayLike] | None = None,
     restarts: int | None = None,
     seed: int = 0,
-) -> Fit[Model] | TargetsFit:
+) -> Fit[Model]:
     """Fit the parameters of a formula, by least squares unless `loss` says otherwise.
 
     Parameters
@@ -71,7 +72,8 @@ def fit_formula(  # type: ignore[misc]
     formula
         Names that are not columns of X are parameters, and may repeat. An array's columns are
         `x0`, `x1`, ...; a single one may be called `x`. A dict has a formula for each column of y;
-        they share their parameters, and each target has its own noise and may have gaps.
+        they share their parameters, and each target has its own noise and may have gaps. `sigma` and
+        `censored` may then be dicts by target.
     start
         Starting values by name. Others are taken from the data.
     fixed
@@ -101,43 +103,33 @@ def fit_formula(  # type: ignore[misc]
     >>> round(fit.parameters["K"], 9)
     1.5
     """
-    if isinstance(formula, Mapping):
-        others = {
-            "group": group,
-            "sample_weight": sample_weight,
-            "sigma": sigma,
-            "time": time,
-            "censored": censored,
-            "sigma_x": sigma_x,
-        }
-        if refused := [name for name, value in others.items() if value is not None]:
-            raise ValueError(f"{refused[0]} cannot be combined with several targets.")
-        check_choice("With several targets, loss", loss, ("squared_error", "relative_error"))
-        return _fit_several(
-            formula,
-            X,
-            y,
-            start or {},
-            fixed,
-            bounds or {},
-            {"loss": loss, "restarts": restarts, "seed": seed},
-        )
-    nodes, names, table = _read(formula, X, y, sigma, group, time)
-    kept = (
-        np.arange(len(table.y))
-        if sample_weight is None
-        else np.flatnonzero(checked_weights(sample_weight, table))
-    )
-    table = (
-        Measurements(time, censored, sigma_x)
-        .for_rows(kept, len(table.y))
-        .added_to(table.weighted(sample_weight))
-    )
-    warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
     if start is not None and not isinstance(start, Mapping):
-        raise TypeError(f"start must be a dict by name; the parameters are {', '.join(names)}.")
+        raise TypeError(f"start must be a dict by name, such as {{'k': 0.5}}, not {type(start).__name__}.")
     values = {**(start or {}), **(fixed if isinstance(fixed, Mapping) else {})}
     held = [fixed] if isinstance(fixed, str) else list(fixed)
+    raw, has_names = split_columns(X)
+    formulas = formula if isinstance(formula, Mapping) else {LONE: formula}
+    if not has_names and len(raw) == 1:
+        names = [name for text in formulas.values() for name in parse(text)[1]]
+        raw = {name_of_a_lone_array(names): raw["x0"]}
+    if isinstance(formula, Mapping):
+        if callable(loss):
+            raise ValueError(
+                "A loss function cannot weigh several targets against each other; name a loss instead."
+            )
+        by_target = rows_by_target(
+            list(formula), raw, y, sample_weight, sigma, censored, Measurements(time, None, sigma_x)
+        )
+    elif isinstance(sigma, Mapping) or isinstance(censored, Mapping):
+        raise TypeError("sigma and censored are dicts by target only beside a dict of formulas.")
+    else:
+        by_target = {
+            LONE: TargetRows(raw, y, sample_weight, sigma, Measurements(time, censored, sigma_x), None)
+        }
+    read = {}
+    for name, rows in by_target.items():
+        read[name] = _read(formulas[name], rows, group)
+    names = list(dict.fromkeys(name for _, own, _, _ in read.values() for name in own))
     for name in (*values, *held, *(bounds or ())):
         if name not in names:
             raise ValueError(
@@ -145,31 +137,23 @@ def fit_formula(  # type: ignore[misc]
             )
         if name in values or name in held:
             check_range(f"The value of {name}", values.get(name), -1e308, 1e308)
-    free, limits = [name for name in names if name not in held], limits_of(bounds or {}, names, values)
-    parts = {
-        node.column.position: [Constant(values.get(name, 1.0))]
-        if name in names
-        else variable_of(table.names, table.names.index(name)).tree
-        for node in nodes
-        if isinstance(node, Variable) and (name := node.column.name) is not None
-    }
-    slots = {
-        i: free.index(node.column.name)
-        for i, node in enumerate(nodes)
-        if isinstance(node, Variable) and node.column.name in free
-    }
-    box = np.array([limits[name] for name in free]).reshape(-1, 2)
-    regression = Regression(Form(substituted(nodes, parts), slots), table, loss, box)
-    first = np.clip([float(values.get(name, 1.0)) for name in free], *box.T)
-    with np.errstate(all="ignore"):
+    limits = limits_of(bounds or {}, names, values)
+    search = best_fit if group is None else best_fit_by_group
+
+    def fitted_alone(nodes: list[Node], own: list[str], table: Table, rows: np.ndarray) -> _Known:
+        free = [name for name in own if name not in held]
+        box = np.array([limits[name] for name in free]).reshape(-1, 2)
+        regression = FormCurve(_form(nodes, own, free, values, table), table).regression(loss, box)
+        first = np.clip([float(values.get(name, 1.0)) for name in free], *box.T)
         guessed = np.array([name not in values for name in free], bool)
-        regression, best, converged = (best_fit if group is None else best_fit_by_group)(
-            regression, first, guessed, restarts, seed
-        )
-        model = model_of(regression.formula(best), Task(table, regression.data.loss))
-        fit = Fit(regression, free, best, {name: float(values[name]) for name in held}, converged, model)
-    fit.formula, fit._shown, fit._slot_names = format_tree(nodes), nodes, [*free, *held]
-    if not converged:
+        constants = {name: float(values[name]) for name in held if name in own}
+        return _Known(nodes, free, constants, box, rows, *search(regression, first, guessed, restarts, seed))
+
+    for _, _, table, _ in read.values():
+        warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
+    with np.errstate(all="ignore"):
+        fit = _result({name: fitted_alone(*parts) for name, parts in read.items()})
+    if not fit.converged:
         warnings.warn(
             "The fit has not converged. Give start values near the expected ones, or more restarts.",
             stacklevel=2,
@@ -177,44 +161,79 @@ def fit_formula(  # type: ignore[misc]
     return fit
 
 
-def _fit_several(
-    formulas: Mapping[str, str],
-    X: TableLike,
-    Y: ArrayLike,
-    start: Mapping[str, float],
-    fixed: Mapping[str, float] | Iterable[str],
-    bounds: Bounds,
-    options: Json,
-) -> TargetsFit:
-    held = (
-        dict(fixed)
-        if isinstance(fixed, Mapping)
-        else {name: start.get(name) for name in ([fixed] if isinstance(fixed, str) else fixed)}
-    )
-    names = list(dict.fromkeys(name for formula in formulas.values() for name in parse(formula)[1]))
-    for name in (*start, *held, *bounds):
-        check_choice("A name in start, fixed or bounds", name, names)
+def _form(
+    nodes: list[Node], names: list[str], free: list[str], values: Mapping[str, float], table: Table
+) -> Form:
+    """With the table's inputs, a slot for each free parameter, and numbers for the other names."""
+    variables = {i: node.column for i, node in enumerate(nodes) if isinstance(node, Variable)}
+    parts = {
+        column.position: [Constant(values.get(column.name, 1.0))]
+        if column.name in names
+        else variable_of(table.names, table.names.index(column.name)).tree
+        for column in variables.values()
+    }
+    slots = {i: free.index(column.name) for i, column in variables.items() if column.name in free}
+    return Form(substituted(nodes, parts), slots)
 
-    def fit_alone(formula: str, rows: TableLike, y: np.ndarray) -> Fit[Model]:
-        given: dict[str, Mapping[str, object]] = {"start": start, "fixed": held, "bounds": bounds}
-        own: Json = {
-            key: {n: v for n, v in values.items() if n in parse(formula)[1]} for key, values in given.items()
-        }
-        return fit_formula(formula, rows, y, **own, **options)
 
-    raw, has_names = split_columns(X)
-    if not has_names and len(raw) == 1:
-        raw = {name_of_a_lone_array(names): raw["x0"]}
-    return fit_together(formulas, raw, Y, fit_alone, limits_of(bounds, names, start))
+def _fitted_together(parts: Sequence[_Known]) -> tuple[Regression[FormCurve], np.ndarray, bool, list[str]]:
+    """With the parameters' names. One differs by group in all formulas if any target alone shows that it does."""
+    by_slot = [dict(zip(p.free, p.regression.curve.slot_values(p.values), strict=True)) for p in parts]
+    groups = {
+        name: value.column for own in by_slot for name, value in own.items() if isinstance(value, PerLevel)
+    }
+    curves: list[FormCurve] = []
+    estimates: list[dict[str, float]] = []
+    limits: dict[str, np.ndarray] = {}
+    for part, own in zip(parts, by_slot, strict=True):
+        curve = part.regression.curve
+        if groups.keys() & own.keys():
+            curve = LevelCurve(
+                curve.form, curve.table, [Effect(k, groups.get(name)) for k, name in enumerate(own)]
+            )
+        labels = curve.labels(part.free)
+        shared = np.array([np.nan if isinstance(value, PerLevel) else value for value in own.values()])
+        alone = dict(zip(part.regression.curve.labels(part.free), part.values, strict=True))
+        estimates.append(dict(zip(labels, curve.for_each_parameter(shared), strict=True)))
+        estimates[-1].update((label, alone[label]) for label in labels if label in alone)
+        limits.update(zip(labels, curve.for_each_parameter(part.box), strict=True))
+        curves.append(curve)
+    pooled = {label: value for own in estimates for label, value in own.items()}
+    places = {label: place for place, label in enumerate(pooled)}
+    targets = [
+        Target(curve, part.regression.observation, np.array([places[label] for label in own], int), part.rows)
+        for curve, part, own in zip(curves, parts, estimates, strict=True)
+    ]
+    regression = Regression(targets, np.array([limits[label] for label in pooled]).reshape(-1, 2))
+    # Each target's own estimates get a turn at setting the shared parameters.
+    trials = [regression.solve(np.array(list((pooled | own).values()))) for own in estimates]
+    return *regression.calibrated(*min(trials, key=lambda trial: regression.cost(trial[0]))), list(pooled)
+
+
+def _result(parts: Mapping[str, _Known]) -> Fit[Model]:
+    if len(parts) == 1:
+        (part,) = parts.values()
+        regression, values, converged = part.regression, part.values, part.converged
+        labels = regression.curve.labels(part.free)
+    else:
+        regression, values, converged, labels = _fitted_together(list(parts.values()))
+    formulas = {}
+    for (name, part), target in zip(parts.items(), regression.targets, strict=True):
+        task = Task(target.curve.table, target.observation.data.loss)
+        formulas[name] = FittedFormula(model_of(target.curve.formula(values[target.places]), task), part.free)
+    fixed = {name: value for part in parts.values() for name, value in part.fixed.items()}
+    shown = {name: part.shown for name, part in parts.items()}
+    return Fit(Solution(regression, values, converged), labels, fixed, shown, formulas)
 
 
 def _read(
-    formula: str, X: TableLike, y: ArrayLike, sigma: ArrayLike | None, group: str | None, time: str | None
-) -> tuple[list[Node], list[str], Table]:
-    """The formula, its parameters, and a table in which unused columns that are not plain numbers are zeros."""
-    raw, has_names = split_columns(X)
-    if not has_names and len(raw) == 1:
-        raw = {name_of_a_lone_array(parse(formula)[1]): raw["x0"]}
+    formula: str, rows: TargetRows, group: str | None
+) -> tuple[list[Node], list[str], Table, np.ndarray]:
+    """The formula, its parameters, its table, and the places of that table's rows among the user's.
+
+    In the table, unused columns that are not plain numbers are zeros.
+    """
+    raw, time = rows.columns, rows.measurements.time
     nodes = list(as_written(parse(formula, tuple(raw))[0]))
     meant = columns_meant((node.column.name for node in nodes if isinstance(node, Variable)), raw)
     nodes = renamed(nodes, meant)
@@ -230,7 +249,7 @@ def _read(
     timed = [dates.get(name, name) for name in raw if name == time]
     inputs = read_inputs(raw, [*(name for name in used if name not in names), *timed])
     table = make_table(
-        {name: _numbers_or_zeros(values) for name, values in raw.items()} | inputs, y, sigma=sigma
+        {name: _numbers_or_zeros(values) for name, values in raw.items()} | inputs, rows.y, sigma=rows.sigma
     )
     labels = next(
         (np.asarray(values.index) for values in raw.values() if hasattr(values, "iloc")), table.labels
@@ -244,7 +263,14 @@ def _read(
         raise ValueError(
             f"Column {group!r} has {len(categories[0].levels):,} groups; the limit is {MAX_GROUPS:,}."
         )
-    return nodes, names, replace(table, categories=categories, labels=labels)
+    table = replace(table, categories=categories, labels=labels)
+    kept = (
+        np.arange(len(table.y))
+        if rows.weights is None
+        else np.flatnonzero(checked_weights(rows.weights, table))
+    )
+    table = rows.measurements.for_rows(kept, len(table.y)).added_to(table.weighted(rows.weights))
+    return nodes, names, table, kept if rows.places is None else rows.places[kept]
 
 
 def _numbers_or_zeros(values: RawColumn) -> np.ndarray:

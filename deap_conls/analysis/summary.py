@@ -57,7 +57,7 @@ def _score(task: Task, predictions: np.ndarray) -> float:
 
 def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
     regression, start = regression_of(model.tree_on(part.table), part.table, part.loss)
-    return tuple(regression.formula(regression.solve(start, 30)[0]))
+    return tuple(regression.curve.formula(regression.solve(start, 30)[0]))
 
 
 def cross_validated(model: Model, task: Task) -> tuple[float, float]:
@@ -165,7 +165,7 @@ class Findings:
                 name: impacts.variable_impact(tree, host, name, "shuffle") for name in model.variables
             }
             others = doubts_about(model, task, self._scores, round(rows), len(self._fit.parameters))
-            self.doubts = [*notes, *self._fit._doubts(), *others]
+            self.doubts = [*notes, *self._fit._warnings(), *others]
 
     def constant_lines(self, most: int) -> list[str]:
         """The formula with a name for each constant, and then their values."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .derived import is_measured, source_of
+from .derived import Elapsed, is_measured, source_of
 from .ordering import equal_rows
 from .tables import Table, for_each_row
 
@@ -46,15 +46,6 @@ class Measurements(NamedTuple):
             table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
         if self.time is not None:
             table = replace(table, times=_times(str(self.time), table))
-        given = {
-            "time": table.times is not None,
-            "censored": table.censored is not None,
-            "sigma_x": bool(table.sigma_x),
-        }
-        if len(names := [name for name in given if given[name]]) > 1:
-            raise ValueError(f"{' and '.join(names)} cannot be combined. Leave out all but one.")
-        if table.censored is not None:
-            table.refuse_sigma("censored", "the size of the noise is fitted with the censored rows")
         return table
 
 
@@ -93,6 +84,9 @@ def _errors_in_inputs(sigma_x: Mapping[str, ArrayLike], table: Table) -> dict[st
     errors = {}
     for name, given in sigma_x.items():
         position, label = _measured_input(str(name), "sigma_x", table), f"sigma_x[{name!r}]"
+        if isinstance(rule := table.names[position], Elapsed):
+            durations = rule.read_durations(given, label)
+            given = durations[0] if len(durations) == 1 else durations
         column = for_each_row(np.full(len(table.y), given) if np.ndim(given) == 0 else given, label, table)
         if column.min() < 0:
             row = table.label(column.argmin())

@@ -135,6 +135,11 @@ class Table:
         return self.shares * self.count
 
     @property
+    def typical_weight(self) -> float:
+        """Of one measurement."""
+        return 1.0 if self.weights is None or self.counts_rows else float(self.weights.mean())
+
+    @property
     def evidence(self) -> float:
         """As many equal rows would say as much, where relative weights cannot be precisions (Kish)."""
         return self.repeats / float(np.sum(self.shares**2)) if self.has_relative_weights else self.count

@@ -1,15 +1,19 @@
 """Several targets that share their inputs, each with its own gaps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .columns import numeric_column
+from .columns import RawColumn, numeric_column
+from .encoding import rows_of
+from .measurements import Measurements
 from .tables import Table, checked_sigma, split_columns
 
 MAX_TARGETS = 100
+ByTarget: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 
 
 def several_targets(Y: object) -> dict[str, np.ndarray] | None:
@@ -34,28 +38,79 @@ def several_targets(Y: object) -> dict[str, np.ndarray] | None:
     return targets
 
 
-def deviations_by_target(
-    sigma: ArrayLike | None, targets: Mapping[str, np.ndarray]
+def by_target(
+    given: ByTarget | None, argument: str, targets: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray | None]:
-    """`sigma` is one number, one for each row, or has a column or an entry for each target."""
+    """An argument that is one number, has one for each row, or has a column or an entry for each target."""
     rows = len(next(iter(targets.values())))
-    if isinstance(sigma, Mapping) or hasattr(sigma, "columns"):
-        given = split_columns(sigma)[0]
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        columns = split_columns(given)[0]
+    elif given is not None and np.ndim(given) == 2:
+        columns = dict(zip(targets, np.asarray(given).T, strict=False))
     else:
-        given = (
-            dict(zip(targets, np.asarray(sigma).T, strict=False))
-            if sigma is not None and np.ndim(sigma) == 2
-            else dict.fromkeys(targets, sigma)
-        )
-    if given.keys() != targets.keys():
-        raise ValueError(f"sigma must have a column for each of the targets {', '.join(targets)}.")
-    for name, values in given.items():
+        columns = dict.fromkeys(targets, given)
+    if columns.keys() != targets.keys():
+        raise ValueError(f"{argument} must have a column for each of the targets {', '.join(targets)}.")
+    for name, values in columns.items():
         if np.ndim(values) and len(values) != rows:
-            raise ValueError(f"sigma has {len(values)} rows but the target {name!r} has {rows}.")
+            raise ValueError(f"{argument} has {len(values)} rows but the target {name!r} has {rows}.")
     return {
-        name: None if given[name] is None else np.broadcast_to(np.asarray(given[name]), rows)
+        name: None if columns[name] is None else np.broadcast_to(np.asarray(columns[name]), rows)
         for name in targets
     }
+
+
+class TargetRows(NamedTuple):
+    """What the user gave for the rows in which one target was measured."""
+
+    columns: Mapping[str, RawColumn]
+    y: ArrayLike
+    weights: ArrayLike | None
+    sigma: ArrayLike | None
+    measurements: Measurements
+    places: np.ndarray | None  # of these rows among all, if there are several targets
+
+
+def rows_by_target(
+    names: Sequence[str],
+    raw: Mapping[str, RawColumn],
+    Y: ArrayLike,
+    weights: ArrayLike | None,
+    sigma: ByTarget | None,
+    censored: ByTarget | None,
+    measurements: Measurements,
+) -> dict[str, TargetRows]:
+    """For the targets with these names. Columns of Y without names are taken in that order."""
+    columns, has_names = split_columns(Y)
+    if not has_names and len(columns) == len(names):
+        columns = dict(zip(names, columns.values(), strict=True))
+    targets = {}
+    for name in names:
+        if name not in columns:
+            raise ValueError(
+                f"There is a formula for {name!r}, but the targets are {', '.join(map(repr, columns))}."
+            )
+        targets[name] = numeric_column(columns[name], f"The target {name!r}", gaps=True)
+        if any(len(values) != len(targets[name]) for values in raw.values()):
+            raise ValueError(f"X and the target {name!r} differ in their number of rows.")
+    if not targets:
+        raise ValueError("The dict of formulas is empty.")
+    if isinstance(censored, Mapping):
+        censored = dict.fromkeys(targets) | dict(censored)
+    elif len(targets) > 1 and np.ndim(censored) == 1:  # type: ignore[arg-type]
+        raise ValueError(
+            "With several targets, censored must say whose limits these are: give a dict by target."
+        )
+    arguments = {"sample_weight": weights, "sigma": sigma, "censored": censored}
+    given = [by_target(values, argument, targets) for argument, values in arguments.items()]
+    result = {}
+    for name, y in targets.items():
+        known = np.flatnonzero(~np.isnan(y))
+        own_weights, own_sigma, sides = (None if (c := part[name]) is None else c[known] for part in given)
+        own = measurements.for_rows(known, len(y))._replace(censored=sides)
+        inputs = {column: rows_of(values, known) for column, values in raw.items()}
+        result[name] = TargetRows(inputs, y[known], own_weights, own_sigma, own, known)
+    return result
 
 
 def tables_for(
@@ -64,7 +119,7 @@ def tables_for(
     """`read` makes the table of the inputs, with each row's position as its target."""
     has_any = ~np.isnan(list(targets.values())).all(axis=0)
     shared, tables = read(np.where(has_any, np.arange(has_any.size), np.nan)), {}
-    for name, deviations in deviations_by_target(sigma, targets).items():
+    for name, deviations in by_target(sigma, "sigma", targets).items():
         table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)])))
         rows = table.y.astype(int)
         table = replace(table, y=targets[name][rows])

@@ -14,7 +14,7 @@ import sympy
 
 from ..rewriting.symbolic import to_sympy
 from ..trees.nodes import Node
-from .series import Run
+from .series import Series
 
 # Between two rows. A trajectory that needs more has blown up, or as good as.
 _MOST_STEPS = 400
@@ -145,7 +145,7 @@ class Equations:
 
     def along(
         self,
-        run: Run,
+        run: Series,
         start: np.ndarray,
         values: np.ndarray,
         sizes: np.ndarray,

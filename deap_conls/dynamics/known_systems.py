@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from ..data.columns import RawColumn, numeric_column
 from ..data.derived import Derived
 from ..data.levels import spelling
 from ..data.tables import TableLike, pick_columns, split_columns
-from ..results.joint_fit import JointFit
+from ..results.fit import Fit, Solution
 from ..results.model import Model
 from ..runtime.checks import check_choice, check_range
 from ..trees.building import variable_of
@@ -21,8 +21,9 @@ from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, quote
 from .equations import Equations, Layout, check_order
-from .series import Run, as_names, read_runs
+from .series import Series, as_names, read_runs
 from .shooting import Shooting
+from .starts import best_fit
 from .system import GivenInputs, System, derivative_in_latex
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ Initial = Mapping[str, float | str | Mapping[object, float]]
 _DRIFT = 0.5
 
 
-class DynamicsFit(JointFit):
+class DynamicsFit(Fit[Model]):
     """The result of `fit_dynamics`. A fitted starting state is among the parameters, as "x(0)" or "x(0)[run]".
 
     Attributes
@@ -45,9 +46,10 @@ class DynamicsFit(JointFit):
         A DataFrame of the starting states, with a row for each run.
     """
 
-    def __init__(self, shooting: Shooting, unknowns: np.ndarray, converged: bool) -> None:
+    def __init__(self, shooting: Shooting, solution: Solution) -> None:
         import pandas as pd
 
+        unknowns = solution.values
         equations, runs, layout = shooting.equations, shooting.runs, shooting.equations.layout
         starts = [
             f"{layout.states[k]}(0)" + (f"[{runs[i].label}]" if len(runs) > 1 else "")
@@ -58,22 +60,14 @@ class DynamicsFit(JointFit):
             if shooting.loss == "squared_error"
             else [layout.states[k] for k in shooting.measured_states]
         )
-        loss = "relative_error" if shooting.loss == "relative_error" else "squared_error"
         super().__init__(
-            shooting.joint,
-            unknowns,
-            converged,
-            [*equations.parameters, *starts],
-            {},
-            equations.trees,
-            noises,
-            loss,
+            solution, [*equations.parameters, *starts], {}, equations.trees, dict.fromkeys(noises)
         )
         self._layout, self._runs = layout, runs
         self.initial = pd.DataFrame(
             shooting.starts(unknowns), [run.label for run in runs], list(layout.states)
         )
-        simulated = np.vstack(shooting.trajectories(unknowns))[:, :, 0]
+        simulated = shooting.simulated(unknowns)[:, :, 0]
         rows = np.column_stack(
             [simulated, np.vstack([np.column_stack([run.inputs, run.times]) for run in runs])]
         )
@@ -101,10 +95,14 @@ class DynamicsFit(JointFit):
     def _left_side_in_latex(self, target: str) -> str:
         return derivative_in_latex(target, self._layout)
 
-    def _doubts(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         pattern = f"The residuals of {', '.join(self._drifting)} show a pattern in time: "
         pattern += "the system misses something, and the errors are too small."
-        return [*super()._doubts(), *([pattern] if self._drifting else [])]
+        return [*super()._warnings(), *([pattern] if self._drifting else [])]
+
+    def predict(self, X: TableLike) -> NoReturn:
+        """A state depends on where it started, so use `simulate`."""
+        raise TypeError("A system has no prediction for a row on its own. Use simulate(start, times).")
 
     def simulate(
         self, start: "Mapping[str, float] | ArrayLike", times: ArrayLike, inputs: GivenInputs | None = None
@@ -189,20 +187,14 @@ def fit_dynamics(
     shooting = Shooting(
         Equations(trees, layout, names), runs, _fixed_starts(initial or {}, layout, runs, raw), loss, box
     )
-    if (unknown := len(names) + np.isnan(shooting.fixed).sum()) > (count := len(shooting.joint.owners)):
+    if (unknown := len(names) + np.isnan(shooting.fixed).sum()) > (count := round(shooting.regression.count)):
         raise ValueError(
             f"There are too few rows: {count} measured values for {unknown} parameters and starting states."
         )
     with np.errstate(all="ignore"):
-        best, converged = shooting.best_fit(
-            np.array([(start or {}).get(name, np.nan) for name in names], float)
-        )
-        if shooting.joint.nats(best) == np.inf:
-            raise ValueError(
-                "No parameters were found with which the system can be integrated over these times. Give start values."
-            )
-        fit = DynamicsFit(shooting, best, converged)
-    if not converged:
+        given = np.array([(start or {}).get(name, np.nan) for name in names], float)
+        fit = DynamicsFit(shooting, best_fit(shooting, given))
+    if not fit.converged:
         warnings.warn(
             "The fit has not converged. Give start values near the expected ones, or bounds.", stacklevel=2
         )
@@ -214,7 +206,7 @@ def _with_primes_quoted(text: str) -> str:
 
 
 def _fixed_starts(
-    initial: Initial, layout: Layout, runs: Sequence[Run], raw: Mapping[str, RawColumn]
+    initial: Initial, layout: Layout, runs: Sequence[Series], raw: Mapping[str, RawColumn]
 ) -> np.ndarray:
     fixed = np.full((len(runs), len(layout.states)), np.nan)
     for name, given in initial.items():

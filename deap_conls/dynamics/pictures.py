@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ..plotting.pictures import new_figure
 from .known_systems import DynamicsFit
-from .series import Run
+from .series import Series
 
 _MOST_RUNS, _POINTS, _ARROWS = 20, 400, 17
 
@@ -19,7 +19,7 @@ def _fit_in(source: object) -> DynamicsFit:
     return fit
 
 
-def _curves(fit: DynamicsFit) -> Iterator[tuple[str, Run, np.ndarray, np.ndarray]]:
+def _curves(fit: DynamicsFit) -> Iterator[tuple[str, Series, np.ndarray, np.ndarray]]:
     """For each run: a colour, and the times and states of its simulation."""
     for place, (run, start) in enumerate(zip(fit._runs[:_MOST_RUNS], fit.initial.to_numpy(), strict=False)):
         inputs = {fit.system.time: run.times, **dict(zip(fit.system.inputs, run.inputs.T, strict=True))}

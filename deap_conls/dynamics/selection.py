@@ -11,7 +11,9 @@ import numpy as np
 
 from ..fitting.criterion import formula_cost
 from ..fitting.forms.parameters import free_numbers
+from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
+from ..results.fit import Solution
 from ..rewriting.folding import folded_forms
 from ..runtime.interrupts import pressed
 from ..runtime.listing import unused_names
@@ -19,8 +21,9 @@ from ..trees.nodes import OPERATORS, Column, Constant, Node, Nodes, Variable, su
 from ..trees.structural_numbers import signs_of_terms, skeleton, summands
 from .equations import Equations, Layout
 from .known_systems import DynamicsFit, with_values
-from .series import Run
+from .series import Series
 from .shooting import Shooting
+from .starts import by_growing_horizons
 
 Trees = Mapping[str, Nodes]
 # A long run is compared in pieces, each from a start of its own (multiple shooting). A system that is
@@ -108,7 +111,12 @@ class Selection:
     """`smooth` has the runs with the windows' states, from which the starts are guessed."""
 
     def __init__(
-        self, layout: Layout, runs: Sequence[Run], smooth: Sequence[Run], tasks: Mapping[str, Task], loss: str
+        self,
+        layout: Layout,
+        runs: Sequence[Series],
+        smooth: Sequence[Series],
+        tasks: Mapping[str, Task],
+        loss: str,
     ) -> None:
         self.layout, self.runs, self.tasks, self.loss = layout, runs, tasks, loss
         pieces = []
@@ -121,8 +129,12 @@ class Selection:
             np.array([start for _, start in pieces]),
         )
         self.trials: dict[tuple[object, ...], Trial] = {}
+        # All systems are compared under one noise, whose floor is fitted around the smoothed states.
+        self.noises: Mapping[int, Likelihood] = {}
+        at_rest = self._shooting(dict.fromkeys(layout.modelled, (Constant(0.0),)), runs)[0]
+        self.noises = at_rest.with_noise_around(np.vstack([run.states for run in smooth])).noises
 
-    def _shooting(self, trees: Trees, runs: Sequence[Run]) -> tuple[Shooting, np.ndarray]:
+    def _shooting(self, trees: Trees, runs: Sequence[Series]) -> tuple[Shooting, np.ndarray]:
         """With a parameter for each number, and their values."""
         named, values, names = {}, dict[str, float](), unused_names("c", self.layout.columns)
         for state, tree in trees.items():
@@ -131,9 +143,10 @@ class Selection:
                 named[state][i] = Variable(Column(0, name := next(names), name))
                 values[name] = tree[i].number
         fixed = np.full((len(runs), len(self.layout.states)), np.nan)
-        return Shooting(
-            Equations(named, self.layout, list(values)), runs, fixed, self.loss, None, _ROUGH
-        ), np.array(list(values.values()))
+        equations = Equations(named, self.layout, list(values))
+        return Shooting(equations, runs, fixed, self.loss, None, _ROUGH, self.noises), np.array(
+            list(values.values())
+        )
 
     def _tried(self, trees: Trees, to_beat: float) -> Trial:
         key = tuple(map(skeleton, trees.values()))
@@ -143,19 +156,25 @@ class Selection:
 
     def _fitted(self, trees: Trees, to_beat: float) -> Trial:
         shooting, values = self._shooting(trees, self.pieces)
-        joint, unknowns = shooting.joint, shooting.unknowns(values, self.first_starts)
-        if (nats := joint.nats(unknowns)) == math.inf:
-            nats = joint.nats(unknowns := shooting.by_growing_horizons(unknowns, 3))
-        for _ in range(8 if nats < math.inf else 0):
-            before, nats = nats, joint.nats(unknowns := joint.solve(unknowns, 2)[0])
+        regression, unknowns = shooting.regression, shooting.unknowns(values, self.first_starts)
+        if regression.nats(unknowns) == math.inf:
+            unknowns = by_growing_horizons(shooting, unknowns, 3)
+        nats = regression.nats(unknowns)
+        for _ in range(8):
+            unknowns = regression.descend(unknowns, 2, 1e-11)[0]
+            before, nats = nats, regression.nats(unknowns)
             # At this pace it will not get there.
-            if before - nats < 0.3 or nats - 4 * (before - nats) > to_beat:
+            if nats == math.inf or before - nats < 0.3 or nats - 4 * (before - nats) > to_beat:
                 break
         if nats == math.inf:
             return Trial(math.inf, trees, self.first_starts)
         names, columns = shooting.equations.parameters, len(self.layout.columns) - 1
         significances = dict(
-            zip(names, np.sum((joint.weighted(unknowns)[1] * unknowns) ** 2, axis=0).tolist(), strict=False)
+            zip(
+                names,
+                np.sum((regression.in_deviations(unknowns)[1] * unknowns) ** 2, axis=0).tolist(),
+                strict=False,
+            )
         )
         fitted = {
             s: tuple(with_values(tree, dict(zip(names, unknowns.tolist(), strict=False)), self.layout))
@@ -168,7 +187,8 @@ class Selection:
                 columns,
                 [significances.get(n.column.name, 0.0) if isinstance(n, Variable) else 0.0 for n in named],
             )
-        is_exact = bool((joint.variances(joint.residuals(unknowns)) < 4 * joint.floors**2).all())
+        misfits = zip(regression.targets, regression.misfits(unknowns), strict=True)
+        is_exact = all(misfit < 4 * target.observation.least_misfit for target, misfit in misfits)
         return Trial(score, fitted, shooting.starts(unknowns), is_exact)
 
     def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]], most: int) -> Iterator[Trees]:
@@ -210,21 +230,26 @@ class Selection:
                 for run in self.runs
             ]
             start = shooting.unknowns(values, trial.starts[firsts])
-            if shooting.joint.nats(start) == math.inf:
+            if shooting.regression.nats(start) == math.inf:
                 continue
             is_long = sum(len(run.times) for run in self.runs) > _MOST_ROWS
-            best = shooting.joint.solve(start, 3 if is_long else 15, 1e-6)[0]
+            shooting = shooting.with_noise_around(shooting.simulated(start)[:, :, 0])
+            best = shooting.regression.descend(start, 3 if is_long else 15, 1e-6)[0]
             # A chaotic system cannot keep in step for long, and a fit that tries to would only spoil its constants.
             pieces, _ = self._shooting(trial.trees, self.pieces)
-            in_pieces = pieces.joint.nats(pieces.unknowns(values, trial.starts)) / len(pieces.joint.owners)
-            if shooting.joint.nats(best) / len(shooting.joint.owners) > in_pieces + 1:
+            in_pieces = (
+                pieces.regression.nats(pieces.unknowns(values, trial.starts)) / pieces.regression.count
+            )
+            if shooting.regression.nats(best) / shooting.regression.count > in_pieces + 1:
                 labelled = [
                     piece._replace(label=f"{piece.label} from {piece.times[0]:g}".strip())
                     for piece in self.pieces
                 ]
                 shooting, best = replace(pieces, runs=labelled), pieces.unknowns(values, trial.starts)
-            converged = trial.is_exact or shooting.joint.nats_to_gain(best) < _NEAR_THE_BEST
-            return DynamicsFit(shooting, np.array(list(map(_rounded, best))), converged)
+            converged = trial.is_exact or shooting.regression.nats_to_gain(best) < _NEAR_THE_BEST
+            return DynamicsFit(
+                shooting, Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
+            )
         raise ValueError(
             "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
         )

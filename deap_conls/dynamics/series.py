@@ -13,15 +13,15 @@ from ..data.tables import TableLike, pick_columns, split_columns
 MAX_STATES, MAX_RUNS = 30, 300
 
 
-class Run(NamedTuple):
+class Series(NamedTuple):
     label: str  # empty if the table is one run
     times: np.ndarray
     states: np.ndarray  # a column for each, with NaN where it was not measured
     inputs: np.ndarray
     rows: np.ndarray  # in the user's table
 
-    def part(self, rows: slice | np.ndarray) -> "Run":
-        return Run(self.label, self.times[rows], self.states[rows], self.inputs[rows], self.rows[rows])
+    def part(self, rows: slice | np.ndarray) -> "Series":
+        return Series(self.label, self.times[rows], self.states[rows], self.inputs[rows], self.rows[rows])
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
@@ -30,7 +30,7 @@ def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
 
 def read_runs(
     table: TableLike, time: str, states: Sequence[str], inputs: Sequence[str], run: str | None, fewest: int
-) -> list[Run]:
+) -> list[Series]:
     """A state that is no column is unmeasured. Gaps in an input are bridged by straight lines."""
     raw, has_names = split_columns(table)
     if not has_names:
@@ -72,11 +72,11 @@ def read_runs(
             if not (known := ~np.isnan(column)).any():
                 raise ValueError(f"The input {name!r} has no value{where}.")
             column[:] = np.interp(times[rows], times[rows][known], column[known])
-        runs.append(Run(label, times[rows], values[rows, : len(states)], driven, rows))
+        runs.append(Series(label, times[rows], values[rows, : len(states)], driven, rows))
     return runs
 
 
-def sizes_of(runs: Sequence[Run]) -> np.ndarray:
+def sizes_of(runs: Sequence[Series]) -> np.ndarray:
     """Each state's typical size. An unmeasured one is taken to be like the others."""
     states = np.vstack([run.states for run in runs])
     counts = np.sum(~np.isnan(states), axis=0)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .series import Run
+from .series import Series
 
 # Pairs of rows in a window, and degree.
 _WINDOWS = (
@@ -72,7 +72,7 @@ def _local_fits(
     )
 
 
-def windows_of(runs: Sequence[Run], state: int, order: int) -> Windows:
+def windows_of(runs: Sequence[Series], state: int, order: int) -> Windows:
     x, best, longest = (
         np.concatenate([run.states[:, state] for run in runs]),
         None,

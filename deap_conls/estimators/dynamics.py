@@ -15,7 +15,7 @@ from ..dynamics.equations import Layout, check_order
 from ..dynamics.known_systems import LOSSES
 from ..dynamics.polynomials import sparse_polynomials
 from ..dynamics.selection import Selection, finalists_of
-from ..dynamics.series import Run, as_names, read_runs
+from ..dynamics.series import Series, as_names, read_runs
 from ..dynamics.system import GivenInputs, System
 from ..dynamics.weak_form import Windows, is_relative, rows_for_search, windows_of
 from ..fitting.likelihoods import Loss
@@ -111,7 +111,7 @@ class DynamicsRegressor(BaseEstimator):
             progress,
         )
 
-    def _read(self, table: TableLike) -> tuple[Layout, list[Run]]:
+    def _read(self, table: TableLike) -> tuple[Layout, list[Series]]:
         check_order(self.order)
         check_choice("loss", self.loss, ("auto", *LOSSES))
         if self.max_time is not None:

@@ -12,11 +12,10 @@ from ..analysis.summary import Findings
 from ..data.tables import Table
 from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.task import Task
-from ..inference.estimation import even_residuals
 from ..inference.noise import Noise, measure_noise
-from ..inference.scatter import LEVELS
+from ..inference.scatter import LEVELS, even_residuals
 from ..inference.uncertainty import Raw, Rival, Uncertainty
-from ..results.fit import Fit
+from ..results.fit import LONE, Fit
 from ..results.front import Front
 from ..results.model import Model
 from ..results.refit import refit_on
@@ -56,18 +55,22 @@ class Outcome:
         return {name: value for name, value in self.__dict__.items() if name != "fit"}
 
     def uncertainty(self) -> Uncertainty:
-        """That of a known formula with these numbers, and the doubt in the form: its rivals, and the rows it has used up."""
+        """That of a known formula with these numbers, widened by its rivals and by the rows that its form has used up."""
         fit, table = self.fit, self.rows.table
         known, scatter = fit._uncertainty, fit._uncertainty.scatter
         if not self.rows.data.known_misfit and scatter.freedom:
             left = max(
-                table.count - fit._rank - self.model.length / _NODES_PER_FREEDOM,
-                (table.count - fit._rank) / 2,
+                table.count - fit._estimation.rank - self.model.length / _NODES_PER_FREEDOM,
+                (table.count - fit._estimation.rank) / 2,
             )
-            scatter = replace(scatter, scale=scatter.scale * math.sqrt((table.count - fit._rank) / left))
-            if table.censored is None and table.times is None and not table.sigma_x:
+            scatter = replace(
+                scatter, scale=scatter.scale * math.sqrt((table.count - fit._estimation.rank) / left)
+            )
+            if self.rows.observation.is_plain:
                 with np.errstate(all="ignore"):
-                    residuals, predictions = even_residuals(fit._regression, fit._values)
+                    residuals, predictions = even_residuals(
+                        fit._regression.curve, fit._regression.observation, fit._values
+                    )
                 sizes = np.abs(residuals) / scatter.trend.at(predictions) * math.sqrt(table.count / left)
                 scatter = replace(
                     scatter, quantiles=tuple(np.quantile(sizes, LEVELS).tolist()), rows=table.count
@@ -86,8 +89,8 @@ class Outcome:
 
     def noise_on(self, table: Table) -> Noise:
         """On all rows, in the user's order."""
-        if table.censored is not None or table.times is not None or table.sigma_x:
-            return self.fit.noise
+        if not self.rows.observation.is_plain:
+            return self.fit._noises[LONE]
         host, (tree,) = Task(table, self.rows.loss).hosting([self.model.tree_on(table)])
         return measure_noise(tree, host)
 

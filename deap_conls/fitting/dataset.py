@@ -57,7 +57,7 @@ class Dataset:
     def blocks(self) -> np.ndarray:
         """They are as large as the table, and only the kernels need them."""
         table = self.table
-        is_even = table.sigma is None and not self.likelihood.gap_ratios
+        is_even = self.likelihood.is_even(table)
         weights = table.weights if is_even else table.shares * self.likelihood.precisions(table) ** 2
         return pack_blocks(table.X, (table.y - self.origin) / self.unit, weights)
 
@@ -65,9 +65,7 @@ class Dataset:
         table, likelihood = self.table, self.likelihood
         targets, floor = likelihood.pack(table.y, self.origin, self.unit)
         columns = padded(targets), padded(table.shares**0.5, 0.0), padded(likelihood.precisions(table))
-        level = float(likelihood.kind == noise.POISSON)
-        if likelihood.kind == noise.RELATIVE:
-            level = floor * math.sinh(np.clip(table.mean(targets), -700, 700))
+        level = likelihood.first_level(table, targets, floor)
         sides = np.empty(0) if table.censored is None else padded(table.censored, 0.0)
         kind = noise.NORMAL if len(sides) and likelihood.kind == noise.SQUARED else likelihood.kind
         observed = noise.Observations(kind, floor, *columns, level, 1.0, sides)
@@ -128,7 +126,7 @@ class Dataset:
 
     @property
     def best_constant(self) -> float:
-        if not np.ptp(self.table.y) and self.observed.kind != noise.BERNOULLI:
+        if not np.ptp(self.table.y) and self.likelihood.may_exceed:
             return float(self.table.y[0])
         return self.origin + self.unit * self.observed.level
 

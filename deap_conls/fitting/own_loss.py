@@ -8,8 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.tables import Table
+from .descent import Matrix
 
 LossFunction = Callable[..., float]
+_MOST_BLOCKS = 200
+_STEP = 1e-4  # of a standard error
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,45 @@ class OwnLoss:
                 f"targets. It gave {perfect:g} at the targets, and {far:g} halfway to their mean."
             )
         return perfect, min(max(math.log2((far - perfect) / (near - perfect)), 1.0), 8.0)
+
+    def sandwich(
+        self, table: Table, predictions: np.ndarray, gradients: Matrix, factor: np.ndarray
+    ) -> np.ndarray:
+        """F, where F Fᵀ is Huber's sandwich, by differences along the columns of a first such `factor`.
+
+        The curvature is taken over about a standard error, so a loss with a kink has one too. Each block of
+        rows is corrected for its leverage, as in HC3.
+        """
+        blocks = np.arange(len(table.y)) % _MOST_BLOCKS
+        in_block = [blocks == block for block in range(blocks.max() + 1)]
+
+        def moved(change: np.ndarray) -> float:
+            return self(table, predictions + change)
+
+        def both_ways(change: np.ndarray) -> float:
+            return moved(change) + moved(-change)
+
+        for _ in range(3):
+            directions = (gradients @ factor).T
+            curvature = np.array(
+                [[both_ways((a + b) / 2) - both_ways((a - b) / 2) for a in directions] for b in directions]
+            )
+            if not np.isfinite(curvature).all():  # a step has left the loss's domain
+                factor = factor / 10
+                continue
+            rises = [[moved(step) - moved(-step) for step in _STEP * directions * rows] for rows in in_block]
+            scores = np.array(rises) / (2 * _STEP)
+            # A row weighs as much as the loss responds to it.
+            responses = np.array([both_ways(directions[0] * rows) for rows in in_block]) - 2 * self(
+                table, predictions
+            )
+            weights = np.nan_to_num(
+                np.maximum(responses, 0) / np.bincount(blocks, directions[0] ** 2), posinf=0
+            )[blocks]
+            if np.mean(weights > 1e-9 * weights.max()) <= 0.9:  # a loss with a kink responds to few rows
+                weights = np.ones(len(blocks))
+            basis = np.linalg.qr((directions * np.sqrt(weights)).T)[0]
+            leverages = np.bincount(blocks, np.sum(basis**2, axis=1))
+            scores = scores / np.maximum(1 - leverages, 0.1)[:, None] / math.sqrt(table.repeats)
+            factor = factor @ np.linalg.pinv(curvature) @ np.transpose(np.linalg.qr(scores, "r"))
+        return factor

@@ -31,10 +31,9 @@ from .criterion import (
     shared_scale,
 )
 from .dataset import Dataset, encode
-from .forms.regression import Form
-from .input_errors import nats_with_input_errors
-from .likelihoods import Likelihood, Loss, cost_of_a_setting, find_likelihood
-from .memory import Timeline
+from .forms.form import Form
+from .likelihoods import Likelihood, Loss, find_likelihood
+from .observations.observation import Observation
 from .solvers import best_scaling, fit_numbers
 from .space import Space
 
@@ -93,6 +92,10 @@ class Task:
         return Dataset(self.table, False, self.loss)
 
     @cached_property
+    def observation(self) -> Observation:
+        return Observation(self.data)
+
+    @cached_property
     def floor(self) -> RoundingFloor:
         return RoundingFloor(self.table, self.tolerance)
 
@@ -145,7 +148,7 @@ class Task:
 
     def linearized(self, tree: Sequence[Node] | None) -> Table:
         """The rows, weighted so that least squares mimics the likelihood near this formula."""
-        if self.data.observed.kind == SQUARED and self.table.sigma is None and not self.likelihood.gap_ratios:
+        if self.data.observed.kind == SQUARED and self.likelihood.is_even(self.table):
             return self.table
         predictions = None if tree is None else self.predict(tree)
         weights = self.likelihood.row_weights(self.table, predictions)
@@ -228,9 +231,7 @@ class Task:
         if not misfit < math.inf:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
-        nats, independent_share = (
-            self._nats(tree, floored) if misfit == floored else (data.nats(floored), 1.0)
-        )
+        nats, independent_share = self._nats(tree, misfit)
         information = independent_share * data.information(floored, count_parameters(tree))
         # An effect that overflows is at least as large as the target's own spread.
         effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * information
@@ -244,30 +245,12 @@ class Task:
             score += POLE_COST_PER_ROW * self.table.count
         return Candidate(tree, misfit, score, shared)
 
-    def _nats(self, tree: Nodes, misfit: float) -> tuple[float, float]:
-        """The rows' negative log-likelihood, and how many independent rows each is worth.
-
-        The kernels take all rows as independent and all inputs as exact, which steers well enough.
-        """
-        data = self.data
-        if self.table.sigma_x:
-            return nats_with_input_errors(lambda rows: evaluate(tree, rows.X.T, len(rows.y)), self.table), 1.0
-        if self.table.times is None:
-            return data.nats(misfit), 1.0
-        found = self._timeline.likeliest(
-            data.weigh(self.predict(tree))[1], lambda share: data.nats(misfit * share)
-        )
-        nats = data.nats(misfit * found.shrinkage) + found.nats + cost_of_a_setting(self.table)
-        charge(3e-4)
-        return (
-            (nats, self._timeline.independent_share(found.memory))
-            if nats < data.nats(misfit)
-            else (data.nats(misfit), 1.0)
-        )
-
-    @cached_property
-    def _timeline(self) -> Timeline:
-        return Timeline(self.table)
+    def _nats(self, tree: Sequence[Node], misfit: float) -> tuple[float, float]:
+        """The rows' negative log-likelihood, and how many independent rows each is worth."""
+        floor = self.floor(tree)
+        if misfit < floor:
+            return self.data.nats(floor), 1.0
+        return self.observation.nats(lambda inputs: evaluate(tree, inputs.T, len(inputs)), misfit)
 
     @cached_property
     def _choices(self) -> int:
@@ -326,9 +309,7 @@ class Task:
         """The criterion up to a constant, without a pass over the rows: every number matters as the formula does."""
         floored = max(misfit, self.floor(tree))
         significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
-        is_structured = misfit == floored and (self.table.times is not None or self.table.sigma_x)
-        nats = self._nats(tuple(tree), floored)[0] if is_structured else self.data.nats(floored)
-        return nats + formula_cost(tree, self._choices, significances)
+        return self._nats(tree, misfit)[0] + formula_cost(tree, self._choices, significances)
 
     def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
         """Whether only rounding is left, and not because every row has a number of its own."""

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..data.derived import is_measured
 from ..data.tables import Table
+from ..fitting.covariance import unit_columns
 from ..fitting.criterion import POLE_COST_PER_ROW
-from ..fitting.forms.regression import Form, unit_columns
-from ..fitting.likelihoods import Bernoulli
+from ..fitting.forms.form import Form
 from ..fitting.task import Candidate, Task
 from ..trees.evaluation import evaluate
 from ..trees.structural_numbers import is_fitted
@@ -72,7 +72,7 @@ def _blow_up_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> floa
 
     A law may well run off where its inputs never go together, but then it leaves little. Log-odds may be of any size.
     """
-    if isinstance(task.likelihood, Bernoulli) or not candidate.misfit < math.inf:
+    if not task.likelihood.may_exceed or not candidate.misfit < math.inf:
         return 0.0
     y, values = task.table.y, evaluate(candidate.tree, crossed.T, len(crossed))
     is_wild = np.ptp(y) > 0 and (np.maximum(y.min() - values, values - y.max()) > _WILD * np.ptp(y)).any()

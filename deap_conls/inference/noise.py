@@ -6,16 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..fitting.likelihoods import (
-    DEVIATIONS_PER_MAD,
-    NORMAL_ENTROPY,
-    Absolute,
-    Bernoulli,
-    Poisson,
-    Relative,
-    Robust,
-)
-from ..fitting.memory import Timeline
+from ..fitting.likelihoods import DEVIATIONS_PER_MAD, LIKELIHOODS, NORMAL_ENTROPY, Likelihood
+from ..fitting.observations.observation import Observation
 from ..fitting.task import Task
 from ..runtime.listing import first_few
 from ..trees.nodes import Node
@@ -61,18 +53,12 @@ class Noise:
     gap_ratios: tuple[tuple[str, float], ...] = ()
 
     def __str__(self) -> str:
-        size = f"{self.scale:.3g}" + (" times sigma" if self.has_sigma else "")
-        text = {
-            Relative.name: f"relative, {100 * self.scale:.3g}% of the value"
-            + (f" and at least {self.scale * self.floor:.3g}" if self.floor else ""),
-            Robust.name: f"heavy-tailed (robust fit), with scale {size}",
-            Absolute.name: f"Laplace (absolute error), with mean size {size}",
-            Poisson.name: f"Poisson counts, scattering {size} times as much as expected",
-            Bernoulli.name: "outcomes of 0 or 1, whose log-odds are the formula",
-            "function": f"as your loss function has it, with a root mean square of {size}",
-        }.get(self.loss, f"{'known' if self.has_sigma else 'constant'}, with deviation {size}")
         if self.scale == 0:
             text = "none; the fit is exact to within rounding"
+        elif self.loss == "function":
+            text = f"as your loss function has it, with a root mean square of {self.scale:.3g}"
+        else:
+            text = LIKELIHOODS.get(self.loss, Likelihood()).in_words(self.scale, self.floor, self.has_sigma)
         if self.correlation:
             text += f"; neighbours in time correlate by {self.correlation:.2g}"
         for column, ratio in self.gap_ratios:
@@ -85,31 +71,36 @@ class Noise:
         return text
 
 
-def measure_noise(tree: Sequence[Node], task: Task, parameters: int | None = None) -> Noise:
+def measure_noise(tree: Sequence[Node], task: Task) -> Noise:
+    return noise_around(task.predict(tree), task.observation, count_parameters(tree), task.floor(tree))
+
+
+def noise_around(predictions: np.ndarray, observation: Observation, fitted: float, exact: float) -> Noise:
+    """The predictions have used up `fitted` rows, and a misfit up to `exact` is only rounding."""
     from scipy.special import chdtri, ndtri
 
-    table, likelihood, predictions = task.table, task.likelihood, task.predict(tree)
-    if table.nmse(predictions) <= task.floor(tree) and task.data.misfit(predictions) <= task.floor(tree):
+    table, likelihood, data = observation.table, observation.likelihood, observation.data
+    if table.nmse(predictions) <= exact and data.misfit(predictions) <= exact:
         return Noise("squared_error", 0.0)
     count, shares = table.count, table.shares
-    freedom = max(count - (count_parameters(tree) if parameters is None else parameters), 1)
+    freedom = max(count - fitted, 1)
     residuals = likelihood.residuals(table.y, predictions) / likelihood.deviations(table)
-    if task.data.own_loss:
+    if data.own_loss:
         return Noise("function", table.mean(residuals**2) ** 0.5)
     scale = likelihood.scale(residuals, shares) * math.sqrt(count / freedom)
     if table.sigma is not None and not likelihood.is_normal:  # as a multiple of what sigma lets one expect
         scale *= math.exp(likelihood.entropy - NORMAL_ENTROPY)
     outliers: tuple[object, ...] = ()
-    if isinstance(likelihood, Robust | Absolute):
-        rounding = task.floor(tree) ** 0.5 * float(np.median(np.abs(predictions)))
+    if likelihood.has_heavy_tails:
+        rounding = exact**0.5 * float(np.median(np.abs(predictions)))
         scale = scale if scale > rounding else 0.0
         core = max(DEVIATIONS_PER_MAD * float(table.quantile(np.abs(residuals), 0.5)), scale, rounding)
         far = np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / count / 2) * core)
         outliers = tuple(map(table.label, far))
     # With relative weights, the scatter is known only as well as fewer rows would show it.
-    sure = freedom * task.data.count / count
+    sure = freedom * data.count / count
     is_excessive = bool(
-        task.data.known_misfit and likelihood.may_exceed and scale**2 * sure > chdtri(sure, _FALSE_ALARM)
+        data.known_misfit and likelihood.may_exceed and scale**2 * sure > chdtri(sure, _FALSE_ALARM)
     )
     floor = getattr(likelihood, "floor", 0.0)
     return Noise(
@@ -119,6 +110,6 @@ def measure_noise(tree: Sequence[Node], task: Task, parameters: int | None = Non
         outliers,
         table.sigma is not None,
         is_excessive,
-        0.0 if table.times is None else Timeline(table).correlation(likelihood.memory),
+        observation.correlation,
         likelihood.gap_ratios,
     )

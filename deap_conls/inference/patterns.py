@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from ..data.derived import is_measured, source_of
-from ..fitting.forms.regression import Regression
+from ..fitting.covariance import covariance_of
+from ..fitting.curves import Curve
 from ..fitting.likelihoods import DEVIATIONS_PER_MAD
+from ..fitting.observations.observation import Observation
 from .scatter import Trend
 
 # For all tests together, by Bonferroni's bound.
@@ -43,22 +45,24 @@ def _runs(residuals: np.ndarray, x: np.ndarray) -> float:
     return float(ndtr(-(ordered[1:] @ ordered[:-1]) / (ordered @ ordered) * math.sqrt(len(x))))
 
 
-def _chances(regression: Regression, values: np.ndarray, trend: Trend) -> dict[str, float]:
+def _chances(curve: Curve, observation: Observation, values: np.ndarray, trend: Trend) -> dict[str, float]:
     """For each axis, the p-value of a pattern along it, times the number of all tests."""
-    table, predictions = regression.table, regression.predict(values)
-    residuals, gradients = (regression.standardized if table.repeats > 1 else regression.information)(values)
+    table, predictions = observation.table, curve.predict(values)
+    residuals, gradients = (observation.standardized if table.repeats > 1 else observation.information)(
+        curve, values
+    )
     rows = table.measurements(_MOST_ROWS)
     if len(rows) - len(values) < 5 or not np.isfinite(residuals).all():
         return {}
     sizes = trend.at(predictions[rows])
     residuals, gradients = residuals[rows] / sizes, gradients[rows]
-    if regression.data.likelihood.may_exceed and table.censored is None:  # an outlier is no pattern
+    if observation.likelihood.may_exceed and not observation.has_limits:  # an outlier is no pattern
         reach = 3 * DEVIATIONS_PER_MAD * np.median(np.abs(residuals))
         residuals = np.clip(residuals, -reach, reach) if reach else residuals
     basis = np.empty((len(rows), 0))
     if 0 < len(values) <= _MOST_PARAMETERS:
         left, singular, _ = np.linalg.svd(
-            gradients @ regression.spread(values)[0] / sizes[:, None], full_matrices=False
+            gradients @ covariance_of(gradients, curve.accuracy).factor / sizes[:, None], full_matrices=False
         )
         basis = left[:, singular > 1e-9 * singular.max(initial=0)]
     residuals = residuals - basis @ (basis.T @ residuals)
@@ -76,19 +80,21 @@ def _chances(regression: Regression, values: np.ndarray, trend: Trend) -> dict[s
     }
 
 
-def evidence_of_a_pattern(regression: Regression, values: np.ndarray) -> float:
+def evidence_of_a_pattern(curve: Curve, observation: Observation, values: np.ndarray) -> float:
     """In nats: the Bayes factor that Sellke, Bayarri and Berger give a p-value, 1/(-e p log p)."""
-    chance = max(min([*_chances(regression, values, Trend()).values(), 1 / math.e]), 1e-300)
+    chance = max(min([*_chances(curve, observation, values, Trend()).values(), 1 / math.e]), 1e-300)
     return -math.log(-math.e * chance * math.log(chance))
 
 
-def pattern_in(regression: Regression, values: np.ndarray, trend: Trend) -> str | None:
+def pattern_in(curve: Curve, observation: Observation, values: np.ndarray, trend: Trend) -> str | None:
     """A plain sentence if there is one."""
-    chances, table = _chances(regression, values, trend), regression.table
+    if observation.correlation and not observation.has_plain_residuals:
+        return None  # such residuals keep their drift, which is no fault of the formula
+    chances = _chances(curve, observation, values, trend)
     found = [name for name in sorted(chances, key=chances.__getitem__) if chances[name] < _FALSE_ALARM]
     if not found:
         return None
-    drift = "" if table.times is not None else ", or the noise drifts (then name the time column)"
+    drift = "" if observation.has_drift else ", or the noise drifts (then name the time column)"
     return (
         f"The residuals show a pattern along {' and '.join(found[:3])}: the formula misses something{drift}. "
         "The errors assume that it does not."

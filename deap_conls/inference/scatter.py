@@ -1,12 +1,15 @@
 """How far new measurements fall from the curve."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..fitting.likelihoods import Likelihood
+from ..data.derived import source_of
+from ..fitting.curves import Curve
+from ..fitting.likelihoods import Likelihood, NoiseSize
+from ..fitting.observations.observation import Observation
 
 # The levels at which the residuals' own quantiles are kept.
 LEVELS = (0.0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99, 1.0)
@@ -15,6 +18,7 @@ _TRUSTED_TAIL_ROWS = 5
 # In nats. Even noise shows a trend with such a gain once in some 300 tables.
 _CLEAR_TREND = 5.0
 _KNOTS = (0.05, 0.5, 0.95)
+_MOST_ROWS = 20_000
 
 
 class Trend(NamedTuple):
@@ -67,3 +71,27 @@ class Scatter:
             trust = 1 - _TRUSTED_TAIL_ROWS / (_TRUSTED_TAIL_ROWS + (1 - level) * self.rows)
             scale = (1 - trust) * scale + trust * float(seen)
         return scale * self.trend.at(predictions)
+
+
+def even_residuals(
+    curve: Curve, observation: Observation, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The residual and the prediction of each measurement, as if it had a typical weight."""
+    table = observation.table
+    residuals = observation.distances(curve, values).values
+    if table.has_relative_weights:
+        residuals = residuals * np.sqrt(table.frequencies / table.repeats)
+    rows = table.measurements(_MOST_ROWS)
+    return residuals[rows], curve.predict(values)[rows]
+
+
+def scatter_of(curve: Curve, observation: Observation, values: np.ndarray, size: NoiseSize) -> Scatter:
+    table = observation.table
+    sigma = 0.0 if table.sigma is None else table.mean(table.sigma**2) ** 0.5
+    errors = {source_of(name): table.mean(column**2) ** 0.5 for name, column in table.sigma_x.items()}
+    scatter = Scatter(
+        size.scale * (sigma or 1.0), size.freedom, sigma, table.typical_weight, input_errors=errors
+    )
+    if observation.data.known_misfit or not observation.has_plain_residuals or observation.correlation:
+        return scatter
+    return replace(scatter, trend=trend_in(*even_residuals(curve, observation, values)))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.derived import PerLevel
 from ..fitting.criterion import COST_OF_A_TERM, POLE_COST_PER_ROW
-from ..fitting.forms.regression import Form, Regression
+from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Candidate, Task
 from ..runtime.work import charge
 from ..trees.nodes import Nodes, Variable, subtree_end
@@ -40,14 +40,12 @@ def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
 
     def cost(candidate: Candidate) -> float:
         tree = candidate.tree
-        if task.table.times is not None or task.is_exact(tree, candidate.misfit):
+        if task.observation.has_drift or task.is_exact(tree, candidate.misfit):
             return 0.0
         charge(2e-3)
         numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
-        regression = Regression(
-            Form(tree, {i: slot for slot, i in enumerate(numbers)}), rows.table, rows.loss
-        )
-        evidence = evidence_of_a_pattern(regression, np.array([tree[i].number for i in numbers]))
+        curve = FormCurve(Form(tree, {i: slot for slot, i in enumerate(numbers)}), rows.table)
+        evidence = evidence_of_a_pattern(curve, rows.observation, np.array([tree[i].number for i in numbers]))
         return min(evidence, COST_OF_A_TERM)
 
     return list(map(cost, candidates))

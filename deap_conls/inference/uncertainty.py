@@ -11,8 +11,8 @@ from ..data.columns import RawColumn, is_gap, numeric_column
 from ..data.derived import PerLevel, is_measured, source_of
 from ..data.encoding import read_inputs
 from ..fitting.descent import Matrix
-from ..fitting.forms.regression import Form
-from ..fitting.likelihoods import Bernoulli, Likelihood
+from ..fitting.forms.form import Form
+from ..fitting.likelihoods import Likelihood
 from ..runtime.checks import check_range
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Constant, Node, Variable
@@ -87,7 +87,7 @@ class Uncertainty:
         return self.form.by_row(width).jacobian(np.zeros(len(self.slots)), X), places
 
     def curve_errors(self, raw: Raw, centre: np.ndarray) -> np.ndarray:
-        """From the doubt in the parameters, and from the rivals as far as the rows have their columns."""
+        """From the uncertainty of the parameters, and from the rivals as far as the rows have their columns."""
         variances = np.zeros(len(centre))
         if self.slots and len(centre):
             slopes, places = self.gradients(raw, len(centre))
@@ -104,18 +104,15 @@ class Uncertainty:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Around the model's predictions, with this multiple of a typical row's noise."""
         check_range("level", level, 0, 1, above_low=True)
-        if np.any(noise) and isinstance(self.likelihood, Bernoulli):
-            raise ValueError(
-                "A new outcome is 0 or 1, so under log_loss it has no interval. "
-                "confidence_interval gives that of the log-odds."
-            )
         if not self.freedom or level == 1:
             return centre - np.inf, centre + np.inf
         with np.errstate(all="ignore"):
             gaps = {column: is_gap(raw[column]) for column, _ in self.likelihood.gap_ratios if column in raw}
             sizes = noise * self.likelihood.widening(gaps) * self.scatter.at(centre, level, self.likelihood)
-            for name, error in self.scatter.input_errors.items() if np.any(noise) else ():
-                sizes = np.hypot(sizes, noise * self._effect_of(name, error, raw, len(centre)))
+            if np.any(noise):
+                for name, error in self.scatter.input_errors.items():
+                    effect = self._effect_of(name, error, raw, len(centre)) / self.likelihood.shape(centre)
+                    sizes = np.hypot(sizes, noise * effect)
             errors = self.curve_errors(raw, centre)
             return self.likelihood.band(centre, errors, sizes, level, (self.freedom, self.scatter.freedom))
 

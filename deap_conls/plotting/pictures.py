@@ -20,7 +20,7 @@ from ..data.levels import Level, level_codes
 from ..data.tables import Table, TableLike
 from ..fitting.likelihoods import Poisson, Relative, gaps_of
 from ..results.classes import ClassFormulas
-from ..results.fit import Fit
+from ..results.fit import LONE, Fit
 from ..results.model import Model
 from ..results.refit import refit_on
 from ..runtime.checks import check_choice
@@ -252,8 +252,10 @@ def _model_in(source: object, X: TableLike, y: ArrayLike, sigma: ArrayLike | Non
     if isinstance(source, Model) and source.training.estimate is None:
         table = source.table_of(X, y, sigma=sigma)
         return refit_on(source, table, source.loss_for(None, table), move=False).model
-    if isinstance(source, Model | Fit):
-        return source.model if isinstance(source, Fit) else source
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, Fit) and LONE in source.models:
+        return source.model
     if hasattr(source, "predict_interval") and isinstance(model := getattr(source, "model_", None), Model):
         return model
     raise TypeError(
@@ -265,9 +267,7 @@ def _model_in(source: object, X: TableLike, y: ArrayLike, sigma: ArrayLike | Non
 def _censored_in(source: object, y: np.ndarray) -> np.ndarray | None:
     """The rows whose target is a limit of the training rows."""
     outcomes = list(getattr(source, "_outcomes", {}).values())
-    table = (
-        source._regression.table if isinstance(source, Fit) else outcomes[0].rows.table if outcomes else None
-    )
+    table = source._table if isinstance(source, Fit) else outcomes[0].rows.table if outcomes else None
     if table is None or table.censored is None:
         return None
     return np.isin(y, table.y[table.censored > 0]) * 1 - np.isin(y, table.y[table.censored < 0])

@@ -6,14 +6,13 @@ import numpy as np
 
 from ..data.tables import Table, TableLike
 from ..fitting.forms.best_fit import best_fit
-from ..fitting.forms.calibration import calibrated
 from ..fitting.forms.parameters import free_numbers, regression_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..runtime.listing import unused_names
 from ..trees.nodes import Column, Variable
 from ..trees.text import format_tree
-from .fit import Fit, M
+from .fit import LONE, Fit, FittedFormula, M, Solution
 from .formula import Formula
 
 
@@ -25,18 +24,25 @@ def refit_on(
         regression, best = regression_of(model.tree_on(table), table, loss)
         converged = True
         by_level = list(model.schema.constants_by_level.values())
-        shared = len(set(regression.form.slots.values())) - len(by_level)
+        form = regression.curve.form
+        shared = len(set(form.slots.values())) - len(by_level)
         names = [*islice(unused_names("c", model.columns), shared), *by_level]
         if move and by_level:
-            regression, best, converged = calibrated(regression, *regression.solve(best))
+            regression, best, converged = regression.calibrated(*regression.solve(best))
         elif move:
             regression, best, converged = best_fit(
                 regression, best, np.zeros(len(best), bool), restarts, seed
             )
-        elif table.times is not None or table.sigma_x:
-            regression = calibrated(regression, best, True)[0]
-        fitted = model.with_tree(regression.formula(best), Task(table, regression.data.loss))
-        return Fit(regression, names, best, {}, converged, fitted)
+        elif regression.observation.has_drift or regression.observation.is_beyond_kernels:
+            regression = regression.calibrated(best, True)[0]
+        curve = regression.curve
+        fitted = model.with_tree(curve.formula(best), Task(table, regression.observation.data.loss))
+        shown = [
+            Variable(Column(0, names[form.slots[i]], "")) if i in form.slots else n
+            for i, n in enumerate(form.tree)
+        ]
+        solution = Solution(regression, best, converged)
+        return Fit(solution, curve.labels(names), {}, {LONE: shown}, {LONE: FittedFormula(fitted, names)})
 
 
 def with_named_numbers(model: Formula, X: TableLike) -> tuple[str, dict[str, float]]:

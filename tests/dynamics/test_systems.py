@@ -10,7 +10,6 @@ from scipy.optimize import curve_fit
 
 import deap_conls as dc
 from deap_conls.cli.main import main
-from deap_conls.fitting.forms.joint import Joint
 
 T = np.linspace(0, 10, 80)
 PREY = {"x": "a*x - b*x*y", "y": "d*x*y - c*y"}
@@ -233,11 +232,10 @@ def test_formulas_that_share_parameters_each_have_their_noise(rng):
 def test_the_nats_to_gain_are_those_that_least_squares_then_gains(rng):
     design = rng.normal(size=(400, 2))
     y = design @ [1.0, 2.0] + rng.normal(size=400)
-    joint = Joint(
-        lambda p: y - design @ p, lambda p: (y - design @ p, design), np.zeros(400, int), np.zeros(1)
-    )
+    table = pd.DataFrame(design, columns=["u", "v"])
+    regression = dc.fit_formula("a*u + b*v", table, y)._regression
     best = np.linalg.lstsq(design, y)[0]
-    assert joint.nats_to_gain(best) == pytest.approx(0, abs=1e-12)
-    assert joint.nats_to_gain(best + 0.05) == pytest.approx(
-        joint.nats(best + 0.05) - joint.nats(best), rel=0.01
+    assert regression.nats_to_gain(best) == pytest.approx(0, abs=1e-12)
+    assert regression.nats_to_gain(best + 0.05) == pytest.approx(
+        regression.nats(best + 0.05) - regression.nats(best), rel=0.01
     )

@@ -1,4 +1,4 @@
-"""Nonlinear regression in which parameters may differ by the level of a category.
+"""A formula whose parameters may differ by the level of a category.
 
 A row's parameter is the sum of its effects: one that all rows share, and one for its level of each
 category that it differs by. A row touches few effects, so the normal equations are sparse, and
@@ -14,15 +14,12 @@ from ...data.derived import PerLevel, level_label
 from ...data.tables import Category, Table
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
-from ..descent import levenberg_marquardt
-from ..likelihoods import Loss
+from ..dataset import Dataset
 from ..shrinkage import shared_variance
-from .regression import Form, Regression
+from .form import Form, FormCurve
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-_LARGEST_COVARIANCE = 5000
 
 
 class Effect(NamedTuple):
@@ -30,25 +27,21 @@ class Effect(NamedTuple):
     column: str | None  # None if all rows share it
 
 
-class LevelRegression(Regression):
+class LevelCurve(FormCurve):
     """Its parameters are the effects' values, one effect after the other."""
 
-    def __init__(
-        self, form: Form, table: Table, loss: Loss, effects: Sequence[Effect], box: np.ndarray | None = None
-    ) -> None:
-        """`box` has the bounds of each slot. It needs every slot to have a single effect."""
-        super().__init__(form, table, loss, box)
-        self.effects, self.categories = (
-            list(effects),
-            {category.column: category for category in table.categories},
-        )
+    is_sparse = True
+
+    def __init__(self, form: Form, table: Table, effects: Sequence[Effect]) -> None:
+        super().__init__(form, table)
+        self.effects = list(effects)
+        self.categories = {category.column: category for category in table.categories}
         sizes = [1 if column is None else len(self.categories[column].levels) for _, column in effects]
         self.starts = np.cumsum([0, *sizes])
         self._places = self._places_of_rows()
         self._slots = np.array([effect.slot for effect in effects], int)
-        self.box = None if self.box is None else np.repeat(self.box[self._slots], sizes, axis=0)
-        columns, self._count = len(table.names), max(form.slots.values()) + 1
-        self._by_row = form.by_row(columns)
+        self._count = max(form.slots.values()) + 1
+        self._by_row = form.by_row(len(table.names))
 
     def _places_of_rows(self) -> np.ndarray:
         """For each row and effect, where its value is among the parameters."""
@@ -60,44 +53,35 @@ class LevelRegression(Regression):
     def part(self, parameters: np.ndarray, effect: int) -> np.ndarray:
         return parameters[self.starts[effect] : self.starts[effect + 1]]
 
-    def _columns(self, parameters: np.ndarray, table: Table | None) -> np.ndarray:
+    def _columns(self, parameters: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
         values = parameters[self._places] @ (self._slots[:, None] == np.arange(self._count))
-        return np.column_stack([(table or self.table).X, values])
+        return np.column_stack([self.table.X if inputs is None else inputs, values])
 
-    def predict(self, parameters: np.ndarray, table: Table | None = None) -> np.ndarray:
-        return evaluate(self._by_row.tree, self._columns(parameters, table).T, len(self.table.y))
+    def predict(self, parameters: np.ndarray, inputs: np.ndarray | None = None) -> np.ndarray:
+        return evaluate(self._by_row.tree, self._columns(parameters, inputs).T, len(self.table.y))
 
-    def slot_gradients(self, parameters: np.ndarray, table: Table | None = None) -> np.ndarray:
-        return self._by_row.jacobian(np.zeros(self._count), self._columns(parameters, table))
+    def slot_gradients(self, parameters: np.ndarray, inputs: np.ndarray | None = None) -> np.ndarray:
+        return self._by_row.jacobian(np.zeros(self._count), self._columns(parameters, inputs))
 
-    def gradients(self, parameters: np.ndarray, table: Table | None = None) -> "csr_array":
+    def gradients(self, parameters: np.ndarray, inputs: np.ndarray | None = None) -> "csr_array":
         from scipy.sparse import csr_array
 
-        places, entries = self._places, self.slot_gradients(parameters, table)[:, self._slots]
+        places, entries = self._places, self.slot_gradients(parameters, inputs)[:, self._slots]
         starts = np.arange(0, places.size + 1, places.shape[1])
         return csr_array((entries.ravel(), places.ravel(), starts), (len(places), self.starts[-1]))
 
-    def solve(
-        self, start: np.ndarray, iterations: int = 200, shrink: bool = False
-    ) -> tuple[np.ndarray, bool]:
-        """With `shrink`, the levels' effects are drawn towards 0 as `shrinkage` has it."""
-
-        def misfit(parameters: np.ndarray) -> float:
-            return self._weighed(parameters)[0]
-
-        tolerance, ridges = (1e-5, self._ridges) if shrink else (1e-14, None)
-        return levenberg_marquardt(misfit, self.linearized, start, iterations, tolerance, self.box, ridges)
+    def for_each_parameter(self, by_slot: np.ndarray) -> np.ndarray:
+        return np.repeat(by_slot[self._slots], np.diff(self.starts), axis=0)
 
     def slot_values(self, parameters: np.ndarray) -> list[float | PerLevel]:
         """It needs every slot to have a single effect, in the order of the slots."""
-        by_level = self.by_level(parameters)
+        by_level = self._by_level(parameters)
         return [by_level.get(slot) or float(self.part(parameters, slot)[0]) for slot in range(self._count)]
 
-    def _ridges(self, parameters: np.ndarray, sizes: np.ndarray, misfit: float) -> np.ndarray:
-        ridges, information = (
-            np.zeros(len(parameters)),
-            self.data.information(max(misfit, 1e-30), len(parameters)),
-        )
+    def ridges(self, data: Dataset, parameters: np.ndarray, sizes: np.ndarray, misfit: float) -> np.ndarray:
+        """Penalties that draw the levels' effects towards 0, as `shrinkage` has it."""
+        ridges = np.zeros(len(parameters))
+        information = data.information(max(misfit, 1e-30), len(parameters))
         for k, effect in enumerate(self.effects):
             if effect.column is not None:
                 curvature, values = float(np.mean(self.part(sizes, k) ** 2)), self.part(parameters, k)
@@ -108,19 +92,6 @@ class LevelRegression(Regression):
                 self.part(ridges, k)[:] = curvature / max(variance, 0.1)
         return ridges
 
-    def spread(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if len(parameters) > _LARGEST_COVARIANCE:
-            raise ValueError(
-                f"The fit has {len(parameters):,} parameters; the limit is {_LARGEST_COVARIANCE:,}."
-            )
-        weighted = self.information(parameters)[1]
-        gram = (weighted.T @ weighted).toarray()
-        norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
-        spectrum, directions = np.linalg.eigh(gram / np.outer(norms, norms))
-        kept = spectrum > 1e-13 * spectrum.max()
-        undetermined = np.sum(directions[:, kept] ** 2, axis=1) < 1 - 1e-6
-        return directions[:, kept] / np.sqrt(spectrum[kept]) / norms[:, None], undetermined
-
     def labels(self, names: Sequence[str]) -> list[str]:
         return [
             names[slot] + (f"[{label}]" if column is not None else "")
@@ -128,7 +99,7 @@ class LevelRegression(Regression):
             for label in ([""] if column is None else map(level_label, self.categories[column].levels))
         ]
 
-    def by_level(self, parameters: np.ndarray) -> dict[int, PerLevel]:
+    def _by_level(self, parameters: np.ndarray) -> dict[int, PerLevel]:
         return {
             slot: PerLevel(
                 column,
@@ -162,12 +133,12 @@ class LevelRegression(Regression):
         ]
 
     def gains(
-        self, parameters: np.ndarray, slots: Sequence[int], categories: Sequence[Category]
+        self, data: Dataset, parameters: np.ndarray, slots: Sequence[int], categories: Sequence[Category]
     ) -> dict[Effect, float]:
         """The nats that each further effect would gain for its cost, if nothing else moved (a score test)."""
-        misfit, residuals, roots = self.data.weigh(self.predict(parameters))
+        misfit, residuals, roots = data.weigh(self.predict(parameters))
         gradients, gains = np.nan_to_num(self.slot_gradients(parameters) * roots[:, None]), {}
-        information = self.data.information(max(misfit, 1e-30), len(parameters))
+        information = data.information(max(misfit, 1e-30), len(parameters))
         for category in categories:
             size, codes = len(category.levels), category.codes
             own = [slot for slot, column in self.effects if column == category.column]

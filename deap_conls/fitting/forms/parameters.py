@@ -9,17 +9,17 @@ from ...data.tables import Table
 from ...trees.nodes import Constant, Node
 from ...trees.structural_numbers import is_per_level, structural_numbers
 from ...trees.text import is_whole
+from ..covariance import ROUNDING_ACCURACY
 from ..likelihoods import Loss
-from .levels import Effect, LevelRegression
-from .regression import Form, Regression
+from ..regression import Regression
+from .form import Form, FormCurve
+from .levels import Effect, LevelCurve
 
 # Enough rows and levels to tell which numbers are redundant.
 _ROWS, _LEVELS = 300, 12
 
 
-def _regression(
-    tree: Sequence[Node], numbers: Sequence[int], table: Table, loss: Loss
-) -> tuple[Regression, np.ndarray]:
+def _curve(tree: Sequence[Node], numbers: Sequence[int], table: Table) -> tuple[FormCurve, np.ndarray]:
     """A measured number that stands twice is one parameter."""
     keys = [
         i if is_whole(tree[i].number) or len(repr(tree[i].number)) < 6 else tree[i].number for i in numbers
@@ -29,16 +29,14 @@ def _regression(
     values = np.array(list({slot: tree[i].number for i, slot in slots.items()}.values()))
     by_level = list(dict.fromkeys(node.column.name for node in tree if is_per_level(node)))
     if not by_level:
-        return Regression(Form(tree, slots), table, loss), values
+        return FormCurve(Form(tree, slots), table), values
     slots |= {
         i: len(values) + by_level.index(node.column.name) for i, node in enumerate(tree) if is_per_level(node)
     }
     columns = [*[None] * len(values), *(name.column for name in by_level)]
-    regression = LevelRegression(
-        Form(tree, slots), table, loss, [Effect(*pair) for pair in enumerate(columns)]
-    )
-    return regression, np.concatenate(
-        [values, *(name.read(regression.categories[name.column].levels) for name in by_level)]
+    curve = LevelCurve(Form(tree, slots), table, [Effect(*pair) for pair in enumerate(columns)])
+    return curve, np.concatenate(
+        [values, *(name.read(curve.categories[name.column].levels) for name in by_level)]
     )
 
 
@@ -50,12 +48,12 @@ def _few_rows(table: Table) -> Table:
 
 
 def _rank(tree: Sequence[Node], numbers: Sequence[int], rows: Table) -> int:
-    regression, values = _regression(tree, numbers, rows, "squared_error")
-    gradients = regression.gradients(values)
+    curve, values = _curve(tree, numbers, rows)
+    gradients = curve.gradients(values)
     gradients = gradients if isinstance(gradients, np.ndarray) else gradients.toarray()
     gradients = np.nan_to_num(gradients[:, gradients.any(axis=0)], posinf=0, neginf=0)
     return (
-        int(np.linalg.matrix_rank(gradients / np.abs(gradients).max(axis=0), rtol=1e-11))
+        int(np.linalg.matrix_rank(gradients / np.abs(gradients).max(axis=0), rtol=ROUNDING_ACCURACY))
         if gradients.size
         else 0
     )
@@ -84,6 +82,7 @@ def count_free_parameters(tree: Sequence[Node], table: Table) -> int:
     return shared + sum(len(name.numbers) for name in by_level)
 
 
-def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression, np.ndarray]:
+def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression[FormCurve], np.ndarray]:
     """A found formula with its free numbers, and its constants by level, as parameters; and their values."""
-    return _regression(tree, free_numbers(tree, table), table, loss)
+    curve, values = _curve(tree, free_numbers(tree, table), table)
+    return curve.regression(loss), values

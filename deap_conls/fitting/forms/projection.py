@@ -9,8 +9,10 @@ import math
 import numpy as np
 
 from ...trees.nodes import Constant, Node, fold
+from ..covariance import unit_columns
 from ..descent import minpack
-from .regression import Form, Regression, unit_columns
+from ..likelihoods import Likelihood
+from .form import Form, FormCurve
 
 _NOT_FINITE = 1e100
 
@@ -42,12 +44,12 @@ class _Slot(Constant):
 
 
 class Projection:
-    """Least squares, with the weights by which that mimics the regression's likelihood."""
+    """Least squares, with the weights by which that mimics the likelihood."""
 
-    def __init__(self, regression: Regression) -> None:
-        self.regression, self.linear = regression, linear_slots(regression.form)
-        self.nonlinear = sorted(set(regression.form.slots.values()) - set(self.linear))
-        self._roots = np.sqrt(regression.data.likelihood.row_weights(regression.table, None))
+    def __init__(self, curve: FormCurve, likelihood: Likelihood) -> None:
+        self.curve, self.linear = curve, linear_slots(curve.form)
+        self.nonlinear = sorted(set(curve.form.slots.values()) - set(self.linear))
+        self._roots = np.sqrt(likelihood.row_weights(curve.table, None))
         self._latest: tuple[bytes, np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def project(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -55,10 +57,8 @@ class Projection:
         if self._latest is None or self._latest[0] != parameters[self.nonlinear].tobytes():
             solved = parameters.copy()
             solved[self.linear] = 0.0
-            residuals = (self.regression.table.y - self.regression.predict(solved)) * self._roots
-            columns, norms = unit_columns(
-                self.regression.gradients(solved)[:, self.linear] * self._roots[:, None]
-            )
+            residuals = (self.curve.table.y - self.curve.predict(solved)) * self._roots
+            columns, norms = unit_columns(self.curve.gradients(solved)[:, self.linear] * self._roots[:, None])
             if not np.isfinite(residuals).all():
                 residuals = np.full(len(residuals), _NOT_FINITE)
             elif self.linear:
@@ -78,9 +78,7 @@ class Projection:
 
         def jacobian(nonlinear: np.ndarray) -> np.ndarray:
             parameters, _, columns = self.project(whole(nonlinear))
-            slopes = np.nan_to_num(
-                self.regression.gradients(parameters)[:, self.nonlinear] * self._roots[:, None]
-            )
+            slopes = np.nan_to_num(self.curve.gradients(parameters)[:, self.nonlinear] * self._roots[:, None])
             return (
                 columns @ np.linalg.lstsq(columns, slopes, rcond=1e-12)[0] if self.linear else 0.0
             ) - slopes

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,25 +11,31 @@ from ...runtime.work import clock
 from ...trees.nodes import OPERATORS, Constant, Node
 from ...trees.structural_numbers import is_fitted, structural_numbers, summands, term_weights
 from ...trees.text import as_written
+from ..regression import Regression, Target
 from ..task import Task
-from .levels import Effect, LevelRegression
-from .regression import Form
+from .form import Form
+from .levels import Effect, LevelCurve
 
 # The effects that look best before a fit, and get one.
 _TRIED = 2
 # In nats: an effect that promises less is not tried.
 _LEAST_PROMISE = 1.0
 _STEPS = 12
+_TOLERANCE = 1e-5
 _SMALL_FIT = 50_000  # rows times nodes; such a fit is finished even if it is late
 
 
 class Sharing(NamedTuple):
     score: float
-    regression: LevelRegression
+    regression: Regression[LevelCurve]
     parameters: np.ndarray
 
+    @property
+    def curve(self) -> LevelCurve:
+        return self.regression.curve
+
     def formula(self, digits: int = 17) -> list[Node]:
-        return self.regression.formula(self.parameters, digits)
+        return self.curve.formula(self.parameters, digits)
 
     def misfit(self) -> float:
         return self.regression.cost(self.parameters)
@@ -36,18 +43,19 @@ class Sharing(NamedTuple):
     def typical_formula(self) -> list[Node]:
         """With the shared values alone."""
         shared = {
-            e.slot: self.regression.part(self.parameters, k)[0]
-            for k, e in enumerate(self.regression.effects)
+            e.slot: self.curve.part(self.parameters, k)[0]
+            for k, e in enumerate(self.curve.effects)
             if e.column is None
         }
-        return self.regression.form.with_values(np.array([shared[slot] for slot in range(len(shared))]))
+        return self.curve.form.with_values(np.array([shared[slot] for slot in range(len(shared))]))
 
 
-def _judged(task: Task, regression: LevelRegression, start: np.ndarray, steps: int = _STEPS) -> Sharing:
-    parameters = regression.solve(start, steps, shrink=True)[0]
+def _judged(task: Task, curve: LevelCurve, start: np.ndarray, steps: int = _STEPS) -> Sharing:
+    regression = Regression([Target(curve, task.observation)])
+    parameters = regression.descend(start, steps, _TOLERANCE, partial(curve.ridges, task.data))[0]
     if not np.isfinite(parameters).all():
         return Sharing(math.inf, regression, start)
-    host, (tree,) = task.hosting([regression.formula(parameters)])
+    host, (tree,) = task.hosting([curve.formula(parameters)])
     return Sharing(host.judge(tree).score, regression, parameters)
 
 
@@ -56,22 +64,18 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
     table, slots = task.table, range(len(values))
 
     def trial(effects: Sequence[Effect], origin: Sharing) -> Sharing:
-        regression = LevelRegression(form, table, task.loss, effects)
-        start = np.zeros(regression.starts[-1])
-        for k, effect in enumerate(origin.regression.effects):
+        curve = LevelCurve(form, table, effects)
+        start = np.zeros(curve.starts[-1])
+        for k, effect in enumerate(origin.curve.effects):
             if effect in effects:
-                regression.part(start, effects.index(effect))[:] = origin.regression.part(
-                    origin.parameters, k
-                )
-        return _judged(task, regression, start)
+                curve.part(start, effects.index(effect))[:] = origin.curve.part(origin.parameters, k)
+        return _judged(task, curve, start)
 
-    best = _judged(
-        task, LevelRegression(form, table, task.loss, [Effect(slot, None) for slot in slots]), values, 0
-    )
+    best = _judged(task, LevelCurve(form, table, [Effect(slot, None) for slot in slots]), values, 0)
     while best.score < math.inf and clock() < deadline:
         gains, effects = (
-            best.regression.gains(best.parameters, slots, table.categories),
-            best.regression.effects,
+            best.curve.gains(task.data, best.parameters, slots, table.categories),
+            best.curve.effects,
         )
         promising = [
             effect
@@ -86,14 +90,12 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
         if not trials or (better := min(trials, key=lambda sharing: sharing.score)).score >= best.score:
             break
         best = better
-    for effect in best.regression.effects[len(values) : -1]:
+    for effect in best.curve.effects[len(values) : -1]:
         if clock() < deadline:
-            without = trial([other for other in best.regression.effects if other != effect], best)
+            without = trial([other for other in best.curve.effects if other != effect], best)
             best = min(best, without, key=lambda sharing: sharing.score)
     steps = 3 * _STEPS if clock() < deadline else 0
-    return min(
-        best, _judged(task, best.regression, best.parameters, steps), key=lambda sharing: sharing.score
-    )
+    return min(best, _judged(task, best.curve, best.parameters, steps), key=lambda sharing: sharing.score)
 
 
 def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing | None:
@@ -111,7 +113,7 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
     ]
     form = Form([*before, *tree], {position: slot for slot, position in enumerate(numbers)})
     best = choose_sharing(task, form, np.array([form.tree[i].number for i in numbers]), deadline)
-    varying = {slot for slot, column in best.regression.effects if column is not None}
+    varying = {slot for slot, column in best.curve.effects if column is not None}
     if not varying or best.score == math.inf:
         return None
     if clock() > deadline and len(task.table.y) * len(tree) > _SMALL_FIT:
@@ -123,10 +125,10 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
         min(best, _holding(task, best, held, unneeded), key=lambda sharing: sharing.score) if held else best
     )
     # An offset may have stood in for the groups' differences.
-    form, last = best.regression.form, len(best.regression.form.tree) - 1
+    form, last = best.curve.form, len(best.curve.form.tree) - 1
     for position in (i for i in summands(form.tree) if i in form.slots):
         slot = form.slots[position]
-        is_shared = all(column is None for other, column in best.regression.effects if other == slot)
+        is_shared = all(column is None for other, column in best.curve.effects if other == slot)
         if is_shared and (position == last or (position == 1 and form.tree[0].name == "add")):
             return min(best, _holding(task, best, [slot], (0, position)), key=lambda sharing: sharing.score)
     return best
@@ -134,7 +136,7 @@ def vary_by_level(task: Task, tree: Sequence[Node], deadline: float) -> Sharing 
 
 def _holding(task: Task, sharing: Sharing, held: Sequence[int], dropped: Sequence[int] = ()) -> Sharing:
     """Fitted anew with the `held` slots at their values in the form, and without the `dropped` nodes."""
-    old = sharing.regression
+    old = sharing.curve
     renumbered = {
         slot: k for k, slot in enumerate(s for s in sorted(set(old.form.slots.values())) if s not in held)
     }
@@ -146,4 +148,4 @@ def _holding(task: Task, sharing: Sharing, held: Sequence[int], dropped: Sequenc
     form = Form([old.form.tree[i] for i in nodes], slots)
     effects = [Effect(renumbered[old.effects[k].slot], old.effects[k].column) for k in kept]
     start = np.concatenate([old.part(sharing.parameters, k) for k in kept])
-    return _judged(task, LevelRegression(form, task.table, task.loss, effects), start, 3 * _STEPS)
+    return _judged(task, LevelCurve(form, task.table, effects), start, 3 * _STEPS)

@@ -13,8 +13,8 @@ import numpy as np
 from ...data.tables import Table
 from ...trees.evaluation import evaluate
 from ...trees.nodes import Variable, subtree_end
+from .form import Form
 from .periodogram import strongest_waves
-from .regression import Form
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "cube")
 _EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0)

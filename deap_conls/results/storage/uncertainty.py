@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from ...data.derived import PerLevel
-from ...fitting.forms.regression import Form
+from ...fitting.forms.form import Form
 from ...fitting.likelihoods import likelihood_from_json
 from ...inference.scatter import LEVELS, Scatter, Trend
 from ...inference.uncertainty import Rival, Uncertainty

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ...fitting.criterion import COST_OF_A_TERM
-from ...fitting.forms.calibration import calibrated
 from ...fitting.forms.parameters import regression_of
 from ...fitting.likelihoods import Loss
 from ...runtime.work import charge, clock
@@ -18,19 +17,19 @@ _ALWAYS_REFITTED = 2  # leaders, however late it is
 def refitted_as_measured(finalists: Finalists, deadline: float) -> Finalists:
     """The noise of the best formula, with its drift, becomes that of the result."""
     task = finalists.task
-    if task.table.times is None and not task.table.sigma_x:
+    if not (task.observation.has_drift or task.observation.is_beyond_kernels):
         return finalists
     members, noises = sorted(finalists.members, key=lambda member: member.score), dict[int, Loss]()
     for place, member in enumerate(members):
         if member.score == math.inf or (place >= _ALWAYS_REFITTED and clock() >= deadline):
             break
         regression, values = regression_of(member.tree, task.table, task.loss)
-        regression, values, _ = calibrated(regression, *regression.solve(values))
+        regression, values, _ = regression.calibrated(*regression.solve(values))
         charge(0.01)
-        noises[place] = regression.data.loss
+        noises[place] = regression.observation.data.loss
         if np.isfinite(values).all():
             rounded = [float(f"{value:.12g}") for value in values]
-            host, (tree,) = task.hosting([regression.formula(np.array(rounded))])
+            host, (tree,) = task.hosting([regression.curve.formula(np.array(rounded))])
             refitted = host.judge(tree)
             if host.allows(tree) and refitted.score < member.score + COST_OF_A_TERM:
                 task, members[place] = host, member.becoming(refitted)

@@ -1,0 +1,236 @@
+"""Normal noise, and the questions that every family of noise answers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ...data.derived import Missing
+from ...data.tables import Table
+from ...engine import noise as kernels
+from ...runtime.storage import Json
+
+NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+# The deviation of a normal distribution, in median absolute deviations.
+DEVIATIONS_PER_MAD = 1.4826
+# With fewer rows that are complete and measured, the shape of the noise cannot be read off them.
+FEWEST_PLAIN_ROWS = 8
+_LARGEST_GAP_RATIO = 1e9
+
+
+def gaps_of(table: Table) -> dict[str, np.ndarray]:
+    """For each column of numbers with gaps, the rows that have one."""
+    flags = ((name, table.X[:, i] > 0) for i, name in enumerate(table.names) if isinstance(name, Missing))
+    return {name.column: rows for name, rows in flags if not name.known and rows.any()}
+
+
+def mean_of_measured(table: Table, values: np.ndarray) -> float:
+    """A censored row has a probability, and no density."""
+    is_measured = np.ones(len(values)) if table.censored is None else table.censored == 0
+    return table.mean(values * is_measured) / table.mean(is_measured)
+
+
+def size_in_words(scale: float, has_sigma: bool) -> str:
+    return f"{scale:.3g} times sigma" if has_sigma else f"{scale:.3g}"
+
+
+def cost_of_a_setting(table: Table) -> float:
+    """In nats. What is said about the noise is one more thing to state, and costs what a fitted number does."""
+    return 1 + 0.5 * math.log(table.count)
+
+
+class NoiseSize(NamedTuple):
+    scale: float  # of the noise's own distribution
+    precision: (
+        float  # the deviation of the normal noise under which least squares would be as precise as this fit
+    )
+    freedom: float  # the degrees of freedom of both; infinite if they are known
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Normal noise of one size, or of each row's `sigma`. The other likelihoods say how they differ."""
+
+    name: ClassVar[str] = "squared_error"
+    kind: ClassVar[int] = kernels.SQUARED
+    entropy: ClassVar[float] = NORMAL_ENTROPY
+    # The degree of the loss in the errors: the reported loss is the error to half this power.
+    degree: ClassVar[float] = 2.0
+    # Whether the noise may be larger than it is known to be.
+    may_exceed: ClassVar[bool] = True
+    # Whether it is normal on some scale, as drift, limits and errors in x need it to be.
+    is_normal: ClassVar[bool] = True
+    # Whether it expects some rows to lie far off. Those are reported as outliers.
+    has_heavy_tails: ClassVar[bool] = False
+    # Whether the squares of the kernels' residuals add up to the misfit, as MINPACK needs.
+    is_sum_of_squares: ClassVar[bool] = True
+    needs_positive_predictions: ClassVar[bool] = False
+    # Under normal noise, how many times less precise than least squares its fit is.
+    inefficiency: ClassVar[float] = 1.0
+
+    # By column: how many times larger the scatter is in a row whose value there had to be filled in.
+    gap_ratios: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
+    # With times: the gap after which the noise's correlation has fallen to 1/e.
+    memory: float = field(default=0.0, kw_only=True)
+    # With errors in the inputs and no sigma: the noise of the target itself.
+    own_noise: float = field(default=0.0, kw_only=True)
+
+    def to_json(self) -> Json:
+        return {"loss": self.name, **{name: value for name, value in asdict(self).items() if value}}
+
+    def widening(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
+        """Each row's scatter over that of a complete one, given which rows have a gap in each column."""
+        return (
+            1 + sum((ratio**2 - 1) * gaps[column] for column, ratio in self.gap_ratios if column in gaps)
+        ) ** 0.5
+
+    def deviations(self, table: Table) -> np.ndarray:
+        """Each row's scatter, in the target's units if sigma gives them."""
+        sigma = np.ones(len(table.y)) if table.sigma is None else table.sigma
+        return sigma * self.widening(gaps_of(table)) if self.gap_ratios else sigma
+
+    def is_even(self, table: Table) -> bool:
+        """Whether all `deviations` are 1."""
+        return table.sigma is None and not self.gap_ratios
+
+    def precisions(self, table: Table) -> np.ndarray:
+        """Proportional to one over the deviations, with a mean square of 1."""
+        deviations = self.deviations(table)
+        if self.is_even(table):
+            return deviations
+        inverse = deviations.min() / deviations
+        return inverse / table.mean(inverse**2) ** 0.5
+
+    def for_table(self, table: Table) -> "Likelihood":
+        """The likelihood with any settings that depend on the targets. Refuses targets that it cannot have."""
+        return self
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> "Likelihood":
+        """The likelihood with the shape that best suits these predictions."""
+        gaps = gaps_of(table)
+        if not gaps:
+            return self
+        residuals = self.residuals(table.y, predictions)
+        gap_counts = np.sum(list(gaps.values()), axis=0)
+        is_complete = gap_counts == 0
+        if (
+            table.sigma is not None
+            or is_complete.sum() < FEWEST_PLAIN_ROWS
+            or not np.isfinite(residuals).all()
+        ):
+            return replace(self, gap_ratios=())
+
+        def scale(rows: np.ndarray) -> float:
+            return self.scale(residuals[rows], table.shares[rows] / table.shares[rows].sum())
+
+        ratios = []
+        for column, has_gap in gaps.items():
+            # Rows with other gaps too say less about this one.
+            alone = has_gap & (gap_counts == 1)
+            with_gap = scale(alone if alone.sum() > 2 else has_gap)
+            if with_gap > scale(is_complete):
+                ratio = with_gap / max(scale(is_complete), with_gap / _LARGEST_GAP_RATIO)
+                count = table.frequencies[has_gap].sum()
+                gain = 0.5 * table.count * math.log1p(
+                    count / table.count * (ratio**2 - 1)
+                ) - count * math.log(ratio)
+                if gain > cost_of_a_setting(table):
+                    # Two digits, so that a formula's last refit does not change the noise again.
+                    ratios.append((column, float(f"{ratio:.2g}")))
+        return replace(self, gap_ratios=tuple(ratios))
+
+    def units(self, table: Table) -> tuple[float, float]:
+        """The origin and the unit of the targets in the kernels."""
+        return table.reweighted(table.shares * self.precisions(table) ** 2).target_moments()
+
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        """The kernels' targets and floor."""
+        return (targets - origin) / unit, 0.0
+
+    def first_level(self, table: Table, targets: np.ndarray, floor: float) -> float:
+        """Where the kernels start their search for the best constant, given what `pack` returns."""
+        return 0.0
+
+    def stretch(self, table: Table, unit: float) -> float:
+        """The mean logarithm of the target's change that makes a residual of 1 in the kernels."""
+        return math.log(unit) - mean_of_measured(table, np.log(self.precisions(table)))
+
+    def known_error(self, table: Table, unit: float) -> float:
+        """The error that the true formula would have, or 0 if the size of the noise is unknown."""
+        if table.sigma is None:
+            return 0.0
+        typical = float(self.deviations(table)[0] * self.precisions(table)[0])
+        return (typical / unit * math.exp(NORMAL_ENTROPY - self.entropy)) ** 2
+
+    def loss(self, error: float, unit: float) -> float:
+        """The kernels' error as the figure that users know."""
+        return float(np.float64(error**0.5 * unit) ** self.degree)
+
+    def mean_of(self, predictions: np.ndarray) -> np.ndarray:
+        """What the formula's values say of the target."""
+        return predictions
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        """How the size of the noise changes with the prediction."""
+        return np.ones(len(predictions))
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Observed less predicted, on the scale on which all rows scatter alike."""
+        return y - predictions
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        """The weights with which least squares mimics this likelihood near the predictions."""
+        return table.shares * self.precisions(table) ** 2
+
+    def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
+        """What least squares should fit with those weights."""
+        return y
+
+    def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
+        """The likeliest scale of the noise's distribution."""
+        size = float(np.abs(residuals).max())
+        return size and size * float(shares @ (residuals / size) ** 2) ** 0.5
+
+    def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
+        """The likeliest `NoiseSize.precision`."""
+        return self.scale(residuals, table.shares)
+
+    def noise_size(self, residuals: np.ndarray, table: Table, left: float) -> NoiseSize:
+        """From a fit's residuals over their `deviations`, with this many degrees of freedom left."""
+        if table.sigma is not None:
+            return NoiseSize(math.exp(NORMAL_ENTROPY - self.entropy), self.inefficiency, math.inf)
+        if not left:
+            return NoiseSize(math.inf, math.inf, 0.0)
+        correction = math.sqrt(table.count / left)
+        scale = self.scale(residuals, table.shares)
+        return NoiseSize(scale * correction, self.estimation_scale(residuals, table) * correction, left)
+
+    def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
+        return f"{'known' if has_sigma else 'constant'}, with deviation {size_in_words(scale, has_sigma)}"
+
+    def quantile(self, probability: float, freedom: float) -> float:
+        """Of the noise, in units of its scale."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(freedom, probability))
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """The targets that have these residuals."""
+        return predictions + residuals
+
+    def band(
+        self,
+        centre: np.ndarray,
+        errors: np.ndarray,
+        noise: np.ndarray | float,
+        level: float,
+        freedom: tuple[float, float],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Bounds around predictions with these standard errors, and noise of this scale. Each has its own `freedom`."""
+        probability = (1 + level) / 2
+        of_curve = Likelihood.quantile(self, probability, freedom[0]) * errors / self.shape(centre)
+        width = np.hypot(of_curve, self.quantile(probability, freedom[1]) * noise)
+        return self.displaced(centre, -width), self.displaced(centre, width)

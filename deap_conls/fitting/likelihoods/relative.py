@@ -1,0 +1,90 @@
+"""Noise whose size grows with the value."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...data.tables import Table
+from ...engine import noise as kernels
+from .normal import FEWEST_PLAIN_ROWS, Likelihood, gaps_of, mean_of_measured
+
+
+@dataclass(frozen=True)
+class Relative(Likelihood):
+    """Normal noise on asinh(y / floor), so its size is proportional to hypot(y, floor).
+
+    Far above the floor this is log-normal noise, over any number of decades. Near it the noise stops
+    shrinking, so the targets may be zero or change their sign.
+    """
+
+    floor: float = 0.0
+    name = "relative_error"
+    kind = kernels.RELATIVE
+
+    @staticmethod
+    def _lowest_floor(y: np.ndarray) -> float:
+        sizes = np.abs(y[y != 0]) if y.any() else np.ones(1)
+        # Zeros have no size of their own, and the kernels square the ratio of any two sizes.
+        return max(float(sizes.min()) * (1e-3 if y.all() else 1), 1e-140 * float(sizes.max()))
+
+    def for_table(self, table: Table) -> Likelihood:
+        table.refuse_sigma("loss='relative_error'", "that takes the size of the noise from the value")
+        y = table.y
+        # Where the targets cross zero, no formula can follow the smallest of them to a percent.
+        first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
+        return replace(self, floor=max(self.floor or first, self._lowest_floor(y)))
+
+    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+        # A filled-in or a censored row's residual says nothing of the floor.
+        is_plain = ~np.any([*gaps_of(table).values(), np.zeros(len(table.y))], axis=0)
+        is_plain &= True if table.censored is None else table.censored == 0
+        rows = np.flatnonzero(is_plain) if is_plain.sum() >= FEWEST_PLAIN_ROWS else np.arange(len(table.y))
+        floor = self._best_floor(table.take(rows), predictions[rows], self._lowest_floor(table.y))
+        return Likelihood.calibrated(replace(self, floor=floor), table, predictions)
+
+    def _best_floor(self, table: Table, predictions: np.ndarray, lowest: float) -> float:
+        y, shares, highest = table.y, table.shares, float(np.abs(table.y).max()) or 1.0
+
+        def nats(floor: float) -> float:
+            scale = self.scale(Relative(floor).residuals(y, predictions), shares)
+            return table.count * (math.log(max(scale, 1e-13)) + shares @ np.log(np.hypot(y, floor)))
+
+        floors = np.maximum(
+            lowest, [*table.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
+        )
+        coarse = min(floors.tolist(), key=nats)
+        best = min((max(lowest, coarse * factor) for factor in (1, 0.3, 0.55, 1.8)), key=nats)
+        # A floor is one more fitted number, and has to earn its cost.
+        return best if nats(best) + 0.5 * math.log(table.count) < nats(lowest) else lowest
+
+    def units(self, table: Table) -> tuple[float, float]:
+        return 0.0, self.floor**0.5 * max(float(np.abs(table.y).max()), self.floor) ** 0.5
+
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        return np.arcsinh(targets / self.floor), self.floor / unit
+
+    def first_level(self, table: Table, targets: np.ndarray, floor: float) -> float:
+        return floor * math.sinh(np.clip(table.mean(targets), -700, 700))
+
+    def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
+        text = f"relative, {100 * scale:.3g}% of the value"
+        return f"{text} and at least {scale * floor:.3g}" if floor else text
+
+    def stretch(self, table: Table, unit: float) -> float:
+        return mean_of_measured(table, np.log(self.shape(table.y) / self.precisions(table)))
+
+    def loss(self, error: float, unit: float) -> float:
+        return error
+
+    def shape(self, predictions: np.ndarray) -> np.ndarray:
+        return np.hypot(predictions, self.floor)
+
+    def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.arcsinh(y / self.floor) - np.arcsinh(predictions / self.floor)
+
+    def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
+        return table.shares * (self.precisions(table) * self.units(table)[1] / self.shape(table.y)) ** 2
+
+    def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        return self.floor * np.sinh(np.arcsinh(predictions / self.floor) + residuals)

@@ -1,0 +1,1 @@
+"""How measurements scatter around predictions: `Observation`, and the parts that it combines."""
