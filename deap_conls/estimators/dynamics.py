@@ -28,6 +28,7 @@ from ..search.deterministic.pge import FUNCTIONS
 from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
+from .identity import fingerprint
 from .regressor import SymbolicRegressor
 
 if TYPE_CHECKING:
@@ -145,7 +146,11 @@ class DynamicsRegressor(BaseEstimator):
             parts = np.split(states, np.cumsum([len(run.times) for run in runs])[:-1])
             smooth = [run._replace(states=part) for run, part in zip(runs, parts, strict=True)]
             search = self._searched_rates(
-                layout, np.column_stack([states, np.vstack([run.inputs for run in runs])]), windows, loss
+                layout,
+                np.column_stack([states, np.vstack([run.inputs for run in runs])]),
+                windows,
+                loss,
+                table,
             )
             tasks, finalists, polynomials = {}, {}, {}
             for state, own, outcome in zip(layout.modelled, windows, search._outcomes.values(), strict=True):
@@ -184,7 +189,7 @@ class DynamicsRegressor(BaseEstimator):
         )
 
     def _searched_rates(
-        self, layout: Layout, columns: np.ndarray, windows: Sequence[Windows], loss: str
+        self, layout: Layout, columns: np.ndarray, windows: Sequence[Windows], loss: str, table: TableLike
     ) -> _RateSearch:
         own = (
             "functions",
@@ -203,6 +208,14 @@ class DynamicsRegressor(BaseEstimator):
             **{name: getattr(self, name) for name in own},
         )
         search.max_time = self.max_time and _SEARCH_ENDS * self.max_time
+        search._derived_from = {
+            "data": fingerprint(table),
+            "time column": self.time,
+            "run": self.run,
+            "inputs": list(as_names(self.inputs)),
+            "order": self.order,
+            "loss of the states": self.loss,
+        }
         units, rows = dict(self.units or {}), rows_for_search(len(columns))
         per_time = units.pop(self.time, None)
 
