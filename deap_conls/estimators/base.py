@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ..complexity.lookup import Complexity, find_measures
 from ..data.columns import RawColumn, is_gap
-from ..data.derived import Filled, is_measured, source_of
+from ..data.derived import Filled
 from ..data.encoding import encoded_table, with_indicators
 from ..data.measurements import Measurements, warn_of_equal_inputs
 from ..data.ordering import in_standard_order
@@ -85,8 +84,6 @@ class SymbolicEstimator(BaseEstimator):
     checkpoint: PathLike | None
     progress: bool
     callbacks: Callback | Sequence[Callback] | None
-    # The command line holds rows out, and the formula must have a value and keep the constraints on those too.
-    _wider_ranges: Mapping[str, tuple[float, float]] = MappingProxyType({})
     # If `fit` gets rows that were derived from the user's, a checkpoint knows them by these entries.
     _derived_from: Json | None = None
 
@@ -210,15 +207,7 @@ class SymbolicEstimator(BaseEstimator):
         # A user's function gets the rows as they are, since it may not take weights.
         rows = in_standard_order(table, merge=not callable(loss))
         space = search_space(rows, functions, self.max_length, self.nesting_limits, self.argument_limits)
-        box = np.array(
-            [
-                self._wider_ranges.get(source_of(name), span) if is_measured(name) else span
-                for name, span in zip(rows.names, rows.box, strict=True)
-            ]
-        )
-        return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(
-            Task(rows, loss, space, box=box)
-        )
+        return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(Task(rows, loss, space))
 
     def _search(
         self,

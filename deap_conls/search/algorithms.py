@@ -2,10 +2,10 @@
 
 from .deterministic.ffx import FFX
 from .deterministic.pge import pge_strands
-from .errands import Errand
 from .evolution import LOOPS, Island
 from .problem import Problem
 from .schedule.strands import Strand
+from .single_runs import SingleRun
 
 ALGORITHMS = ("auto", *LOOPS, "ffx", "pge")
 
@@ -16,5 +16,5 @@ def strands_of_algorithm(problem: Problem) -> list[Strand]:
         return [FFX()]
     if problem.algorithm == "pge":
         # The linear models give the first idea of the noise.
-        return [Errand(search="least_squares"), *pge_strands()]
+        return [SingleRun(search="least_squares"), *pge_strands()]
     return [Island(place=place) for place in range(problem.islands)]

@@ -6,7 +6,6 @@ from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
 from ..trees.nodes import Nodes
 from .algorithms import strands_of_algorithm
-from .errands import Errand
 from .evolution import Evolution
 from .judging import STARTS, Judging
 from .local.climbs import climbs_for
@@ -14,6 +13,7 @@ from .pool import Standing
 from .power_sum_jobs import PowerSums
 from .problem import Problem, View
 from .schedule.strands import Branch, Strand
+from .single_runs import SingleRun
 from .structure.branches import Reducing
 from .structure.holes import Holes
 
@@ -36,11 +36,11 @@ def _has_groups(task: Task) -> bool:
 def _default_strands(problem: Problem, task: Task) -> list[Strand]:
     """Cheap ones first. The `after` of the others is in nominal seconds, within which most easy laws are found."""
     strands = [
-        Errand(search="least_squares"),
-        Errand(search="exact_ratios"),
+        SingleRun(search="least_squares"),
+        SingleRun(search="exact_ratios"),
         *climbs_for(len(task.table.y)),
         PowerSums(),
-        Errand(search="multi_gene", after=0.25, follows_noise=True),
+        SingleRun(search="multi_gene", after=0.25, follows_noise=True),
         *(Evolution(islands=problem.islands) for _ in range(problem.islands)),
     ]
     if len(task.table.names) > 1:

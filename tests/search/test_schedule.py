@@ -48,7 +48,7 @@ def test_a_larger_budget_extends_the_sequence_and_is_spent_in_full(absorbed):
     absorbed.clear()
     long_front = front("plain", max_evaluations=6000)
     assert len(absorbed) > len(short) > 20 and absorbed[: len(short)] == short
-    assert {"Climb", "Grow", "Evolve", "Judge", "Look"} <= {kind for kind, _ in absorbed}
+    assert {"Climb", "Grow", "Evolve", "Judge", "RunSearch"} <= {kind for kind, _ in absorbed}
     work = [sum(seconds for _, seconds in jobs) for jobs in (short, absorbed)]
     assert work[1] / work[0] == pytest.approx((6000 + 6000) / (1500 + 6000), rel=0.1)
     scores = [f.to_frame()["description_length"].min() for f in (short_front, long_front)]

@@ -55,9 +55,9 @@ def test_other_forms_have_the_same_values(text):
     assert forms and all(np.allclose(task.predict(form), model.predict(T)) for form in forms)
 
 
-def test_shapes_build_a_damped_wave():
+def test_the_local_search_builds_a_damped_wave():
     law = parse("2.4*exp(-0.05*x)*sin(1.3*x + 0.4)")
-    assert dc.searchShapes({"x": T}, law.predict(T)).pick().nmse(2 * T, law.predict(2 * T)) < 1e-16
+    assert dc.searchLocal({"x": T}, law.predict(T)).pick().nmse(2 * T, law.predict(2 * T)) < 1e-16
 
 
 def test_symmetries_make_a_law_of_six_variables_small(rng):

@@ -11,7 +11,7 @@ from ...fitting.task import Task
 from ...runtime.work import after
 from ...trees.building import variable_of
 from ...trees.nodes import Nodes
-from ..errands import Errand, noise_name
+from ..deterministic.restarts import noise_name
 from ..judging import Judging, last_pool
 from ..local.climbs import climbs_for
 from ..pool import Standing
@@ -19,6 +19,7 @@ from ..power_sum_jobs import PowerSums
 from ..problem import SAMPLE_ROWS, Problem, Subtask, View
 from ..schedule.storable import storable
 from ..schedule.strands import Branch, Job, Strand, Turn
+from ..single_runs import SingleRun
 from .decomposition import symmetries, symmetries_of_leader
 from .reduction import Reduction
 from .unit_groups import dimensionless_groups
@@ -32,7 +33,7 @@ REDUCTIONS = {find.__name__: find for find in (symmetries, symmetries_of_leader,
 
 def open_branch(view: View, weight: float = 1.0) -> Branch:
     assert view.part is not None
-    strands = [Errand(search="exact_ratios"), *climbs_for(len(view.part.table.y)), PowerSums(), Judging()]
+    strands = [SingleRun(search="exact_ratios"), *climbs_for(len(view.part.table.y)), PowerSums(), Judging()]
     return Branch(Standing(view), strands, weight=weight)
 
 
@@ -63,7 +64,7 @@ class Reduce(Job):
         if self.find == "largest_group":
             return _largest_group(problem.task(self.view))
         task = problem.sample(self.view)
-        if not task.likelihood.may_exceed or task.table.censored is not None:
+        if not task.likelihood.may_exceed or task.observation.has_limits:
             return None
         reduction = REDUCTIONS[self.find](task, self.leader or tuple(task.constant()))
         found = reduction and reduction.subtask(task)

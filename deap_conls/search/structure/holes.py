@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data.tables import Table
 from ...fitting.forms.best_fit import best_fit
-from ...fitting.forms.regression import Form, Regression
+from ...fitting.forms.form import Form, FormCurve
 from ...fitting.task import Task
 from ...knowledge.template import Filling, Template
 from ...runtime.work import clock, metered
@@ -59,7 +59,7 @@ def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
 
 def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
     """The fitted parameters, with no more digits than matter. None if the form has no value or breaks a constraint."""
-    regression = Regression(form, task.table, task.loss)
+    regression = FormCurve(form, task.table).regression(task.loss)
     if not regression.cost(start) < math.inf:
         return None
     floor = task.floor(form.tree)
@@ -84,7 +84,7 @@ def _uniform_filling(template: Template, is_straight: bool) -> Filling:
 def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Filling:
     form, values = template.filled(filling)
     with suppress(ValueError):
-        regression = Regression(form, task.table, task.loss)
+        regression = FormCurve(form, task.table).regression(task.loss)
         guessed = np.ones(len(values), bool)
         values = best_fit(regression, np.array(values), guessed, 6 if template.holes else None, 0)[1].tolist()
     return template.with_values(filling, values)

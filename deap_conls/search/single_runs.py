@@ -24,7 +24,7 @@ SEARCHES = {search.__name__: search for search in (least_squares, exact_ratios, 
 
 @storable
 @dataclass
-class Look(Job):
+class RunSearch(Job):
     search: str
     view: View
     leader: Nodes | None
@@ -36,7 +36,7 @@ class Look(Job):
 
 @storable
 @dataclass
-class Errand(Strand):
+class SingleRun(Strand):
     search: str = ""
     after: float = 0.0  # the branch's work before it
     follows_noise: bool = False
@@ -48,7 +48,7 @@ class Errand(Strand):
         if noise in self.done_under or branch.spent < self.after or branch.standing.is_solved:
             return None
         self.done_under.append(noise)
-        return Look(self.search, branch.view, branch.leader and branch.leader.tree)
+        return RunSearch(self.search, branch.view, branch.leader and branch.leader.tree)
 
-    def absorb(self, branch: Branch, job: Look, result: Sequence[Sequence[Node]]) -> None:
+    def absorb(self, branch: Branch, job: RunSearch, result: Sequence[Sequence[Node]]) -> None:
         branch.offer(self.search, result)
