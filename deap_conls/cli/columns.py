@@ -63,6 +63,7 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
         return name
     matches = [column for column in frame if folded(column) == folded(name)]
     matches = matches or [column for column in frame if split_unit(column)[0] == name]
+    matches = matches or [column for column in frame if folded(split_unit(column)[0]) == folded(name)]
     if len(matches) != 1:
         advice = (
             " If these are not split as they should be, pass --separator."

@@ -2,17 +2,22 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Collection
 from html import escape
 from pathlib import Path
 
 import pandas as pd
 
+from ..data.date_cells import holds_times, read_times
+from ..data.names import folded, split_unit
 from ..dynamics.known_systems import DynamicsFit, fit_dynamics
 from ..estimators.dynamics import DynamicsRegressor
-from ..runtime.storage import write_atomically
+from ..runtime.storage import Json, write_atomically
 from .columns import date_options, find_column, find_columns, numbers, read, reason_to_skip, without_summaries
 from .main import INTERRUPTED
 from .paths import check_outputs
+
+_SEARCH_FLAGS = ("max_time", "max_evaluations", "random_state", "functions", "n_jobs", "checkpoint")
 
 
 def _pairs(entries: list[str], flag: str, example: str) -> dict[str, str]:
@@ -37,7 +42,8 @@ def _report(source: str, fit: DynamicsFit, summary: str) -> str:
         )
     )
     if fit.initial.shape[1] == 2:
-        pictures.phase_portrait(fit, (figure := new_figure(for_pyplot=False)).subplots())
+        figure = new_figure(for_pyplot=False)
+        pictures.phase_portrait(fit, figure.subplots())
         parts.append(image_tag(figure, "The phase portrait"))
     parts += [
         f"<pre>{escape(summary)}</pre>",
@@ -47,50 +53,68 @@ def _report(source: str, fit: DynamicsFit, summary: str) -> str:
     return page(source, parts)
 
 
-def run(options: Namespace) -> int:
-    check_outputs([options.output, options.report, options.checkpoint], [options.file])
+def _measured_states(
+    frame: pd.DataFrame, states: Collection[str], taken: Collection[str | None]
+) -> dict[str, str]:
+    """The column of each state of the equations. A state without one is not measured."""
+    free = [name for name in frame if name not in taken and name not in states]
+    columns = {}
+    for state in states:
+        candidates = [state] if state in frame else free
+        if any(folded(split_unit(name)[0]) == folded(state) or name == state for name in candidates):
+            columns[state] = find_column(frame[candidates], state)
+    return columns
+
+
+def _read_series(options: Namespace, equations: Collection[str]) -> tuple[pd.DataFrame, str, Json]:
+    """The table, the name of its time, and the other arguments that say what its columns are."""
     file = read(options, [options.time, *(options.states or ())], groups=[options.run])
-    notes, equations = file.notes, _pairs(options.equations or [], "--equations", "x=-k*x")
+    notes = list(file.notes)
     frame = without_summaries(file.frame, notes)
-    time, runs = find_column(frame, options.time), options.run and find_column(frame, options.run)
-    inputs, states = find_columns(frame, options.inputs), find_columns(frame, options.states or ())
-    for name in frame if not (states or equations) else ():
-        if name not in (time, runs, *inputs):
-            reason = reason_to_skip(name, frame[name], False, date_options(options))
-            notes += [f"Left out column {name!r}: {reason}."] if reason else []
-            states += [] if reason else [name]
-    states += [name for name in equations if name in frame]
-    table = pd.DataFrame(
-        {name: numbers(frame, name) for name in (time, *states, *inputs)}
-        | ({runs: frame[runs]} if runs else {})
-    )
+    dates = date_options(options)
+    time = find_column(frame, options.time)
+    runs = options.run and find_column(frame, options.run)
+    inputs = find_columns(frame, options.inputs)
+    taken = (time, runs, *inputs)
+    states = {name: name for name in find_columns(frame, options.states or ())}
+    if equations:
+        states |= _measured_states(frame, equations, taken)
+    elif not states:
+        for name in (name for name in frame if name not in taken):
+            if reason := reason_to_skip(name, frame[name], False, dates):
+                notes.append(f"Left out column {name!r}: {reason}.")
+            else:
+                states[name] = name
+    times = read_times(frame[time], dates) if holds_times(frame[time], dates) else numbers(frame, time)
+    table = pd.DataFrame({time: times} | {state: numbers(frame, column) for state, column in states.items()})
+    for name in inputs:
+        table[name] = numbers(frame, name)
+    if runs:
+        table[runs] = frame[runs]
     for note in notes:
         print(note, file=sys.stderr)
-    shared, was_interrupted = {"run": runs, "inputs": inputs, "order": options.order}, False
+    return table, time, {"run": runs, "inputs": inputs, "order": options.order}
+
+
+def run(options: Namespace) -> int:
+    check_outputs([options.output, options.report, options.checkpoint], [options.file])
+    equations = _pairs(options.equations or [], "--equations", "x=-k*x")
+    if options.initial and not equations:
+        raise ValueError("--initial is for --equations. A search fits the starting states.")
+    table, time, arguments = _read_series(options, equations)
+    if options.loss:
+        arguments["loss"] = options.loss
+    was_interrupted = False
     if equations:
         initial = {name: float(text) for name, text in _pairs(options.initial, "--initial", "x=1.5").items()}
-        fit = fit_dynamics(
-            equations,
-            table,
-            time,
-            initial=initial,
-            **shared,
-            **({"loss": options.loss} if options.loss else {}),
-        )
+        fit = fit_dynamics(equations, table, time, initial=initial, **arguments)
         summary = fit.summary()
-    elif options.initial:
-        raise ValueError("--initial is for --equations. A search fits the starting states.")
     else:
-        given = ("max_time", "max_evaluations", "random_state", "functions", "loss", "n_jobs", "checkpoint")
-        regressor = DynamicsRegressor(time, progress=not options.quiet, **shared)
-        regressor.set_params(
-            **{name: value for name in given if (value := getattr(options, name)) is not None}
-        ).fit(table)
-        fit, summary, was_interrupted = (
-            regressor.fit_,
-            regressor.summary(),
-            regressor.logbook_.stop_reason == "interrupted",
-        )
+        arguments |= {name: value for name in _SEARCH_FLAGS if (value := getattr(options, name)) is not None}
+        regressor = DynamicsRegressor(time, progress=not options.quiet, **arguments).fit(table)
+        fit = regressor.fit_
+        summary = regressor.summary()
+        was_interrupted = regressor.logbook_.stop_reason == "interrupted"
     if options.output:
         fit.system.save(options.output)
     if options.report:

@@ -31,6 +31,19 @@ def _encoding(name: str) -> str:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _date_format(text: str) -> str:
+    codes = re.findall("%[^%]", text)
+    if text not in ("duration", "ISO8601") and not (codes and len(set(codes)) == len(codes)):
+        raise argparse.ArgumentTypeError(f"give codes of strptime, each once, as in %d/%m/%Y, not {text!r}")
+    return text
+
+
+def _year(text: str) -> int:
+    if not re.fullmatch("[12][0-9]{3}", text):
+        raise argparse.ArgumentTypeError(f"give a year such as 1950, not {text!r}")
+    return int(text)
+
+
 def _add_file_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a table with a header: CSV, TSV, Excel, ODS or Parquet")
     group = parser.add_argument_group("reading the file")
@@ -58,12 +71,13 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--date-format",
+        type=_date_format,
         metavar="FORMAT",
         help="such as %%d/%%m/%%Y or %%M:%%S, or 'duration' for times that are no clock's (default: detected)",
     )
     group.add_argument(
         "--first-year",
-        type=int,
+        type=_year,
         metavar="YEAR",
         help="years of two digits lie in the hundred years from this one",
     )

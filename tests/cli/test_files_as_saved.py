@@ -160,6 +160,22 @@ def test_classes_that_look_like_one_number_stay_apart(run):
     assert "probability of 1.1,probability of 1.10" in run(text, "predict", "m.json", "t.csv").out
 
 
+@pytest.mark.parametrize("header", ["A [mM]", "a", "a (mM)"])
+def test_a_state_is_matched_as_other_columns_are(header, run):
+    text = f"t,{header}\n" + "".join(f"{t},{5 * np.exp(-0.37 * t)}\n" for t in range(10))
+    run(text, "dynamics", "t.csv", "--time", "t", "--equations", "A=-k*A", "--output", "s.json")
+    assert f"{dc.System.load('s.json'):.3}".endswith("-0.37*A")
+
+
+@pytest.mark.parametrize(
+    "flag", ["--date-format=mixed", "--first-year=65", "--skip-rows=4-2", "--encoding=utf-9"]
+)
+def test_a_bad_flag_for_reading_is_named(flag, capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "t.csv", *FIT, flag])
+    assert f"argument {flag.partition('=')[0]}" in capsys.readouterr().err
+
+
 def test_predict_takes_the_flags_for_reading(run):
     dc.Model.parse('(day in days since "2024-03-01") + x').save("m.json")
     flags = ["--skip-rows", "2", "--missing", "-1", "--date-format", "%Y%m%d", "--keep-missing"]
