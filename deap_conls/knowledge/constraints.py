@@ -9,8 +9,8 @@ import numpy as np
 from ..data.derived import source_of
 from ..data.tables import Table
 from ..fitting.dataset import Dataset
+from ..fitting.forms.form import Form
 from ..fitting.forms.parameters import free_numbers
-from ..fitting.forms.regression import Form
 from ..fitting.task import Screen, Task
 from ..runtime.storage import Json
 from ..trees.building import Expression, variable_of

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..fitting.descent import minpack
-from ..fitting.forms.regression import Form, Regression
+from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Task
 from ..runtime.work import charge
 from ..trees.evaluation import evaluate
@@ -84,7 +84,7 @@ class Shape:
         """The best constants that keep the constraints, by a penalty on the probes; None if none are found."""
         if not len(start):
             return None
-        regression = Regression(form, task.table, task.loss)
+        regression = FormCurve(form, task.table).regression(task.loss)
         probes = Probes(self, self._box_for(task))
         weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..data.derived import Derived, Measured, source_of
 from ..data.names import columns_meant
-from ..fitting.forms.regression import Form
+from ..fitting.forms.form import Form
 from ..fitting.task import Task
 from ..trees.building import renamed, variable_of
 from ..trees.nodes import Constant, Node, Variable, subtree_end
