@@ -10,22 +10,22 @@ import numpy as np
 from ..data.derived import PerLevel, is_measured, source_of
 from ..data.tables import Table
 from ..fitting.forms.parameters import regression_of
-from ..fitting.likelihoods import Bernoulli
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
 from ..inference import impacts
-from ..inference.noise import Noise
+from ..inference.noise import Noise, outliers_in
 from ..results.model import Model
 from ..results.refit import refit_on
 from ..results.rounding import Text, rounded_to, with_error
 from ..runtime.listing import first_few
 from ..trees.building import variable_of
 from ..trees.nodes import Node, Nodes
-from ..trees.structural_numbers import holding
+from ..trees.structural_numbers import count_parameters, holding
 from .comparison import chances_of_inputs
 
 _FOLDS, _MOST_ROWS = 5, 20_000
 _LISTED_RIVALS = 3
+_NEWTON_STEPS = 6  # of logistic regression
 # As much as moving one constant by a third of its standard error.
 _NATS_LOST_TO_ROUNDING = 0.05
 _FEWEST_ROWS_PER_CONSTANT = 10
@@ -43,16 +43,16 @@ def _linear_model(task: Task) -> list[Node]:
         if not isinstance(name, PerLevel)
     ]
     everyone = list(range(len(terms)))
-    for _ in range(6 if isinstance(task.likelihood, Bernoulli) else 1):
-        rows = task.linearized(tree) if isinstance(task.likelihood, Bernoulli) else task.table
+    is_of_classes = not task.likelihood.may_exceed
+    for _ in range(_NEWTON_STEPS if is_of_classes else 1):
+        rows = task.linearized(tree) if is_of_classes else task.table
         design = Standardized(rows.X.T[everyone], rows.y, rows.weights)
         tree = weighted_sum(terms, *design.coefficients(everyone, design.ridge(everyone, rows.count).weights))
     return tree
 
 
 def _score(task: Task, predictions: np.ndarray) -> float:
-    is_deviance = isinstance(task.likelihood, Bernoulli)
-    return 1 - (task.data.misfit(predictions) if is_deviance else task.table.nmse(predictions))
+    return 1 - (task.table.nmse(predictions) if task.likelihood.may_exceed else task.data.misfit(predictions))
 
 
 def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
@@ -65,13 +65,20 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
     # Rows that were merged would otherwise all fall into one fold.
     task = replace(task, table=task.table.unmerged(_MOST_ROWS), telling_rows=task.telling_rows[:0])
     host, (tree,) = task.hosting([model.tree_on(task.table)])
+    if task.likelihood.has_heavy_tails:
+        # A few wild rows would decide a sum of squares, for the right formula as for any other.
+        is_kept = ~outliers_in(host.predict(tree), task.observation, count_parameters(tree), host.floor(tree))
+        task = replace(task, table=task.table.take(np.flatnonzero(is_kept)), box=task.ranges)
+        host, (tree,) = task.hosting([model.tree_on(task.table)])
     rows = len(task.table.y)
     folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
     if task.table.times is not None:  # a neighbour in time would give a row's noise away
         for series in np.unique(task.table.series):
             own = np.flatnonzero(task.table.series == series)
             folds[own[np.argsort(task.table.times[own])]] = np.arange(len(own)) * _FOLDS // len(own)
-    for fold in range(min(_FOLDS, rows) if rows > 2 else 0):
+    if rows <= 2:
+        return _score(task, predictions[0]), _score(task, predictions[1])
+    for fold in range(min(_FOLDS, rows)):
         seen = np.flatnonzero(folds != fold)
         part = replace(task.unconstrained(), table=task.table.take(seen), box=task.ranges)
         if host is task:
@@ -103,26 +110,26 @@ def _wild_variables(model: Model, table: Table) -> list[str]:
     return list(dict.fromkeys(wild))
 
 
-def doubts_about(
+def warnings_about(
     model: Model, task: Task, scores: tuple[float, float], rows: int, constants: int
 ) -> list[str]:
-    doubts = []
+    warnings = []
     if rows < _FEWEST_ROWS_PER_CONSTANT * max(constants, 2) and scores[0] < 1 - 1e-12:
-        doubts.append(
+        warnings.append(
             f"Too few rows: with {rows} for {constants} constant(s), other formulas may fit as well."
         )
     if not model.variables:
-        doubts.append("No formula does better than a constant.")
+        warnings.append("No formula does better than a constant.")
     elif not scores[0] > scores[1] + 0.02 * (1 - scores[1]):
-        doubts.append("It predicts no better than a straight line through all columns.")
+        warnings.append("It predicts no better than a straight line through all columns.")
     if wild := _wild_variables(model, task.table):
-        doubts.append(
+        warnings.append(
             f"Do not extrapolate: just outside the range of {', '.join(wild)} it runs far off, or has no value."
         )
     elif model.ranges:
         spans = first_few((f"{name} {model.schema.range_in_words(name)}" for name in model.ranges), 4)
-        doubts.append(f"Beyond the data ({spans}) it is extrapolation, and untested.")
-    return doubts
+        warnings.append(f"Beyond the data ({spans}) it is extrapolation, and untested.")
+    return warnings
 
 
 def supported_digits(model: Model, task: Task) -> int:
@@ -153,7 +160,9 @@ class Findings:
     ) -> None:
         self._rivals, self._target, self._weights = rivals, target, weights
         self._model, self._noise, self._is_sampled = model, noise, task.table.count < rows / 1.5
-        self._kind = "share of log loss explained" if isinstance(task.likelihood, Bernoulli) else "R2"
+        self._kind = "R2" if task.likelihood.may_exceed else "share of log loss explained"
+        if noise is not None and noise.outliers:
+            self._kind += " without the outliers"
         with np.errstate(all="ignore"):
             host, (tree,) = task.hosting([model.tree_on(task.table)])
             self.formula = f"{target} = {model:.{supported_digits(model, task)}short}"
@@ -164,8 +173,12 @@ class Findings:
             self._impacts = {
                 name: impacts.variable_impact(tree, host, name, "shuffle") for name in model.variables
             }
-            others = doubts_about(model, task, self._scores, round(rows), len(self._fit.parameters))
-            self.doubts = [*notes, *self._fit._warnings(), *others]
+            others = warnings_about(model, task, self._scores, round(rows), len(self._fit.parameters))
+            self.warnings = [*notes, *self._fit._warnings(), *others]
+
+    @property
+    def doubts(self) -> list[str]:
+        return self.warnings
 
     def constant_lines(self, most: int) -> list[str]:
         """The formula with a name for each constant, and then their values."""
@@ -238,4 +251,6 @@ class Findings:
         if ranked := sorted(self._impacts.items(), key=lambda entry: -entry[1]):
             listed = first_few((f"{name} {share:.2g}" for name, share in ranked), 8)
             lines.append(f"Variables that matter, by the score lost when one is shuffled: {listed}")
-        return Text("\n".join([*lines, *self.rival_lines(), *(f"Warning: {doubt}" for doubt in self.doubts)]))
+        return Text(
+            "\n".join([*lines, *self.rival_lines(), *(f"Warning: {warning}" for warning in self.warnings)])
+        )

@@ -253,6 +253,6 @@ class DynamicsRegressor(BaseEstimator):
         return self.system_.simulate(start, times, inputs)
 
     def summary(self) -> str:
-        """The equations, their constants with errors, the noise, and any doubts."""
+        """The equations, their constants with errors, the noise, and any warnings."""
         check_is_fitted(self, "system_")
         return Text(f"{self.system_:.4}\nWith a name for each constant:\n{self.fit_.summary()}")

@@ -40,7 +40,7 @@ class Outcome:
     finalists: list[Nodes]  # best first
     rivals: dict[Model, float]  # with their probabilities, the likeliest first
     fits: int  # this one, and those that it went on from
-    doubts: list[str]
+    warnings: list[str]
     parts: TemplateParts
 
     def fit_of(self, model: Model) -> Fit[Model]:
@@ -122,5 +122,5 @@ class Outcome:
 
     def findings(self, target: str, noise: Noise | None) -> Findings:
         return Findings(
-            self.model, target, self.rows, noise, self.row_count, self.doubts, self.rivals, self.weights
+            self.model, target, self.rows, noise, self.row_count, self.warnings, self.rivals, self.weights
         )

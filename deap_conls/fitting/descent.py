@@ -79,8 +79,10 @@ def levenberg_marquardt(
     from scipy.sparse.linalg import spsolve
 
     parameters, damping, here = start, 1e-4, misfit(start)
+    if not (here < np.inf and len(start)):
+        return start, len(start) == 0
     low, high = np.full((2, len(start)), [[-np.inf], [np.inf]]) if box is None else box.T
-    for _ in range(iterations if here < np.inf and len(start) else 0):
+    for _ in range(iterations):
         residuals, jacobian = linearize(parameters)
         charge(6e-4 + 2e-6 * len(start) + 2e-8 * jacobian.size)
         norms = np.sqrt((jacobian * jacobian).sum(axis=0))
@@ -107,4 +109,4 @@ def levenberg_marquardt(
         parameters, here, damping = trial, there, max(damping / 20, 1e-13)
         if before - after < tolerance * before and damping < 1e-5:
             return parameters, True
-    return parameters, len(start) == 0
+    return parameters, False

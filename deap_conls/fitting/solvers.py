@@ -44,8 +44,8 @@ def fit_numbers(
     """
     before = batch.numbers.copy() if data.own_loss else batch.numbers
     passes = SOLVERS[solver](batch, chosen, data, scores, steps)
-    for row, index in enumerate(chosen if data.own_loss else ()):
-        if math.isfinite(scores[row, MISFIT]):
+    if data.own_loss:
+        for index in chosen[np.isfinite(scores[:, MISFIT])]:
             _fit_own_loss(batch, index, data, before, steps.iterations)
     return passes
 

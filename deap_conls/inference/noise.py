@@ -75,28 +75,47 @@ def measure_noise(tree: Sequence[Node], task: Task) -> Noise:
     return noise_around(task.predict(tree), task.observation, count_parameters(tree), task.floor(tree))
 
 
+def _rounding(predictions: np.ndarray, exact: float) -> float:
+    return exact**0.5 * float(np.median(np.abs(predictions)))
+
+
+def outliers_in(predictions: np.ndarray, observation: Observation, fitted: float, exact: float) -> np.ndarray:
+    """For each row, whether it is too far off for normal noise. The arguments are as for `noise_around`."""
+    from scipy.special import ndtri
+
+    table, likelihood = observation.table, observation.likelihood
+    sizes = np.abs(likelihood.residuals(table.y, predictions) / likelihood.deviations(table))
+    scale = _scale(sizes, observation, fitted)
+    core = max(DEVIATIONS_PER_MAD * float(table.quantile(sizes, 0.5)), scale, _rounding(predictions, exact))
+    return sizes > -ndtri(_FALSE_ALARM / table.count / 2) * core
+
+
+def _scale(residuals: np.ndarray, observation: Observation, fitted: float) -> float:
+    table, likelihood = observation.table, observation.likelihood
+    scale = likelihood.scale(residuals, table.shares) * math.sqrt(table.count / max(table.count - fitted, 1))
+    # With sigma, it is a multiple of what sigma lets one expect.
+    return scale if table.sigma is None else scale * math.exp(likelihood.entropy - NORMAL_ENTROPY)
+
+
 def noise_around(predictions: np.ndarray, observation: Observation, fitted: float, exact: float) -> Noise:
     """The predictions have used up `fitted` rows, and a misfit up to `exact` is only rounding."""
-    from scipy.special import chdtri, ndtri
+    from scipy.special import chdtri
 
     table, likelihood, data = observation.table, observation.likelihood, observation.data
     if table.nmse(predictions) <= exact and data.misfit(predictions) <= exact:
         return Noise("squared_error", 0.0)
-    count, shares = table.count, table.shares
+    count = table.count
     freedom = max(count - fitted, 1)
     residuals = likelihood.residuals(table.y, predictions) / likelihood.deviations(table)
     if data.own_loss:
         return Noise("function", table.mean(residuals**2) ** 0.5)
-    scale = likelihood.scale(residuals, shares) * math.sqrt(count / freedom)
-    if table.sigma is not None and not likelihood.is_normal:  # as a multiple of what sigma lets one expect
-        scale *= math.exp(likelihood.entropy - NORMAL_ENTROPY)
+    scale = _scale(residuals, observation, fitted)
     outliers: tuple[object, ...] = ()
     if likelihood.has_heavy_tails:
-        rounding = exact**0.5 * float(np.median(np.abs(predictions)))
-        scale = scale if scale > rounding else 0.0
-        core = max(DEVIATIONS_PER_MAD * float(table.quantile(np.abs(residuals), 0.5)), scale, rounding)
-        far = np.flatnonzero(np.abs(residuals) > -ndtri(_FALSE_ALARM / count / 2) * core)
-        outliers = tuple(map(table.label, far))
+        scale = scale if scale > _rounding(predictions, exact) else 0.0
+        outliers = tuple(
+            map(table.label, np.flatnonzero(outliers_in(predictions, observation, fitted, exact)))
+        )
     # With relative weights, the scatter is known only as well as fewer rows would show it.
     sure = freedom * data.count / count
     is_excessive = bool(

@@ -69,7 +69,9 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def _follow_noise(model: Model, observed: np.ndarray, *setters: Callable[..., None]) -> None:
-    for set_scale in setters if isinstance(model.training.likelihood, Relative) else ():
+    if not isinstance(model.training.likelihood, Relative):
+        return
+    for set_scale in setters:
         if observed.min() > 0:
             set_scale("log")
         else:

@@ -9,7 +9,7 @@ from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
 from .storage.models import read_model, write_model
 
-FORMAT, VERSION = "classes", 2
+FORMAT, VERSION = "classes", 3
 Label = str | float | bool
 
 

@@ -10,7 +10,7 @@ from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
 from .storage.models import read_model, write_model
 
-FORMAT, VERSION = "ensemble", 2
+FORMAT, VERSION = "ensemble", 3
 # Beyond the training rows one member can be off by any amount, and would take a plain mean with it.
 _TRIMMED = 0.1
 

@@ -165,6 +165,9 @@ def inverse(
         )
     if isinstance(name, Elapsed):
         frame = frame.assign(
-            **{column: name.times_of(frame[column].to_numpy()) for column in ("estimate", "lower", "upper")}
+            **{
+                column: name.zoned_times_of(frame[column].to_numpy())
+                for column in ("estimate", "lower", "upper")
+            }
         )
     return frame

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
     from .exports.autodiff import Array
 
-FORMAT, VERSION = "model", 3
+FORMAT, VERSION = "model", 4
 
 
 class Model(Formula):

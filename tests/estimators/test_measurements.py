@@ -173,3 +173,22 @@ def test_constants_by_group_are_those_of_generalized_least_squares(rng):
     known = dc.fit_formula("a + b*x", X, y, time="t", group="g")
     slopes = found.predict(X.assign(x=1.0)) - found.predict(X.assign(x=0.0))
     np.testing.assert_allclose(slopes[::60], [known.parameters[f"b[{g}]"] for g in "ABC"], rtol=1e-4)
+
+
+def test_the_cross_validated_score_leaves_out_outliers(rng):
+    x = np.linspace(1, 5, 100)
+    y = np.where(np.arange(100) % 25, 3 * x + 0.05 * rng.normal(size=100), -99.99)
+    summary = dc.SymbolicRegressor(max_evaluations=50, loss="robust").fit({"x": x}, y).summary()
+    assert "Cross-validated R2 without the outliers: 0.999" in summary
+
+
+def test_errors_in_x_cost_work_in_proportion_to_the_budget(rng, monkeypatch):
+    from deap_conls.fitting.observations import input_errors
+
+    passes, moved = [], input_errors._moved
+    monkeypatch.setattr(input_errors, "_moved", lambda *arguments: passes.append(1) or moved(*arguments))
+    u, v, w = rng.uniform(1, 4, (3, 150))
+    y = 2 * u * np.exp(0.3 * v) / w + 0.2 * rng.normal(size=150)
+    X = pd.DataFrame({"u": u, "v": v, "w": w}) + 0.05 * rng.normal(size=(150, 3))
+    regressor = dc.SymbolicRegressor(max_evaluations=300).fit(X, y, sigma_x=dict.fromkeys(X, 0.05))
+    assert regressor.score(X, y) > 0.95 and len(passes) < 20_000

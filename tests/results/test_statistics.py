@@ -181,6 +181,24 @@ def test_the_inverse_of_a_line_is_fiellers_interval(rng):
     )
 
 
+def test_the_inverse_of_times_keeps_their_zone(rng):
+    days = pd.date_range("2024-01-01", periods=12, tz="Europe/Paris")
+    fit = dc.fit_formula(
+        "a + b*day", pd.DataFrame({"day": days}), np.arange(12) + 0.001 * rng.normal(size=12)
+    )
+    found = fit.inverse(4.0)["estimate"].iloc[0]
+    assert str(found.tz) == "Europe/Paris" and abs(found - days[4]) < pd.Timedelta("10min")
+
+
+def test_the_error_of_a_date_is_a_duration(rng):
+    X, y = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=12)}), np.arange(12) + rng.normal(size=12)
+    dated = dc.fit_formula("a + b*day", X, y, sigma=0.1, sigma_x={"day": pd.Timedelta("12h")})
+    counted = dc.fit_formula("a + b*x", np.arange(12), y, sigma=0.1, sigma_x={"x": 0.5})
+    assert dated.rss == pytest.approx(counted.rss)
+    with pytest.raises((TypeError, ValueError), match="sigma_x"):
+        dc.fit_formula("a + b*day", X, y, sigma_x={"day": 0.5})
+
+
 def test_a_pattern_is_named_and_a_right_model_is_seldom_accused(rng):
     columns = pd.DataFrame({"x": x, "other": rng.random(len(x))})
     summaries = [

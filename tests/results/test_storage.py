@@ -109,6 +109,15 @@ def test_the_samples_with_intervals_open():
         dc.Model.load(SAMPLES / "model-v2.json").predict_interval({"t": [2.0], "kind": ["a"]})
 
 
+def test_the_samples_with_a_time_zone_open():
+    model, ensemble = dc.Model.load(SAMPLES / "model-v4.json"), dc.Ensemble.load(SAMPLES / "ensemble-v3.json")
+    for loaded in model, ensemble.models[0]:
+        assert [name.zone for name in loaded.schema.inputs] == ["Europe/Paris"]
+    rows = {"day": ["2024-01-05T00:00+01:00"]}
+    assert model.predict(rows) == pytest.approx(6, abs=0.1)
+    assert list(dc.ClassFormulas.load(SAMPLES / "classes-v3.json").predict(rows)) == ["yes"]
+
+
 def test_a_model_is_frozen(x):
     model = dc.fit_formula("a*x", x, 2 * x + np.cos(9 * x)).model
     for owner, name in (

@@ -92,7 +92,9 @@ def _promising_starts(
         anew = [slot for slot in projection.nonlinear if start[slot] == 0 or rng.random() < 0.3]
         return regression.within_bounds(starts.draw(start * np.exp(rng.normal(size=len(start))), anew))
 
-    drawn = [start, *(draw() for _ in range(_DRAWS_PER_RESTART * count if projection.nonlinear else 0))]
+    drawn = [start]
+    if projection.nonlinear:
+        drawn += [draw() for _ in range(_DRAWS_PER_RESTART * count)]
     # The best draws often lie in one valley, so as many others are fitted too.
     chosen = [*sorted(drawn, key=projection.cost)[: (count + 1) // 2], *drawn[: count // 2]]
     return sorted((projection.solve(values, 25) for values in chosen), key=projection.cost)

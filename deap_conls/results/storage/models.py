@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from ...data.derived import Indicator, Missing
+from ...data.derived import Elapsed, Indicator, Missing
 from ...data.tables import column_names
 from ...fitting.likelihoods import likelihood_from_json
 from ...knowledge.statement import Knowledge
@@ -15,7 +15,7 @@ from .functions import read_function, write_function
 from .uncertainty import read_uncertainty, write_uncertainty
 
 M = TypeVar("M", bound=Formula)
-# Version 1 has none of these fields, and version 2 lacks the last three.
+# Version 1 has none of these fields, and version 2 lacks the last four, and version 3 the last.
 _DEFAULTS: Json = {
     "noise": {"loss": "squared_error"},
     "levels": {},
@@ -24,6 +24,7 @@ _DEFAULTS: Json = {
     "target": None,
     "group": None,
     "uncertainty": None,
+    "zones": {},
 }
 
 
@@ -33,6 +34,7 @@ def write_model(model: Formula) -> Json:
     rivals = uncertainty.rivals if uncertainty else ()
     nodes = [*model.nodes, *(node for rival in rivals for node in rival.tree)]
     inputs = [node.column.name for node in nodes if isinstance(node, Variable)]
+    zones = {name.column: name.zone for name in inputs if isinstance(name, Elapsed) and name.zone}
     return {
         "formula": str(model),
         "columns": model.columns,
@@ -47,6 +49,7 @@ def write_model(model: Formula) -> Json:
         "levels": {
             name.column: name.known for name in inputs if isinstance(name, Indicator | Missing) and name.known
         },
+        **({"zones": zones} if zones else {}),
         "cells": training.cells,
         "knowledge": training.knowledge,
         "target": training.target,
@@ -64,12 +67,13 @@ def read_model(kind: type[M], entry: Json) -> M:
         name: [level if level is None or isinstance(level, str) else float(level) for level in known]
         for name, known in entry["levels"].items()
     }
-    nodes, names = parse(entry["formula"], columns, True, functions, levels)
+    zones = {name: str(zone) for name, zone in entry["zones"].items()}
+    nodes, names = parse(entry["formula"], columns, True, functions, levels, zones=zones)
     uncertainty = None
     if entry["uncertainty"]:
         uncertainty = read_uncertainty(
             entry["uncertainty"],
-            lambda text, slots: parse(text, (*columns, *slots), True, functions, levels)[0],
+            lambda text, slots: parse(text, (*columns, *slots), True, functions, levels, zones=zones)[0],
         )
     model = kind(nodes, names, ranges, bool(entry["ordered"]), group=entry["group"] and str(entry["group"]))
     return model.with_training(
