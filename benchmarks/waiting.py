@@ -27,7 +27,7 @@ from deap_conls.fitting.task import Task
 from deap_conls.search.deterministic.pge import FUNCTIONS
 from deap_conls.search.local.climb_job import chances_by_size
 from deap_conls.search.local.grammar import Language
-from deap_conls.search.local.workbench import Workbench
+from deap_conls.search.local.local_search import LocalSearch
 from deap_conls.thesis.generators import GENERATORS
 from deap_conls.trees.functions import find_function
 
@@ -111,11 +111,11 @@ def local_search():
     table = make_table(X, np.cos(0.87 * (X[:, 0] + 8.4) * np.sqrt(0.63 * X[:, 1] + 1) / X[:, 0]))
     pset = search_space(table, map(find_function, FUNCTIONS), 60).pset
     language, chances = Language(pset.primitives[object], pset.leaves.columns, 60), chances_by_size(32, 60)
-    bench = Workbench(
+    local = LocalSearch(
         language, Task(table).data, np.full(len(chances), np.inf), chances, np.zeros(2**18, np.int64), 0
     )
-    seconds = seconds_of(bench.climb, bench.leaves(), 3e8)
-    print(f"The local search: {bench.fits / seconds:,.0f} structures a second")
+    seconds = seconds_of(local.climb, local.leaves(), 3e8)
+    print(f"The local search: {local.fits / seconds:,.0f} structures a second")
 
 
 def settling():

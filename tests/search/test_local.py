@@ -16,24 +16,24 @@ from deap_conls.fitting.likelihoods import LIKELIHOODS
 from deap_conls.fitting.task import Task
 from deap_conls.search.deterministic.pge import FUNCTIONS
 from deap_conls.search.local.grammar import Language
-from deap_conls.search.local.workbench import Workbench
+from deap_conls.search.local.local_search import LocalSearch
 from deap_conls.trees.limits import first_breach
 
 RNG = np.random.default_rng(0)
 ROWS = {name: RNG.uniform(0.5, 2, 40) for name in "ab"}
 
 
-def bench_for(pset, y, loss="squared_error", rows=ROWS):
+def search_for(pset, y, loss="squared_error", rows=ROWS):
     task = Task(make_table(rows, y), loss)
     language = Language(pset.primitives[object], pset.leaves.columns, 40)
-    bench = Workbench(language, task.data, np.full(30, math.inf), np.ones(30), np.zeros(4096, np.int64), 0)
-    return task, language, bench
+    local = LocalSearch(language, task.data, np.full(30, math.inf), np.ones(30), np.zeros(4096, np.int64), 0)
+    return task, language, local
 
 
 @given(seeds)
 def test_packing_keeps_a_formula_up_to_scale_and_offset(seed):
     individual, pset = random_tree(seed)
-    task, language, bench = bench_for(pset, ROWS["a"])
+    task, language, local = search_for(pset, ROWS["a"])
     values, packed = task.predict(individual), language.pack(individual)
     assume(packed and np.isfinite(values).all() and 1e-6 * np.abs(values).max() < np.ptp(values) < 1e6)
     assert abs(np.corrcoef(values, task.predict(language.unpack(packed)))[0, 1]) == pytest.approx(1, abs=1e-6)
@@ -44,10 +44,10 @@ def test_every_shelved_misfit_is_the_likelihoods_own(loss):
     pset = dc.primitive_set(list(ROWS), (*FUNCTIONS, "tanh", "max", "erf"))
     mean = 3 * np.exp(ROWS["a"]) / ROWS["b"]
     y = RNG.poisson(mean) + 1.0 if loss != "log_loss" else (RNG.poisson(mean) > 8) * 1.0
-    task, language, bench = bench_for(pset, y, loss)
+    task, language, local = search_for(pset, y, loss)
     with np.errstate(all="ignore"):
-        bench.climb(bench.leaves(), 1e6)
-        best = bench.best()
+        local.climb(local.leaves(), 1e6)
+        best = local.best()
         formulas = [task.with_scaling(language.unpack(formula.packed)) for formula in best]
         ratios = [
             task.data.misfit(task.predict(f)) / found.misfit for f, found in zip(formulas, best, strict=True)
@@ -59,10 +59,10 @@ def test_every_shelved_misfit_is_the_likelihoods_own(loss):
 def test_a_fit_reaches_scipys_optimum():
     pset = dc.primitive_set(list(ROWS), FUNCTIONS)
     y = 2 * np.exp(-1.3 * ROWS["a"]) + np.log(ROWS["b"] + 0.4) + 0.01 * RNG.normal(size=40)
-    _, language, bench = bench_for(pset, y)
-    bench.climb([language.pack(tree("exp(-a) + 0.6*log(b + 1)", pset))], 0.0, most_parents=0)
+    _, language, local = search_for(pset, y)
+    local.climb([language.pack(tree("exp(-a) + 0.6*log(b + 1)", pset))], 0.0, most_parents=0)
     reference = dc.fit_formula("p*exp(-k*a) + q*log(b + c) + d", ROWS, y).model.nmse(ROWS, y)
-    assert bench.best()[0].misfit == pytest.approx(reference, rel=2e-3)
+    assert local.best()[0].misfit == pytest.approx(reference, rel=2e-3)
 
 
 def test_the_hash_ignores_numbers_and_the_order_and_nesting_of_sums_and_products():
@@ -76,14 +76,14 @@ def test_the_hash_ignores_numbers_and_the_order_and_nesting_of_sums_and_products
         return structure.structure_hash(records, len(records), layout, grammar.traits)
 
     pset = dc.primitive_set(list(ROWS), FUNCTIONS)
-    _, language, bench = bench_for(pset, ROWS["a"])
+    _, language, local = search_for(pset, ROWS["a"])
     texts = (
         "(a + 2*b*a) + exp(a)/b",
         "3*(1/b)*exp(-a) + (a*b + a)",
         "a + b*a + exp(b)/a",
         "a + b/a + exp(a)/b",
     )
-    records = (np.frombuffer(language.pack(tree(text, pset)), bench.variables.dtype).copy() for text in texts)
+    records = (np.frombuffer(language.pack(tree(text, pset)), local.variables.dtype).copy() for text in texts)
     first, *others = (hashed(formula, language.grammar) for formula in records)
     assert [first == other for other in others] == [True, False, False]
 
@@ -91,9 +91,9 @@ def test_the_hash_ignores_numbers_and_the_order_and_nesting_of_sums_and_products
 def test_nothing_that_is_shelved_breaks_a_limit():
     limits = {"nesting_limits": {"sin": {"sin": 0, "exp": 0}}, "argument_limits": {"exp": 1}}
     pset = dc.primitive_set(list(ROWS), ("add", "mul", "sin", "exp"), **limits)
-    _, language, bench = bench_for(pset, np.sin(3 * np.sin(ROWS["a"] * ROWS["b"])) * np.exp(ROWS["a"] ** 2))
-    bench.climb(bench.leaves(), 2e6)
-    models = [dc.Model(language.unpack(formula.packed), list(ROWS)) for formula in bench.unexplored()]
+    _, language, local = search_for(pset, np.sin(3 * np.sin(ROWS["a"] * ROWS["b"])) * np.exp(ROWS["a"] ** 2))
+    local.climb(local.leaves(), 2e6)
+    models = [dc.Model(language.unpack(formula.packed), list(ROWS)) for formula in local.unexplored()]
     assert len(models) > 200 and not any(first_breach(model.to_individual(pset)) for model in models)
 
 

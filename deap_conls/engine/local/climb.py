@@ -1,7 +1,7 @@
-"""The local search: take a good formula of some size, fit all its new edits, and shelve the good ones.
+"""The local search: take a good formula of some size, fit all its new edits, and queue the good ones.
 
 A formula competes only with those of its own size, so a long imitation cannot crowd out a short step
-towards the law. Nothing here allocates; `search.local.workbench` provides the memory.
+towards the law. Nothing here allocates; `search.local.local_search` provides the memory.
 """
 
 import math
@@ -26,6 +26,7 @@ from .structure import (
     Grammar,
     find_ends,
     is_constant,
+    is_fitted,
     measure,
     paste,
     structure_hash,
@@ -43,24 +44,28 @@ _FITS_PER_NODE = 60  # about as many of a node's edits are new
 # The screened terms that are fitted at each node.
 _TERMS, TERMS_FOR_THE_BEST = 3, 20
 _SECOND_STARTS = 0.4
-# No formula has size 0. That shelf has the best of any size by a rough form of the criterion, which
+# No formula has size 0. That queue has the best of any size by a rough form of the criterion, which
 # may prefer a formula that is not the most accurate of its size. They are not explored from there.
 FAVOURITES = 0
 _ROUNDING = 1e-24
+_NATS_PER_NUMBER = 3.5  # what a fitted number costs before any of its digits
+_LARGEST_LOGARITHM = 600.0  # of a factor that must not overflow
 
 
-class Shelves(NamedTuple):
+class Queues(NamedTuple):
     """For each size, the best formula in place 0, and the best unexplored ones in the others."""
 
     trees: Drafts  # a row for each place of each size
     lengths: IntegerTable
     misfits: FloatTable  # infinite for an empty place
-    bars: Floats  # what a formula must beat to be shelved
+    thresholds: Floats  # what a formula must beat to be queued
     chances: Floats  # of each size to be explored next
     tried: Integers  # a bit for each hash; the length is a power of two
 
 
-class Bench(NamedTuple):
+class Workspace(NamedTuple):
+    """The grammar, the rows and the scratch memory of one local search."""
+
     grammar: Grammar
     parent: Machine
     child: Machine
@@ -87,45 +92,55 @@ def _is_new(tried: Integers, key: int) -> bool:
 
 
 @subroutine
-def _shelve(shelves: Shelves, tree: Draft, length: int, size: int, misfit: float) -> None:
-    misfits, worst, bar = shelves.misfits[size], 1, 0.0
+def _enqueue(queues: Queues, tree: Draft, length: int, size: int, misfit: float) -> None:
+    misfits, worst, threshold = queues.misfits[size], 1, 0.0
     for place in range(2, len(misfits)):
         if misfits[place] > misfits[worst]:
             worst = place
     for place in (worst, 0):
         if misfit < misfits[place]:
-            misfits[place], shelves.lengths[size, place] = misfit, length
-            paste(shelves.trees[size * len(misfits) + place], 0, tree, 0, length)
+            misfits[place], queues.lengths[size, place] = misfit, length
+            paste(queues.trees[size * len(misfits) + place], 0, tree, 0, length)
     for place in range(1, len(misfits)):
-        bar = max(bar, misfits[place])
-    shelves.bars[size] = min(shelves.bars[size], bar)
+        threshold = max(threshold, misfits[place])
+    queues.thresholds[size] = min(queues.thresholds[size], threshold)
+
+
+@inlined
+def _priced_misfit(workspace: Workspace, tree: Draft, length: int, misfit: float) -> float:
+    """The misfit times a factor for the formula's cost, which ranks formulas roughly as the criterion does."""
+    rows = workspace.measurements
+    # A number is stated to the precision that the rows give it.
+    cost_of_a_number = _NATS_PER_NUMBER + 0.5 * math.log1p(rows / 12 / (misfit + _ROUNDING))
+    nats = 0.0
+    parameters = 2 + length / 4  # the scale and the offset, and a share of one for the choice of each node
+    for i in range(length):
+        code = tree[i].code
+        if code >= 0:
+            nats += workspace.grammar.traits[code, COST]
+        elif not is_constant(code):
+            nats += math.log(len(workspace.variables) + 1)
+        if is_fitted(tree, i):
+            nats += cost_of_a_number
+            parameters += 1
+    nats += parameters * (parameters + 1) / max(rows - parameters - 1, 1.0)  # as in the corrected AIC
+    return (misfit + _ROUNDING) * math.exp(min(2 * nats / rows, _LARGEST_LOGARITHM))
 
 
 @subroutine
-def _offer(bench: Bench, shelves: Shelves, tree: Draft, length: int, size: int, misfit: float) -> None:
-    """Shelves the formula unless one that is no larger has left the same residuals."""
-    machine, signs = bench.child, 0
+def _offer(workspace: Workspace, queues: Queues, tree: Draft, length: int, size: int, misfit: float) -> None:
+    """Queues the formula unless one that is no larger has left the same residuals."""
+    machine, signs = workspace.child, 0
     for row in range(4):
         signs = 2 * signs + (load_scalar(register(machine, RESIDUALS) + 8 * row) > 0)
     key = scrambled(16 * int(math.log(misfit + 1e-300) * _RESOLUTION) + signs)
-    if _is_new(shelves.tried, key + size) or misfit < 0.99 * shelves.misfits[size, 0] < math.inf:
+    if _is_new(queues.tried, key + size) or misfit < 0.99 * queues.misfits[size, 0] < math.inf:
         for larger in range(size + 1, size + _EQUAL_SIZES + 1):
-            _is_new(shelves.tried, key + larger)
-        _shelve(shelves, tree, length, size, misfit)
-        rows, nats, used = bench.measurements, 0.0, 2 + length / 4
-        for i in range(length):
-            code = tree[i].code
-            nats += (
-                bench.grammar.traits[code, COST]
-                if code >= 0
-                else math.log(len(bench.variables) + 1) * (not is_constant(code))
-            )
-            nats += tree[i].limited * (3.5 + 0.5 * math.log1p(rows / 12 / (misfit + _ROUNDING)))
-            used += tree[i].limited
-        nats += used * (used + 1) / max(rows - used - 1, 1.0)
-        priced = (misfit + _ROUNDING) * math.exp(min(2 * nats / rows, 600.0))
-        if priced < shelves.bars[FAVOURITES]:
-            _shelve(shelves, tree, length, FAVOURITES, priced)
+            _is_new(queues.tried, key + larger)
+        _enqueue(queues, tree, length, size, misfit)
+        priced = _priced_misfit(workspace, tree, length, misfit)
+        if priced < queues.thresholds[FAVOURITES]:
+            _enqueue(queues, tree, length, FAVOURITES, priced)
 
 
 @subroutine
@@ -142,40 +157,47 @@ def _matching_factor(
 
 
 @subroutine
-def _try_edits(bench: Bench, shelves: Shelves, count: int, i: int, share: float, start: int) -> None:
+def _try_edits(workspace: Workspace, queues: Queues, count: int, i: int, share: float, start: int) -> None:
     """Fits that share of node i's listed edits, as far as they are new."""
-    parent, tree, machine, notes = bench.drafts[0], bench.drafts[1], bench.child, bench.edits.notes
-    around, solver, strides = bench.parent.layout, bench.solver, machine.size / STRIDE_BYTES
-    for e in range(bench.edits.listed[0]):
-        part, end = bench.edits.parts[e], around[END, i]
-        if count - (end - i) + notes[LENGTH, e] > len(tree) or (share < 1 and uniform(bench.random) > share):
+    parent, tree, machine, notes = (
+        workspace.drafts[0],
+        workspace.drafts[1],
+        workspace.child,
+        workspace.edits.notes,
+    )
+    around, solver, strides = workspace.parent.layout, workspace.solver, machine.size / STRIDE_BYTES
+    for e in range(workspace.edits.listed[0]):
+        part, end = workspace.edits.parts[e], around[END, i]
+        if count - (end - i) + notes[LENGTH, e] > len(tree) or (
+            share < 1 and uniform(workspace.random) > share
+        ):
             continue
         solver.state[WORK] += _WORK_PER_EDIT / strides
         length = paste(
             tree, paste(tree, paste(tree, 0, parent, 0, i), part, 0, notes[LENGTH, e]), parent, end, count
         )
-        size = measure(tree, length, machine.layout, bench.grammar)
-        if not (0 < size < len(shelves.bars) and shelves.bars[size] > 0):
+        size = measure(tree, length, machine.layout, workspace.grammar)
+        if not (0 < size < len(queues.thresholds) and queues.thresholds[size] > 0):
             continue
-        key = scrambled(structure_hash(tree, length, machine.layout, bench.grammar.traits)) + 64 * size
-        if not _is_new(shelves.tried, key + 4096 * notes[VARIANT, e] + start):
+        key = scrambled(structure_hash(tree, length, machine.layout, workspace.grammar.traits)) + 64 * size
+        if not _is_new(queues.tried, key + 4096 * notes[VARIANT, e] + start):
             continue
         if i and not notes[MATCHED, e]:
             factor = _matching_factor(
-                machine, part, notes[LENGTH, e], around[ADJOINT, i], around[VALUE, i], bench.scratch
+                machine, part, notes[LENGTH, e], around[ADJOINT, i], around[VALUE, i], workspace.scratch
             )
             if not 0 < abs(factor) < math.inf:
                 continue
             tree[i].number *= factor
             find_ends(tree, length, machine.layout)
         if solver.observed.kind != noise.SQUARED:
-            take_weights(machine, bench.parent)
+            take_weights(machine, workspace.parent)
         solver.state[WORK] += _WORK_PER_FIT / strides
-        bench.fits[0] += 1
-        misfit = fit(machine, solver, tree, length, shelves.bars[size])
-        if misfit < shelves.bars[size]:
-            _offer(bench, shelves, tree, length, size, misfit)
-    bench.edits.listed[0] = 0
+        workspace.fits[0] += 1
+        misfit = fit(machine, solver, tree, length, queues.thresholds[size])
+        if misfit < queues.thresholds[size]:
+            _offer(workspace, queues, tree, length, size, misfit)
+    workspace.edits.listed[0] = 0
 
 
 @inlined
@@ -187,20 +209,20 @@ def _code_above(tree: Draft, layout: IntegerTable, i: int) -> int:
 
 
 @subroutine
-def _expand(bench: Bench, shelves: Shelves, count: int, work: float, start: int) -> None:
+def _expand(workspace: Workspace, queues: Queues, count: int, work: float, start: int) -> None:
     """Tries the edits of the first draft. Where they would take more than `work`, it tries a random share."""
-    tree, machine, solver, terms = bench.drafts[0], bench.parent, bench.solver, bench.terms
-    layout, size, product = machine.layout, machine.size, bench.basis - machine.size
-    own_size = measure(tree, count, layout, bench.grammar)
+    tree, machine, solver, terms = workspace.drafts[0], workspace.parent, workspace.solver, workspace.terms
+    layout, size, product = machine.layout, machine.size, workspace.basis - machine.size
+    own_size = measure(tree, count, layout, workspace.grammar)
     misfit, derivatives = linearize(machine, solver, tree, count)
     if not misfit < math.inf:
         return
     slope, parameters = solver.state[SLOPE], machine.counts[PARAMETERS]
-    directions = tangent_basis(machine, derivatives, parameters, bench.basis)
-    left = dot(bench.basis, bench.basis, size)
+    directions = tangent_basis(machine, derivatives, parameters, workspace.basis)
+    left = dot(workspace.basis, workspace.basis, size)
     work_per_fit = 3 * (4 * count + parameters * (parameters + 11) / 2)
     share = work / (count * _FITS_PER_NODE * work_per_fit)
-    is_best = misfit < 1.001 * shelves.misfits[own_size, 0]
+    is_best = misfit < 1.001 * queues.misfits[own_size, 0]
     tried_terms = max(1, int(min(share, 1.0) * (TERMS_FOR_THE_BEST if is_best else _TERMS)))
     for i in range(count):
         above = _code_above(tree, layout, i)
@@ -210,30 +232,49 @@ def _expand(bench: Bench, shelves: Shelves, count: int, work: float, start: int)
             if (
                 is_part
                 or is_constant(tree[i].code)
-                or (i and not as_factor and uniform(bench.random) > 4 * share)
+                or (i and not as_factor and uniform(workspace.random) > 4 * share)
             ):
                 continue
             multiply(product, layout[ADJOINT, i], layout[VALUE, i], size)
             screen(
                 terms,
                 product if as_factor else layout[ADJOINT, i],
-                bench.basis,
+                workspace.basis,
                 directions,
-                bench.scratch,
+                workspace.scratch,
                 size,
             )
             solver.state[WORK] += len(terms.lengths) * (directions + 3) / 6
             most = tried_terms if i else max(tried_terms, _TERMS)
             list_best_terms(
-                bench.edits, terms, bench.grammar, tree, i, layout[END, i], as_factor, left, slope, most
+                workspace.edits,
+                terms,
+                workspace.grammar,
+                tree,
+                i,
+                layout[END, i],
+                as_factor,
+                left,
+                slope,
+                most,
             )
-            _try_edits(bench, shelves, count, i, 1.0, start)
-        list_edits(bench.edits, bench.grammar, tree, count, i, layout, size, bench.variables, bench.random)
-        _try_edits(bench, shelves, count, i, share, start)
+            _try_edits(workspace, queues, count, i, 1.0, start)
+        list_edits(
+            workspace.edits,
+            workspace.grammar,
+            tree,
+            count,
+            i,
+            layout,
+            size,
+            workspace.variables,
+            workspace.random,
+        )
+        _try_edits(workspace, queues, count, i, share, start)
 
 
 @subroutine
-def _rein_in(tree: Draft, count: int, machine: Machine, random: Integers) -> bool:
+def _reset_extreme_factors(tree: Draft, count: int, machine: Machine, random: Integers) -> bool:
     """Gives extreme factors an ordinary size: a summand about that of its sibling, and a function's argument about 1.
 
     A fit of the wrong structure often ends in a limit, such as a vast shift, from which no edit gets
@@ -243,7 +284,7 @@ def _rein_in(tree: Draft, count: int, machine: Machine, random: Integers) -> boo
     for i in range(count - 1, -1, -1):
         child = i + 1
         for _ in range(tree[i].arity):
-            if tree[child].limited and (tree[i].code == SUM or not is_constant(tree[child].code)):
+            if is_fitted(tree, child) and (tree[i].code == SUM or not is_constant(tree[child].code)):
                 values_of(machine, tree, count)
                 ordinary = spread_of(layout[VALUE, i + 1], machine.size).size if tree[i].code == SUM else 1.0
                 ratio = ordinary / spread_of(layout[VALUE, child], machine.size).size
@@ -255,41 +296,41 @@ def _rein_in(tree: Draft, count: int, machine: Machine, random: Integers) -> boo
 
 
 @subroutine
-def _take_next(shelves: Shelves, tree: Draft, random: Integers) -> int:
+def _take_next(queues: Queues, tree: Draft, random: Integers) -> int:
     """Moves the best unexplored formula of a random size into `tree`. Returns its length, or 0 if there is none."""
     chosen, chosen_place, total = -1, 0, 0.0
-    for size in range(1, len(shelves.bars)):
+    for size in range(1, len(queues.thresholds)):
         best = 1
-        for place in range(2, shelves.misfits.shape[1]):
-            if shelves.misfits[size, place] < shelves.misfits[size, best]:
+        for place in range(2, queues.misfits.shape[1]):
+            if queues.misfits[size, place] < queues.misfits[size, best]:
                 best = place
-        if shelves.misfits[size, best] < math.inf and shelves.chances[size] > 0:
-            total += shelves.chances[size]
-            if uniform(random) * total < shelves.chances[size]:
+        if queues.misfits[size, best] < math.inf and queues.chances[size] > 0:
+            total += queues.chances[size]
+            if uniform(random) * total < queues.chances[size]:
                 chosen, chosen_place = size, best
     if chosen < 0:
         return 0
-    shelves.misfits[chosen, chosen_place] = math.inf
-    source = shelves.trees[chosen * shelves.misfits.shape[1] + chosen_place]
-    return paste(tree, 0, source, 0, shelves.lengths[chosen, chosen_place])
+    queues.misfits[chosen, chosen_place] = math.inf
+    source = queues.trees[chosen * queues.misfits.shape[1] + chosen_place]
+    return paste(tree, 0, source, 0, queues.lengths[chosen, chosen_place])
 
 
 @subroutine
-def _enter(bench: Bench, shelves: Shelves, trees: Drafts, lengths: Integers) -> None:
-    tree, machine = bench.drafts[1], bench.child
+def _enter(workspace: Workspace, queues: Queues, trees: Drafts, lengths: Integers) -> None:
+    tree, machine = workspace.drafts[1], workspace.child
     for t in range(len(lengths)):
-        size = measure(tree, paste(tree, 0, trees[t], 0, lengths[t]), machine.layout, bench.grammar)
-        if 0 < size < len(shelves.bars):
-            take_weights(machine, bench.parent)
-            misfit = fit(machine, bench.solver, tree, lengths[t], math.inf)
-            if misfit < shelves.bars[size]:
-                _offer(bench, shelves, tree, lengths[t], size, misfit)
+        size = measure(tree, paste(tree, 0, trees[t], 0, lengths[t]), machine.layout, workspace.grammar)
+        if 0 < size < len(queues.thresholds):
+            take_weights(machine, workspace.parent)
+            misfit = fit(machine, workspace.solver, tree, lengths[t], math.inf)
+            if misfit < queues.thresholds[size]:
+                _offer(workspace, queues, tree, lengths[t], size, misfit)
 
 
 @kernel
 def climb(
-    bench: Bench,
-    shelves: Shelves,
+    workspace: Workspace,
+    queues: Queues,
     newcomers: Drafts,
     lengths: Integers,
     work: float,
@@ -297,27 +338,34 @@ def climb(
     most_parents: int,
     exact: float,
 ) -> None:
-    """Fits and shelves the newcomers, and explores until `work` passes over the rows are spent.
+    """Fits and queues the newcomers, and explores until `work` passes over the rows are spent.
 
     The sizes above that of an `exact` fit are closed.
     """
-    _enter(bench, shelves, newcomers, lengths)
+    _enter(workspace, queues, newcomers, lengths)
     if most_parents:
-        draw_terms(bench.terms, bench.drafts[1], bench.child, bench.grammar, bench.variables, bench.random)
-        bench.solver.state[WORK] += _WORK_PER_TERM * len(bench.terms.lengths)
+        draw_terms(
+            workspace.terms,
+            workspace.drafts[1],
+            workspace.child,
+            workspace.grammar,
+            workspace.variables,
+            workspace.random,
+        )
+        workspace.solver.state[WORK] += _WORK_PER_TERM * len(workspace.terms.lengths)
     for _ in range(most_parents):
-        for size in range(1, len(shelves.bars)):
-            if shelves.misfits[size, 0] <= exact:
-                for larger in range(size + 1, len(shelves.bars)):
-                    shelves.bars[larger] = shelves.chances[larger] = 0.0
+        for size in range(1, len(queues.thresholds)):
+            if queues.misfits[size, 0] <= exact:
+                for larger in range(size + 1, len(queues.thresholds)):
+                    queues.thresholds[larger] = queues.chances[larger] = 0.0
                 break
-        count = _take_next(shelves, bench.drafts[0], bench.random)
+        count = _take_next(queues, workspace.drafts[0], workspace.random)
         if count == 0:
             return
-        _expand(bench, shelves, count, work_for_one, 0)
-        if uniform(bench.random) < _SECOND_STARTS and _rein_in(
-            bench.drafts[0], count, bench.parent, bench.random
+        _expand(workspace, queues, count, work_for_one, 0)
+        if uniform(workspace.random) < _SECOND_STARTS and _reset_extreme_factors(
+            workspace.drafts[0], count, workspace.parent, workspace.random
         ):
-            _expand(bench, shelves, count, work_for_one, 1)
-        if bench.solver.state[WORK] >= work:
+            _expand(workspace, queues, count, work_for_one, 1)
+        if workspace.solver.state[WORK] >= work:
             return

@@ -1,4 +1,4 @@
-"""Fits a formula of the local search, and gives up as soon as it cannot get under a bar.
+"""Fits a formula of the local search, and gives up as soon as it cannot get under a threshold.
 
 This is Levenberg-Marquardt with variable projection (Golub and Pereyra, in Kaufman's form): the scale
 and the offset are solved for at every trial, and the derivatives are projected off them. Any other
@@ -35,7 +35,7 @@ _FIRST_DAMPING = 1e-3
 # A step that leaves more than this share of the misfit is the last.
 _CONVERGED = 0.999
 _EXACT = 1e-28
-# A fit is given up if the bar is out of reach for this many steps as good as the next one promises
+# A fit is given up if the threshold is out of reach for this many steps as good as the next one promises
 # to be, or for this many as good as the last one was.
 _PROMISED_STEPS, _TAKEN_STEPS = 3, 6
 # The rows of `Solver.vectors`.
@@ -177,7 +177,7 @@ def _solve(count: int, damping: float, products: FloatTable, lower: FloatTable, 
 
 
 @subroutine
-def fit(machine: Machine, solver: Solver, tree: Draft, count: int, bar: float) -> float:
+def fit(machine: Machine, solver: Solver, tree: Draft, count: int, threshold: float) -> float:
     """Fits the marked factors in place, and returns the misfit. The layout has the tree's ends."""
     vectors, positions = solver.vectors, machine.layout[PARAMETER]
     first = compile_derivatives(machine, tree, count, compile_values(machine, tree, count), False)
@@ -192,7 +192,7 @@ def fit(machine: Machine, solver: Solver, tree: Draft, count: int, bar: float) -
             vectors[_START, k] = tree[positions[k]].number
         for attempt in range(_MOST_ATTEMPTS):
             gain = _solve(parameters, damping, solver.products, solver.lower, vectors)
-            is_hopeless = attempt == 0 and misfit * max(1 - gain / misfit, 0.0) ** _PROMISED_STEPS > bar
+            is_hopeless = attempt == 0 and misfit * max(1 - gain / misfit, 0.0) ** _PROMISED_STEPS > threshold
             if is_hopeless or not gain > 1e-6 * misfit:
                 break
             for k in range(parameters):
@@ -206,7 +206,7 @@ def fit(machine: Machine, solver: Solver, tree: Draft, count: int, bar: float) -
                 tree[positions[k]].number = vectors[_START, k]
             break
         left, misfit, damping = trial / misfit, trial, max(damping / 20, 1e-14)
-        if misfit < _EXACT or left > _CONVERGED or (step and misfit * left**_TAKEN_STEPS > bar):
+        if misfit < _EXACT or left > _CONVERGED or (step and misfit * left**_TAKEN_STEPS > threshold):
             break
     return misfit
 

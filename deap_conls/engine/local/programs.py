@@ -16,7 +16,19 @@ from ..machine.rules import BACKWARD, RESULT, START, Library
 from ..machine.rules import END as RULE_END
 from ..machine.signatures import Draft, Integers, IntegerTable
 from ..machine.simd import VECTOR_BYTES, address_of, load, load_scalar, spread, store
-from .structure import ADJOINT, END, FRAME, PARAMETER, PRODUCT, QUOTIENT, SUM, VALUE, VARIES, is_constant
+from .structure import (
+    ADJOINT,
+    END,
+    FRAME,
+    PARAMETER,
+    PRODUCT,
+    QUOTIENT,
+    SUM,
+    VALUE,
+    VARIES,
+    is_constant,
+    is_fitted,
+)
 
 # Rows come in multiples of this, so that every loop over them unrolls.
 STRIDE = 32
@@ -109,7 +121,7 @@ def compile_values(machine: Machine, tree: Draft, count: int) -> int:
             layout[FRAME, i], free = free, free + (1 + rules[code, RULE_END] - rules[code, START]) * size
             _emit_rule(machine, tree, i, VALUES if varies else ONCE)
             a = _local(machine, tree, i, rules[code, RESULT])
-        layout[VARIES, i] = varies = varies | tree[i].limited
+        layout[VARIES, i] = varies = varies | is_fitted(tree, i)
         layout[VALUE, i] = _emit(machine, VALUES if varies else ONCE, operation, free, a, b, factor)
         free += size
     return free
@@ -124,12 +136,12 @@ def compile_derivatives(machine: Machine, tree: Draft, count: int, free: int, ev
     layout, size, ones = machine.layout, machine.size, register(machine, ONES)
     layout[ADJOINT, 0], first, parameters = register(machine, ROOTS), free, 0
     for i in range(count):
-        free += size * tree[i].limited
+        free += size * is_fitted(tree, i)
     for i in range(count):
         if not (everywhere or layout[VARIES, i]):
             continue
         code, adjoint, factor = tree[i].code, layout[ADJOINT, i], address_of(tree) + i * RECORD_BYTES + 8
-        if tree[i].limited:
+        if is_fitted(tree, i):
             _emit(
                 machine, DERIVATIVES, op.MULTIPLY, first + parameters * size, adjoint, layout[VALUE, i], ones
             )

@@ -2,7 +2,7 @@
 
 A formula is a tree of packed records in which every node's number is a factor on its value. A
 constant is that factor alone. Most factors can be moved out to the root, where the scale and the
-offset are solved for, and only the others are fitted. A record's `limited` byte marks those.
+offset are solved for, and only the others are fitted. `is_fitted` tells which those are.
 Codes count the grammar's own functions, and so mean the same in every process.
 """
 
@@ -53,6 +53,12 @@ def paste(tree: Draft, at: int, source: Draft, start: int, end: int) -> int:
 
 
 @inlined
+def is_fitted(tree: Draft, i: int) -> int:
+    """1 if node i's factor is fitted, and else 0. The grammar holds the limits here, so a record's byte for them is free."""
+    return tree[i].limited
+
+
+@inlined
 def is_constant(code: int) -> bool:
     return code == CONSTANT or code == FIXED_CONSTANT  # noqa: SIM109
 
@@ -80,10 +86,10 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
         if code < 0:
             if is_term and is_constant(code):
                 return -1
-            size += tree[i].limited + (code == WEIGHTED_VARIABLE)
+            size += is_fitted(tree, i) + (code == WEIGHTED_VARIABLE)
             continue
-        size += tree[i].limited + int(traits[code, SIZE])
-        if tree[i].limited and code != SUM:
+        size += is_fitted(tree, i) + int(traits[code, SIZE])
+        if is_fitted(tree, i) and code != SUM:
             # A factor costs two nodes, unless a leaf's weight can take it.
             first = i
             while tree[first].code == PRODUCT or tree[first].code == QUOTIENT:

@@ -166,9 +166,12 @@ class Rules:
         if kind == VARIABLE:
             if depth < _MAX_NESTING and not is_fitted(exponent):
                 own = _line(key, 1.0)
+                slopes = (0.0,) if self.low[key] > 0 else (1.0, -1.0)
                 yield (_bracket((*own, ((), 0.0)), exponent),)
                 for other in self.columns:
-                    for slope in () if other == key else (0.0,) if self.low[key] > 0 else (1.0, -1.0):
+                    if other == key:
+                        continue
+                    for slope in slopes:
                         yield (_bracket(own + _line(other, slope), exponent),)
             return
         yield ()

@@ -7,11 +7,11 @@ import numpy as np
 
 from ...engine.local.climb import FAVOURITES
 from ..schedule.storable import storable
-from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climbed, Ground
-from .workbench import Formula, width_for
+from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climbed, Subsample
+from .local_search import Formula, width_for
 
 EXACT = 1e-22  # a misfit that only rounding explains
-_DEALT_AGAIN = 0.25
+_CHANCE_TO_EXPLORE_AGAIN = 0.25
 # They size the bits for what has been tried, so that few new structures pass for old ones.
 _FITS_PER_SECOND, _BITS_PER_FIT = 300_000, 12
 
@@ -21,62 +21,67 @@ _FITS_PER_SECOND, _BITS_PER_FIT = 300_000, 12
 class Archive:
     """What one climb knows: for each size the best formulas that are not yet explored, and what has been tried."""
 
-    ground: Ground
-    shelves: list[list[Formula]]
-    bars: np.ndarray
+    subsample: Subsample
+    queues: list[list[Formula]]
+    thresholds: np.ndarray
     tried: np.ndarray
     seconds_left: float
     best: dict[int, Formula] = field(default_factory=dict)  # explored or not
     favourites: list[float] = field(default_factory=list)  # their priced misfits
-    heard_of: list[float] = field(
-        default_factory=list
-    )  # the pool's candidates that it was given, by their scores
+    # The pool's candidates that it was given, by their scores.
+    heard_of: list[float] = field(default_factory=list)
 
     @classmethod
-    def empty(cls, ground: Ground, sizes: int, seconds: float) -> "Archive":
-        bits = _BITS_PER_FIT * _FITS_PER_SECOND * seconds * FEWEST_ROWS / ground.rows
+    def empty(cls, subsample: Subsample, sizes: int, seconds: float) -> "Archive":
+        bits = _BITS_PER_FIT * _FITS_PER_SECOND * seconds * FEWEST_ROWS / subsample.rows
         tried = np.zeros(2 ** min(max(int(bits / 64).bit_length(), 10), 18), np.int64)
-        return cls(ground, [[] for _ in range(sizes)], np.full(sizes, math.inf), tried, seconds)
+        return cls(subsample, [[] for _ in range(sizes)], np.full(sizes, math.inf), tried, seconds)
 
     @property
     def records(self) -> np.ndarray:
         return np.array(
-            [self.best[size].misfit if size in self.best else math.inf for size in range(len(self.bars))]
+            [
+                self.best[size].misfit if size in self.best else math.inf
+                for size in range(len(self.thresholds))
+            ]
         )
 
-    def deal(self, seed: int) -> list[Formula]:
+    def take_parents(self, seed: int) -> list[Formula]:
         """Takes out the best of each size. Small formulas are quickly explored, so more of them go.
 
-        Every job draws other terms, so the very best are dealt again now and then.
+        Every job draws other terms, so the very best are explored again now and then.
         """
-        again = np.random.default_rng(seed).random(len(self.bars)) < _DEALT_AGAIN
-        dealt = [formula for size, formula in self.best.items() if again[size] and self.bars[size]]
-        for size, shelf in enumerate(self.shelves):
-            count = max(width_for(self.ground.rows) // (8 if size <= 10 else 50), 1)
-            dealt += shelf[:count]
-            del shelf[:count]
-        return dealt
+        again = np.random.default_rng(seed).random(len(self.thresholds)) < _CHANCE_TO_EXPLORE_AGAIN
+        parents = [formula for size, formula in self.best.items() if again[size] and self.thresholds[size]]
+        for size, queue in enumerate(self.queues):
+            count = max(width_for(self.subsample.rows) // (8 if size <= 10 else 50), 1)
+            parents += queue[:count]
+            del queue[:count]
+        return parents
 
     def merge(self, climbed: Climbed) -> list[Formula]:
         """Returns the new records."""
         # Jobs that are under way hold the old arrays.
-        self.tried, self.bars = self.tried | climbed.tried, self.bars.copy()
+        self.tried = self.tried | climbed.tried
+        self.thresholds = self.thresholds.copy()
         self.favourites = sorted([*self.favourites, *(priced for priced, _ in climbed.favourites)])[
             :KEPT_FAVOURITES
         ]
         if len(self.favourites) == KEPT_FAVOURITES:
-            self.bars[FAVOURITES] = self.favourites[-1]
-        width = width_for(self.ground.rows)
+            self.thresholds[FAVOURITES] = self.favourites[-1]
+        width = width_for(self.subsample.rows)
         for formula in climbed.unexplored:
-            self.shelves[formula.size].append(formula)
+            self.queues[formula.size].append(formula)
         records = [formula for formula in climbed.best if formula <= self.best.get(formula.size, formula)]
         for formula in records:
             self.best[formula.size] = formula
             if formula.misfit <= EXACT:
-                self.bars[formula.size + 1 :] = 0.0
-        for size, shelf in enumerate(self.shelves):
-            shelf.sort()
-            if len(shelf) > width or not self.bars[size]:
-                del shelf[width if self.bars[size] else 0 :]
-                self.bars[size] = min(self.bars[size], shelf[-1].misfit if shelf else 0.0)
+                self.thresholds[formula.size + 1 :] = 0.0
+        for size, queue in enumerate(self.queues):
+            queue.sort()
+            if not self.thresholds[size]:
+                queue.clear()
+            elif len(queue) > width:
+                del queue[width:]
+                self.thresholds[size] = min(self.thresholds[size], queue[-1].misfit)
         return records

@@ -16,7 +16,7 @@ from ..problem import Problem, View
 from ..schedule.storable import storable
 from ..schedule.strands import Job
 from .grammar import Language
-from .workbench import Formula, Workbench
+from .local_search import Formula, LocalSearch
 
 # As many rows tell structures apart on exact data. With noise it takes more.
 FEWEST_ROWS = 32
@@ -61,10 +61,11 @@ def _waves(task: Task, leader: Nodes | None) -> list[Expression]:
     columns = [variable_of(table.names, i) for i, name in enumerate(table.names) if is_measured(name)]
     if wave is None or len(columns) > _MOST_COLUMNS_WITH_WAVES:
         return []
-    arguments = columns + [x**2 for x in columns if len(columns) == 1]
+    arguments = [*columns, columns[0] ** 2] if len(columns) == 1 else columns
+    lag = math.pi / 2 if wave == "cos" else 0.0
     series = [task.data.weigh(task.predict(tree))[1] for tree in (task.constant(), leader) if tree]
     return [
-        call(wave, frequency * argument + (phase - math.pi / 2 * (wave == "cos")))
+        call(wave, frequency * argument + (phase - lag))
         for argument in arguments
         for residuals in series
         for frequency, phase in strongest_waves(task.predict(argument.tree), residuals, _WAVES)
@@ -73,7 +74,7 @@ def _waves(task: Task, leader: Nodes | None) -> list[Expression]:
 
 @storable
 @dataclass(frozen=True)
-class Ground:
+class Subsample:
     """The rows of one climb."""
 
     view: View
@@ -111,37 +112,37 @@ class Climbed(NamedTuple):
 @storable
 @dataclass
 class Climb(Job):
-    ground: Ground
+    subsample: Subsample
     parents: list[Formula]
     newcomers: list[Nodes]
     is_first: bool
-    bars: np.ndarray
+    thresholds: np.ndarray
     records: np.ndarray  # the least misfit of each size
     tried: np.ndarray
     seconds: float
     seed: int
 
     def __call__(self, problem: Problem) -> Climbed:
-        ground, language = self.ground, language_of(problem, self.ground.view)
-        task = problem.cached(ground, lambda: ground.task(problem))
-        terms = problem.cached((ground, "terms"), lambda: ground.terms(problem))
+        subsample = self.subsample
+        language = language_of(problem, subsample.view)
+        task = problem.cached(subsample, lambda: subsample.task(problem))
+        terms = problem.cached((subsample, "terms"), lambda: subsample.terms(problem))
         chances = chances_by_size(len(task.table.y), language.grammar.max_length)
-        bench = Workbench(language, task.data, self.bars, chances, self.tried, self.seed, terms)
-        bench.shelve(self.parents)
-        bench.expect(self.records)
-        newcomers = [
-            *(bench.leaves() if self.is_first else ()),
-            *filter(None, map(language.pack, self.newcomers)),
-        ]
-        seconds_per_pass = _SECONDS_PER_PASS + _SECONDS_TO_START_A_PASS * FEWEST_ROWS / bench.rows
-        bench.climb(newcomers, self.seconds / seconds_per_pass, task.floor.least)
-        charge(_SECONDS_PER_JOB + bench.work * seconds_per_pass)
+        local = LocalSearch(language, task.data, self.thresholds, chances, self.tried, self.seed, terms)
+        local.enqueue(self.parents)
+        local.expect(self.records)
+        newcomers = local.leaves() if self.is_first else []
+        newcomers += filter(None, map(language.pack, self.newcomers))
+        seconds_per_pass = _SECONDS_PER_PASS + _SECONDS_TO_START_A_PASS * FEWEST_ROWS / local.rows
+        local.climb(newcomers, self.seconds / seconds_per_pass, task.floor.least)
+        charge(_SECONDS_PER_JOB + local.work * seconds_per_pass)
         # Only a formula that beats all smaller ones is worth a fit on all rows.
-        best, bounds = bench.best(), np.minimum.accumulate([math.inf, *bench.shelves.misfits[1:, 0]])
+        best = local.best()
+        bounds = np.minimum.accumulate([math.inf, *local.queues.misfits[1:, 0]])
         leaders = [f for f in best if f.misfit < _NEW_RECORD * min(bounds[f.size - 1], self.records[f.size])]
         trees = {f.size: tuple(task.with_scaling(language.unpack(f.packed))) for f in leaders}
         favourites = [
             (f.misfit, tuple(task.with_scaling(language.unpack(f.packed))))
-            for f in bench.favourites()[:KEPT_FAVOURITES]
+            for f in local.favourites()[:KEPT_FAVOURITES]
         ]
-        return Climbed(bench.unexplored(), best, trees, favourites, bench.shelves.tried)
+        return Climbed(local.unexplored(), best, trees, favourites, local.queues.tried)

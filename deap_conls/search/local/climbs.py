@@ -12,7 +12,7 @@ from ..schedule.sequence import slice_of
 from ..schedule.storable import storable
 from ..schedule.strands import Branch, Job, Strand, Turn
 from .archive import EXACT, Archive
-from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climb, Climbed, Ground, chances_by_size
+from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climb, Climbed, Subsample, chances_by_size
 
 _MOST_ROWS = 8192
 _ROWS_STEP = 4  # each strand has this many times the rows of the one before
@@ -21,8 +21,11 @@ _FIRST_DEPTH, _GREATEST_DEPTH = 1.5, 10.0  # the nominal seconds of one climb
 _LEAST_SHARE, _SHARE_APART, _SHARE_OF_NEEDED_ROWS = 0.5, 6.0, 8.0
 _SHARE_OF_PLAIN_NOISE = 4.0
 _ROWS_PER_SECOND = 2000  # that are needed where no formula explains anything
-# The hope of an exact law halves in this many seconds while this misfit or more is left, and more slowly with less.
-_HALVING_SECONDS, _HOPELESS_MISFIT = 1 / 3, 0.01
+# Few rows serve only data without noise, and a misfit that lasts is probably noise. So their extra share has
+# halved after this many nominal seconds at a large misfit, and later in proportion at a smaller one.
+_HALVING_SECONDS = 1 / 3
+_LARGE_MISFIT = 0.01
+_ODDS_OF_NOISE = 3  # the extra share is divided by this where the residuals show no pattern
 
 
 def _least_misfit(branch: Branch) -> float:
@@ -53,10 +56,13 @@ class Climbs(Strand):
         """Most goes to the rows that are needed. While there may be no noise at all, the fewest rows get most."""
         nearness = self._nearness(branch)
         if self.rows > FEWEST_ROWS or (self.is_top and nearness):
-            return _LEAST_SHARE * (self.rows < _MOST_ROWS) + _SHARE_OF_NEEDED_ROWS * nearness
-        halvings = min(_least_misfit(branch) / _HOPELESS_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
-        hope = 1 / (1 + halvings) / (3 if branch.standing.leaves_only_noise else 1)
-        return _LEAST_SHARE + (_SHARE_APART if self.is_apart else _SHARE_APART / 2) * hope
+            least = _LEAST_SHARE if self.rows < _MOST_ROWS else 0.0
+            return least + _SHARE_OF_NEEDED_ROWS * nearness
+        lateness = min(_least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
+        chance_of_no_noise = 1 / (1 + lateness)
+        if branch.standing.leaves_only_noise:
+            chance_of_no_noise /= _ODDS_OF_NOISE
+        return _LEAST_SHARE + (_SHARE_APART if self.is_apart else _SHARE_APART / 2) * chance_of_no_noise
 
     def _nearness(self, branch: Branch) -> float:
         """From 1 for the rows that are needed to 0 for those of the next strand."""
@@ -65,8 +71,10 @@ class Climbs(Strand):
 
     def propose(self, turn: Turn) -> Job | None:
         branch, archive = turn.branch, self.archive
-        is_stale = archive is not None and _outlook(archive.ground.view) != _outlook(self._view(branch))
-        is_exhausted = archive is not None and not any(archive.shelves)
+        is_stale = archive is not None and _restart_key(archive.subsample.view) != _restart_key(
+            self._view(branch)
+        )
+        is_exhausted = archive is not None and not any(archive.queues)
         if is_exhausted and self.running and not is_stale:
             return None
         if is_first := archive is None or is_stale or is_exhausted or archive.seconds_left <= 0:
@@ -74,8 +82,16 @@ class Climbs(Strand):
         assert archive is not None
         newcomers, seconds = self._newcomers(turn, is_first), slice_of(branch)
         archive.seconds_left -= seconds
-        known = archive.bars, archive.records, archive.tried
-        return Climb(archive.ground, archive.deal(turn.seed), newcomers, is_first, *known, seconds, turn.seed)
+        known = archive.thresholds, archive.records, archive.tried
+        return Climb(
+            archive.subsample,
+            archive.take_parents(turn.seed),
+            newcomers,
+            is_first,
+            *known,
+            seconds,
+            turn.seed,
+        )
 
     def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
         assert self.archive is not None
@@ -94,15 +110,18 @@ class Climbs(Strand):
         branch, space = turn.branch, turn.problem.tasks[0].space
         assert space is not None
         if deeper:
-            self.climbs, self.depth = self.climbs + 1, min(2 * self.depth, _GREATEST_DEPTH)
+            self.climbs += 1
+            self.depth = min(2 * self.depth, _GREATEST_DEPTH)
         rows = min(self.rows, len(turn.problem.task(branch.view).table.y))
         borrowed = tuple(other.leader.tree for other in turn.others[:_MOST_BORROWED] if other.leader)
-        ground = Ground(self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree, borrowed)
-        return Archive.empty(ground, len(chances_by_size(rows, space.max_length)), self.depth)
+        subsample = Subsample(
+            self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree, borrowed
+        )
+        return Archive.empty(subsample, len(chances_by_size(rows, space.max_length)), self.depth)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
-        is_current = job.ground.seed == self.archive.ground.seed
+        is_current = job.subsample.seed == self.archive.subsample.seed
         source = f"{type(self).__name__} {self.rows} {self.is_apart}"
         for misfit, size, _ in self.archive.merge(result) if is_current else result.best:
             if size in result.trees:
@@ -136,7 +155,7 @@ class RobustClimbs(Climbs):
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
-        if job.ground.seed == self.archive.ground.seed:
+        if job.subsample.seed == self.archive.subsample.seed:
             self.archive.merge(result)
         self.favourites = sorted([*self.favourites, *result.favourites], key=lambda entry: entry[0])[
             : 2 * KEPT_FAVOURITES
@@ -172,7 +191,8 @@ class PlainClimbs(Climbs):
         return replace(branch.view, noise=None)
 
     def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
-        return [*(self.best.values() if is_first else ()), *super()._newcomers(turn, is_first)]
+        own = list(self.best.values()) if is_first else []
+        return own + super()._newcomers(turn, is_first)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         super().absorb(branch, job, result)
@@ -184,7 +204,7 @@ class PlainClimbs(Climbs):
         branch.standing = replace(branch.standing, plain=list(self.best.values()))
 
 
-def _outlook(view: View) -> tuple[type, object]:
+def _restart_key(view: View) -> tuple[type, object]:
     """What a climb must start anew for. A new floor of the same kind of noise is not worth that."""
     return type(view.noise or Likelihood()), view.evened
 

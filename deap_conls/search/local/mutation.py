@@ -14,7 +14,7 @@ from ...trees.limits import first_breach
 from ...trees.nodes import Tree
 from ...trees.randomness import generator
 from .grammar import Language
-from .workbench import Workbench
+from .local_search import LocalSearch
 
 _MOST_ROWS = 256
 # In passes over 32 rows: about a twentieth of a second, which is all edits of a formula of 25 nodes.
@@ -41,14 +41,16 @@ def mutLocalSearch(individual: Tree, conls: Callable[..., object], max_length: i
         raise TypeError(f"mutLocalSearch needs a CoNLS or a MultiObjective, not {type(conls).__name__}.")
     translate, task = evaluator._translate, evaluator._task.sample(_MOST_ROWS)
     language = Language(list(translate.operators.values()), translate.columns, max_length)
-    bars, tried = np.full(2 * max_length + 2, math.inf), np.zeros(1024, np.int64)
+    thresholds, tried = np.full(2 * max_length + 2, math.inf), np.zeros(1024, np.int64)
     with np.errstate(all="ignore"):
-        bench = Workbench(language, task.data, bars, np.ones(len(bars)), tried, generator().getrandbits(62))
+        local = LocalSearch(
+            language, task.data, thresholds, np.ones(len(thresholds)), tried, generator().getrandbits(62)
+        )
         parent = language.pack(translate(individual))
-        bench.climb([parent] if parent else [], 0.0, most_parents=0)
-        bench.expect(bars)
-        bench.climb([] if bench.unexplored() else bench.leaves(), _WORK, most_parents=len(bench.unexplored()))
-        neighbours = [task.with_scaling(language.unpack(formula.packed)) for formula in bench.best()]
+        local.climb([parent] if parent else [], 0.0, most_parents=0)
+        local.expect(thresholds)
+        local.climb([] if local.unexplored() else local.leaves(), _WORK, most_parents=len(local.unexplored()))
+        neighbours = [task.with_scaling(language.unpack(formula.packed)) for formula in local.best()]
         for candidate in sorted(map(task.judge, neighbours), key=lambda candidate: candidate.score):
             written = candidate.tree if not evaluator._data.scaled else without_scaling(list(candidate.tree))
             with suppress(ValueError):  # a function that the set lacks

@@ -1,4 +1,4 @@
-"""Provides the local search's kernel with its rows and its memory, and reads its shelves."""
+"""Provides the local search's kernel with its rows and its memory, and reads its queues."""
 
 import math
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Formula(NamedTuple):
 def width_for(rows: int) -> int:
     """The unexplored formulas of each size that are worth keeping. On more rows, fewer will ever be explored.
 
-    A narrow shelf has a high bar, and most fits are then given up after one step.
+    A short queue has a strict threshold, and most fits are then given up after one step.
     """
     return max(100 * programs.STRIDE // max(rows, programs.STRIDE), 4)
 
@@ -54,23 +54,23 @@ def _drafts(trees: Sequence[bytes], count: int, longest: int) -> tuple[np.ndarra
     return drafts, lengths
 
 
-class Workbench:
+class LocalSearch:
     """One local search on the rows of `data`. It owns all memory that the kernel reaches by address."""
 
     def __init__(
         self,
         language: Language,
         data: Dataset,
-        bars: np.ndarray,
+        thresholds: np.ndarray,
         chances: np.ndarray,
         tried: np.ndarray,
         seed: int,
         terms: Sequence[bytes] = (),
     ) -> None:
-        """`bars` and `chances` have an entry for each size. `terms` are screened beside the drawn ones."""
+        """`thresholds` and `chances` have an entry for each size. `terms` are screened beside the drawn ones."""
         table, grammar = data.table, language.grammar
         self.rows = rows = -(-len(table.y) // programs.STRIDE) * programs.STRIDE
-        self._longest = longest = min(grammar.max_length, len(bars)) + LONGEST_TERM
+        self._longest = longest = min(grammar.max_length, len(thresholds)) + LONGEST_TERM
         self._places = width_for(rows) // 2 + 2
         self._language, self._memory = language, list[np.ndarray]()
         self._columns = _aligned(len(table.names), rows)
@@ -95,7 +95,7 @@ class Workbench:
         count = -(-(len(given) + _TERMS) // LANES) * LANES
         most_edits = 2 * len(grammar.wraps) + longest + 64 + 3 * climb.TERMS_FOR_THE_BEST
         screening = self._registers(2 * (longest + AT_ONCE + 4))
-        self.bench = climb.Bench(
+        self.workspace = climb.Workspace(
             grammar,
             self._machine(),
             self._machine(),
@@ -128,11 +128,11 @@ class Workbench:
             np.zeros(1, np.int64),
             max(float(data.count), 1.0),
         )
-        self.shelves = climb.Shelves(
-            np.empty((len(bars) * self._places, longest), RECORD),
-            np.zeros((len(bars), self._places), np.int64),
-            np.full((len(bars), self._places), math.inf),
-            bars.copy(),
+        self.queues = climb.Queues(
+            np.empty((len(thresholds) * self._places, longest), RECORD),
+            np.zeros((len(thresholds), self._places), np.int64),
+            np.full((len(thresholds), self._places), math.inf),
+            thresholds.copy(),
             chances.copy(),
             tried.copy(),
         )
@@ -161,14 +161,15 @@ class Workbench:
     def leaves(self) -> list[bytes]:
         return [variable.tobytes() for variable in self.variables]
 
-    def shelve(self, formulas: Sequence[Formula]) -> None:
-        """Shelve formulas that were fitted on the same rows, and for which there is room."""
-        shelves, used = self.shelves, [0] * len(self.shelves.bars)
+    def enqueue(self, formulas: Sequence[Formula]) -> None:
+        """Queues formulas that were fitted on the same rows, and for which there is room."""
+        queues, used = self.queues, [0] * len(self.queues.thresholds)
         for misfit, size, packed in formulas:
-            used[size] = place = used[size] + 1
+            used[size] += 1
+            place = used[size]
             records = np.frombuffer(packed, RECORD)
-            shelves.misfits[size, place], shelves.lengths[size, place] = misfit, len(records)
-            shelves.trees[size * self._places + place, : len(records)] = records
+            queues.misfits[size, place], queues.lengths[size, place] = misfit, len(records)
+            queues.trees[size * self._places + place, : len(records)] = records
 
     def climb(
         self, newcomers: Sequence[bytes], work: float, exact: float = 0.0, most_parents: int = 2**62
@@ -179,8 +180,8 @@ class Workbench:
             # On many rows, a few edits of many formulas get further than many edits of a few.
             passes = work * programs.STRIDE / self.rows
             climb.climb(
-                self.bench,
-                self.shelves,
+                self.workspace,
+                self.queues,
                 *_drafts(trees, len(trees), self._longest),
                 passes,
                 passes * (0.5 if self.rows == programs.STRIDE else 0.2),
@@ -190,15 +191,15 @@ class Workbench:
 
     def expect(self, records: np.ndarray) -> None:
         """The misfit of each size that `best` is to beat."""
-        self.shelves.misfits[:, 0], self.shelves.lengths[:, 0] = records, 0
+        self.queues.misfits[:, 0], self.queues.lengths[:, 0] = records, 0
 
     @property
     def work(self) -> float:
-        return float(self.bench.solver.state[fits.WORK]) * self.rows / programs.STRIDE
+        return float(self.workspace.solver.state[fits.WORK]) * self.rows / programs.STRIDE
 
     @property
     def fits(self) -> int:
-        return int(self.bench.fits[0])
+        return int(self.workspace.fits[0])
 
     def best(self) -> list[Formula]:
         """Of each size, the best that this search has fitted."""
@@ -211,16 +212,16 @@ class Workbench:
     def unexplored(self) -> list[Formula]:
         return self._formulas(slice(1, None), slice(1, None))
 
-    def _formulas(self, places: slice, shelved: slice) -> list[Formula]:
-        shelves = self.shelves
+    def _formulas(self, places: slice, which_sizes: slice) -> list[Formula]:
+        queues = self.queues
         sizes, found = np.nonzero(
-            (shelves.misfits[shelved, places] < math.inf) & (shelves.lengths[shelved, places] > 0)
+            (queues.misfits[which_sizes, places] < math.inf) & (queues.lengths[which_sizes, places] > 0)
         )
-        sizes, found = sizes + shelved.start, found + places.start
+        sizes, found = sizes + which_sizes.start, found + places.start
         memory, starts = (
-            shelves.trees.reshape(-1).view(np.uint8).data,
-            (sizes * self._places + found) * shelves.trees.strides[0],
+            queues.trees.reshape(-1).view(np.uint8).data,
+            (sizes * self._places + found) * queues.trees.strides[0],
         )
-        ends = starts + shelves.lengths[sizes, found] * RECORD_BYTES
+        ends = starts + queues.lengths[sizes, found] * RECORD_BYTES
         packed = (bytes(memory[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
-        return list(map(Formula, shelves.misfits[sizes, found].tolist(), sizes.tolist(), packed))
+        return list(map(Formula, queues.misfits[sizes, found].tolist(), sizes.tolist(), packed))
