@@ -53,4 +53,3 @@ from .trees.functions import define_function as define_function
 from .trees.primitive_sets import primitive_set as primitive_set
 
 __version__: str
-from .search.standalone import searchShapes as searchShapes

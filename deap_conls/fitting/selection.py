@@ -52,7 +52,7 @@ class Projection:
 def forward_selection(terms: np.ndarray, target: np.ndarray, width: int) -> Iterator[list[tuple[int, ...]]]:
     """A beam search among terms of unit norm. Yields the best `width` subsets of each size, best first."""
     # These coordinates keep all inner products, in no more numbers than there are terms.
-    coordinates = np.linalg.qr(np.vstack([terms, target]).T, mode="r").T
+    coordinates = np.linalg.qr(np.vstack([terms, target]).T)[1].T
     terms, target = coordinates[:-1], coordinates[-1]
     beam: list[tuple[int, ...]] = [()]
     while True:

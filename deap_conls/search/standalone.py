@@ -290,6 +290,3 @@ def searchTemplate(
     """Fill the holes of a template, which is written as for `SymbolicRegressor`, without evolution."""
     task = _task(make_table(X, y, sigma=sigma), functions, loss)
     return _front(Problem([task], Template(template, task)), [Holes()], max_time, max_evaluations)
-
-
-searchShapes = searchLocal

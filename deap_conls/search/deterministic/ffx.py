@@ -71,7 +71,7 @@ class _Design:
         if not largest_penalty:
             return
         weights = np.zeros(len(self.bases))
-        previous = np.empty(0)
+        previous = np.empty(0, np.intp)
         for penalty in _PENALTIES * largest_penalty:
             charge(SECONDS_PER_FIT + _SECONDS_PER_BASIS * len(self.bases))
             with warnings.catch_warnings():
