@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import sympy
+from race_entrants import budget_of
 from scipy.integrate import odeint
 from sklearn.metrics import r2_score
 
@@ -34,7 +35,7 @@ TEXTBOOK = {
 
 def ours(times, states, start, options):
     table = pd.DataFrame(states).add_prefix("x").assign(t=times)
-    system = dc.DynamicsRegressor(max_time=options.seconds).fit(table).system_
+    system = dc.DynamicsRegressor(**budget_of(options)).fit(table).system_
     return system.simulate(start, times).to_numpy(), f"{system:.3}"
 
 
@@ -176,6 +177,9 @@ def main():
     parser.add_argument("--results", default="results/dynamics")
     parser.add_argument("--entrants", nargs="+", default=("ours",), choices=("ours", "pysindy"))
     parser.add_argument("--noises", nargs="+", type=float, default=(0.0, 0.05))
+    parser.add_argument(
+        "--evaluations", type=int, help="for odebench, a budget of work in place of --seconds"
+    )
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -21,6 +21,7 @@ from ..results.exports.spreadsheet import column_letters
 from ..results.front import Front
 from ..results.model import Model
 from ..runtime.storage import Json, write_atomically
+from ..search.schedule.running import DEFAULT_EVALUATIONS
 from .columns import find_column, read
 from .holdout import Estimator, errors_by_form, scores, scores_without_outliers, split, with_validation
 from .knowledge import knowledge_of
@@ -32,6 +33,8 @@ from .selection import Selection, select
 
 FORMAT, VERSION = "deap_conls.fit", 1
 _ONLY_FOR_NUMBERS = ("loss", "sigma", "ensemble", "target_unit", "time", "sigma_x", "compare", "suggest")
+# Of the budget. The search on all rows starts from the formulas of the first, and mostly has to refit them.
+_REFIT_SHARE = 0.1
 _NOT_REFITTED = "The search was interrupted before the refit, so the formula has not seen the rows held out."
 
 
@@ -80,11 +83,13 @@ def _fit_score_and_refit(
 ) -> tuple[Selection, Front | None, Json]:
     """Returns the rows that the estimator has seen in the end, its front, and the scores and warnings."""
     train, held_out = split(data, options)
-    if held_out and options.max_time and options.max_time > 0:
-        estimator.set_params(max_time=options.max_time / 2)
+    is_timed = options.max_time is not None and options.max_time > 0
+    if held_out and is_timed:
+        estimator.set_params(max_time=(1 - _REFIT_SHARE) * options.max_time)
     raised = _fit(estimator, train)
     first_model = cast(Model, estimator.model_)
     result = scores(estimator, train, "train") | scores(estimator, held_out, "holdout")
+    result["stop_reason"] = estimator.logbook_.stop_reason
     result["holdout_formula"] = held_out and str(first_model)
     errors = errors_by_form(estimator, held_out) if held_out else {}
 
@@ -93,7 +98,14 @@ def _fit_score_and_refit(
         raised.append(_NOT_REFITTED)
     elif held_out:
         seen = data
+        if is_timed:
+            estimator.set_params(max_time=_REFIT_SHARE * options.max_time)
+        if options.max_evaluations or not is_timed:
+            evaluations = _REFIT_SHARE * (options.max_evaluations or DEFAULT_EVALUATIONS)
+            estimator.set_params(max_evaluations=math.ceil(evaluations))
         raised = _fit(estimator.set_params(warm_start=True, checkpoint=_refit_checkpoint(options)), data)
+    if _was_interrupted(estimator):
+        result["stop_reason"] = "interrupted"
     result |= scores(estimator, seen, "final")
     if isinstance(estimator, SymbolicRegressor):
         outliers = estimator.noise_.outliers
@@ -132,7 +144,6 @@ def _description(estimator: Estimator, target: str) -> Json:
         "parameters": estimator.parameters_,
         "holes": {name: str(hole) for name, hole in estimator.holes_.items()},
         "interrupted": _was_interrupted(estimator),
-        "stop_reason": estimator.logbook_.stop_reason,
     }
     if isinstance(estimator, SymbolicRegressor):
         result["noise"] = asdict(estimator.noise_) | {"description": str(estimator.noise_)}

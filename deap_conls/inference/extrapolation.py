@@ -1,8 +1,7 @@
-"""The costs of a formula that is unsafe on new rows which resemble the training rows.
+"""The cost of a formula that runs far off on new rows which resemble the training rows.
 
-A fitted formula's variance at a point is the noise's times that point's leverage. On the rows, leverages
-average p/n whatever the formula. A formula that is wild between the rows, or that hangs on single ones,
-shows in far larger leverages on rows mixed from near neighbours, and on each row when it is left out.
+A new row is unusual in two ways. It may combine ordinary values in a new manner, and each of its inputs
+lies beyond the highest of n training values once in n + 1 times, and as often below the lowest.
 """
 
 import math
@@ -12,36 +11,23 @@ import numpy as np
 
 from ..data.derived import is_measured
 from ..data.tables import Table
-from ..fitting.covariance import unit_columns
 from ..fitting.criterion import POLE_COST_PER_ROW
-from ..fitting.forms.form import Form
 from ..fitting.task import Candidate, Task
 from ..trees.evaluation import evaluate
-from ..trees.structural_numbers import is_fitted
+from ..trees.nodes import Variable
 
-_SAMPLED_ROWS, _MIXED_ROWS = 4000, 1024
-_NEIGHBOURS, _MOST_COLUMNS = 8, 30
+_SAMPLED_ROWS = 4000
+# A crossed row has this share of its inputs from another row.
+_CROSSED_ROWS, _CROSSED_SHARE = 4096, 0.3
+_ROWS_PER_TAIL = 32
+_FEWEST_VALUES = 5  # a column with fewer is a design or a rating, which has no tails
+# In ranges of the target, beyond its ends: what is harmless on a row in a tail, and what is wild on any row.
+_HARMLESS, _WILD = 0.5, 10.0
 
 
-# A variance below this share of the target's variance harms no prediction, however small the noise is.
-_HARMLESS = 0.01
-# A crossed row has this share of its inputs from another row. A value this many of the target's ranges beyond it is wild.
-_CROSSED_ROWS, _CROSSED_SHARE, _WILD = 4096, 0.3, 10.0
-
-
-def mixed_rows(table: Table) -> np.ndarray:
-    """Each input is a row's, or a near neighbour's, or for a measured one anything between."""
-    from scipy.spatial.distance import cdist
-
-    X, rng = table.X, np.random.default_rng(0)
-    ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in X.T[:_MOST_COLUMNS]])
-    sources = np.arange(_MIXED_ROWS) % len(X)
-    distances = cdist(ranks[:_MIXED_ROWS], ranks[:_MIXED_ROWS], "sqeuclidean")
-    near = np.argpartition(distances, min(_NEIGHBOURS, len(distances) - 1), axis=1)[:, : _NEIGHBOURS + 1]
-    partners = near[sources, rng.integers(near.shape[1], size=_MIXED_ROWS)]
-    shares = np.clip(rng.uniform(-1, 2, (_MIXED_ROWS, X.shape[1])), 0, 1)
-    shares = np.where([is_measured(name) for name in table.names], shares, 0.0)
-    return X[sources] + shares * (X[partners] - X[sources])
+def cost_of_risk(candidate: Candidate, task: Task) -> float:
+    """That of a pole, in proportion to the error that the formula leaves. So a law pays next to nothing."""
+    return POLE_COST_PER_ROW * task.table.count * math.sqrt(min(candidate.misfit, 1.0))
 
 
 def crossed_rows(table: Table) -> np.ndarray:
@@ -55,58 +41,50 @@ def crossed_rows(table: Table) -> np.ndarray:
     return crossed
 
 
+def _beyond(extremes: np.ndarray) -> np.ndarray:
+    """Quantiles of an exponential tail past the first of these values, which are the most extreme in order."""
+    mean_excess = np.mean(extremes[:-1] - extremes[-1])
+    return extremes[0] - mean_excess * np.log((np.arange(_ROWS_PER_TAIL) + 0.5) / _ROWS_PER_TAIL)
+
+
+def rows_in_tails(table: Table, columns: Sequence[int]) -> np.ndarray:
+    """For both ends of each column, the rows nearest to that end, moved beyond it. A positive column stays so."""
+    rng, nearest = np.random.default_rng(0), max(2, round(math.sqrt(len(table.y)))) + 1
+    parts = [table.X[:0]]
+    for column in columns:
+        values = table.X[:, column]
+        if not is_measured(table.names[column]) or len(np.unique(values)) < _FEWEST_VALUES:
+            continue
+        order = np.argsort(values, kind="stable")
+        lowest, highest = order[:nearest], order[::-1][:nearest]
+        below = 1 / _beyond(1 / values[lowest]) if values.min() > 0 else _beyond(values[lowest])
+        for rows, moved in ((lowest, below), (highest, _beyond(values[highest]))):
+            parts.append(table.X[rng.choice(rows, _ROWS_PER_TAIL)])
+            parts[-1][:, column] = moved
+    return np.vstack(parts)
+
+
 def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
-    rows = task.sample(_SAMPLED_ROWS)
-    crossed, scale = crossed_rows(rows.table), task.table.count / rows.table.count
-    return [scale * _blow_up_cost(candidate, rows, crossed) for candidate in candidates]
+    """The whole cost of a risk for a wild value on a crossed row, or else a share of it for errors in the tails.
 
-
-def leverage_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
-    rows = task.sample(_SAMPLED_ROWS)
-    mixed, scale = mixed_rows(rows.table), task.table.count / rows.table.count
-    return [scale * _leverage_cost(candidate, rows, mixed) for candidate in candidates]
-
-
-def _blow_up_cost(candidate: Candidate, task: Task, crossed: np.ndarray) -> float:
-    """A formula that runs far off on a crossed row pays as for a pole, in proportion to the error that it leaves.
-
-    A law may well run off where its inputs never go together, but then it leaves little. Log-odds may be of any size.
+    That share is the NMSE that those errors are expected to add. Log-odds may be of any size, and pay nothing.
     """
-    if not task.likelihood.may_exceed or not candidate.misfit < math.inf:
-        return 0.0
-    y, values = task.table.y, evaluate(candidate.tree, crossed.T, len(crossed))
-    is_wild = np.ptp(y) > 0 and (np.maximum(y.min() - values, values - y.max()) > _WILD * np.ptp(y)).any()
-    return POLE_COST_PER_ROW * task.table.count * math.sqrt(min(candidate.misfit, 1.0)) if is_wild else 0.0
+    table = task.sample(_SAMPLED_ROWS).table
+    low, high = table.y.min(), table.y.max()
+    if not task.likelihood.may_exceed or low == high:
+        return [0.0] * len(candidates)
+    used = {node.column.position for c in candidates for node in c.tree if isinstance(node, Variable)}
+    crossed, in_tails = crossed_rows(table), rows_in_tails(table, sorted(used))
 
+    def ranges_off(candidate: Candidate, rows: np.ndarray) -> np.ndarray:
+        values = evaluate(candidate.tree, rows.T, len(rows))
+        return np.maximum(low - values, values - high) / (high - low)
 
-def _leverage_cost(candidate: Candidate, task: Task, mixed: np.ndarray) -> float:
-    """The nats that the formula would lose on as many new rows, beyond what its count of numbers lets one expect."""
-    tree, table, predictions = candidate.tree, task.table, task.predict(candidate.tree)
-    numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
-    misfit, _, roots = task.data.weigh(predictions)
-    if not numbers or not task.floor(tree) < misfit < math.inf:
-        return 0.0
-    form, values = (
-        Form(tree, {i: k for k, i in enumerate(numbers)}),
-        np.array([tree[i].number for i in numbers]),
-    )
-    on_rows, between = form.jacobian(values, table.X), form.jacobian(values, mixed)
-    scaled, norms = unit_columns(on_rows * roots[:, None])
-    # Weights that share a scale are held by it, as if by one more row each.
-    spreads = np.linalg.norm(scaled - np.outer(roots, roots @ scaled / (roots @ roots)), axis=0)
-    holding = np.diag(
-        np.isin(numbers, candidate.shared.positions) * spreads / math.sqrt(candidate.shared.variance)
-    )
-    left, singular, right = np.linalg.svd(np.vstack([scaled, holding]), full_matrices=False)
-    kept = singular > 1e-9 * singular[0]
-    copies = table.frequencies if table.counts_rows else table.repeats  # of which only one is left out
-    leverages = np.minimum(np.sum(left[: len(roots), kept] ** 2, axis=1) / copies, 1 - 1e-6)
-    # In units of the target's deviation, or for classes of a typical spread of log-odds.
-    unit = table.target_moments()[1] if task.likelihood.may_exceed else 4.0
-    factor = right[kept].T / singular[kept] / norms[:, None] * (math.sqrt(misfit / table.count) / unit)
-    variances, mixed_variances = (np.sum((slopes @ factor) ** 2, axis=1) for slopes in (on_rows, between))
-    excess = table.mean(variances * leverages / (1 - leverages)) + max(
-        mixed_variances.mean() - table.mean(variances), 0
-    )
-    error = table.nmse(task.likelihood.mean_of(predictions)) + _HARMLESS
-    return table.count * min(0.5 * math.log1p(np.nan_to_num(excess, nan=1e300) / error), POLE_COST_PER_ROW)
+    def share(candidate: Candidate) -> float:
+        if (ranges_off(candidate, crossed) > _WILD).any():
+            return 1.0
+        errors = np.clip(np.nan_to_num(ranges_off(candidate, in_tails), nan=math.inf) - _HARMLESS, 0, _WILD)
+        squares = np.sum(errors**2) / _ROWS_PER_TAIL / (len(task.table.y) + 1)
+        return min(float(squares * ((high - low) / table.target_moments()[1]) ** 2), 1.0)
+
+    return [share(candidate) * cost_of_risk(candidate, task) for candidate in candidates]

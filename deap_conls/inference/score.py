@@ -11,20 +11,21 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..data.derived import PerLevel
-from ..fitting.criterion import COST_OF_A_TERM, POLE_COST_PER_ROW
+from ..fitting.criterion import COST_OF_A_TERM
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Candidate, Task
 from ..runtime.work import charge
 from ..trees.nodes import Nodes, Variable, subtree_end
 from ..trees.structural_numbers import is_fitted, is_per_level
-from .extrapolation import blow_up_costs, leverage_costs
+from .extrapolation import blow_up_costs, cost_of_risk
 from .patterns import evidence_of_a_pattern
 
 # Gives each candidate's cost. They were judged on the task, and have a value on all of its rows.
 Cost = Callable[[Sequence[Candidate], Task], list[float]]
 
 _ROWS_FOR_PATTERNS, _ROWS_FOR_WAVES = 200, 2000
-_FEWEST_CYCLES = 1.0
+# Among the middle 90% of the rows, so that one whole turn of an angle, a day or a year is enough.
+_FEWEST_CYCLES = 0.85
 # Ridge regression gets this many nats on up to so many rows, and beyond them ever fewer.
 _RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 8.0, 40
 _FEWEST_RIDGE_COLUMNS, _MOST_RIDGE_COLUMNS = 3, 40
@@ -62,12 +63,9 @@ def _bends(tree: Nodes, task: Task) -> int:
 
 
 def wave_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
-    """A wave that does not repeat among the rows only serves as a bend, and turns back beyond them.
-
-    It pays as for a pole, in proportion to the error that the formula leaves, so a law pays next to nothing.
-    """
-    rows, full_cost = task.sample(_ROWS_FOR_WAVES), POLE_COST_PER_ROW * task.table.count
-    return [full_cost * math.sqrt(min(c.misfit, 1.0)) if _bends(c.tree, rows) else 0.0 for c in candidates]
+    """A wave that does not repeat among the rows only serves as a bend, and turns back beyond them."""
+    rows = task.sample(_ROWS_FOR_WAVES)
+    return [cost_of_risk(c, task) if _bends(c.tree, rows) else 0.0 for c in candidates]
 
 
 def favours_ridge(task: Task) -> bool:
@@ -110,7 +108,6 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
 
 
 COSTS: dict[str, Cost] = {
-    "leverage": leverage_costs,
     "blow_up": blow_up_costs,
     "wave": wave_costs,
     "pattern": pattern_costs,

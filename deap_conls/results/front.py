@@ -34,7 +34,7 @@ from .storage.models import read_model, write_model
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "front", 3
+FORMAT, VERSION = "front", 4
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 # Least squares gains a little on any fit under another noise, which would double the front for nothing.
 CLEARLY_LESS = 0.95

@@ -111,7 +111,7 @@ def test_the_samples_with_intervals_open():
 
 def test_the_samples_with_a_time_zone_open():
     model, ensemble = dc.Model.load(SAMPLES / "model-v4.json"), dc.Ensemble.load(SAMPLES / "ensemble-v3.json")
-    for loaded in model, ensemble.models[0]:
+    for loaded in model, ensemble.models[0], dc.Front.load(SAMPLES / "front-v4.json").pick():
         assert [name.zone for name in loaded.schema.inputs] == ["Europe/Paris"]
     rows = {"day": ["2024-01-05T00:00+01:00"]}
     assert model.predict(rows) == pytest.approx(6, abs=0.1)

@@ -63,10 +63,10 @@ def test_holes_in_a_base_and_its_exponent(rng):
 
 
 def test_many_groups_cost_work_in_proportion_to_the_budget(rng, monkeypatch):
-    from deap_conls.fitting.forms.levels import LevelRegression
+    from deap_conls.fitting.regression import Regression
 
-    solves, solve = [], LevelRegression.solve
-    monkeypatch.setattr(LevelRegression, "solve", lambda *a, **k: solves.append(1) or solve(*a, **k))
+    solves, solve = [], Regression.descend
+    monkeypatch.setattr(Regression, "descend", lambda *a, **k: solves.append(1) or solve(*a, **k))
     X = pd.DataFrame({"g": np.repeat(np.arange(500), 6), "x": rng.uniform(1, 3, 3000)})
     y = rng.uniform(1, 3, 500)[X["g"]] * X["x"] + rng.normal(0, 0.05, 3000)
     assert found(X, y, 200, group="g").score(X, y) > 0.99 and len(solves) < 150
