@@ -136,6 +136,15 @@ def test_a_released_search_keeps_its_formulas_fillings_noise_and_work(name, rest
         assert set(estimator.holes_) == {"f", "g"} and "sin" in str(estimator.holes_["g"])
 
 
+def test_the_stored_fields_of_version_4_are_enough_to_resume(restored, tmp_path, monkeypatch):
+    path = shutil.copy(SAMPLES / "template-checkpoint-v4.json", tmp_path)
+    monkeypatch.setattr(checkpoints, "unpack", lambda *_: None)
+    regressor = fitted("template", max_evaluations=1, checkpoint=path)
+    work, _, nmse = STORED["template"]
+    assert restored[0].spent == pytest.approx(work, abs=1e-6)
+    assert 1 - regressor.score(*SEARCHES["template"][2]) < nmse
+
+
 def test_a_released_search_refuses_other_data(tmp_path):
     path = shutil.copy(SAMPLES / "search-classes-a53392a.json", tmp_path / "c")
     with pytest.raises(ValueError, match="other data"):

@@ -48,7 +48,7 @@ def test_the_local_search_by_least_squares_serves_the_front_under_another_noise(
     # To the robust noise these rows are outliers, while least squares gains by describing them.
     y += np.where(rng.random(150) < 0.25, 4 * np.exp(X["c"]) * np.sin(2 * X["a"]), 0)
     regressor = searched(X, y, 6000)
-    assert regressor.noise_.loss == "robust" and min(model.nmse(X, y) for model in regressor.front_) < 0.65
+    assert regressor.noise_.loss == "robust" and min(model.nmse(X, y) for model in regressor.front_) < 0.55
 
 
 def test_multi_gene_sums_find_many_weak_effects_that_multiply(rng):
