@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..runtime.work import charge
+from ..runtime.work import charge, clock
 
 # A NumPy array or a sparse array of SciPy's, which is imported only where it is needed.
 Matrix: TypeAlias = Any
@@ -68,6 +68,7 @@ def levenberg_marquardt(
     box: np.ndarray | None = None,
     ridges: Callable[[np.ndarray, np.ndarray, float], np.ndarray] | None = None,
     units: Callable[[np.ndarray], np.ndarray] | None = None,
+    deadline: float = np.inf,
 ) -> tuple[np.ndarray, bool]:
     """The parameters nearest downhill, and whether it converged.
 
@@ -83,6 +84,8 @@ def levenberg_marquardt(
         return start, len(start) == 0
     low, high = np.full((2, len(start)), [[-np.inf], [np.inf]]) if box is None else box.T
     for _ in range(iterations):
+        if clock() > deadline:
+            break
         residuals, jacobian = linearize(parameters)
         charge(6e-4 + 2e-6 * len(start) + 2e-8 * jacobian.size)
         norms = np.sqrt((jacobian * jacobian).sum(axis=0))

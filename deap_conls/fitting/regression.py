@@ -21,7 +21,7 @@ C = TypeVar("C", bound=Curve, covariant=True)
 # From the parameters, the norms of their columns and the misfit: penalties on the parameters' squares.
 Ridges = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 _HUGE_RESIDUAL = 1e100
-_MOST_COSTLY_STEPS = 200  # for many levels, or an integration
+_MOST_COSTLY_STEPS = 200  # for many levels, an integration, or errors in x
 _CALIBRATION_ROUNDS = 8
 
 
@@ -151,19 +151,30 @@ class Regression(Generic[C]):
         return 0.5 * float(explained @ explained)
 
     def descend(
-        self, start: np.ndarray, iterations: int, tolerance: float, ridges: Ridges | None = None
+        self,
+        start: np.ndarray,
+        iterations: int,
+        tolerance: float,
+        ridges: Ridges | None = None,
+        deadline: float = math.inf,
     ) -> tuple[np.ndarray, bool]:
         """Levenberg-Marquardt, until a step gains less than this share of the misfit, and whether it got there."""
         start = self.within_bounds(start)
         return levenberg_marquardt(
-            self._misfit, self.linearized, start, iterations, tolerance, self.box, ridges
+            self._misfit, self.linearized, start, iterations, tolerance, self.box, ridges, deadline=deadline
         )
 
-    def solve(self, start: np.ndarray, iterations: int = 2000) -> tuple[np.ndarray, bool]:
-        """The best parameters nearest downhill, to all the digits that the curves have, and whether it converged."""
-        tolerance = 1e-3 * self.accuracy
-        if not len(start) or self._is_sparse or self.accuracy > ROUNDING_ACCURACY:
-            return self.descend(start, min(iterations, _MOST_COSTLY_STEPS), tolerance)
+    def solve(
+        self, start: np.ndarray, iterations: int = 2000, deadline: float = math.inf
+    ) -> tuple[np.ndarray, bool]:
+        """The best parameters nearest downhill, to all the digits that the misfit has, and whether it converged.
+
+        A fit whose steps are costly also stops when the clock of work passes the `deadline`.
+        """
+        accuracy = max(self.accuracy, *(target.observation.accuracy for target in self.targets))
+        tolerance = 1e-3 * accuracy
+        if not len(start) or self._is_sparse or accuracy > ROUNDING_ACCURACY:
+            return self.descend(start, min(iterations, _MOST_COSTLY_STEPS), tolerance, deadline=deadline)
         parameters = start = self.within_bounds(start)
         # MINPACK gives up on a target far from the start's scale, which a full step reaches at once.
         for _ in range(3):
@@ -206,7 +217,9 @@ class Regression(Generic[C]):
             parameters, last_length = trial, length
         return parameters
 
-    def calibrated(self, parameters: np.ndarray, converged: bool) -> tuple[Self, np.ndarray, bool]:
+    def calibrated(
+        self, parameters: np.ndarray, converged: bool, deadline: float = math.inf
+    ) -> tuple[Self, np.ndarray, bool]:
         """Fits what the observations leave open, in turn with the parameters, which were fitted already."""
         regression = self
         for _ in range(_CALIBRATION_ROUNDS):
@@ -222,5 +235,5 @@ class Regression(Generic[C]):
             ):
                 break
             regression = replace(regression, targets=targets)
-            parameters, converged = regression.solve(parameters)
+            parameters, converged = regression.solve(parameters, deadline=deadline)
         return regression, parameters, converged

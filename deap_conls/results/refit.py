@@ -34,7 +34,7 @@ def refit_on(
                 regression, best, np.zeros(len(best), bool), restarts, seed
             )
         elif regression.observation.has_drift or regression.observation.is_beyond_kernels:
-            regression = regression.calibrated(best, True)[0]
+            regression = regression.calibrated(best, True, deadline=-np.inf)[0]
         curve = regression.curve
         fitted = model.with_tree(curve.formula(best), Task(table, regression.observation.data.loss))
         shown = [

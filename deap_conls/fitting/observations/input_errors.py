@@ -13,7 +13,7 @@ from .limits import row_terms
 Misses = Callable[[np.ndarray], np.ndarray]
 _MOST_PROJECTIONS = 30
 _STEP = 1e-4  # of an input's error
-_SETTLED = 1e-7  # likewise
+ACCURACY = 1e-7  # of the nearest points, likewise
 
 
 class NearestPoints(NamedTuple):
@@ -52,7 +52,7 @@ def nearest_points(misses: Misses, table: Table, noise: np.ndarray) -> NearestPo
         deviations = np.sqrt(noise**2 + np.sum(effects**2, axis=0))
         distances = (residuals + np.sum(effects * shifts, axis=0)) / deviations
         steps = reach * (effects * distances / deviations - shifts)
-        if not np.abs(steps).max() > _SETTLED:
+        if not np.abs(steps).max() > ACCURACY:
             break
         # Where the curve bends within a row's errors, a full step may overshoot.
         trial = misses(_moved(table, shifts + steps))

@@ -25,7 +25,7 @@ from ..dataset import Dataset
 from ..descent import Matrix, scaled_rows
 from ..likelihoods import Likelihood, NoiseSize, cost_of_a_setting
 from .drift import Timeline
-from .input_errors import Misses, by_effective_variance, nearest_points
+from .input_errors import ACCURACY, Misses, by_effective_variance, nearest_points
 from .limits import row_terms
 
 # Gives the predictions, with these values for the table's inputs.
@@ -59,6 +59,7 @@ class Observation:
         """`resolution` is the error of the predictions themselves, on the scale of the family's residuals."""
         self.data = data
         self.resolution = resolution
+        self._latest: tuple[tuple[Curve, bytes], Distances] | None = None
         self.table = table = data.table
         self.likelihood = data.likelihood
         self.has_limits = table.censored is not None
@@ -69,6 +70,8 @@ class Observation:
         self.is_plain = self.has_plain_residuals and not self.has_drift
         self.is_sum_of_squares = self.likelihood.is_sum_of_squares and not self.has_limits
         self._fits_own_noise = not self.has_plain_residuals and table.sigma is None
+        # The relative error that it adds to the residuals.
+        self.accuracy = ACCURACY if table.sigma_x else 0.0
         # The kernels know no errors in x, and always fit the size of censored noise.
         self.is_beyond_kernels = bool(table.sigma_x) or (self.has_limits and table.sigma is not None)
 
@@ -117,6 +120,13 @@ class Observation:
         return misses
 
     def distances(self, curve: Curve, parameters: np.ndarray) -> Distances:
+        # Nearest points are costly, and one step of a solver asks for them several times.
+        key, latest = (curve, parameters.tobytes()), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._distances(curve, parameters)
+        return latest[1]
+
+    def _distances(self, curve: Curve, parameters: np.ndarray) -> Distances:
         table, likelihood = self.table, self.likelihood
         deviations = likelihood.deviations(table)
         if table.sigma_x:
