@@ -235,7 +235,8 @@ def searchFFX(
     check_count("max_bases", max_bases, 1)
     check_count("max_products", max_products)
     table = make_table(X, y, sample_weight, sigma=sigma)
-    problem = Problem([_task(table, FUNCTIONS, loss)])
+    # With sums among its functions, a problem would shift columns to other origins, and so change the bases.
+    problem = Problem([_task(table, ["mul"], loss)])
     strand = FFX(max_bases=max_bases, max_products=max_products)
     with searching() as started:
         session = _session(started, max_time, max_evaluations, progress, default=sys.maxsize)

@@ -98,3 +98,11 @@ def test_a_search_that_a_callback_stopped_resumes_to_the_unbroken_result(algorit
 @searches
 def test_a_constant_target(search, x):
     assert [str(model) for model in search(x, np.full(20, 7.0), max_evaluations=200)] == ["7"]
+
+
+def test_ffx_takes_its_bases_of_a_column_as_it_is_given():
+    x = np.linspace(1000, 1030, 60)
+    front = dc.searchFFX({"x": x}, (x - 1015) ** 2, max_bases=3)
+    # Only a hinge subtracts a number from its column.
+    smooth = [str(model) for model in front if "max" not in str(model).lower()]
+    assert len(smooth) > 1 and not any("(x - " in text for text in smooth)

@@ -37,7 +37,6 @@ FUNCTIONS = ("add", "sub", "mul", "div", "square", "sqrt", "pow", "exp", "log", 
 _POLYNOMIAL_FUNCTIONS = ("add", "sub", "mul")
 _LONGEST_POLYNOMIAL = 32
 _MOST_POLYNOMIALS = 8000
-_POLYNOMIAL_SHARE = 4.0
 # Every weight is written as a product, so a form has more nodes than the formula that it folds into.
 LONGEST_FORM = 50
 _SHORTER_BY = 3  # nodes; what a form must save to be tried after an exact one
@@ -257,9 +256,6 @@ class PGE(Strand):
     queue: ParetoQueue = field(default_factory=ParetoQueue)
     expansions: int = 0
     next_job: Expand | None = None  # but for its parent, which the queue supplies
-
-    def share(self, branch: Branch) -> float:
-        return _POLYNOMIAL_SHARE if self.is_polynomial else 1.0
 
     def propose(self, turn: Turn) -> Job | None:
         if self.running:
