@@ -95,13 +95,13 @@ def rows_by_target(
             raise ValueError(f"X and the target {name!r} differ in their number of rows.")
     if not targets:
         raise ValueError("The dict of formulas is empty.")
+    arguments: dict[str, ByTarget | None] = {"sample_weight": weights, "sigma": sigma, "censored": censored}
     if isinstance(censored, Mapping):
-        censored = dict.fromkeys(targets) | dict(censored)
-    elif len(targets) > 1 and np.ndim(censored) == 1:  # type: ignore[arg-type]
+        arguments["censored"] = {name: np.zeros(len(y)) for name, y in targets.items()} | dict(censored)
+    elif censored is not None and len(targets) > 1 and np.ndim(censored) == 1:
         raise ValueError(
             "With several targets, censored must say whose limits these are: give a dict by target."
         )
-    arguments = {"sample_weight": weights, "sigma": sigma, "censored": censored}
     given = [by_target(values, argument, targets) for argument, values in arguments.items()]
     result = {}
     for name, y in targets.items():
