@@ -1,8 +1,9 @@
-"""What each strand of the default plan adds. Each test fails if its strand is taken out of `plan.py`."""
+"""What the strands of the default plan add. Each test fails if its strand is taken out of `plan.py`."""
 
 import numpy as np
 
 import deap_conls as dc
+from deap_conls.search.evolution import Evolution
 
 parse = dc.Model.parse
 EXACT = 1e-16
@@ -49,6 +50,26 @@ def test_the_local_search_by_least_squares_serves_the_front_under_another_noise(
     y += np.where(rng.random(150) < 0.25, 4 * np.exp(X["c"]) * np.sin(2 * X["a"]), 0)
     regressor = searched(X, y, 6000)
     assert regressor.noise_.loss == "robust" and min(model.nmse(X, y) for model in regressor.front_) < 0.55
+
+
+def test_power_sums_find_the_reciprocal_of_two_products(rng):
+    law = "1/(2*a**3*b/c + 0.7*d**2*e/f)"
+    assert error_beyond_the_rows(law, rows(rng, "abcdefg", 300, 1, 3), 600) < EXACT
+
+
+def test_evolution_breeds_from_the_pool_and_offers_it_better_formulas(rng, monkeypatch):
+    errors, absorb = [], Evolution.absorb
+
+    def recording(strand, branch, job, result):
+        absorb(strand, branch, job, result)
+        if result.formulas:
+            errors.append(10 ** result.record["best"])
+
+    monkeypatch.setattr(Evolution, "absorb", recording)
+    X, start = rows(rng, "abcd", 100, 1, 3), "sin(2.3*a*exp(0.4*b))"
+    y = parse(f"{start} + 0.3*log(1.2 + cos(1.7*c*d))").predict(X)
+    searched(X, y, 1500, starting_formulas=[start], population_size=40)
+    assert errors and min(errors) < dc.fit_formula(f"k*{start} + m", X, y).model.nmse(X, y)
 
 
 def test_multi_gene_sums_find_many_weak_effects_that_multiply(rng):
