@@ -57,7 +57,7 @@ def rows_in_tails(table: Table, columns: Sequence[int]) -> np.ndarray:
             continue
         order = np.argsort(values, kind="stable")
         lowest, highest = order[:nearest], order[::-1][:nearest]
-        below = 1 / _beyond(1 / values[lowest]) if values.min() > 0 else _beyond(values[lowest])
+        below = np.exp(_beyond(np.log(values[lowest]))) if values.min() > 0 else _beyond(values[lowest])
         for rows, moved in ((lowest, below), (highest, _beyond(values[highest]))):
             parts.append(table.X[rng.choice(rows, _ROWS_PER_TAIL)])
             parts[-1][:, column] = moved
