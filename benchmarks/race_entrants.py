@@ -9,7 +9,7 @@ import numpy as np
 BASELINES = ("linear", "boosting", "forest")
 # What each rule's ablation replaces, and with what.
 RULES = {
-    "noise-choice": ("deap_conls.search.noise_choice.automatic_rivals", lambda table: []),
+    "noise-choice": ("deap_conls.search.noise_choice.automatic_noises", lambda table: []),
     "pole-cost": ("deap_conls.fitting.task.POLE_COST_PER_ROW", 0),
     "spreading": ("deap_conls.analysis.design._SIZE", 0),
     "waves": ("deap_conls.search.local.climb_job._MOST_COLUMNS_WITH_WAVES", 0),

@@ -68,7 +68,7 @@ def compare_formulas(
         host, (tree,) = Task(table, noise, charges_poles=False, choices=len(table.columns)).hosting(
             [fit.model.tree_on(table)]
         )
-        return host.judge(tree).score
+        return host.scored(tree).score
 
     with np.errstate(all="ignore"):
         noise = min(

@@ -63,7 +63,7 @@ def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
 def cross_validated(model: Model, task: Task) -> tuple[float, float]:
     """The scores of the formula with its constants refitted, and of a linear model, on unseen rows."""
     # Rows that were merged would otherwise all fall into one fold.
-    task = replace(task, table=task.table.unmerged(_MOST_ROWS), telling_rows=task.telling_rows[:0])
+    task = replace(task, table=task.table.unmerged(_MOST_ROWS), hard_rows=task.hard_rows[:0])
     host, (tree,) = task.hosting([model.tree_on(task.table)])
     if task.likelihood.has_heavy_tails:
         # A few wild rows would decide a sum of squares, for the right formula as for any other.
@@ -82,7 +82,7 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
         seen = np.flatnonzero(folds != fold)
         part = replace(task.unconstrained(), table=task.table.take(seen), box=task.ranges)
         if host is task:
-            fitted = part.shrunk(part.judge(part.fit([holding(tree)], 30)[0][0])).tree
+            fitted = part.shrunk(part.scored(part.fit([holding(tree)], 30)[0][0])).tree
         else:
             fitted = _refitted_by_level(model, part, task)
         whole, (fitted_there,) = task.hosting([fitted])
@@ -175,10 +175,6 @@ class Findings:
             }
             others = warnings_about(model, task, self._scores, round(rows), len(self._fit.parameters))
             self.warnings = [*notes, *self._fit._warnings(), *others]
-
-    @property
-    def doubts(self) -> list[str]:
-        return self.warnings
 
     def constant_lines(self, most: int) -> list[str]:
         """The formula with a name for each constant, and then their values."""

@@ -108,7 +108,7 @@ def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list
             *_all_wrapped(_template_lines(estimator)[:_LINES_OF_TEMPLATE], 1),
             *_all_wrapped([*findings.noise_lines(), findings.score_line()], 2),
         ]
-        warnings += findings.doubts
+        warnings += findings.warnings
         others += map(_cut, findings.rival_lines())
     lines += _all_wrapped(_closing_lines(result), 2)
     if front:

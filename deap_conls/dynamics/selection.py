@@ -48,7 +48,7 @@ def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share:
     scored = {}
     for tree in trees:
         tree = next(iter(folded_forms(tree, ())), tuple(tree))
-        candidate = task.judge(tree)
+        candidate = task.scored(tree)
         if candidate.score < math.inf and task.allows(candidate.tree):
             nats = (
                 0.5

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..trees.encoding import ARITY_OFFSET, LIMITED_OFFSET, RECORD_BYTES
+from ..trees.encoding import ARITY_OFFSET, FLAG_OFFSET, RECORD_BYTES
 from .machine.compilation import kernel, subroutine
 from .machine.signatures import IntegerTable
 
@@ -13,10 +13,10 @@ _LENGTH, _DEPTH, _LEVEL, _FITTING_BRANCH, _FITTING_LEAF = range(5)
 @subroutine
 def _measure(records: bytes, shape: IntegerTable) -> bool:
     """Writes each node's subtree length, subtree depth and level. Returns whether any node has limits."""
-    count, limited = len(shape), False
+    count, has_limits = len(shape), False
     for i in range(count - 1, -1, -1):
         shape[i, _LENGTH] = shape[i, _DEPTH] = shape[i, _LEVEL] = 1
-        limited |= records[i * RECORD_BYTES + LIMITED_OFFSET] > 0
+        has_limits |= records[i * RECORD_BYTES + FLAG_OFFSET] > 0
         for _ in range(records[i * RECORD_BYTES + ARITY_OFFSET]):
             child = i + shape[i, _LENGTH]
             if child >= count:
@@ -28,7 +28,7 @@ def _measure(records: bytes, shape: IntegerTable) -> bool:
         while child < i + shape[i, _LENGTH]:
             shape[child, _LEVEL] = shape[i, _LEVEL] + 1
             child += shape[child, _LENGTH]
-    return limited
+    return has_limits
 
 
 @subroutine
@@ -90,9 +90,9 @@ def choose_cuts(
         raise ValueError("Cannot cross an empty tree.")
     one = np.empty((len(first) // RECORD_BYTES, _FITTING_LEAF + 1), np.int64)
     two = np.empty((len(second) // RECORD_BYTES, _FITTING_LEAF + 1), np.int64)
-    one_limited, two_limited = _measure(first, one), _measure(second, two)
+    one_has_limits, two_has_limits = _measure(first, one), _measure(second, two)
     return (
         _graft(one, two, max_length, max_depth, internal, a, b),
         _graft(two, one, max_length, max_depth, internal, c, d),
-        one_limited or two_limited,
+        one_has_limits or two_has_limits,
     )

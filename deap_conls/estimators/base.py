@@ -37,13 +37,13 @@ from ..runtime.storage import Json, PathLike
 from ..runtime.threads import count_threads
 from ..search.algorithms import ALGORITHMS
 from ..search.deterministic.pge import FUNCTIONS
-from ..search.doubts import warn_of_doubts
 from ..search.finishing.finalists import TemplateParts
 from ..search.finishing.steps import Finished
-from ..search.noise_choice import rivals_for
+from ..search.noise_choice import noises_for
 from ..search.plan import root_branch, strands_for
 from ..search.problem import Problem
-from ..search.schedule.running import Session
+from ..search.result_warnings import warn_of_weaknesses
+from ..search.schedule.running import RunOptions
 from ..search.searching import search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
@@ -241,13 +241,13 @@ class SymbolicEstimator(BaseEstimator):
         roots = []
         for target, task in enumerate(tasks):
             trees = [problem.entering(tree) for model in starts if (tree := start_on(model, task.table))]
-            root = root_branch(target, strands_for(problem, target), rivals_for(loss, task.table), trees)
+            root = root_branch(target, strands_for(problem, target), noises_for(loss, task.table), trees)
             if len(earlier) == len(tasks):
                 go_on_from(earlier[target], problem, root)
             roots.append(root)
         callbacks = [self.callbacks] if callable(self.callbacks) else list(self.callbacks or ())
         end = started + (self.max_time or math.inf)
-        session = Session(
+        options = RunOptions(
             started,
             end,
             self.max_evaluations,
@@ -259,7 +259,7 @@ class SymbolicEstimator(BaseEstimator):
         )
         # A warm start must not repeat the jobs of the fits before it.
         fits = earlier[0].fits + 1 if earlier else 1
-        results, logbook = search(problem, roots, seed + ((fits - 1) << 32), session)
+        results, logbook = search(problem, roots, seed + ((fits - 1) << 32), options)
         return [self._outcome_of(*pair, logbook, fits) for pair in zip(results, tables, strict=True)], logbook
 
     def _outcome_of(self, result: Finished, table: Table, logbook: Logbook, fits: int) -> Outcome:
@@ -276,7 +276,7 @@ class SymbolicEstimator(BaseEstimator):
             result.finalists,
             result.rivals,
             fits,
-            warn_of_doubts(model, result, logbook.stop_reason == "interrupted"),
+            warn_of_weaknesses(model, result, logbook.stop_reason == "interrupted"),
             result.template_parts.get(model, TemplateParts({}, {})),
         )
         outcome.model = model.with_training(estimate=outcome.uncertainty)

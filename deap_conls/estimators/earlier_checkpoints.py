@@ -28,9 +28,9 @@ _LARGEST_SORTED_TABLE = 200_000  # cells
 # Version 3 wrote an object as a list of its class's name and its fields. These are the places in such lists.
 _SCHEDULE, _ELAPSED = 1, 3  # of the whole state
 _ROOTS, _ISSUED = 1, 3  # of the schedule
-_STANDING, _FORMS_OF_ONE_GROUP, _SPENT = 1, 4, 7  # of a target's branch
-_VIEW, _FORMS, _FILLINGS = 1, 6, 7  # of its standing
-_NOISE = 3  # of its view
+_POOL, _FORMS_OF_ONE_GROUP, _SPENT = 1, 4, 7  # of a target's branch
+_TASK_KEY, _FORMS, _FILLINGS = 1, 6, 7  # of its pool
+_NOISE = 3  # of the pool's task
 
 
 @dataclass
@@ -136,11 +136,11 @@ class Migration:
         return {"formulas": formulas, "group_forms": [], "fillings": [], "noise": None, "work": 0.0}
 
     def _target(self, branch: list[Any], formulas: list[list[Any]]) -> Json:
-        standing = branch[_STANDING]
-        noise = standing[_VIEW][_NOISE]
+        pool = branch[_POOL]
+        noise = pool[_TASK_KEY][_NOISE]
         # Version 3 stored formulas in the search's frame, whose rule for origins has not changed since.
         origins = dict(zip(self.problem.given[0].table.names, self.problem.frame.origins, strict=True))
-        forms = [*standing[_FORMS][1:], *branch[_FORMS_OF_ONE_GROUP][1:]]
+        forms = [*pool[_FORMS][1:], *branch[_FORMS_OF_ONE_GROUP][1:]]
         return {
             "formulas": [_tokens(tree, origins) for tree in formulas],
             "group_forms": [_tokens(tree, origins) for tree in forms],
@@ -149,7 +149,7 @@ class Migration:
                     "holes": {hole: _tokens(tree, {}) for hole, tree in holes[1:]},
                     "constants": dict(constants[1:]),
                 }
-                for _, (_, holes, constants) in standing[_FILLINGS][1:]
+                for _, (_, holes, constants) in pool[_FILLINGS][1:]
             ],
             "noise": None if noise is None else noise[1],
             "work": branch[_SPENT],

@@ -26,8 +26,8 @@ from ..results.rounding import Text
 from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import PathLike
 from ..search.deterministic.pge import FUNCTIONS
-from ..search.doubts import warn_of_rows_without_a_value
 from ..search.measured.ensembles import choose_ensemble
+from ..search.result_warnings import warn_of_rows_without_a_value
 from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits

@@ -25,7 +25,7 @@ def go_on_from(earlier: Outcome, problem: Problem, root: Branch) -> None:
         if filling := _filling_of(earlier.parts, problem.template):
             start_from(problem, root, [filling])
         return
-    table = problem.given[root.view.target].table
+    table = problem.given[root.task_key.target].table
     trees = {model: tree for model in earlier.front if (tree := start_on(model, table))}
     root.offer("start from the last fit", list(map(problem.entering, trees.values())))
     if earlier.model in trees and any(map(is_per_level, earlier.model.nodes)):

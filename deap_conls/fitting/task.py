@@ -73,7 +73,7 @@ class Constraints(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The rows, how they scatter, and the formulas that are allowed. It fits and judges formulas."""
+    """The rows, how they scatter, and the formulas that are allowed. It fits and scores formulas."""
 
     table: Table
     loss: Loss = "squared_error"
@@ -85,7 +85,7 @@ class Task:
     choices: int = 0  # the inputs that a formula could have used, if not all of the table's
     tolerance: float = 0.0  # a misfit that counts as none
     # Rows that every sample keeps, because the other rows say nothing about them.
-    telling_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    hard_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @cached_property
     def data(self) -> Dataset:
@@ -136,7 +136,7 @@ class Task:
         return {}
 
     def _sample(self, size: int) -> "Task":
-        rows, kept = len(self.table.y), self.telling_rows[: size // 4]
+        rows, kept = len(self.table.y), self.hard_rows[: size // 4]
         others = np.delete(np.arange(rows), kept)
         others = others[np.linspace(0, len(others) - 1, size - len(kept)).astype(int)]
         table = self.table.take(np.concatenate([kept, others]))
@@ -144,7 +144,7 @@ class Task:
         if len(kept) and not (callable(self.loss) and table.weights is None):
             stands_for = np.where(np.arange(size) < len(kept), 1.0, (rows - len(kept)) / len(others))
             table = table.reweighted(table.shares * stands_for)
-        return replace(self, table=table, box=self.ranges, telling_rows=np.arange(len(kept)))
+        return replace(self, table=table, box=self.ranges, hard_rows=np.arange(len(kept)))
 
     def linearized(self, tree: Sequence[Node] | None) -> Table:
         """The rows, weighted so that least squares mimics the likelihood near this formula."""
@@ -166,7 +166,7 @@ class Task:
         return [Constant(self.data.best_constant)]
 
     def with_scaling(self, tree: Sequence[Node]) -> list[Node]:
-        """`scale * tree + offset` as CO-NLS judges it, on the rows where the tree is finite."""
+        """`scale * tree + offset` as CO-NLS scores it, on the rows where the tree is finite."""
         values = self.predict(tree)
         finite = np.flatnonzero(np.isfinite(values))
         if len(finite) == 0:
@@ -219,7 +219,7 @@ class Task:
         """Whether interval arithmetic finds the formula finite throughout the ranges."""
         return bool(bounded_trees(*encode([tree], len(self.ranges)), self.ranges, _BOXES)[0])
 
-    def judge(self, tree: Sequence[Node]) -> Candidate:
+    def scored(self, tree: Sequence[Node]) -> Candidate:
         """The formula by the criterion. Raises ValueError if it is past the limits on a formula's size."""
         tree, data = as_written(tree), self.data
         charge(8e-5 + len(tree) * (8e-6 + 2e-9 * data.cost_of_rows))
@@ -281,7 +281,7 @@ class Task:
                 system, np.append(residuals, -np.sqrt(np.maximum(ridges, 0.0))), rcond=1e-12
             )[0]
             factors = dict(zip(free, (1 + changes).tolist(), strict=True))
-            trial = self.judge(
+            trial = self.scored(
                 [
                     Constant(float(f"{n.number * factors[i]:.8g}")) if i in factors else n
                     for i, n in enumerate(tree)

@@ -20,7 +20,7 @@ from ..trees.structural_numbers import is_fitted, is_per_level
 from .extrapolation import blow_up_costs, cost_of_risk
 from .patterns import evidence_of_a_pattern
 
-# Gives each candidate's cost. They were judged on the task, and have a value on all of its rows.
+# Gives each candidate's cost. They were scored on the task, and have a value on all of its rows.
 Cost = Callable[[Sequence[Candidate], Task], list[float]]
 
 _ROWS_FOR_PATTERNS, _ROWS_FOR_WAVES = 200, 2000
@@ -116,7 +116,7 @@ COSTS: dict[str, Cost] = {
 
 
 def with_final_scores(candidates: Sequence[Candidate], task: Task) -> list[Candidate]:
-    """The candidates, which were judged on this task, in the same order and with the costs added."""
+    """The candidates, which were scored on this task, in the same order and with the costs added."""
     places = [place for place, candidate in enumerate(candidates) if candidate.score < math.inf]
     results = list(candidates)
     if not places:

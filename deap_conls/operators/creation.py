@@ -70,7 +70,7 @@ def grow(grammar: Grammar, length: int, max_depth: int, root: Symbol | None = No
         _, node, children = pending.pop()
         tree.append(node)
         pending += reversed(children)
-    return _within_limits(tree, grammar) if grammar.limited else tree
+    return _within_limits(tree, grammar) if grammar.has_limits else tree
 
 
 def _within_limits(tree: list[Node], grammar: Grammar) -> list[Node]:

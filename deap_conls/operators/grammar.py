@@ -59,7 +59,7 @@ class Grammar:
             raise ValueError("The primitive set has no terminals.")
         self.by_name = {symbol.name: symbol for symbol in self.functions + self.leaves}
         self.arities = sorted({symbol.arity for symbol in self.functions})
-        self.limited = any(getattr(p, "limits", None) for p in pset.primitives[pset.ret])
+        self.has_limits = any(getattr(p, "limits", None) for p in pset.primitives[pset.ret])
 
     def name_of(self, node: Node) -> str:
         if node.arity:

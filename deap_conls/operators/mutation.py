@@ -34,7 +34,7 @@ def mutate_somewhere(individual: Tree, grammar: Grammar, propose: Proposal) -> t
         site = _random_site(individual)
         if proposal := propose(site):
             end, nodes = proposal
-            if not (grammar.limited and first_breach(individual[:site] + nodes + individual[end:])):
+            if not (grammar.has_limits and first_breach(individual[:site] + nodes + individual[end:])):
                 list.__setitem__(individual, slice(site, end), nodes)
                 break
     return (individual,)

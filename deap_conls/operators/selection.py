@@ -16,9 +16,9 @@ def _tournaments(individuals: Sequence[Tree], keys: list[Any], k: int, tournsize
     if k == 0:
         return []
     places = {key: place for place, key in enumerate(sorted(set(keys)))}
-    standing = np.array([places[key] for key in keys])
+    ranks = np.array([places[key] for key in keys])
     drawn = np.random.default_rng(generator().getrandbits(64)).integers(len(keys), size=(k, tournsize))
-    return [individuals[i] for i in drawn[np.arange(k), standing[drawn].argmax(axis=1)].tolist()]
+    return [individuals[i] for i in drawn[np.arange(k), ranks[drawn].argmax(axis=1)].tolist()]
 
 
 def select_by_tournament(individuals: Sequence[Tree], k: int, tournsize: int = 4) -> list[Tree]:

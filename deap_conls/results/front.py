@@ -94,7 +94,7 @@ class Front(Sequence[Model]):
         )
         table = replace(make_table(columns, y, sigma=sigma), categories=categories).weighted(sample_weight)
         task = Task(table, loss)
-        return front_of([task.judge(model.tree_on(task.table)) for model in models], task, complexity)
+        return front_of([task.scored(model.tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
         """The same front with a `validation_nmse` on these rows."""

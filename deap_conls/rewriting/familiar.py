@@ -160,7 +160,7 @@ def fitted_other_forms(tree: Sequence[Node], task: Task, bar: float, deadline: f
     for form in other_forms(tree, task):
         with suppress(ValueError):  # past a formula's limits
             ((fitted, _),) = task.fit([holding(form)], 30)
-            best = min(simplifier.fold(form), task.judge(fitted), key=lambda c: c.score)
+            best = min(simplifier.fold(form), task.scored(fitted), key=lambda c: c.score)
             if best.score < bar:
                 best = simplifier.tidy(best, deadline)
             if task.allows(best.tree):
@@ -282,7 +282,7 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         math.isfinite(node.number) for node in tree if not node.arity
     ):
         return candidate
-    result = task.judge(Simplifier(task).rounded(list(tree)))
+    result = task.scored(Simplifier(task).rounded(list(tree)))
     same = result.misfit <= max(candidate.misfit * (1 + 1e-6), task.floor(tree))
     allowance = _ALLOWANCE if len(tree) == len(candidate.tree) else _ALLOWANCE_FOR_OTHER_NODES
     allowed = result.score <= candidate.score + allowance

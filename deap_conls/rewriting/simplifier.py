@@ -60,21 +60,21 @@ class Simplifier:
         for form in self._forms(tree):
             ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
             if new_misfit <= max(misfit * _MISFIT_TOLERANCE, task.floor(form)):
-                candidate = task.judge(fitted)
+                candidate = task.scored(fitted)
                 if task.allows(candidate.tree):
                     return task.shrunk(candidate) if iterations else candidate
                 unproved = unproved or (form if task.unconstrained().allows(form) else None)
         if task.constraints is not None and not task.keeps_constraints(tree):
-            return task.judge(task.constraints.mended(task, unproved or tree) or tree)
+            return task.scored(task.constraints.mended(task, unproved or tree) or tree)
         # A formula that keeps the constraints may not keep them once it is refitted.
-        return task.judge(unproved if unproved and task.keeps_constraints(unproved) else tree)
+        return task.scored(unproved if unproved and task.keeps_constraints(unproved) else tree)
 
     def _forms(self, tree: Sequence[Node]) -> list[Nodes]:
         """Shortest first, but for those whose terms cancel, as those of (x - 1212)**2 do when it is multiplied out."""
         forms = list(dict.fromkeys(folded_forms(tree, self.task.positive_columns, self._shift_phases)))
         if len(forms) < 2:
             return forms
-        scores = {form: self.task.judge(form).score for form in forms}
+        scores = {form: self.task.scored(form).score for form in forms}
         return sorted(forms, key=lambda form: scores[form] > min(scores.values()) + _WORTH_OF_READING_WELL)
 
     def steps(
@@ -97,7 +97,7 @@ class Simplifier:
                         and len(move.tree) < len(current.tree)
                         and not move.snapped
                     )
-                    results.append(Step(self.task.judge(move.tree) if unfolded else folded, move.snapped))
+                    results.append(Step(self.task.scored(move.tree) if unfolded else folded, move.snapped))
             better = [
                 step
                 for step in results
@@ -145,7 +145,7 @@ class Simplifier:
         task = self.task
         if not iterations and candidate.misfit > _NEARLY_EXACT:
             # There is no time to refit, so the numbers are only rounded, if that costs next to nothing.
-            quick = task.judge(
+            quick = task.scored(
                 [Constant(float(f"{n.number:.8g}")) if is_fitted(n) else n for n in candidate.tree]
             )
             return (
@@ -158,7 +158,7 @@ class Simplifier:
             type(node) is Constant and as_simple(node.number) and node.number != old.number
             for node, old in zip(tree, candidate.tree, strict=True)
         )
-        polished = self.fold(tree, 0) if became_simple else task.judge(tree)
+        polished = self.fold(tree, 0) if became_simple else task.scored(tree)
         # The last steps may have pushed a pole in between the rows.
         spoiled = (
             polished.score > candidate.score + 1

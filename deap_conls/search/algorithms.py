@@ -11,7 +11,7 @@ ALGORITHMS = ("auto", *LOOPS, "ffx", "pge")
 
 
 def strands_of_algorithm(problem: Problem) -> list[Strand]:
-    """For any algorithm but "auto". They only propose formulas, so a branch also needs a strand that judges."""
+    """For any algorithm but "auto". They only propose formulas, so a branch also needs a strand that scores."""
     if problem.algorithm == "ffx":
         return [FFX()]
     if problem.algorithm == "pge":

@@ -23,9 +23,9 @@ from ..trees.individuals import Individual
 from ..trees.nodes import Nodes, Tree
 from ..trees.randomness import seeded
 from ..trees.text import as_written
-from .problem import Problem, View
+from .problem import Problem, TaskKey
 from .schedule.storable import storable
-from .schedule.strands import Branch, Job, Strand, Turn
+from .schedule.strands import Branch, Job, ProposalContext, Strand
 
 
 class Loop(NamedTuple):
@@ -123,13 +123,13 @@ class Generation(NamedTuple):
 @storable
 @dataclass
 class Evolve(Job):
-    view: View
+    task_key: TaskKey
     population: list[Member]
     newcomers: list[Nodes]
     seed: int
 
     def __call__(self, problem: Problem) -> Generation:
-        task = problem.sample(self.view)
+        task = problem.sample(self.task_key)
         assert task.space is not None
         size = problem.population_size
         loop = _loop_of(problem)
@@ -162,24 +162,24 @@ class Island(Strand):
     """A population of an algorithm that runs alone. Islands form a ring, and take nothing from the pool but their start."""
 
     place: int = 0  # in the ring
-    view: View | None = None  # under which the population got its fitness
+    task_key: TaskKey | None = None  # under which the population got its fitness
     population: list[Member] = field(default_factory=list)
     generations: int = 0
     record: Json = field(default_factory=dict)  # of the latest generation
     has_converged: bool = False
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
-        if self.running or (self.has_converged and branch.view == self.view):
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
+        if self.running or (self.has_converged and branch.task_key == self.task_key):
             return None
-        if branch.view != self.view:
-            self.view = branch.view
+        if branch.task_key != self.task_key:
+            self.task_key = branch.task_key
             self.population = [Member(member.tree) for member in self.population]
-        return Evolve(branch.view, self.population, self._newcomers(branch), turn.seed)
+        return Evolve(branch.task_key, self.population, self._newcomers(branch), context.seed)
 
     def _newcomers(self, branch: Branch) -> list[Nodes]:
         if not self.population:
-            return [*(candidate.tree for candidate in branch.standing.candidates), *branch.waiting.values()]
+            return [*(candidate.tree for candidate in branch.state.candidates), *branch.waiting.values()]
         ring = [strand for strand in branch.strands if isinstance(strand, Island)]
         if len(ring) == 1 or self.generations % _MIGRATION_INTERVAL:
             return []
@@ -208,11 +208,11 @@ class Evolution(Island):
     def share(self, branch: Branch) -> float:
         return 1.0 / self.islands
 
-    def propose(self, turn: Turn) -> Job | None:
-        return None if turn.branch.leader is None else super().propose(turn)
+    def propose(self, context: ProposalContext) -> Job | None:
+        return None if context.branch.leader is None else super().propose(context)
 
     def _newcomers(self, branch: Branch) -> list[Nodes]:
-        candidates = branch.standing.candidates
+        candidates = branch.state.candidates
         newcomers = [candidate.tree for candidate in candidates if candidate.score not in self.received]
         self.received = [candidate.score for candidate in candidates]
         return newcomers

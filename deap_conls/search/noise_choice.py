@@ -33,7 +33,7 @@ _LEAST_SHARE_OF_EVIDENCE = 0.25  # that the weights leave of the rows
 _RANGE_STEERED_BY_SQUARES = 300.0
 
 
-def automatic_rivals(table: Table) -> list[Likelihood]:
+def automatic_noises(table: Table) -> list[Likelihood]:
     """The first is the plainest, and holds until another is shown to be better."""
     if table.sigma_x:
         return [Likelihood()]
@@ -46,14 +46,14 @@ def automatic_rivals(table: Table) -> list[Likelihood]:
     # They would do the same with the few rows that have most of the weight.
     if table.evidence < _LEAST_SHARE_OF_EVIDENCE * table.count:
         return [Likelihood()]
-    rivals = [Likelihood(), Robust()] if table.sigma is not None else [Likelihood(), Robust(), Relative()]
-    return [rival for rival in rivals if rival.is_normal or (table.times is None and table.censored is None)]
+    noises = [Likelihood(), Robust()] if table.sigma is not None else [Likelihood(), Robust(), Relative()]
+    return [noise for noise in noises if noise.is_normal or (table.times is None and table.censored is None)]
 
 
-def rivals_for(loss: Loss, table: Table) -> list[Likelihood]:
-    """A named noise is its own rival if it has something to find: a floor, or the scatter of rows with gaps."""
+def noises_for(loss: Loss, table: Table) -> list[Likelihood]:
+    """The noises to choose from. A named one is listed if it has settings to fit: a floor, or the scatter of rows with gaps."""
     if loss == "auto":
-        return automatic_rivals(table)
+        return automatic_noises(table)
     has_settings = loss == Relative.name or (
         loss in (Likelihood.name, Robust.name, Absolute.name) and bool(gaps_of(table))
     )
@@ -77,7 +77,7 @@ def _with_ties_spread(table: Table) -> Table:
 
 def _best_under(task: Task, trees: Sequence[Nodes], iterations: int) -> Candidate:
     fitted = task.fit([holding(tree) for tree in trees], iterations)
-    return min((task.judge(tree) for tree, _ in fitted), key=lambda candidate: candidate.score)
+    return min((task.scored(tree) for tree, _ in fitted), key=lambda candidate: candidate.score)
 
 
 def is_systematic(task: Task, tree: Nodes) -> bool:
@@ -100,48 +100,48 @@ def is_systematic(task: Task, tree: Nodes) -> bool:
     return bool(alike > max(_SYSTEMATIC, 2 * by_chance) * (residuals @ residuals))
 
 
-def _fit_to_steer(task: Task, rivals: Sequence[Likelihood], leader: Nodes) -> list[Likelihood]:
+def _noises_that_may_steer(task: Task, noises: Sequence[Likelihood], leader: Nodes) -> list[Likelihood]:
     """What an imperfect formula misses is heavy-tailed too, and a search that took that for outliers
     would ignore the rows that show it the way."""
     sizes = np.abs(task.table.y)
     is_wide = sizes.max() > _RANGE_STEERED_BY_SQUARES * np.quantile(sizes, 0.1)
-    plain = task.under(Likelihood())
-    if not is_systematic(plain, tuple(plain.fit([holding(leader)], 5)[0][0])):
-        return list(rivals)
+    least_squares = task.under(Likelihood())
+    if not is_systematic(least_squares, tuple(least_squares.fit([holding(leader)], 5)[0][0])):
+        return list(noises)
     return [
-        rival
-        for rival in rivals
-        if rival == Likelihood()
-        or (is_wide and isinstance(rival, Relative))
-        or type(rival) is type(task.likelihood)
+        noise
+        for noise in noises
+        if noise == Likelihood()
+        or (is_wide and isinstance(noise, Relative))
+        or type(noise) is type(task.likelihood)
     ]
 
 
-def premium(noise: Likelihood, rivals: Sequence[Likelihood], task: Task) -> float:
+def cost_of_noise(noise: Likelihood, noises: Sequence[Likelihood], task: Task) -> float:
     """Any but the plainest noise is one more thing to state, and costs what a fitted number does."""
-    return cost_of_a_setting(task.table) * ((noise.name != rivals[0].name) + len(noise.gap_ratios))
+    return cost_of_a_setting(task.table) * ((noise.name != noises[0].name) + len(noise.gap_ratios))
 
 
 def likeliest_noise(
-    task: Task, rivals: Sequence[Likelihood], trees: Sequence[Nodes], steering: bool = False
+    task: Task, noises: Sequence[Likelihood], trees: Sequence[Nodes], steering: bool = False
 ) -> tuple[Likelihood, list[Nodes]]:
-    """The rival under which some tree scores best, and each rival's best tree. The first tree leads now."""
-    if steering and len(rivals) > 1:
-        rivals = _fit_to_steer(task, rivals, trees[0])
-        if rivals == [Likelihood()] and not gaps_of(task.table):
-            return rivals[0], []
+    """The noise under which some tree scores best, and the best tree under each. The first tree leads now."""
+    if steering and len(noises) > 1:
+        noises = _noises_that_may_steer(task, noises, trees[0])
+        if noises == [Likelihood()] and not gaps_of(task.table):
+            return noises[0], []
     spread = replace(task, table=_with_ties_spread(task.table.unmerged(max(len(task.table.y), 4000))))
-    verdicts = []
-    for rival in rivals:
-        likelihood = rival.calibrated(spread.table, spread.predict(trees[0]))
+    results = []
+    for noise in noises:
+        likelihood = noise.calibrated(spread.table, spread.predict(trees[0]))
         best = _best_under(task.under(likelihood), trees, 10)
-        if (again := rival.calibrated(spread.table, spread.predict(best.tree))) != likelihood:
+        if (again := noise.calibrated(spread.table, spread.predict(best.tree))) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
-        score = spread.under(likelihood).judge(best.tree).score + premium(rival, rivals, task)
-        verdicts.append((score, likelihood, best))
-    _, winner, best = min(verdicts, key=lambda verdict: verdict[0])
-    sizes, plain = np.abs(task.table.y), verdicts[0][2]
+        score = spread.under(likelihood).scored(best.tree).score + cost_of_noise(noise, noises, task)
+        results.append((score, likelihood, best))
+    _, winner, best = min(results, key=lambda result: result[0])
+    sizes, least_squares = np.abs(task.table.y), results[0][2]
     is_narrow = sizes.max() <= _RANGE_SEEN_BY_SQUARES * sizes.min(initial=math.inf, where=sizes > 0)
-    if is_narrow and task.is_exact(plain.tree, plain.misfit):
-        winner = verdicts[0][1]  # there is no noise to have a kind
-    return winner, [verdict[2].tree for verdict in verdicts]
+    if is_narrow and task.is_exact(least_squares.tree, least_squares.misfit):
+        winner = results[0][1]  # there is no noise to have a kind
+    return winner, [result[2].tree for result in results]

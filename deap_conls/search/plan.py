@@ -7,11 +7,11 @@ from ..fitting.task import Task
 from ..trees.nodes import Nodes
 from .algorithms import strands_of_algorithm
 from .evolution import Evolution
-from .judging import STARTS, Judging
 from .local.climbs import climbs_for
-from .pool import Standing
+from .pool import PoolState
+from .pool_updates import STARTS, PoolUpdates
 from .power_sum_jobs import PowerSums
-from .problem import Problem, View
+from .problem import Problem, TaskKey
 from .schedule.strands import Branch, Strand
 from .single_runs import SingleRun
 from .structure.branches import Reducing
@@ -26,7 +26,7 @@ def strands_for(problem: Problem, target: int) -> list[Strand]:
     proposing = (
         _default_strands(problem, task) if problem.algorithm == "auto" else strands_of_algorithm(problem)
     )
-    return [*proposing, Judging(evens_out_at=0.25) if _has_groups(task) else Judging()]
+    return [*proposing, PoolUpdates(evens_out_at=0.25) if _has_groups(task) else PoolUpdates()]
 
 
 def _has_groups(task: Task) -> bool:
@@ -54,8 +54,8 @@ def _default_strands(problem: Problem, task: Task) -> list[Strand]:
 
 
 def root_branch(
-    target: int, strands: list[Strand], rivals: Sequence[Likelihood] = (), starts: Sequence[Nodes] = ()
+    target: int, strands: list[Strand], noises: Sequence[Likelihood] = (), starts: Sequence[Nodes] = ()
 ) -> Branch:
-    branch = Branch(Standing(View(target), tuple(rivals)), strands)
+    branch = Branch(PoolState(TaskKey(target), tuple(noises)), strands)
     branch.offer(STARTS, starts)
     return branch

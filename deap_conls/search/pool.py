@@ -1,4 +1,4 @@
-"""The finished candidates of one task, and that task as it is understood so far."""
+"""The best formulas found so far for one task, and the noise under which they are scored."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,48 +17,50 @@ from ..runtime.work import clock
 from ..trees.nodes import OPERATORS, Node, Nodes, Variable
 from ..trees.structural_numbers import holding
 from .noise_choice import is_systematic, likeliest_noise
-from .problem import LARGER_SAMPLE_ROWS, Problem, View
+from .problem import LARGER_SAMPLE_ROWS, Problem, TaskKey
 from .schedule.storable import storable
 
 # The rows of a large table that the leader fits worst, and that samples therefore keep.
-_TELLING_ROWS = 50
-_TELLING = 10.0  # times the median distance, which normal noise never reaches
+_HARD_ROWS = 50
+_HARD_DISTANCE = 10.0  # times the median distance, which normal noise never reaches
 # Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
 _RUNNERS_UP = 12
 _ALWAYS_REFITTED, _REFITTED_WORK = 4, 2_000_000  # leaders; and rows times nodes times place
 _LEAST_LENGTH_AFTER_FOLDING = 0.75  # as a share of the nodes
 _LEAST_ROWS_FOR_LEVELS, _ROWS_PER_LEVEL = 8000, 50
-# A formula that has no value on up to this share of the rows casts doubt on those rows, not on itself.
+# A formula that has no value on up to this share of the rows suggests that those rows are mistakes.
 FEW_ROWS = 0.01
 
 
 @storable
 @dataclass
-class Standing:
+class PoolState:
     """A pool's content, which travels to and from jobs."""
 
-    view: View
-    rivals: tuple[Likelihood, ...] = ()  # the noises to choose from; without any, the view's holds
+    task_key: TaskKey
+    noises: tuple[Likelihood, ...] = ()  # the noises to choose from; without any, the task's own holds
     candidates: list[Candidate] = field(default_factory=list)  # best first
-    champions: list[Nodes] = field(default_factory=list)  # the best formula under each rival
+    best_by_noise: list[Nodes] = field(default_factory=list)  # the best formula under each of them
     partial: list[Nodes] = field(default_factory=list)  # good formulas without a value on a few rows
     forms: list[Nodes] = field(default_factory=list)  # may do well once their constants differ by level
     fillings: dict[Nodes, Filling] = field(default_factory=dict)  # of a template's formulas
-    reviewed_at: float = math.inf  # the leader's score at the last review
+    reviewed_at: float = math.inf  # the leader's score when the noise was last chosen
     leaves_only_noise: bool = False
     is_solved: bool = False
     is_exact_by_group: bool = False
-    plain: list[Nodes] = field(default_factory=list)  # the best by least squares, under another noise
+    least_squares_leaders: list[Nodes] = field(
+        default_factory=list
+    )  # the best by least squares, under another noise
     has_more_rows: bool = False  # whether the sample of a large table is the larger one
 
     @property
     def has_found_other_noise(self) -> bool:
         """Whether the search itself has left least squares."""
-        return len(self.rivals) > 1 and type(self.view.noise or Likelihood()) is not Likelihood
+        return len(self.noises) > 1 and type(self.task_key.noise or Likelihood()) is not Likelihood
 
 
 class Pool:
-    """Holds folded, refitted formulas that the task allows, judged on `sample`. It works on a copy of the standing.
+    """Holds folded, refitted formulas that the task allows, scored on `sample`. It works on a copy of the state.
 
     Attributes
     ----------
@@ -66,26 +68,28 @@ class Pool:
         All rows under the likeliest noise so far, and the rows that the searches see.
     """
 
-    def __init__(self, problem: Problem, standing: Standing) -> None:
-        self.problem, self.standing = problem, replace(standing)
+    def __init__(self, problem: Problem, state: PoolState) -> None:
+        self.problem, self.state = problem, replace(state)
         self._find_rows()
-        if not standing.candidates and not self.has_template:
+        if not state.candidates and not self.has_template:
             self.add([self.sample.constant()])
 
     def _find_rows(self) -> None:
-        view = self.standing.view
-        self.task = self.problem.task(view)
+        task_key = self.state.task_key
+        self.task = self.problem.task(task_key)
         self.sample = (
-            self.task.sample(LARGER_SAMPLE_ROWS) if self.standing.has_more_rows else self.problem.sample(view)
+            self.task.sample(LARGER_SAMPLE_ROWS)
+            if self.state.has_more_rows
+            else self.problem.sample(task_key)
         )
 
     @property
     def has_template(self) -> bool:
-        return self.problem.template is not None and self.standing.view.part is None
+        return self.problem.template is not None and self.state.task_key.subtask is None
 
     def as_measured(self) -> Task:
         """The task with the user's own targets, which may have been evened out between groups."""
-        return self.problem.task(replace(self.standing.view, evened=None))
+        return self.problem.task(replace(self.state.task_key, evened=None))
 
     @property
     def rows_for_levels(self) -> int:
@@ -95,7 +99,7 @@ class Pool:
         )
 
     def ranked(self) -> list[Candidate]:
-        return self.standing.candidates
+        return self.state.candidates
 
     @property
     def leader(self) -> Candidate:
@@ -103,11 +107,11 @@ class Pool:
         return next(iter(self.ranked()), None) or Candidate(tuple(self.sample.constant()), 1.0, math.inf)
 
     def keep(self, candidates: Iterable[Candidate]) -> None:
-        """Take in candidates that were judged on `sample`."""
+        """Take in candidates that were scored on `sample`."""
         new = [candidate for candidate in candidates if candidate.score < math.inf]
         # Hashing whole trees would take longer than all else here.
         distinct = {(c.score, len(c.tree)): c for c in (*new, *self.ranked())}
-        self.standing.candidates = [distinct[key] for key in sorted(distinct)]
+        self.state.candidates = [distinct[key] for key in sorted(distinct)]
 
     def tidy(self, count: int, deadline: float) -> None:
         """Prune and snap the leaders."""
@@ -117,15 +121,15 @@ class Pool:
 
     def add(self, formulas: Iterable[Sequence[Node]], deadline: float = math.inf) -> None:
         """Take in a search's formulas, the best one first."""
-        simplifier, judged = Simplifier(self.sample), []
+        simplifier, scored = Simplifier(self.sample), []
         for formula in formulas:
             with suppress(ValueError):  # past a formula's limits
-                candidate = self.sample.judge(with_slowest_waves(formula, self.sample.table))
-                judged.append(candidate if candidate.score < math.inf else self._mended(candidate))
-        judged = sorted((c for c in judged if c.score < math.inf), key=lambda candidate: candidate.score)
+                candidate = self.sample.scored(with_slowest_waves(formula, self.sample.table))
+                scored.append(candidate if candidate.score < math.inf else self._mended(candidate))
+        scored = sorted((c for c in scored if c.score < math.inf), key=lambda candidate: candidate.score)
         # Short formulas fold quickly, and must not wait for ever behind long ones.
-        judged[1:] = sorted(judged[1:], key=lambda candidate: len(candidate.tree))
-        for place, candidate in enumerate(judged):
+        scored[1:] = sorted(scored[1:], key=lambda candidate: len(candidate.tree))
+        for place, candidate in enumerate(scored):
             if place and clock() >= deadline:
                 return
             if self._may_stay(candidate):
@@ -145,7 +149,7 @@ class Pool:
         failing = ~np.isfinite(self.sample.predict(candidate.tree))
         if not 0 < failing.sum() <= max(1, FEW_ROWS * len(failing)):
             return candidate
-        self.standing.partial = sorted([*self.standing.partial, candidate.tree], key=len)[:_RUNNERS_UP]
+        self.state.partial = sorted([*self.state.partial, candidate.tree], key=len)[:_RUNNERS_UP]
         negative = (self.sample.table.X[failing] < 0).any(axis=0)
         has_abs = self.task.space is None or "abs" in self.task.space.pset.mapping
         size = [OPERATORS["abs"]] if has_abs else [OPERATORS["sqrt"], OPERATORS["square"]]
@@ -154,66 +158,66 @@ class Pool:
             mended += (
                 [*size, node] if isinstance(node, Variable) and negative[node.column.position] else [node]
             )
-        return self.sample.judge(mended)
+        return self.sample.scored(mended)
 
     def review(self, steering: bool = False) -> None:
         """Learn from the leaders what the noise is like, and which rows the sample must not miss."""
-        standing = self.standing
+        state = self.state
         if self.sample is not self.task:
             self._look_at_all_rows()
-        if standing.rivals and (standing.rivals != (Likelihood(),) or gaps_of(self.sample.table)):
+        if state.noises and (state.noises != (Likelihood(),) or gaps_of(self.sample.table)):
             most_accurate = min(self.ranked(), key=lambda candidate: candidate.misfit)
-            trees = [*(c.tree for c in (*self.ranked()[:2], most_accurate)), *standing.champions]
-            noise, standing.champions = likeliest_noise(
-                self.sample.unconstrained(), standing.rivals, list(dict.fromkeys(trees)), steering
+            trees = [*(c.tree for c in (*self.ranked()[:2], most_accurate)), *state.best_by_noise]
+            noise, state.best_by_noise = likeliest_noise(
+                self.sample.unconstrained(), state.noises, list(dict.fromkeys(trees)), steering
             )
             if noise != self.task.likelihood:
-                self.use(replace(standing.view, noise=noise))
-        standing.reviewed_at = self.leader.score
-        standing.leaves_only_noise = not is_systematic(self.sample, self.leader.tree)
+                self.use(replace(state.task_key, noise=noise))
+        state.reviewed_at = self.leader.score
+        state.leaves_only_noise = not is_systematic(self.sample, self.leader.tree)
 
-    def use(self, view: View, more_rows: bool = False) -> None:
-        """Go on with this view, or with the larger sample. Every candidate is fitted and judged anew."""
-        more_rows = more_rows and not self.standing.has_more_rows and self.sample is not self.task
-        if view == self.standing.view and not more_rows:
+    def use(self, task_key: TaskKey, more_rows: bool = False) -> None:
+        """Go on with this task, or with the larger sample. Every candidate is fitted and scored anew."""
+        more_rows = more_rows and not self.state.has_more_rows and self.sample is not self.task
+        if task_key == self.state.task_key and not more_rows:
             return
         self.trim()
-        before, self.standing.view, self.standing.candidates = self.ranked(), view, []
-        self.standing.has_more_rows |= more_rows
+        before, self.state.task_key, self.state.candidates = self.ranked(), task_key, []
+        self.state.has_more_rows |= more_rows
         self._find_rows()
         sample = self.sample
         if self.has_template:
             return
-        # On a large sample, long formulas that are far behind are judged as they stand.
+        # On a large sample, long formulas that are far behind are scored as they stand.
         affordable = _REFITTED_WORK // len(sample.table.y)
         is_refitted = [
             place < _ALWAYS_REFITTED or len(c.tree) * place < affordable for place, c in enumerate(before)
         ]
         refitted = [c.tree for c, chosen in zip(before, is_refitted, strict=True) if chosen]
-        trees = [sample.constant(), *map(holding, (*refitted, *self.standing.champions))]
-        judged = sorted((sample.judge(tree) for tree, _ in sample.fit(trees, 5)), key=lambda c: c.score)
-        judged[:_RUNNERS_UP] = map(sample.shrunk, judged[:_RUNNERS_UP])
+        trees = [sample.constant(), *map(holding, (*refitted, *self.state.best_by_noise))]
+        scored = sorted((sample.scored(tree) for tree, _ in sample.fit(trees, 5)), key=lambda c: c.score)
+        scored[:_RUNNERS_UP] = map(sample.shrunk, scored[:_RUNNERS_UP])
         if sample.constraints is not None:
             # A refit knows nothing of the constraints, so where it breaches them the old numbers stay.
-            judged = [c for c in judged if c.score == math.inf or sample.keeps_constraints(c.tree)]
+            scored = [c for c in scored if c.score == math.inf or sample.keeps_constraints(c.tree)]
             is_refitted = [False] * len(before)
-        judged += [sample.judge(c.tree) for c, chosen in zip(before, is_refitted, strict=True) if not chosen]
-        self.keep(judged)
-        self.add(candidate.tree for candidate in judged if candidate.score == math.inf)
+        scored += [sample.scored(c.tree) for c, chosen in zip(before, is_refitted, strict=True) if not chosen]
+        self.keep(scored)
+        self.add(candidate.tree for candidate in scored if candidate.score == math.inf)
 
     def _look_at_all_rows(self) -> None:
         for _ in range(3):
             task, predictions = self.task, self.task.predict(self.leader.tree)
             distances = np.abs(task.likelihood.residuals(task.table.y, predictions))
             undefined = ~np.isfinite(distances)
-            worst = np.argpartition(np.where(undefined, -np.inf, -distances), _TELLING_ROWS)[:_TELLING_ROWS]
-            far = worst[distances[worst] > _TELLING * np.median(distances)]
-            if not undefined.any() and np.isin(far, task.telling_rows).all():
+            worst = np.argpartition(np.where(undefined, -np.inf, -distances), _HARD_ROWS)[:_HARD_ROWS]
+            far = worst[distances[worst] > _HARD_DISTANCE * np.median(distances)]
+            if not undefined.any() and np.isin(far, task.hard_rows).all():
                 return
-            # Rows that told against an earlier leader stay, or the next would forget what they showed.
-            rows = np.concatenate([np.flatnonzero(undefined)[:10], task.telling_rows, worst]).tolist()
+            # Rows that an earlier leader missed stay, or the next leader could miss them again.
+            rows = np.concatenate([np.flatnonzero(undefined)[:10], task.hard_rows, worst]).tolist()
             kept = islice(dict.fromkeys(rows), len(self.sample.table.y) // 4)
-            self.use(replace(self.standing.view, telling_rows=tuple(kept)))
+            self.use(replace(self.state.task_key, hard_rows=tuple(kept)))
             if not undefined.any():
                 return
 
@@ -224,13 +228,13 @@ class Pool:
             if candidate.misfit < misfit or candidate.score < score:
                 misfit, score = min(misfit, candidate.misfit), min(score, candidate.score)
                 kept.append(candidate)
-        self.standing.candidates = []
+        self.state.candidates = []
         self.keep(kept)
 
     def is_solved(self) -> bool:
         """Whether the leader is exact on all rows, the small and the outlying ones too."""
         leader = self.leader
-        if self.standing.is_exact_by_group:
+        if self.state.is_exact_by_group:
             return True
         if leader.score == math.inf or not self.sample.is_exact(leader.tree, leader.misfit):
             return False

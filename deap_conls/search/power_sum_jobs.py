@@ -11,9 +11,9 @@ from .deterministic.power_sums import Line, PowerSumSearch
 from .deterministic.records import Records, usable_leader
 from .deterministic.restarts import noise_name
 from .pool import FEW_ROWS
-from .problem import Problem, View
+from .problem import Problem, TaskKey
 from .schedule.storable import storable
-from .schedule.strands import Branch, Job, Strand, Turn
+from .schedule.strands import Branch, Job, ProposalContext, Strand
 
 storable(Line)
 _FIRST_SHARE = 8
@@ -25,7 +25,7 @@ def _without_stray_rows(task: Task) -> Task:
     stray = below[:, below.sum(axis=0) <= max(1, FEW_ROWS * len(below))].any(axis=1)
     if not 0 < stray.sum() <= stray.size / 10:
         return task
-    return replace(task, table=task.table.take(np.flatnonzero(~stray)), telling_rows=task.telling_rows[:0])
+    return replace(task, table=task.table.take(np.flatnonzero(~stray)), hard_rows=task.hard_rows[:0])
 
 
 class Grown(NamedTuple):
@@ -37,12 +37,12 @@ class Grown(NamedTuple):
 @storable
 @dataclass
 class Grow(Job):
-    view: View
+    task_key: TaskKey
     leader: Nodes | None
     line: Line | None  # None to find out which lines there are
 
     def __call__(self, problem: Problem) -> Grown:
-        search = problem.cached((PowerSumSearch, self.view), lambda: self._search(problem))
+        search = problem.cached((PowerSumSearch, self.task_key), lambda: self._search(problem))
         leader = usable_leader(search.task, self.leader)
         records = Records(search.task)
         line = self.line
@@ -50,7 +50,7 @@ class Grow(Job):
         return Grown(lines, records.formulas(), records.has_exact_formula())
 
     def _search(self, problem: Problem) -> PowerSumSearch:
-        task = _without_stray_rows(problem.sample(self.view))
+        task = _without_stray_rows(problem.sample(self.task_key))
         assert task.space is not None
         return PowerSumSearch(task, task.space.pset.mapping.keys())
 
@@ -61,7 +61,7 @@ class PowerSums(Strand):
     """It is deterministic, and so starts anew only under another kind of noise."""
 
     done_under: list[str] = field(default_factory=list)
-    view: View | None = None
+    task_key: TaskKey | None = None
     lines: list[Line] = field(default_factory=list)  # waiting to grow, in turn
     plain: dict[float, Line] = field(default_factory=dict)  # the latest without calls, by power
 
@@ -69,23 +69,23 @@ class PowerSums(Strand):
         """Laws that it finds at all, it finds in its first steps."""
         return _FIRST_SHARE / (1 + branch.spent)
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
         leader = branch.leader and branch.leader.tree
-        if branch.standing.is_solved:
+        if branch.state.is_solved:
             return None
         if noise_name(branch) not in self.done_under:
             self.done_under.append(noise_name(branch))
-            self.view, self.lines, self.plain = branch.view, [], {}
-            return Grow(self.view, leader, None)
-        if not self.lines or self.view is None:
+            self.task_key, self.lines, self.plain = branch.task_key, [], {}
+            return Grow(self.task_key, leader, None)
+        if not self.lines or self.task_key is None:
             return None
         line = self.lines.pop(0)
-        return Grow(self.view, leader, line.following(self.plain.get(line.power)))
+        return Grow(self.task_key, leader, line.following(self.plain.get(line.power)))
 
     def absorb(self, branch: Branch, job: Grow, result: Grown) -> None:
         branch.offer(f"power sums {job.line and job.line[:3]}", result.formulas)
         branch.is_promising |= result.is_exact
-        if job.view == self.view:
+        if job.task_key == self.task_key:
             self.lines += [line for line in result.lines if line.is_alive]
             self.plain = self.plain | {line.power: line for line in result.lines if not line.has_calls}

@@ -54,13 +54,13 @@ class Subtask:
 
 @storable
 @dataclass(frozen=True)
-class View:
+class TaskKey:
     """Names a task by how it derives from one of the user's, so that no job has to carry the rows."""
 
     target: int = 0
-    part: Subtask | None = None
+    subtask: Subtask | None = None
     noise: Likelihood | None = None  # if not the user's
-    telling_rows: tuple[int, ...] = ()
+    hard_rows: tuple[int, ...] = ()
     # A formula with constants by group, and its typical one. The targets are as if every group were typical.
     evened: tuple[Nodes, Nodes] | None = None
 
@@ -102,25 +102,25 @@ class Problem:
                 del self._kept[next(iter(self._kept))]
         return cast(T, value)
 
-    def task(self, view: View) -> Task:
+    def task(self, task_key: TaskKey) -> Task:
         """With all of its rows."""
-        return self.cached(view, lambda: self._derive(view))
+        return self.cached(task_key, lambda: self._derive(task_key))
 
-    def sample(self, view: View) -> Task:
-        task = self.task(view)
+    def sample(self, task_key: TaskKey) -> Task:
+        task = self.task(task_key)
         return task if len(task.table.y) <= 2 * SAMPLE_ROWS else task.sample(SAMPLE_ROWS)
 
-    def _derive(self, view: View) -> Task:
-        task = self.tasks[view.target]
+    def _derive(self, task_key: TaskKey) -> Task:
+        task = self.tasks[task_key.target]
         assert task.space is not None
-        if view.part is not None:
-            space = search_space(view.part.table, task.space.functions, task.space.max_length)
-            task = Task(view.part.table, space=space, box=view.part.box)
-        if view.noise is not None and not callable(task.loss):
-            task = task.under(view.noise)
-        if view.evened is not None:
-            task = replace(task, table=replace(task.table, y=evened_targets(task, *view.evened)))
-        return replace(task, telling_rows=np.array(view.telling_rows)) if view.telling_rows else task
+        if task_key.subtask is not None:
+            space = search_space(task_key.subtask.table, task.space.functions, task.space.max_length)
+            task = Task(task_key.subtask.table, space=space, box=task_key.subtask.box)
+        if task_key.noise is not None and not callable(task.loss):
+            task = task.under(task_key.noise)
+        if task_key.evened is not None:
+            task = replace(task, table=replace(task.table, y=evened_targets(task, *task_key.evened)))
+        return replace(task, hard_rows=np.array(task_key.hard_rows)) if task_key.hard_rows else task
 
     def __getstate__(self) -> dict[str, object]:
         # Without what the tasks have cached, which may be several times the table.

@@ -16,7 +16,7 @@ from .finishing.steps import Finished, finish
 from .problem import LARGER_SAMPLE_ROWS, Problem
 from .schedule import checkpoints
 from .schedule.checkpoints import SearchState
-from .schedule.running import DEFAULT_EVALUATIONS, Runner, Session, seconds_for
+from .schedule.running import DEFAULT_EVALUATIONS, Runner, RunOptions, seconds_for
 from .schedule.sequence import Schedule
 from .schedule.strands import Branch
 
@@ -25,7 +25,7 @@ _LEAST_FINISHING_SECONDS = 0.5
 # As a share of the budget, and at most in seconds for each target.
 _FINISHING, _FINISHING_WITH_LEVELS = (0.08, 2.5), (0.25, 6.0)
 _MOST_SHARE_FOR_ROWS = 0.25
-# Up to a second goes to judging on the larger sample, and beyond that the passes over all rows count.
+# Up to a second goes to scoring on the larger sample, and beyond that the passes over all rows count.
 _SECONDS_PER_SAMPLED_ROW, _SECONDS_PER_ROW = 1 / LARGER_SAMPLE_ROWS, 4e-6
 
 
@@ -50,18 +50,18 @@ def _finishing_seconds(problem: Problem, budget: float) -> float:
 
 
 def search(
-    problem: Problem, roots: list[Branch], seed: int, session: Session
+    problem: Problem, roots: list[Branch], seed: int, options: RunOptions
 ) -> tuple[list[Finished], Logbook]:
-    """Runs until `session.end` at the latest, with the finishing. Returns a result for each target."""
-    end, is_timed = session.end, session.end < math.inf
-    session.end -= _finishing_seconds(problem, end - session.started) if is_timed else 0.0
+    """Runs until `options.end` at the latest, with the finishing. Returns a result for each target."""
+    end, is_timed = options.end, options.end < math.inf
+    options.end -= _finishing_seconds(problem, end - options.started) if is_timed else 0.0
     fresh = Schedule(roots, seed)
     state = (
-        checkpoints.resume(session.checkpoint, problem, fresh) if session.checkpoint else SearchState(fresh)
+        checkpoints.resume(options.checkpoint, problem, fresh) if options.checkpoint else SearchState(fresh)
     )
-    logbook = Runner(problem, state, session).run()
+    logbook = Runner(problem, state, options).run()
     roots = state.schedule.roots
-    work = seconds_for(session.max_evaluations or DEFAULT_EVALUATIONS, problem)
+    work = seconds_for(options.max_evaluations or DEFAULT_EVALUATIONS, problem)
     # Without a limit on time the finishing counts its work, so that its result is the same everywhere.
     with nullcontext() if is_timed else metered():
         if not is_timed:

@@ -8,9 +8,9 @@ from ..trees.nodes import Node, Nodes
 from .deterministic.ffx import sparse_linear_models
 from .deterministic.restarts import noise_name as noise_name
 from .measured.multi_gene import multi_gene
-from .problem import Problem, View
+from .problem import Problem, TaskKey
 from .schedule.storable import storable
-from .schedule.strands import Branch, Job, Strand, Turn
+from .schedule.strands import Branch, Job, ProposalContext, Strand
 from .structure.ratios import exact_ratios
 
 
@@ -26,11 +26,11 @@ SEARCHES = {search.__name__: search for search in (least_squares, exact_ratios, 
 @dataclass
 class RunSearch(Job):
     search: str
-    view: View
+    task_key: TaskKey
     leader: Nodes | None
 
     def __call__(self, problem: Problem) -> Sequence[Sequence[Node]]:
-        task = problem.sample(self.view)
+        task = problem.sample(self.task_key)
         return SEARCHES[self.search](task, self.leader or tuple(task.constant()))
 
 
@@ -42,13 +42,13 @@ class SingleRun(Strand):
     follows_noise: bool = False
     done_under: list[str] = field(default_factory=list)
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
         noise = noise_name(branch) if self.follows_noise else ""
-        if noise in self.done_under or branch.spent < self.after or branch.standing.is_solved:
+        if noise in self.done_under or branch.spent < self.after or branch.state.is_solved:
             return None
         self.done_under.append(noise)
-        return RunSearch(self.search, branch.view, branch.leader and branch.leader.tree)
+        return RunSearch(self.search, branch.task_key, branch.leader and branch.leader.tree)
 
     def absorb(self, branch: Branch, job: RunSearch, result: Sequence[Sequence[Node]]) -> None:
         branch.offer(self.search, result)

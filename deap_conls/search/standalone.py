@@ -21,13 +21,13 @@ from ..trees.nodes import Node, Nodes
 from .deterministic.ffx import FFX
 from .deterministic.pge import FUNCTIONS, pge_strands
 from .deterministic.power_sums import LONGEST_SUM
-from .judging import Judging
 from .local.climbs import climbs_for
 from .plan import root_branch
+from .pool_updates import PoolUpdates
 from .power_sum_jobs import PowerSums
 from .problem import Problem
 from .schedule.checkpoints import SearchState
-from .schedule.running import Runner, Session
+from .schedule.running import Runner, RunOptions
 from .schedule.sequence import Schedule
 from .schedule.strands import Strand
 from .searching import search, searching
@@ -46,17 +46,17 @@ def _task(
     return Task(table, loss, search_space(table, map(find_function, functions), max_length))
 
 
-def _session(
+def _run_options(
     started: float,
     max_time: float | None,
     max_evaluations: int | None,
     progress: bool,
     default: int = _DEFAULT_EVALUATIONS,
-) -> Session:
+) -> RunOptions:
     """The `default` number of evaluations holds where there is no other limit."""
     budget = Budget(max_time, max_evaluations)
     evaluations = max_evaluations if budget.bounded else default
-    return Session(started, started + budget.max_time, evaluations, progress=progress)
+    return RunOptions(started, started + budget.max_time, evaluations, progress=progress)
 
 
 def _front(
@@ -71,12 +71,12 @@ def _front(
         0, strands, starts=[problem.entering(model.tree_on(problem.given[0].table)) for model in start]
     )
     with searching() as started:
-        session = _session(started, max_time, max_evaluations, progress)
-        return search(problem, [root], 0, session)[0][0].front
+        options = _run_options(started, max_time, max_evaluations, progress)
+        return search(problem, [root], 0, options)[0][0].front
 
 
 def _local_strands(task: Task) -> list[Strand]:
-    return [*climbs_for(len(task.table.y)), Judging()]
+    return [*climbs_for(len(task.table.y)), PoolUpdates()]
 
 
 def searchLocal(
@@ -163,7 +163,7 @@ def searchPGE(
     find_measures(complexity, task.table)
     if max_evaluations is None and max_time is None:
         max_evaluations = _PGE_EVALUATIONS
-    strands = [*pge_strands(max_length), Judging()]
+    strands = [*pge_strands(max_length), PoolUpdates()]
     return _front(Problem([task], complexity=complexity), strands, max_time, max_evaluations, start, progress)
 
 
@@ -195,7 +195,7 @@ def searchPowerSums(
     task = _task(make_table(X, y, sample_weight, sigma=sigma), functions, loss, LONGEST_SUM)
     find_measures(complexity, task.table)
     problem = Problem([task], complexity=complexity)
-    return _front(problem, [PowerSums(), Judging()], max_time, max_evaluations, progress=progress)
+    return _front(problem, [PowerSums(), PoolUpdates()], max_time, max_evaluations, progress=progress)
 
 
 def searchFFX(
@@ -239,9 +239,9 @@ def searchFFX(
     problem = Problem([_task(table, ["mul"], loss)])
     strand = FFX(max_bases=max_bases, max_products=max_products)
     with searching() as started:
-        session = _session(started, max_time, max_evaluations, progress, default=sys.maxsize)
-        # No strand judges, since folding and pruning would change the number of bases.
-        Runner(problem, SearchState(Schedule([root_branch(0, [strand])], 0)), session).run()
+        options = _run_options(started, max_time, max_evaluations, progress, default=sys.maxsize)
+        # No strand scores, since folding and pruning would change the number of bases.
+        Runner(problem, SearchState(Schedule([root_branch(0, [strand])], 0)), options).run()
         trees = {size: problem.leaving(model.tree) for size, model in strand.models.items()}
         return _front_by_bases(trees, Task(table, loss))
 
@@ -255,7 +255,7 @@ def _front_by_bases(trees: Mapping[int, Nodes], task: Task) -> Front:
     def bases(tree: Sequence[Node]) -> float:
         return by_nodes[tuple(tree)]
 
-    return front_of([task.judge(model.tree_on(task.table)) for model in counts], task, bases)
+    return front_of([task.scored(model.tree_on(task.table)) for model in counts], task, bases)
 
 
 def searchSymmetries(

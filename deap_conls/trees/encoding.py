@@ -7,7 +7,8 @@ import numpy as np
 # A record's code is a function's place in the library, or one of these.
 CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE, PLAIN_VARIABLE = -1, -2, -3, -4
 
-RECORD = np.dtype([("code", "i2"), ("arity", "u1"), ("limited", "u1"), ("column", "i4"), ("number", "f8")])
-RECORD_BYTES, ARITY_OFFSET, LIMITED_OFFSET = RECORD.itemsize, 2, 3
+# The flag marks a function that has limits. The local search keeps those in its grammar, and marks fitted factors.
+RECORD = np.dtype([("code", "i2"), ("arity", "u1"), ("flag", "u1"), ("column", "i4"), ("number", "f8")])
+RECORD_BYTES, ARITY_OFFSET, FLAG_OFFSET = RECORD.itemsize, 2, 3
 
 pack_record = struct.Struct("=hBBid").pack

@@ -106,7 +106,7 @@ def restored(monkeypatch):
     def recording(*arguments):
         state = resume(*arguments)
         root = state.schedule.roots[0]
-        roots.append(Branch(root.standing, spent=root.spent))
+        roots.append(Branch(root.state, spent=root.spent))
         return state
 
     monkeypatch.setattr(checkpoints, "resume", recording)
@@ -131,7 +131,7 @@ def test_a_released_search_keeps_its_formulas_fillings_noise_and_work(name, rest
         assert estimator.score(X, y) > 0.8 and restored[0].leader.misfit < 0.5
     else:
         assert 1 - estimator.score(X, y) < nmse
-        assert getattr(restored[0].view.noise, "name", "squared_error") == noise
+        assert getattr(restored[0].task_key.noise, "name", "squared_error") == noise
     if name == "template":
         assert set(estimator.holes_) == {"f", "g"} and "sin" in str(estimator.holes_["g"])
 
@@ -159,7 +159,7 @@ def test_a_class_with_another_layout_discards_only_the_cache(name, restored, tmp
     with pytest.warns(UserWarning, match="cache is discarded"):
         estimator = fitted(name, max_evaluations=1, checkpoint=path)
     before, after = restored
-    assert (after.spent, after.view.noise) == (before.spent, before.view.noise)
+    assert (after.spent, after.task_key.noise) == (before.spent, before.task_key.noise)
     assert after.leader.score < before.leader.score + 0.1
     assert 1 - estimator.score(*SEARCHES[name][2]) < STORED[name][2]
 

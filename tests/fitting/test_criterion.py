@@ -19,7 +19,7 @@ NOISE = 0.1 * np.cos(np.arange(40) ** 2)
 
 def score(text, y, **options):
     table = make_table({"x": x}, y, options.pop("weights", None), sigma=options.pop("sigma", None))
-    return Task(table, **options).judge(dc.Model.parse(text, ["x"]).nodes).score
+    return Task(table, **options).scored(dc.Model.parse(text, ["x"]).nodes).score
 
 
 def test_symbols_cost_by_their_rarity_and_a_column_by_the_choice_among_all():
@@ -87,6 +87,6 @@ def test_constants_by_level_that_stand_twice_count_once():
 def test_a_formula_that_explodes_on_a_new_combination_of_ordinary_inputs_pays():
     task = Task(make_table({"a": x, "b": x + NOISE}, x + 3 * NOISE))
     tame, wild = (
-        task.judge(dc.Model.parse(text, ["a", "b"]).nodes) for text in ("a", "a + 0.01*exp(9*(a - b))")
+        task.scored(dc.Model.parse(text, ["a", "b"]).nodes) for text in ("a", "a + 0.01*exp(9*(a - b))")
     )
     assert blow_up_costs([tame, wild], task) == pytest.approx([0, 40 * math.log(2) * math.sqrt(wild.misfit)])

@@ -142,7 +142,7 @@ def test_no_formula_keeps_simplify_from_returning(text, x):
 def test_a_bell_curve_shows_its_centre(rng):
     x = np.linspace(0, 50, 80)
     task = Task(make_table({"x": x}, 0.001 * np.exp(x - 0.02 * x**2) + rng.normal(0, 20, 80)))
-    shown = familiar(task.judge(parse("0.001*exp(x - 0.02*x**2)").nodes), task)
+    shown = familiar(task.scored(parse("0.001*exp(x - 0.02*x**2)").nodes), task)
     assert f"{dc.Model(shown.tree, ['x']):.3}" == "268*exp(-(x - 25)**2/50)"
 
 
@@ -151,6 +151,6 @@ def test_a_product_of_powers_shows_each_exponent(text, rng):
     X = {"a": rng.uniform(1, 9, 50), "b": rng.uniform(1, 9, 50)}
     model = dc.Model.parse(text, X)
     task = Task(make_table(X, model.predict(X) + rng.normal(0, 1e-3, 50)))
-    shown = dc.Model(familiar(task.judge(model.nodes), task).tree, list(X))
+    shown = dc.Model(familiar(task.scored(model.nodes), task).tree, list(X))
     assert re.fullmatch(r"0\.023\*a\*\*0\.\d+\*b\*\*0\.41", str(shown))
     np.testing.assert_allclose(shown.predict(X), model.predict(X))

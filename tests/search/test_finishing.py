@@ -10,8 +10,8 @@ import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.likelihoods import Likelihood, Robust
 from deap_conls.search.finishing.least_squares import least_squares_pool
-from deap_conls.search.pool import Standing
-from deap_conls.search.problem import Problem, View
+from deap_conls.search.pool import PoolState
+from deap_conls.search.problem import Problem, TaskKey
 from deap_conls.search.standalone import _task
 
 
@@ -19,13 +19,18 @@ def test_a_formula_of_least_squares_competes_at_its_folded_length(rng):
     a, b = rng.uniform(0.5, 2, (2, 60))
     table = make_table({"a": a, "b": b}, 2 * a + 3 / b + 0.3 + rng.normal(0, 0.01, 60))
     problem = Problem([_task(table, ("add", "mul", "div"), "squared_error", 20)])
-    task, pset = problem.task(View()), dc.primitive_set(("a", "b"), ("add", "mul", "div"))
+    task, pset = problem.task(TaskKey()), dc.primitive_set(("a", "b"), ("add", "mul", "div"))
     best, spelt_out = (
         problem.entering(tree(text, pset)) for text in ("2*a + 3/b + 0.3", "2*(1.05*a + 1.6/b)")
     )
     assert len(spelt_out) >= len(best)
-    standing = Standing(View(noise=Robust()), (Likelihood(), Robust()), [task.judge(best)], plain=[spelt_out])
-    lengths = [len(candidate.tree) for candidate in least_squares_pool(problem, standing, math.inf).ranked()]
+    state = PoolState(
+        TaskKey(noise=Robust()),
+        (Likelihood(), Robust()),
+        [task.scored(best)],
+        least_squares_leaders=[spelt_out],
+    )
+    lengths = [len(candidate.tree) for candidate in least_squares_pool(problem, state, math.inf).ranked()]
     assert len(best) in lengths and len(best) - 2 in lengths
 
 

@@ -41,7 +41,7 @@ class Grammar(NamedTuple):
 def put(tree: Draft, at: int, code: int, arity: int, column: int, number: float) -> int:
     """Writes one node, and returns the next position."""
     node = tree[at]
-    node.code, node.arity, node.limited, node.column, node.number = code, arity, 0, column, number
+    node.code, node.arity, node.flag, node.column, node.number = code, arity, 0, column, number
     return at + 1
 
 
@@ -54,8 +54,8 @@ def paste(tree: Draft, at: int, source: Draft, start: int, end: int) -> int:
 
 @inlined
 def is_fitted(tree: Draft, i: int) -> int:
-    """1 if node i's factor is fitted, and else 0. The grammar holds the limits here, so a record's byte for them is free."""
-    return tree[i].limited
+    """1 if node i's factor is fitted, and else 0."""
+    return tree[i].flag
 
 
 @inlined
@@ -80,7 +80,7 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
     """
     traits, size, length = grammar.traits, 0, count
     find_ends(tree, count, layout)
-    tree[0].limited, layout[IS_TERM, 0] = 0, 1
+    tree[0].flag, layout[IS_TERM, 0] = 0, 1
     for i in range(count):
         code, is_term = tree[i].code, layout[IS_TERM, i]
         if code < 0:
@@ -98,7 +98,7 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
         fitted = 0 if is_term and traits[code, LOGARITHMIC] else int(traits[code, FITTED])
         child = i + 1
         for k in range(tree[i].arity):
-            tree[child].limited = (fitted >> k) & (tree[child].code != FIXED_CONSTANT)
+            tree[child].flag = (fitted >> k) & (tree[child].code != FIXED_CONSTANT)
             layout[IS_TERM, child] = is_term & (code == SUM)
             if layout[END, child] - child > grammar.arguments[code, k] and not is_constant(tree[child].code):
                 return -1

@@ -56,7 +56,7 @@ def _judged(task: Task, curve: LevelCurve, start: np.ndarray, steps: int = _STEP
     if not np.isfinite(parameters).all():
         return Sharing(math.inf, regression, start)
     host, (tree,) = task.hosting([curve.formula(parameters)])
-    return Sharing(host.judge(tree).score, regression, parameters)
+    return Sharing(host.scored(tree).score, regression, parameters)
 
 
 def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float = math.inf) -> Sharing:

@@ -22,9 +22,9 @@ from ...fitting.task import Task
 from ...runtime.work import charge
 from ...trees.nodes import OPERATORS, Constant, Node, Nodes
 from ...trees.text import as_written
-from ..problem import Problem, View
+from ..problem import Problem, TaskKey
 from ..schedule.storable import storable
-from ..schedule.strands import Branch, Job, Strand, Turn
+from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from .ffx_bases import CURVED, HINGE, LINEAR, Basis, products, single_bases
 from .records import SECONDS_PER_FIT, Records, is_exact, usable_leader
 from .restarts import noise_name
@@ -134,14 +134,14 @@ class SparseModel(NamedTuple):
 
 
 def _fitted_models(
-    task: Task, design: _Design, subsets: Mapping[int, Subset], rivals: Mapping[int, SparseModel]
+    task: Task, design: _Design, subsets: Mapping[int, Subset], best_so_far: Mapping[int, SparseModel]
 ) -> dict[int, SparseModel]:
-    """The subsets, fitted on all rows under the task's loss, where they beat the rival of their size."""
+    """The subsets, fitted on all rows under the task's loss, where they beat the best so far of their size."""
     models = {}
     for size, subset in subsets.items():
         tree, misfit = task.fit_from_least_squares(design.tree(subset))
         score = task.rough_score(tree, misfit)
-        score_to_beat = rivals[size].score if size in rivals else math.inf
+        score_to_beat = best_so_far[size].score if size in best_so_far else math.inf
         if score < score_to_beat and (not design.is_ratio(subset) or task.is_bounded(tree)):
             with suppress(ValueError):  # past a formula's limits
                 models[size] = SparseModel(score, misfit, as_written(tree))
@@ -190,26 +190,26 @@ class PathResult(NamedTuple):
 @storable
 @dataclass
 class FollowPath(Job):
-    view: View
+    task_key: TaskKey
     leader: Nodes | None
     path: int
     influential: list[int]  # the bases that the path for sums took in, in their order
     max_bases: int | None
     max_products: int
-    rivals: dict[int, SparseModel]
+    best_so_far: dict[int, SparseModel]
 
     def __call__(self, problem: Problem) -> PathResult:
-        task = problem.task(self.view)
+        task = problem.task(self.task_key)
         kinds, form = _PATHS[self.path]
         rows, singles = problem.cached(
-            (FollowPath, self.view, self.leader, self.max_products), lambda: self._rows_and_bases(task)
+            (FollowPath, self.task_key, self.leader, self.max_products), lambda: self._rows_and_bases(task)
         )
         bases = _most_correlated([basis for basis in singles if basis.kind in kinds], rows)
         if not bases:
             return PathResult({}, [], False)
         design = self._design(form, rows, bases)
         subsets, entered = design.follow_path(self.max_bases or _max_bases(task))
-        models = _fitted_models(task, design, subsets, self.rivals)
+        models = _fitted_models(task, design, subsets, self.best_so_far)
         has_exact_model = any(is_exact(task, model.tree, model.misfit) for model in models.values())
         return PathResult(models, entered if form == "sums" else self.influential, has_exact_model)
 
@@ -240,15 +240,15 @@ class FFX(Strand):
     done_under: list[str] = field(default_factory=list)
     next_job: FollowPath | None = None
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
         if self.running:
             return None
         if noise_name(branch) not in self.done_under:
             self.done_under.append(noise_name(branch))
             self.models = {}
             leader = branch.leader and branch.leader.tree
-            return FollowPath(branch.view, leader, 0, [], self.max_bases, self.max_products, {})
+            return FollowPath(branch.task_key, leader, 0, [], self.max_bases, self.max_products, {})
         return self.next_job
 
     def absorb(self, branch: Branch, job: FollowPath, result: PathResult) -> None:
@@ -260,5 +260,5 @@ class FFX(Strand):
         self.next_job = None
         if job.path + 1 < len(_PATHS) and not has_exact_sum:
             self.next_job = replace(
-                job, path=job.path + 1, influential=result.influential, rivals=self.models
+                job, path=job.path + 1, influential=result.influential, best_so_far=self.models
             )

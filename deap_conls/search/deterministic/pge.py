@@ -25,9 +25,9 @@ from ...runtime.work import charge
 from ...trees.encoding import CONSTANT
 from ...trees.nodes import Node, Nodes
 from ...trees.text import as_written
-from ..problem import Problem, View
+from ..problem import Problem, TaskKey
 from ..schedule.storable import storable
-from ..schedule.strands import Branch, Job, Strand, Turn
+from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from .forms import digest, nodes_by_key, to_tree, with_numbers
 from .pge_rules import Rules
 from .records import is_exact
@@ -84,7 +84,7 @@ class ParetoQueue:
         if len(self.heaps) > _MOST_COMPLEXITIES:
             del self.heaps[max(self.heaps, key=lambda c: self.heaps[c][0].score)]
 
-    def pop(self, turn: int) -> FittedForm | None:
+    def pop(self, place: int) -> FittedForm | None:
         """From the first Pareto front, in turn: the shortest description, the simplest, and two between."""
         front, lowest = [], math.inf
         for complexity in sorted(self.heaps):
@@ -94,7 +94,7 @@ class ParetoQueue:
         if not front:
             return None
         best = min(range(len(front)), key=lambda i: self.heaps[front[i]][0].score)
-        chosen = front[round(best * (1, 1 / 3, 0, 2 / 3)[turn % 4])]
+        chosen = front[round(best * (1, 1 / 3, 0, 2 / 3)[place % 4])]
         entry = heapq.heappop(self.heaps[chosen])
         if not self.heaps[chosen]:
             del self.heaps[chosen]
@@ -127,7 +127,7 @@ class Expanded(NamedTuple):
 @storable
 @dataclass
 class Expand(Job):
-    view: View
+    task_key: TaskKey
     is_polynomial: bool
     max_length: int
     starts: list[Nodes]
@@ -137,7 +137,7 @@ class Expand(Job):
     start_nodes: dict[str | int, Node] = field(default_factory=dict)  # starts may call other functions
 
     def __call__(self, problem: Problem) -> Expanded:
-        task = problem.sample(self.view)
+        task = problem.sample(self.task_key)
         assert task.space is not None
         positive = np.flatnonzero(task.table.X.min(axis=0) > 0).tolist()
         algebra = Algebra(positive, expand=False, clear_fractions=False)
@@ -148,7 +148,7 @@ class Expand(Job):
         start_nodes = self.start_nodes | algebra.nodes
         nodes = start_nodes | nodes_by_key(task.table.names, task.space.functions)
 
-        rules = problem.cached((Rules, self.view, self.is_polynomial), lambda: self._rules(task))
+        rules = problem.cached((Rules, self.task_key, self.is_polynomial), lambda: self._rules(task))
         parent = self.parent or (((), task.data.best_constant),)
         forms += _expansions(parent, to_tree(parent, nodes), copy(rules), task.sample(_GLANCED_ROWS))
         children = self._new_children(forms, nodes)
@@ -257,11 +257,11 @@ class PGE(Strand):
     expansions: int = 0
     next_job: Expand | None = None  # but for its parent, which the queue supplies
 
-    def propose(self, turn: Turn) -> Job | None:
+    def propose(self, context: ProposalContext) -> Job | None:
         if self.running:
             return None
-        if noise_name(turn.branch) not in self.done_under:
-            return self._first_job(turn)
+        if noise_name(context.branch) not in self.done_under:
+            return self._first_job(context)
         assert self.next_job is not None
         if self.is_polynomial and len(self.next_job.seen) > _MOST_POLYNOMIALS:
             return None
@@ -271,18 +271,18 @@ class PGE(Strand):
         self.expansions += 1
         return replace(self.next_job, parent=parent.fitted())
 
-    def _first_job(self, turn: Turn) -> Expand:
-        branch = turn.branch
-        space = turn.problem.task(branch.view).space
+    def _first_job(self, context: ProposalContext) -> Expand:
+        branch = context.branch
+        space = context.problem.task(branch.task_key).space
         assert space is not None
         self.done_under.append(noise_name(branch))
         self.queue = ParetoQueue()
         self.expansions = 0
         max_length = min(space.max_length, self.max_length)
         if self.is_polynomial:
-            return Expand(branch.view, True, min(max_length, _LONGEST_POLYNOMIAL), [])
-        starts = [*(candidate.tree for candidate in branch.standing.candidates), *branch.waiting.values()]
-        return Expand(branch.view, False, max_length, starts)
+            return Expand(branch.task_key, True, min(max_length, _LONGEST_POLYNOMIAL), [])
+        starts = [*(candidate.tree for candidate in branch.state.candidates), *branch.waiting.values()]
+        return Expand(branch.task_key, False, max_length, starts)
 
     def absorb(self, branch: Branch, job: Expand, result: Expanded) -> None:
         for complexity, fitted in result.fitted:

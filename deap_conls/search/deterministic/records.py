@@ -20,7 +20,7 @@ def is_exact(task: Task, tree: Sequence[Node], misfit: float) -> bool:
 
 def usable_leader(task: Task, leader: Nodes | None) -> Nodes | None:
     """A likelihood can be linearized only near a formula that has a value on every row."""
-    return leader if leader is not None and task.judge(leader).misfit < math.inf else None
+    return leader if leader is not None and task.scored(leader).misfit < math.inf else None
 
 
 class Records:

@@ -6,4 +6,6 @@ from ..schedule.strands import Branch
 
 def noise_name(branch: Branch) -> str:
     """Changes whenever the rows would look different to a deterministic search."""
-    return (branch.view.noise or Likelihood()).name + (" evened" if branch.view.evened is not None else "")
+    return (branch.task_key.noise or Likelihood()).name + (
+        " evened" if branch.task_key.evened is not None else ""
+    )

@@ -1,4 +1,4 @@
-"""Judges and refits the finalists on all rows of a large table, as far as the time goes."""
+"""Scores and refits the finalists on all rows of a large table, as far as the time goes."""
 
 import math
 from dataclasses import replace
@@ -9,12 +9,12 @@ from ...trees.structural_numbers import is_per_level
 from ..problem import LARGER_SAMPLE_ROWS
 from .finalists import Finalist, Finalists
 
-# In rows times nodes: what may be spent on judging a large table's front, and on refitting it.
+# In rows times nodes: what may be spent on scoring a large table's front, and on refitting it.
 JUDGING_WORK = 2e8
 _REFITTING_WORK = 3e7
 # Set aside for those passes over all rows.
 SECONDS_PER_ROW = 1.5e-6
-# In times that it takes to judge a formula on all rows: to refit it, and to put it on the front.
+# In times that it takes to score a formula on all rows: to refit it, and to put it on the front.
 _REFITTING_TIME, _LISTING_TIME = 15, 3
 _LEADERS = 3
 
@@ -32,8 +32,8 @@ def on_all_rows(finalists: Finalists, deadline: float) -> Finalists:
         return finalists
     task = finalists.task
     rows, simplifier = len(task.table.y), Simplifier(task)
-    judged = [Finalist(task.judge(task.constant()))] if task.allows(task.constant()) else []
-    seconds = 0.0  # that judging has taken
+    scored = [Finalist(task.scored(task.constant()))] if task.allows(task.constant()) else []
+    seconds = 0.0  # that scoring has taken
 
     def has_time(more: float) -> bool:
         return rows <= LARGER_SAMPLE_ROWS or clock() + _LISTING_TIME * seconds + more < deadline
@@ -41,16 +41,16 @@ def on_all_rows(finalists: Finalists, deadline: float) -> Finalists:
     for place, member in enumerate(_worth_judging(finalists.members, rows)):
         for_refitting = _REFITTING_TIME * seconds / place if place >= _LEADERS else 0.0
         # A finalist may have no value on some row, and then the next is needed however late it is.
-        if place == 0 or judged[-1].score == math.inf or has_time(for_refitting):
+        if place == 0 or scored[-1].score == math.inf or has_time(for_refitting):
             started = clock()
-            judged.append(member.becoming(task.judge(member.tree)))
+            scored.append(member.becoming(task.scored(member.tree)))
             seconds += clock() - started
 
-    judged.sort(key=lambda member: member.score)
-    work, for_refitting = 0, _REFITTING_TIME * seconds / len(judged)
-    for place, member in enumerate(judged):
+    scored.sort(key=lambda member: member.score)
+    work, for_refitting = 0, _REFITTING_TIME * seconds / len(scored)
+    for place, member in enumerate(scored):
         may_move = not any(map(is_per_level, member.tree))  # those were fitted together with their levels
         if may_move and member.score < math.inf and work < _REFITTING_WORK and has_time(for_refitting):
-            judged[place] = member.becoming(simplifier.polish(member.candidate, 5))
+            scored[place] = member.becoming(simplifier.polish(member.candidate, 5))
             work += rows * len(member.tree)
-    return replace(finalists, members=judged, is_sampled=False)
+    return replace(finalists, members=scored, is_sampled=False)

@@ -8,7 +8,7 @@ from ...fitting.likelihoods import Loss
 from ...fitting.task import Candidate, Task
 from ...results.model import Model
 from ...trees.nodes import Nodes
-from ..pool import Pool, Standing
+from ..pool import Pool, PoolState
 
 # In seconds. The leader's last steps matter more than the deadline, and may pass it by this much.
 GRACE = 0.1
@@ -44,7 +44,7 @@ class Finalist(NamedTuple):
 class Finalists:
     pool: Pool
     # The pool as the search left it, before the last review of the noise has refitted its formulas.
-    searched: Standing
+    searched: PoolState
     task: Task  # all rows, with a column for each set of constants by level
     noise: Loss
     members: list[Finalist] = field(default_factory=list)

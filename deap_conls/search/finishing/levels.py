@@ -10,7 +10,7 @@ from ...rewriting.simplifier import Simplifier
 from ...runtime.work import after, clock
 from ...trees.nodes import Node
 from ..measured.groups import best_sharings, forms_to_vary
-from ..noise_choice import likeliest_noise, premium
+from ..noise_choice import cost_of_noise, likeliest_noise
 from .all_rows import JUDGING_WORK
 from .finalists import GRACE, Finalist, Finalists
 
@@ -28,8 +28,8 @@ def with_constants_by_level(finalists: Finalists, deadline: float) -> Finalists:
     sample = task.sample(pool.rows_for_levels)
     end_of_fitting = after(_SHARE_FOR_FITTING, deadline)
     sharings = best_sharings(sample, forms_to_vary(pool), after(_SHARE_FOR_PRESENT_NOISE, end_of_fitting))
-    if sharings and pool.standing.rivals:
-        noise, sharings = _under_likeliest_noise(sample, sharings, pool.standing.rivals, end_of_fitting)
+    if sharings and pool.state.noises:
+        noise, sharings = _under_likeliest_noise(sample, sharings, pool.state.noises, end_of_fitting)
         task = task if noise == task.likelihood else task.under(noise)
     affordable = max(1, int(JUDGING_WORK / _USUAL_NODES / len(task.table.y)))
     formulas = [
@@ -47,25 +47,25 @@ def with_constants_by_level(finalists: Finalists, deadline: float) -> Finalists:
 
 
 def _under_likeliest_noise(
-    sample: Task, sharings: list[Sharing], rivals: tuple[Likelihood, ...], deadline: float
+    sample: Task, sharings: list[Sharing], noises: tuple[Likelihood, ...], deadline: float
 ) -> tuple[Likelihood, list[Sharing]]:
     host, (tree,) = sample.hosting([sharings[0].formula()])
     forms = [tuple(sharing.typical_formula()) for sharing in sharings[:_FORMS_FOR_OTHER_NOISES]]
-    noises = [likeliest_noise(host.unconstrained(), rivals, [tuple(tree)])[0]]
+    contending = [likeliest_noise(host.unconstrained(), noises, [tuple(tree)])[0]]
     # Constants by level that were fitted under one noise favour it, so the plainest is fitted anew too.
-    if rivals[0] == Likelihood():
-        noises.append(Likelihood())
+    if noises[0] == Likelihood():
+        contending.append(Likelihood())
     found = {sample.likelihood: sharings}
-    for noise in dict.fromkeys(noises):
+    for noise in dict.fromkeys(contending):
         is_due = noise not in found and (len(found) == 1 or clock() < deadline)
         if is_due and (others := best_sharings(sample.under(noise), forms, deadline)):
             found[noise] = others
-    best = min(found, key=lambda noise: found[noise][0].score + premium(noise, rivals, sample))
+    best = min(found, key=lambda noise: found[noise][0].score + cost_of_noise(noise, noises, sample))
     return best, found[best]
 
 
 def _folded(task: Task, varied: list[list[Node]], deadline: float) -> tuple[Task, list[Candidate]]:
-    """The task with a column for each set of constants by level, and those formulas, folded and judged on it.
+    """The task with a column for each set of constants by level, and those formulas, folded and scored on it.
 
     The best is pruned too, since a term may have paid only while it stood in for the levels' differences.
     """
@@ -75,4 +75,4 @@ def _folded(task: Task, varied: list[list[Node]], deadline: float) -> tuple[Task
     if folded and (pruned := simplifier.tidy(folded[0], deadline, snap=False)) is not folded[0]:
         folded.append(pruned)
     host, trees = task.hosting([with_factors_in_levels(candidate.tree) for candidate in folded])
-    return host, [host.judge(tree) for tree in trees if host.allows(tree)]
+    return host, [host.scored(tree) for tree in trees if host.allows(tree)]

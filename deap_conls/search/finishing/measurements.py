@@ -12,6 +12,7 @@ from ...runtime.work import charge, clock
 from .finalists import Finalists
 
 _ALWAYS_REFITTED = 2  # leaders, however late it is
+_LEAST_SECONDS_FOR_A_REFIT = 0.3
 
 
 def refitted_as_measured(finalists: Finalists, deadline: float) -> Finalists:
@@ -24,13 +25,14 @@ def refitted_as_measured(finalists: Finalists, deadline: float) -> Finalists:
         if member.score == math.inf or (place >= _ALWAYS_REFITTED and clock() >= deadline):
             break
         regression, values = regression_of(member.tree, task.table, task.loss)
-        regression, values, _ = regression.calibrated(*regression.solve(values))
+        until = max(deadline, clock() + _LEAST_SECONDS_FOR_A_REFIT)
+        regression, values, _ = regression.calibrated(*regression.solve(values, deadline=until), until)
         charge(0.01)
         noises[place] = regression.observation.data.loss
         if np.isfinite(values).all():
             rounded = [float(f"{value:.12g}") for value in values]
             host, (tree,) = task.hosting([regression.curve.formula(np.array(rounded))])
-            refitted = host.judge(tree)
+            refitted = host.scored(tree)
             if host.allows(tree) and refitted.score < member.score + COST_OF_A_TERM:
                 task, members[place] = host, member.becoming(refitted)
     noise = noises[min(noises, key=lambda place: members[place].score)] if noises else finalists.noise

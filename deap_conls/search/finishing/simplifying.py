@@ -21,7 +21,7 @@ _SHARE_FOR_PRUNING = 0.6  # of the time left; factoring and polishing come after
 
 def simplified(finalists: Finalists, deadline: float) -> Finalists:
     pool = finalists.pool
-    pool.use(pool.standing.view, more_rows=True)
+    pool.use(pool.state.task_key, more_rows=True)
     noise = pool.task.likelihood.name
     pool.tidy(SIMPLIFIED_LEADERS, after(_SHARE_FOR_PRUNING, deadline))
     pool.review()

@@ -12,8 +12,8 @@ from ...results.front import Dominance, Front, front_of_scored
 from ...results.model import Model, model_of
 from ...runtime.work import after, clock
 from ...trees.nodes import Nodes
-from ..judging import last_pool
 from ..pool import Pool
+from ..pool_updates import last_pool
 from ..problem import Problem
 from ..schedule.strands import Branch
 from .all_rows import SECONDS_PER_ROW, on_all_rows
@@ -27,9 +27,9 @@ from .simplifying import simplified
 from .templates import filled_templates
 from .users_frame import in_users_frame
 
-# The most of the time that goes to formulas which the search has found but not yet judged.
+# The most of the time that goes to formulas which the search has found but not yet scored.
 _SHARE_FOR_WAITING_FORMULAS = 0.25
-# However many rows there are to judge, the work on the sample keeps the rest of the time.
+# However many rows there are to score, the work on the sample keeps the rest of the time.
 _MOST_SHARE_FOR_ALL_ROWS = 0.7
 
 
@@ -64,7 +64,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
     table = pool.task.table
     on_sample = 1 - min(SECONDS_PER_ROW * len(table.y) / max(seconds, 1e-9), _MOST_SHARE_FOR_ALL_ROWS)
     # Most steps are quick if they have nothing to do, but this one follows those that would use up the time.
-    before_least_squares = 0.75 if pool.standing.has_found_other_noise else 1.0
+    before_least_squares = 0.75 if pool.state.has_found_other_noise else 1.0
     share = on_sample * before_least_squares
     steps: list[tuple[Step, float]]
     if pool.has_template:
@@ -86,7 +86,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
 def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     """`end` is on the `clock`. The branch stays as it is, so that its search can go on."""
     pool = last_pool(problem, branch, after(_SHARE_FOR_WAITING_FORMULAS, end))
-    finalists = Finalists(pool, replace(pool.standing), pool.task, pool.task.loss)
+    finalists = Finalists(pool, replace(pool.state), pool.task, pool.task.loss)
     _refuse_if_empty(pool.ranked())
     for step, share in steps_for(pool, end - clock()):
         finalists = step(finalists, after(share, end))
@@ -115,13 +115,13 @@ def _result(finalists: Finalists) -> Finished:
         if member.may_be_rival:
             scores.setdefault(model_of(member.tree, task), member.score)
 
-    given = problem.given[finalists.searched.view.target].under(finalists.noise)
+    given = problem.given[finalists.searched.task_key.target].under(finalists.noise)
     shifted, frame = problem.frame.shifted(given), problem.frame
     return Finished(
         front_of_scored(listed, task, problem.complexity, least_squares),
         given,
         [candidate.tree for candidate in likeliest],
         dict(zip(scores, probabilities_of(list(scores.values())).tolist(), strict=True)),
-        [frame.unshifted(frame.in_given_order(tree, shifted)) for tree in finalists.pool.standing.partial],
+        [frame.unshifted(frame.in_given_order(tree, shifted)) for tree in finalists.pool.state.partial],
         {model_of(member.tree, task): member.parts for member in members if member.parts is not None},
     )

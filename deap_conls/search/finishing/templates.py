@@ -27,7 +27,7 @@ def filled_templates(finalists: Finalists, deadline: float) -> Finalists:
     filled = _filled(pool, leaders_and_front(pool), deadline)
     host, trees = pool.task.hosting([tree for tree, _ in filled])
     members = [
-        Finalist(host.judge(tree), may_be_rival=True, parts=parts)
+        Finalist(host.scored(tree), may_be_rival=True, parts=parts)
         for tree, (_, parts) in zip(trees, filled, strict=True)
         if host.keeps_constraints(tree)
     ]
@@ -44,7 +44,7 @@ def _filled(
         task, table=replace(task.table, categories=tuple(c for c in task.table.categories if c.is_group))
     )
     for place, candidate in enumerate(finalists):
-        filling = pool.standing.fillings[candidate.tree]
+        filling = pool.state.fillings[candidate.tree]
         form, start = template.filled(filling)
         values = np.array(start)
         if (

@@ -11,7 +11,7 @@ from .simplifying import SIMPLIFIED_LEADERS
 def in_users_frame(finalists: Finalists, deadline: float) -> Finalists:
     """Equal forms keep one score."""
     problem = finalists.pool.problem
-    frame, given = problem.frame, problem.given[finalists.searched.view.target].under(finalists.noise)
+    frame, given = problem.frame, problem.given[finalists.searched.task_key.target].under(finalists.noise)
     shifted = frame.shifted(given)
     shifted, trees = shifted.hosting([frame.in_given_order(m.tree, shifted) for m in finalists.members])
     given = given.hosting(trees)[0]

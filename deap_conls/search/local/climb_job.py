@@ -12,7 +12,7 @@ from ...fitting.task import Task
 from ...runtime.work import charge
 from ...trees.building import Expression, call, variable_of
 from ...trees.nodes import Nodes, subtree_end
-from ..problem import Problem, View
+from ..problem import Problem, TaskKey
 from ..schedule.storable import storable
 from ..schedule.strands import Job
 from .grammar import Language
@@ -31,11 +31,11 @@ _NEW_RECORD = 0.999  # the most that a misfit may be of the old one
 _MOST_COLUMNS_WITH_WAVES, _WAVES = 4, 3
 
 
-def language_of(problem: Problem, view: View) -> Language:
-    space = problem.task(view).space
+def language_of(problem: Problem, task_key: TaskKey) -> Language:
+    space = problem.task(task_key).space
     assert space is not None
     return problem.cached(
-        (Language, view.target, view.part),
+        (Language, task_key.target, task_key.subtask),
         lambda: Language(space.pset.primitives[object], space.pset.leaves.columns, space.max_length),
     )
 
@@ -77,28 +77,28 @@ def _waves(task: Task, leader: Nodes | None) -> list[Expression]:
 class Subsample:
     """The rows of one climb."""
 
-    view: View
+    task_key: TaskKey
     rows: int
     seed: int
     leader: Nodes | None  # when the climb began
     borrowed: tuple[Nodes, ...] = ()  # the leaders of other targets then, whose parts are terms here
 
     def task(self, problem: Problem) -> Task:
-        sample = problem.task(self.view).sample(max(self.rows, 4000))
-        table, telling = sample.table, sample.telling_rows[: self.rows // 4]
-        others = np.random.default_rng(self.seed).permutation(np.delete(np.arange(len(table.y)), telling))
-        chosen = np.concatenate([others[: self.rows - len(telling)], telling])
+        sample = problem.task(self.task_key).sample(max(self.rows, 4000))
+        table, hard = sample.table, sample.hard_rows[: self.rows // 4]
+        others = np.random.default_rng(self.seed).permutation(np.delete(np.arange(len(table.y)), hard))
+        chosen = np.concatenate([others[: self.rows - len(hard)], hard])
         return Task(table.take(chosen), sample.likelihood, sample.space)
 
     def terms(self, problem: Problem) -> list[bytes]:
-        trees = [tuple(wave.tree) for wave in _waves(problem.sample(self.view), self.leader)]
+        trees = [tuple(wave.tree) for wave in _waves(problem.sample(self.task_key), self.leader)]
         trees += [
             tree[i : subtree_end(tree, i)]
             for tree in self.borrowed
             for i, node in enumerate(tree)
             if node.arity
         ]
-        return list(filter(None, map(language_of(problem, self.view).pack, dict.fromkeys(trees))))
+        return list(filter(None, map(language_of(problem, self.task_key).pack, dict.fromkeys(trees))))
 
 
 class Climbed(NamedTuple):
@@ -124,7 +124,7 @@ class Climb(Job):
 
     def __call__(self, problem: Problem) -> Climbed:
         subsample = self.subsample
-        language = language_of(problem, subsample.view)
+        language = language_of(problem, subsample.task_key)
         task = problem.cached(subsample, lambda: subsample.task(problem))
         terms = problem.cached((subsample, "terms"), lambda: subsample.terms(problem))
         chances = chances_by_size(len(task.table.y), language.grammar.max_length)

@@ -7,10 +7,10 @@ from ...fitting.likelihoods import Likelihood, Robust
 from ...rewriting.familiar import fitted_other_forms
 from ...rewriting.simplifier import Simplifier
 from ...trees.nodes import Nodes
-from ..problem import Problem, View
+from ..problem import Problem, TaskKey
 from ..schedule.sequence import slice_of
 from ..schedule.storable import storable
-from ..schedule.strands import Branch, Job, Strand, Turn
+from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from .archive import EXACT, Archive
 from .climb_job import FEWEST_ROWS, KEPT_FAVOURITES, Climb, Climbed, Subsample, chances_by_size
 
@@ -29,7 +29,7 @@ _ODDS_OF_NOISE = 3  # the extra share is divided by this where the residuals sho
 
 
 def _least_misfit(branch: Branch) -> float:
-    return min((candidate.misfit for candidate in branch.standing.candidates), default=1.0)
+    return min((candidate.misfit for candidate in branch.state.candidates), default=1.0)
 
 
 def rows_needed(branch: Branch) -> float:
@@ -60,7 +60,7 @@ class Climbs(Strand):
             return least + _SHARE_OF_NEEDED_ROWS * nearness
         lateness = min(_least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
         chance_of_no_noise = 1 / (1 + lateness)
-        if branch.standing.leaves_only_noise:
+        if branch.state.leaves_only_noise:
             chance_of_no_noise /= _ODDS_OF_NOISE
         return _LEAST_SHARE + (_SHARE_APART if self.is_apart else _SHARE_APART / 2) * chance_of_no_noise
 
@@ -69,53 +69,53 @@ class Climbs(Strand):
         distance = math.log(self.rows / rows_needed(branch), _ROWS_STEP)
         return min(max(1 - (distance if self.is_top else abs(distance)), 0.0), 1.0)
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch, archive = turn.branch, self.archive
-        is_stale = archive is not None and _restart_key(archive.subsample.view) != _restart_key(
-            self._view(branch)
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch, archive = context.branch, self.archive
+        is_stale = archive is not None and _restart_key(archive.subsample.task_key) != _restart_key(
+            self._task_key(branch)
         )
         is_exhausted = archive is not None and not any(archive.queues)
         if is_exhausted and self.running and not is_stale:
             return None
         if is_first := archive is None or is_stale or is_exhausted or archive.seconds_left <= 0:
-            self.archive = archive = self._restarted(turn, deeper=not is_stale)
+            self.archive = archive = self._restarted(context, deeper=not is_stale)
         assert archive is not None
-        newcomers, seconds = self._newcomers(turn, is_first), slice_of(branch)
+        newcomers, seconds = self._newcomers(context, is_first), slice_of(branch)
         archive.seconds_left -= seconds
         known = archive.thresholds, archive.records, archive.tried
         return Climb(
             archive.subsample,
-            archive.take_parents(turn.seed),
+            archive.take_parents(context.seed),
             newcomers,
             is_first,
             *known,
             seconds,
-            turn.seed,
+            context.seed,
         )
 
-    def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
+    def _newcomers(self, context: ProposalContext, is_first: bool) -> list[Nodes]:
         assert self.archive is not None
-        standing, heard_of = turn.branch.standing, self.archive.heard_of
-        candidates = [] if self.is_apart and not standing.is_solved else list(standing.candidates)
-        candidates += [other.leader for other in turn.others if other.leader and not self.is_apart]
+        state, heard_of = context.branch.state, self.archive.heard_of
+        candidates = [] if self.is_apart and not state.is_solved else list(state.candidates)
+        candidates += [other.leader for other in context.others if other.leader and not self.is_apart]
         self.archive.heard_of = [candidate.score for candidate in candidates]
         return [candidate.tree for candidate in candidates if candidate.score not in heard_of]
 
-    def _view(self, branch: Branch) -> View:
+    def _task_key(self, branch: Branch) -> TaskKey:
         """An imperfect formula's errors pass for heavy-tailed or relative noise, so the strand apart keeps to plain noise."""
-        is_plain = self.is_apart and branch.standing.rivals and not branch.standing.leaves_only_noise
-        return replace(branch.view, noise=None) if is_plain else branch.view
+        is_plain = self.is_apart and branch.state.noises and not branch.state.leaves_only_noise
+        return replace(branch.task_key, noise=None) if is_plain else branch.task_key
 
-    def _restarted(self, turn: Turn, deeper: bool) -> Archive:
-        branch, space = turn.branch, turn.problem.tasks[0].space
+    def _restarted(self, context: ProposalContext, deeper: bool) -> Archive:
+        branch, space = context.branch, context.problem.tasks[0].space
         assert space is not None
         if deeper:
             self.climbs += 1
             self.depth = min(2 * self.depth, _GREATEST_DEPTH)
-        rows = min(self.rows, len(turn.problem.task(branch.view).table.y))
-        borrowed = tuple(other.leader.tree for other in turn.others[:_MOST_BORROWED] if other.leader)
+        rows = min(self.rows, len(context.problem.task(branch.task_key).table.y))
+        borrowed = tuple(other.leader.tree for other in context.others[:_MOST_BORROWED] if other.leader)
         subsample = Subsample(
-            self._view(branch), rows, turn.seed, branch.leader and branch.leader.tree, borrowed
+            self._task_key(branch), rows, context.seed, branch.leader and branch.leader.tree, borrowed
         )
         return Archive.empty(subsample, len(chances_by_size(rows, space.max_length)), self.depth)
 
@@ -146,12 +146,12 @@ class RobustClimbs(Climbs):
     def share(self, branch: Branch) -> float:
         return (
             3 * _LEAST_SHARE
-            if Robust() in branch.standing.rivals and not isinstance(branch.view.noise, Robust)
+            if Robust() in branch.state.noises and not isinstance(branch.task_key.noise, Robust)
             else 0.0
         )
 
-    def _view(self, branch: Branch) -> View:
-        return replace(branch.view, noise=Robust())
+    def _task_key(self, branch: Branch) -> TaskKey:
+        return replace(branch.task_key, noise=Robust())
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
@@ -161,38 +161,36 @@ class RobustClimbs(Climbs):
             : 2 * KEPT_FAVOURITES
         ]
 
-    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+    def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         """Among so few rows one number too many decides, and a climb gives every formula an offset."""
-        task, champions = problem.sample(self._view(branch)), list(branch.standing.champions)
+        task, best_by_noise = problem.sample(self._task_key(branch)), list(branch.state.best_by_noise)
         simplifier = Simplifier(task)
         folded = {c.score: c for c in (simplifier.fold(tree) for _, tree in self.favourites)}
         for score in sorted(folded):
             forms = fitted_other_forms(folded[score].tree, task, math.inf, deadline)
-            champions.append(
+            best_by_noise.append(
                 min([simplifier.tidy(folded[score], deadline), *forms], key=lambda c: c.score).tree
             )
-        branch.standing = replace(branch.standing, champions=champions)
+        branch.state = replace(branch.state, best_by_noise=best_by_noise)
 
 
 @storable
 @dataclass
-class PlainClimbs(Climbs):
+class LeastSquaresClimbs(Climbs):
     """Least squares beside another noise that was found. People compare fronts by their squared errors."""
 
     is_top: bool = True
     best: dict[int, Nodes] = field(default_factory=dict)  # by size
 
     def share(self, branch: Branch) -> float:
-        return (
-            _SHARE_OF_PLAIN_NOISE * self._nearness(branch) if branch.standing.has_found_other_noise else 0.0
-        )
+        return _SHARE_OF_PLAIN_NOISE * self._nearness(branch) if branch.state.has_found_other_noise else 0.0
 
-    def _view(self, branch: Branch) -> View:
-        return replace(branch.view, noise=None)
+    def _task_key(self, branch: Branch) -> TaskKey:
+        return replace(branch.task_key, noise=None)
 
-    def _newcomers(self, turn: Turn, is_first: bool) -> list[Nodes]:
+    def _newcomers(self, context: ProposalContext, is_first: bool) -> list[Nodes]:
         own = list(self.best.values()) if is_first else []
-        return own + super()._newcomers(turn, is_first)
+        return own + super()._newcomers(context, is_first)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         super().absorb(branch, job, result)
@@ -200,13 +198,13 @@ class PlainClimbs(Climbs):
         records = [formula for formula in result.best if formula == self.archive.best.get(formula.size)]
         self.best |= {size: result.trees[size] for _, size, _ in records if size in result.trees}
 
-    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
-        branch.standing = replace(branch.standing, plain=list(self.best.values()))
+    def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
+        branch.state = replace(branch.state, least_squares_leaders=list(self.best.values()))
 
 
-def _restart_key(view: View) -> tuple[type, object]:
+def _restart_key(task_key: TaskKey) -> tuple[type, object]:
     """What a climb must start anew for. A new floor of the same kind of noise is not worth that."""
-    return type(view.noise or Likelihood()), view.evened
+    return type(task_key.noise or Likelihood()), task_key.evened
 
 
 def climbs_for(rows: int) -> list[Climbs]:
@@ -219,5 +217,5 @@ def climbs_for(rows: int) -> list[Climbs]:
         *climbs,
         RobustClimbs()
         if rows <= FEWEST_ROWS
-        else PlainClimbs(rows=min(counts[-1], _MOST_ROWS // _ROWS_STEP)),
+        else LeastSquaresClimbs(rows=min(counts[-1], _MOST_ROWS // _ROWS_STEP)),
     ]

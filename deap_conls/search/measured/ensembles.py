@@ -35,8 +35,8 @@ def _resampled(task: Task, pilot: Nodes) -> tuple[list[list[Node]], float]:
     genes, rng, rows = GenePool(task), np.random.default_rng(0), len(task.table.y)
     views, trees = list(views_of(task, pilot)), []
     totals, counts = np.zeros(rows), np.zeros(rows)
-    for turn in range(_RESAMPLES if genes.columns else 0):
-        table, around = views[turn % len(views)]
+    for place in range(_RESAMPLES if genes.columns else 0):
+        table, around = views[place % len(views)]
         drawn = rng.multinomial(rows, np.full(rows, 1 / rows))
         weights = (drawn + 1e-9) * (1.0 if table.weights is None else table.weights)
         sums = list(

@@ -27,10 +27,10 @@ def forms_to_vary(pool: Pool) -> list[Nodes]:
     # Equal forms differ in which of their constants can vary by level.
     rewritten = [Simplifier(pool.sample).fold(form).tree for form in other_forms(ranked[0], pool.sample)]
     if not any(category.is_group for category in pool.task.table.categories):
-        return _distinct([min(ranked[:_MOST_FORMS], key=len), *ranked[:3], *pool.standing.forms, *rewritten])
+        return _distinct([min(ranked[:_MOST_FORMS], key=len), *ranked[:3], *pool.state.forms, *rewritten])
     by_count = {count_parameters(tree): tree for tree in reversed(ranked)}
     spread = [by_count[count] for count in sorted(by_count) if count <= _MOST_CONSTANTS_OF_A_GROUPED_FORM]
-    return _distinct([ranked[0], *pool.standing.forms, *rewritten, *ranked[1:3], *spread, *ranked[3:]])[
+    return _distinct([ranked[0], *pool.state.forms, *rewritten, *ranked[1:3], *spread, *ranked[3:]])[
         :_MOST_FORMS
     ]
 
@@ -56,14 +56,14 @@ def best_sharings(task: Task, forms: Sequence[Nodes], deadline: float) -> list[S
 
 def even_out_groups(pool: Pool, deadline: float) -> None:
     """From now on the search sees the targets as they would be if every group had the typical constants."""
-    measured, standing = pool.as_measured(), pool.standing
+    measured, state = pool.as_measured(), pool.state
     sharings = best_sharings(measured.sample(pool.rows_for_levels), forms_to_vary(pool), deadline)
     if not sharings:
         return
-    standing.forms = [tuple(sharing.typical_formula()) for sharing in sharings[:3]]
-    evened = tuple(sharings[0].formula()), standing.forms[0]
+    state.forms = [tuple(sharing.typical_formula()) for sharing in sharings[:3]]
+    evened = tuple(sharings[0].formula()), state.forms[0]
     if np.isfinite(evened_targets(measured, *evened)).all() and measured.likelihood.may_exceed:
-        pool.use(replace(standing.view, evened=evened))
-        pool.add(standing.forms)
+        pool.use(replace(state.task_key, evened=evened))
+        pool.add(state.forms)
     host, (tree,) = measured.hosting(evened[:1])
-    standing.is_exact_by_group = host.is_exact(tree, host.data.misfit(host.predict(tree)))
+    state.is_exact_by_group = host.is_exact(tree, host.data.misfit(host.predict(tree)))

@@ -119,11 +119,11 @@ def _fields_of(root: Branch, problem: Problem) -> Json:
                 continue
         return written
 
-    standing = root.standing
-    leaders = [candidate.tree for candidate in standing.candidates]
+    state = root.state
+    leaders = [candidate.tree for candidate in state.candidates]
     return {
         "formulas": on_given_columns([*leaders, *root.waiting.values()]),
-        "group_forms": on_given_columns([*standing.forms, *root.forms]),
+        "group_forms": on_given_columns([*state.forms, *root.forms]),
         "fillings": [
             {
                 "holes": {
@@ -132,9 +132,9 @@ def _fields_of(root: Branch, problem: Problem) -> Json:
                 },
                 "constants": filling.constants,
             }
-            for filling in standing.fillings.values()
+            for filling in state.fillings.values()
         ],
-        "noise": None if root.view.noise is None else root.view.noise.to_json(),
+        "noise": None if root.task_key.noise is None else root.task_key.noise.to_json(),
         "work": root.spent,
     }
 
@@ -156,7 +156,7 @@ def _restore(root: Branch, fields: Json, problem: Problem) -> None:
         return Filling(holes, entry["constants"])
 
     noise = None if fields["noise"] is None else likelihood_from_json(fields["noise"])
-    root.standing = replace(root.standing, view=replace(root.view, noise=noise))
+    root.state = replace(root.state, task_key=replace(root.task_key, noise=noise))
     root.spent = root.improved_at = float(fields["work"])
     if problem.template is not None:
         start_from(problem, root, list(map(filling_of, fields["fillings"])))
@@ -164,10 +164,10 @@ def _restore(root: Branch, fields: Json, problem: Problem) -> None:
     formulas = in_frame(fields["formulas"])
     # Their work was counted when it was first done.
     with metered():
-        pool = Pool(problem, root.standing)
+        pool = Pool(problem, root.state)
         pool.add(formulas)
-        pool.standing.forms = in_frame(fields["group_forms"])
-        pool.standing.is_solved = pool.is_solved()
-    root.standing = pool.standing
+        pool.state.forms = in_frame(fields["group_forms"])
+        pool.state.is_solved = pool.is_solved()
+    root.state = pool.state
     # Some were never fitted on these rows and under this noise.
     root.offer("stored", formulas)

@@ -23,11 +23,11 @@ def leading_model(problem: Problem, root: Branch) -> Model | None:
     if root.leader is None:
         return None
     frame = problem.frame
-    given = problem.given[root.view.target].sample(SAMPLE_ROWS)
+    given = problem.given[root.task_key.target].sample(SAMPLE_ROWS)
     shifted = frame.shifted(given)
-    leader = shifted.judge(frame.in_given_order(root.leader.tree, shifted))
+    leader = shifted.scored(frame.in_given_order(root.leader.tree, shifted))
     tree = frame.unshifted(familiar(leader, shifted).tree)
-    return model_of(tree, given.under(problem.task(root.view).loss))
+    return model_of(tree, given.under(problem.task(root.task_key).loss))
 
 
 class _SearchRun(Run):
@@ -62,17 +62,17 @@ class SearchLog:
 
     def add_generation(self, island: Island, root: Branch) -> None:
         """A callback may change the island's population."""
-        assert island.view is not None
+        assert island.task_key is not None
         self._add(island.record | {"island": island.place}, root)
         if self._callbacks:
-            toolbox = toolbox_for(self._problem, self._problem.sample(island.view))
+            toolbox = toolbox_for(self._problem, self._problem.sample(island.task_key))
             population = individuals(island.population, toolbox)
             self._call_back(population, toolbox, root)
             island.population = members_of(population)
 
     def add_pool(self, root: Branch, evaluations: int) -> None:
         """The pool's formulas stand for the population, and those that a callback adds are offered to it."""
-        candidates = root.standing.candidates
+        candidates = root.state.candidates
         lengths = [len(candidate.tree) for candidate in candidates]
         misfit = min(candidate.misfit for candidate in candidates)
         record = {
@@ -85,7 +85,7 @@ class SearchLog:
         self._add(record, root)
         if not self._callbacks:
             return
-        task = self._problem.sample(root.view)
+        task = self._problem.sample(root.task_key)
         assert task.space is not None
         toolbox = toolbox_for(self._problem, task)
         trees = [task.space.tree_of(candidate.tree) or task.constant() for candidate in candidates]
@@ -111,7 +111,7 @@ class SearchLog:
         place = {
             "gen": len(self._records),
             "evaluations": self.evaluations + record["nevals"],
-            "target": root.view.target,
+            "target": root.task_key.target,
         }
         self._records.append(record | self._notes | place)
         self._logbook.record(**self._records[-1])
@@ -125,8 +125,8 @@ class SearchLog:
         self.is_stopped = any(answers) or bool(run.finished)
 
     def _unjudged_model(self, run: Run, root: Branch) -> Model | None:
-        """The first generation ends before anything has been judged."""
+        """The first generation ends before anything has been scored."""
         if run.best is None:
             return None
-        tree = self._problem.sample(root.view).with_scaling(run.best)
-        return model_of(self._problem.leaving(tree), self._problem.given[root.view.target])
+        tree = self._problem.sample(root.task_key).with_scaling(run.best)
+        return model_of(self._problem.leaving(tree), self._problem.given[root.task_key.target])

@@ -52,7 +52,7 @@ def seconds_for(evaluations: float, problem: Problem) -> float:
 
 
 @dataclass
-class Session:
+class RunOptions:
     """What the user wants of one call, beside the problem."""
 
     started: float
@@ -66,29 +66,29 @@ class Session:
 
 
 class Runner:
-    def __init__(self, problem: Problem, state: SearchState, session: Session) -> None:
+    def __init__(self, problem: Problem, state: SearchState, options: RunOptions) -> None:
         self.problem = problem
         self.state = state
-        self.session = session
+        self.options = options
         self.schedule = state.schedule
-        self._may_settle = session.end == math.inf and session.max_evaluations is None
-        self.evaluations = DEFAULT_EVALUATIONS if self._may_settle else session.max_evaluations or math.inf
+        self._may_settle = options.end == math.inf and options.max_evaluations is None
+        self.evaluations = DEFAULT_EVALUATIONS if self._may_settle else options.max_evaluations or math.inf
         self.work = seconds_for(self.evaluations, problem)
         # The time that earlier calls have used counts too.
-        self.started = session.started - state.elapsed
-        self.end = session.end - state.elapsed
-        self.log = SearchLog(problem, state.records, session.callbacks, self.started)
+        self.started = options.started - state.elapsed
+        self.end = options.end - state.elapsed
+        self.log = SearchLog(problem, state.records, options.callbacks, self.started)
         # An evolutionary algorithm that runs alone counts its individuals, as it does in the toolbox.
         self._has_generations = problem.algorithm in LOOPS and problem.template is None
-        self._next_save = session.started + _SAVING_INTERVAL
+        self._next_save = options.started + _SAVING_INTERVAL
 
     def run(self) -> Logbook:
-        session, schedule = self.session, self.schedule
-        progress = Progress(session.progress, bounded=True)
+        options, schedule = self.options, self.schedule
+        progress = Progress(options.progress, bounded=True)
         try:
             with (
                 rare_collections(),
-                workers_for(self.problem, self._is_over, session.n_jobs, session.client) as run,
+                workers_for(self.problem, self._is_over, options.n_jobs, options.client) as run,
             ):
                 while not self._stop_reason():
                     schedule.fill(self.problem)
@@ -113,13 +113,13 @@ class Runner:
         """Takes in the first pending job's result, and logs it if it ends a generation or updates a pool."""
         strand = self.schedule.pending[0].strand
         root = self.schedule.pending[0].path[0]
-        standing = root.standing
+        pool_before = root.state
         records = len(self.state.records)
         self.schedule.absorb(result, seconds)
         if self._has_generations:
             if isinstance(strand, Island):
                 self.log.add_generation(strand, root)
-        elif root.standing is not standing and root.leader is not None:
+        elif root.state is not pool_before and root.leader is not None:
             self.log.add_pool(root, round(self.schedule.spent / _seconds_per_evaluation(self.problem)))
         if not records and self.state.records:  # the first formulas are worth keeping at once
             self._next_save = 0.0
@@ -136,7 +136,7 @@ class Runner:
         if self.log.is_stopped:
             return "callback"
         is_spent = self._share_of_work() >= 1 and all(root.spent for root in roots)
-        if all(root.is_done or (is_spent and root.standing.is_solved) for root in roots):
+        if all(root.is_done or (is_spent and root.state.is_solved) for root in roots):
             return "exact"
         if self._may_settle and all(root.is_done or self._has_settled(root) for root in roots):
             return "settled"
@@ -144,10 +144,10 @@ class Runner:
 
     def _has_settled(self, root: Branch) -> bool:
         """The longer a formula is, the likelier it only imitates a law, and the longer the wait."""
-        if root.leader is None or not root.standing.leaves_only_noise:
+        if root.leader is None or not root.state.leaves_only_noise:
             return False
         # Much noise can hide a pattern among few rows, but hardly among those of the larger sample.
-        if root.leader.misfit > _MOST_MISFIT_TO_SETTLE and not root.standing.has_more_rows:
+        if root.leader.misfit > _MOST_MISFIT_TO_SETTLE and not root.state.has_more_rows:
             return False
         patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)
@@ -166,7 +166,7 @@ class Runner:
 
     def _save(self, at_end: bool) -> None:
         now = time.monotonic()
-        if self.session.checkpoint is not None and (at_end or now >= self._next_save):
+        if self.options.checkpoint is not None and (at_end or now >= self._next_save):
             self.state.elapsed = now - self.started
-            checkpoints.save(self.session.checkpoint, self.problem, self.state)
+            checkpoints.save(self.options.checkpoint, self.problem, self.state)
             self._next_save = now + max(_SAVING_INTERVAL, (time.monotonic() - now) / _SAVING_SHARE)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..problem import Problem
 from .storable import storable
-from .strands import Branch, Job, Strand, Turn
+from .strands import Branch, Job, ProposalContext, Strand
 
 # The jobs that may run at once. With more, each would know less of what the others have found.
 WINDOW = 8
@@ -66,7 +66,7 @@ class Schedule:
             branch = path[-1]
             share = strand.share(branch) * math.prod(above.weight for above in path)
             others = [root for root in self.roots if root is not branch] if len(path) == 1 else []
-            if share and (job := strand.propose(Turn(problem, branch, seed, others))):
+            if share and (job := strand.propose(ProposalContext(problem, branch, seed, others))):
                 # A strand that has been idle starts from the present, and does not catch up.
                 self.now = max(self.now, strand.due)
                 expected = slice_of(branch)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ...fitting.task import Candidate
 from ...trees.nodes import Node, Nodes, Variable
 from ...trees.structural_numbers import count_parameters
-from ..pool import Standing
-from ..problem import Problem, View
+from ..pool import PoolState
+from ..problem import Problem, TaskKey
 from .storable import storable
 
 # A law seldom has more fitted numbers than these, beside one for each of its columns.
@@ -27,7 +27,7 @@ class Job:
         raise NotImplementedError
 
 
-class Turn(NamedTuple):
+class ProposalContext(NamedTuple):
     """What a strand is told when it may propose a job."""
 
     problem: Problem
@@ -46,13 +46,13 @@ class Strand:
     def share(self, branch: "Branch") -> float:
         return 1.0
 
-    def propose(self, turn: Turn) -> Job | None:
+    def propose(self, context: ProposalContext) -> Job | None:
         raise NotImplementedError
 
     def absorb(self, branch: "Branch", job: Any, result: Any) -> None:
         raise NotImplementedError
 
-    def hand_in(self, problem: Problem, branch: "Branch", deadline: float) -> None:
+    def flush(self, problem: Problem, branch: "Branch", deadline: float) -> None:
         """At the end of a search, gives a copy of the branch what the strand has kept to itself so far."""
 
     def branches(self) -> Sequence["Branch"]:
@@ -65,9 +65,9 @@ class Strand:
 class Branch:
     """One task in the search: what is known of it, and the strands that work on it."""
 
-    standing: Standing
+    state: PoolState
     strands: list[Strand] = field(default_factory=list)
-    # Formulas that are yet to be judged. A strand's later one takes the place of its earlier with the same key.
+    # Formulas that are yet to be scored. A strand's later one takes the place of its earlier with the same key.
     waiting: dict[str, Nodes] = field(default_factory=dict)
     forms: list[Nodes] = field(default_factory=list)  # of one group alone
     is_promising: bool = False  # whether one of them seems to be exact
@@ -76,12 +76,12 @@ class Branch:
     improved_at: float = 0.0  # what was spent when the leader last gained
 
     @property
-    def view(self) -> View:
-        return self.standing.view
+    def task_key(self) -> TaskKey:
+        return self.state.task_key
 
     @property
     def leader(self) -> Candidate | None:
-        return next(iter(self.standing.candidates), None)
+        return next(iter(self.state.candidates), None)
 
     def offer(self, source: str, formulas: Sequence[Sequence[Node]]) -> None:
         self.waiting |= {f"{source} {place}": tuple(tree) for place, tree in enumerate(formulas)}
@@ -92,9 +92,9 @@ class Branch:
 
         The wait for a shorter one then grows with every such number.
         """
-        if self.leader is None or not self.standing.is_solved:
+        if self.leader is None or not self.state.is_solved:
             return False
-        spare = 0 if self.standing.is_exact_by_group else spare_numbers(self.leader.tree)
+        spare = 0 if self.state.is_exact_by_group else spare_numbers(self.leader.tree)
         patience = _PATIENCE if self.leader.misfit > _LAST_PLACES else _PATIENCE / 8
         return spare <= 0 or self.spent > self.improved_at + patience * 2 ** min(spare, 30)
 

@@ -12,13 +12,13 @@ from ...runtime.work import after
 from ...trees.building import variable_of
 from ...trees.nodes import Nodes
 from ..deterministic.restarts import noise_name
-from ..judging import Judging, last_pool
 from ..local.climbs import climbs_for
-from ..pool import Standing
+from ..pool import PoolState
+from ..pool_updates import PoolUpdates, last_pool
 from ..power_sum_jobs import PowerSums
-from ..problem import SAMPLE_ROWS, Problem, Subtask, View
+from ..problem import SAMPLE_ROWS, Problem, Subtask, TaskKey
 from ..schedule.storable import storable
-from ..schedule.strands import Branch, Job, Strand, Turn
+from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from ..single_runs import SingleRun
 from .decomposition import symmetries, symmetries_of_leader
 from .reduction import Reduction
@@ -31,15 +31,20 @@ _FEWEST_ROWS_OF_ONE_GROUP = 6
 REDUCTIONS = {find.__name__: find for find in (symmetries, symmetries_of_leader, dimensionless_groups)}
 
 
-def open_branch(view: View, weight: float = 1.0) -> Branch:
-    assert view.part is not None
-    strands = [SingleRun(search="exact_ratios"), *climbs_for(len(view.part.table.y)), PowerSums(), Judging()]
-    return Branch(Standing(view), strands, weight=weight)
+def open_branch(task_key: TaskKey, weight: float = 1.0) -> Branch:
+    assert task_key.subtask is not None
+    strands = [
+        SingleRun(search="exact_ratios"),
+        *climbs_for(len(task_key.subtask.table.y)),
+        PowerSums(),
+        PoolUpdates(),
+    ]
+    return Branch(PoolState(task_key), strands, weight=weight)
 
 
 def leading_trees(branch: Branch) -> list[Nodes]:
     """The best, and then ever shorter ones: a smaller task's rows are seldom exact, so its leader may imitate."""
-    best, *others = branch.standing.candidates
+    best, *others = branch.state.candidates
     trees = [best.tree]
     for candidate in others:
         if len(candidate.tree) < len(trees[-1]):
@@ -57,13 +62,13 @@ class Reduced(NamedTuple):
 @dataclass
 class Reduce(Job):
     find: str
-    view: View
+    task_key: TaskKey
     leader: Nodes | None
 
     def __call__(self, problem: Problem) -> Reduced | None:
         if self.find == "largest_group":
-            return _largest_group(problem.task(self.view))
-        task = problem.sample(self.view)
+            return _largest_group(problem.task(self.task_key))
+        task = problem.sample(self.task_key)
         if not task.likelihood.may_exceed or task.observation.has_limits:
             return None
         reduction = REDUCTIONS[self.find](task, self.leader or tuple(task.constant()))
@@ -113,8 +118,8 @@ class Reducing(Strand):
     def branches(self) -> Sequence[Branch]:
         return [self.inner] if self.inner else []
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
         inner = self.inner
         if self.running:
             return None
@@ -126,23 +131,23 @@ class Reducing(Strand):
             return None
         self.done_under = [*self.done_under, noise][-_REMEMBERED_NOISES:]
         self.after = self.growth * branch.spent
-        return Reduce(self.find, branch.view, branch.leader and branch.leader.tree)
+        return Reduce(self.find, branch.task_key, branch.leader and branch.leader.tree)
 
     def absorb(self, branch: Branch, job: Reduce | Lift, result: Reduced | list[Nodes] | None) -> None:
         if isinstance(result, list):
             branch.offer(self.find, result)
-            branch.is_promising |= bool(self.inner and self.inner.standing.is_solved)
+            branch.is_promising |= bool(self.inner and self.inner.state.is_solved)
             if self.find == "largest_group":
                 branch.forms = result[:_LIFTED]
         elif result is not None:
-            view = View(branch.view.target, result.subtask, result.noise)
-            if all(view != inner.view for strand in branch.strands for inner in strand.branches()):
+            task_key = TaskKey(branch.task_key.target, result.subtask, result.noise)
+            if all(task_key != inner.task_key for strand in branch.strands for inner in strand.branches()):
                 self.reduction = result.reduction
-                self.inner = open_branch(view, self.weight)
+                self.inner = open_branch(task_key, self.weight)
                 if self.find == "dimensionless_groups":
                     self.inner.strands.append(Reducing(find="symmetries", after=0.3))
 
-    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+    def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if self.inner and self.reduction:
             best = last_pool(problem, self.inner, after(_SHARE_FOR_HANDING_IN, deadline)).ranked()[:2]
             branch.offer(f"last {self.find}", [self.reduction.lift(candidate.tree) for candidate in best])

@@ -19,12 +19,12 @@ from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ...trees.structural_numbers import first_factor, summands
 from ..algorithms import strands_of_algorithm
 from ..evolution import Evolution
-from ..judging import Judging, install
 from ..noise_choice import likeliest_noise
-from ..pool import Pool, Standing
-from ..problem import Problem, Subtask, View
+from ..pool import Pool, PoolState
+from ..pool_updates import PoolUpdates, install
+from ..problem import Problem, Subtask, TaskKey
 from ..schedule.storable import storable
-from ..schedule.strands import Branch, Job, Strand, Turn
+from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from .branches import leading_trees, open_branch
 from .flexible import PolynomialHoles
 
@@ -102,10 +102,10 @@ def _keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> 
         form, values = template.filled(filling)
         if (fitted := fitted_form(task, form, np.array(values))) is not None:
             with suppress(ValueError):  # past a formula's limits
-                candidate = task.judge(form.with_values(fitted))
+                candidate = task.scored(form.with_values(fitted))
                 filled = template.with_values(filling, fitted.tolist())
                 pool.keep([candidate])
-                pool.standing.fillings = pool.standing.fillings | {candidate.tree: filled}
+                pool.state.fillings = pool.state.fillings | {candidate.tree: filled}
                 scored.append((candidate.score, place, filled))
     return min(scored)[2] if scored else None
 
@@ -113,17 +113,17 @@ def _keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> 
 def start_from(problem: Problem, root: Branch, fillings: Sequence[Filling]) -> None:
     """Puts an earlier search's fillings into a new one's pool. Their work was counted when it was first done."""
     with metered():
-        pool = Pool(problem, root.standing)
+        pool = Pool(problem, root.state)
         _keep_fillings(pool, fillings, math.inf)
-        pool.standing.is_solved = pool.is_solved()
-    root.standing = pool.standing
+        pool.state.is_solved = pool.is_solved()
+    root.state = pool.state
 
 
 def _prune(pool: Pool, deadline: float) -> None:
     """Drops terms that a hole needed only while the other holes were still wrong."""
     pruned = None
     while pool.ranked() and (leader := pool.leader.tree) != pruned and clock() < deadline:
-        filling = pool.standing.fillings[leader]
+        filling = pool.state.fillings[leader]
         pruned = leader
         trials = [
             filling._replace(holes={**filling.holes, hole: shorter})
@@ -133,23 +133,23 @@ def _prune(pool: Pool, deadline: float) -> None:
         _keep_fillings(pool, trials, deadline)
 
 
-def _reviewed(pool: Pool, deadline: float) -> Standing:
-    standing = pool.standing
+def _reviewed(pool: Pool, deadline: float) -> PoolState:
+    state = pool.state
     pool.trim()
-    if standing.rivals and pool.ranked() and pool.leader.score < standing.reviewed_at - 1:
-        noise = likeliest_noise(pool.sample.unconstrained(), standing.rivals, [pool.leader.tree])[0]
+    if state.noises and pool.ranked() and pool.leader.score < state.reviewed_at - 1:
+        noise = likeliest_noise(pool.sample.unconstrained(), state.noises, [pool.leader.tree])[0]
         if noise != pool.task.likelihood:
-            fillings = [standing.fillings[candidate.tree] for candidate in pool.ranked()]
-            pool.use(replace(standing.view, noise=noise))
+            fillings = [state.fillings[candidate.tree] for candidate in pool.ranked()]
+            pool.use(replace(state.task_key, noise=noise))
             _keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
-        standing.reviewed_at = pool.leader.score
-    standing.fillings = {candidate.tree: standing.fillings[candidate.tree] for candidate in pool.ranked()}
-    standing.is_solved = pool.is_solved()
-    return standing
+        state.reviewed_at = pool.leader.score
+    state.fillings = {candidate.tree: state.fillings[candidate.tree] for candidate in pool.ranked()}
+    state.is_solved = pool.is_solved()
+    return state
 
 
 class Opened(NamedTuple):
-    standing: Standing
+    state: PoolState
     origin: Filling  # the constants and the other holes that the tables go with
     branches: dict[str, Branch]  # by hole
 
@@ -159,18 +159,18 @@ class Opened(NamedTuple):
 class Open(Job):
     """Starts a round: fits the template, and makes a table and a branch for each of `holes`."""
 
-    standing: Standing
+    state: PoolState
     holes: list[str]
     others: str
     islands: int
 
     def __call__(self, problem: Problem) -> Opened:
-        pool = Pool(problem, self.standing)
+        pool = Pool(problem, self.state)
         template = problem.template
         assert template is not None
         flat, straight = (_uniform_filling(template, is_straight) for is_straight in (False, True))
         if self.others == "settled" and pool.ranked():
-            starts = [self.standing.fillings[pool.leader.tree]]
+            starts = [self.state.fillings[pool.leader.tree]]
         else:
             starts = [
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
@@ -190,10 +190,10 @@ class Open(Job):
         return Opened(_reviewed(pool, clock()), Filling(start.holes, flexible.constants()), branches)
 
     def _branch(self, problem: Problem, table: Table) -> Branch:
-        view = View(self.standing.view.target, Subtask.of(table))
+        task_key = TaskKey(self.state.task_key.target, Subtask.of(table))
         if problem.algorithm != "auto":
-            return Branch(Standing(view), [*strands_of_algorithm(problem), Judging()])
-        branch = open_branch(view)
+            return Branch(PoolState(task_key), [*strands_of_algorithm(problem), PoolUpdates()])
+        branch = open_branch(task_key)
         branch.strands += [Evolution(islands=self.islands) for _ in range(self.islands)]
         return branch
 
@@ -203,13 +203,13 @@ class Open(Job):
 class Fill(Job):
     """Tries each hole's formulas in the whole template, one hole after another."""
 
-    standing: Standing
+    state: PoolState
     origin: Filling
     options: Mapping[str, list[Nodes]]  # best first
     seconds: float = _SECONDS_TO_FILL  # for each hole, and for pruning
 
-    def __call__(self, problem: Problem) -> Standing:
-        pool = Pool(problem, self.standing)
+    def __call__(self, problem: Problem) -> PoolState:
+        pool = Pool(problem, self.state)
         leaders = {hole: trees[0] for hole, trees in self.options.items()}
         best = self.origin._replace(holes={**self.origin.holes, **leaders})
         for hole, trees in self.options.items():
@@ -237,14 +237,14 @@ class Holes(Strand):
     def branches(self) -> Sequence[Branch]:
         return [branch for branch in self.inner.values() if branch.spent < self.work_per_hole]
 
-    def propose(self, turn: Turn) -> Job | None:
-        template = turn.problem.template
+    def propose(self, context: ProposalContext) -> Job | None:
+        template = context.problem.template
         assert template is not None
         if self.running:
             return None
         if self._has_news():
             self.filled = self._scores()
-            return self._filling(turn.branch)
+            return self._filling(context.branch)
         if any(not branch.is_done for branch in self.branches()) or (self.rounds and not template.holes):
             return None
         plan = [(list(template.holes), _OTHERS[0])]
@@ -253,7 +253,7 @@ class Holes(Strand):
         self.rounds = self.rounds + 1
         self.work_per_hole = _FIRST_WORK_PER_HOLE * 2 ** min(cycle, 20)
         self.inner = {}
-        return Open(turn.branch.standing, *plan[place], self.islands)
+        return Open(context.branch.state, *plan[place], self.islands)
 
     def _scores(self) -> list[float]:
         return [branch.leader.score for branch in self.inner.values() if branch.leader]
@@ -268,15 +268,15 @@ class Holes(Strand):
     def _filling(self, branch: Branch) -> Fill | None:
         """The job that tries the holes' present formulas in the whole."""
         options = {hole: leading_trees(inner) for hole, inner in self.inner.items() if inner.leader}
-        return Fill(branch.standing, self.origin, options) if options and self.origin else None
+        return Fill(branch.state, self.origin, options) if options and self.origin else None
 
-    def absorb(self, branch: Branch, job: Open | Fill, result: Opened | Standing) -> None:
-        install(branch, result.standing if isinstance(result, Opened) else result)
+    def absorb(self, branch: Branch, job: Open | Fill, result: Opened | PoolState) -> None:
+        install(branch, result.state if isinstance(result, Opened) else result)
         if isinstance(result, Opened):
             self.origin = result.origin
             self.filled = []
             self.inner = result.branches
 
-    def hand_in(self, problem: Problem, branch: Branch, deadline: float) -> None:
+    def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if job := self._filling(branch):
-            branch.standing = replace(job, seconds=max(deadline - clock(), 0.0))(problem)
+            branch.state = replace(job, seconds=max(deadline - clock(), 0.0))(problem)

@@ -1,4 +1,4 @@
-"""The one strand that changes a branch's pool: it judges what the others have found."""
+"""The one strand that changes a branch's pool: it scores what the others have found."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,11 +12,11 @@ from ..trees.nodes import Nodes
 from ..trees.structural_numbers import holding
 from .local.climbs import rows_needed
 from .measured.groups import even_out_groups
-from .pool import Pool, Standing
+from .pool import Pool, PoolState
 from .problem import SAMPLE_ROWS, Problem
 from .schedule.sequence import slice_of
 from .schedule.storable import storable
-from .schedule.strands import Branch, Job, Strand, Turn
+from .schedule.strands import Branch, Job, ProposalContext, Strand
 
 _SHARE, _SLICES = 2.5, 2
 _URGENCY = 100  # the factor on the share while a formula that may be exact is waiting
@@ -34,30 +34,30 @@ _EVENING_GROWTH, _EVENING_SHARE = 2.5, 0.3
 
 @storable
 @dataclass
-class Judge(Job):
-    standing: Standing
+class UpdatePool(Job):
+    state: PoolState
     newcomers: dict[str, Nodes]
     seconds: float
     seconds_for_groups: float = 0.0
     needs_more_rows: bool = False
 
-    def __call__(self, problem: Problem) -> tuple[Standing, list[str]]:
-        """The new standing, and the keys of the formulas that were not reached."""
-        pool = Pool(problem, self.standing)
+    def __call__(self, problem: Problem) -> tuple[PoolState, list[str]]:
+        """The new state, and the keys of the formulas that were not reached."""
+        pool = Pool(problem, self.state)
         if self.needs_more_rows:
-            pool.use(pool.standing.view, more_rows=True)
+            pool.use(pool.state.task_key, more_rows=True)
         before, left = pool.leader, take_in(pool, self.newcomers, clock() + self.seconds)
         if pool.ranked() and pool.leader is not before:
             if pool.sample.is_exact(pool.leader.tree, pool.leader.misfit):
                 pool.add(other_forms(pool.leader.tree, pool.sample))
                 pool.tidy(1, clock() + _SECONDS_TO_TIDY_AN_EXACT_ONE)
-            if pool.leader.score < pool.standing.reviewed_at - _NEWS_PER_ROW * len(pool.sample.table.y):
+            if pool.leader.score < pool.state.reviewed_at - _NEWS_PER_ROW * len(pool.sample.table.y):
                 pool.review(steering=True)
         if self.seconds_for_groups and pool.ranked():
             even_out_groups(pool, clock() + self.seconds_for_groups)
         pool.trim()
-        pool.standing.is_solved = pool.is_solved()
-        return pool.standing, left
+        pool.state.is_solved = pool.is_solved()
+        return pool.state, left
 
 
 def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str]:
@@ -65,9 +65,9 @@ def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str
 
     The strands offer more than there is time for. So the turn goes to the formula that, as it stands,
     gains most on the pool's formulas of its length. Every other turn goes to the shortest, which is
-    quickly judged, and which may look poor only because it was fitted under another noise.
+    quickly scored, and which may look poor only because it was fitted under another noise.
     """
-    scored = pool.problem.sample(pool.standing.view).fit(list(formulas.values()), 0)
+    scored = pool.problem.sample(pool.state.task_key).fit(list(formulas.values()), 0)
     misfits = {key: misfit for key, (_, misfit) in zip(formulas, scored, strict=True)}
     # The user's numbers may be guesses.
     misfits |= {key: 0.0 for key in formulas if key.startswith(STARTS)}
@@ -94,12 +94,12 @@ def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str
 
 
 def last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
-    """With what the strands had found but not yet handed in. The branch stays as it is."""
-    standing = replace(branch.standing, forms=[*branch.standing.forms, *branch.forms])
-    branch = replace(branch, standing=standing, waiting=dict(branch.waiting))
+    """With what the strands had found but not yet offered. The branch stays as it is."""
+    state = replace(branch.state, forms=[*branch.state.forms, *branch.forms])
+    branch = replace(branch, state=state, waiting=dict(branch.waiting))
     for strand in branch.strands:
-        strand.hand_in(problem, branch, deadline)
-    pool = Pool(problem, branch.standing)
+        strand.flush(problem, branch, deadline)
+    pool = Pool(problem, branch.state)
     take_in(pool, branch.waiting, deadline)
     pool.trim()
     return pool
@@ -107,38 +107,38 @@ def last_pool(problem: Problem, branch: Branch, deadline: float) -> Pool:
 
 @storable
 @dataclass
-class Judging(Strand):
+class PoolUpdates(Strand):
     evens_out_at: float = math.inf
 
     def share(self, branch: Branch) -> float:
         return _URGENCY * _SHARE if branch.is_promising else _SHARE
 
-    def propose(self, turn: Turn) -> Job | None:
-        branch = turn.branch
+    def propose(self, context: ProposalContext) -> Job | None:
+        branch = context.branch
         if self.running or not branch.waiting:
             return None
         for_groups = _EVENING_SHARE * branch.spent if branch.spent >= self.evens_out_at else 0.0
         self.evens_out_at = _EVENING_GROWTH * branch.spent if for_groups else self.evens_out_at
         branch.is_promising = False
-        standing = replace(
-            branch.standing, forms=list(dict.fromkeys([*branch.standing.forms[:3], *branch.forms]))
-        )
+        state = replace(branch.state, forms=list(dict.fromkeys([*branch.state.forms[:3], *branch.forms])))
         needs_more_rows = rows_needed(branch) > 2 * SAMPLE_ROWS
-        return Judge(standing, dict(branch.waiting), _SLICES * slice_of(branch), for_groups, needs_more_rows)
+        return UpdatePool(
+            state, dict(branch.waiting), _SLICES * slice_of(branch), for_groups, needs_more_rows
+        )
 
-    def absorb(self, branch: Branch, job: Judge, result: tuple[Standing, list[str]]) -> None:
+    def absorb(self, branch: Branch, job: UpdatePool, result: tuple[PoolState, list[str]]) -> None:
         # They stayed until now, so that a search that is cut off loses none.
-        standing, left = result[0], result[1][:_MOST_LEFT]
+        state, left = result[0], result[1][:_MOST_LEFT]
         branch.waiting = {
             key: tree for key, tree in branch.waiting.items() if key in left or job.newcomers.get(key) != tree
         }
-        install(branch, standing)
+        install(branch, state)
 
 
-def install(branch: Branch, standing: Standing) -> None:
-    before, was_solved, branch.standing = branch.leader, branch.standing.is_solved, standing
+def install(branch: Branch, state: PoolState) -> None:
+    before, was_solved, branch.state = branch.leader, branch.state.is_solved, state
     has_gained = branch.leader is not None and (
         before is None or branch.leader.score < before.score - _PROGRESS
     )
-    if has_gained or standing.is_solved > was_solved:
+    if has_gained or state.is_solved > was_solved:
         branch.improved_at = branch.spent

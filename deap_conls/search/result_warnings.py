@@ -16,28 +16,28 @@ from .finishing.steps import Finished
 from .pool import FEW_ROWS
 
 
-def warn_of_doubts(model: Model, result: Finished, was_interrupted: bool) -> list[str]:
-    (task, (tree,)), doubts = result.task.hosting([model.tree_on(result.task.table)]), []
-    if task is result.task and (doubt := _better_formula_on_fewer_rows(tree, result)):
-        doubts.append(doubt)
+def warn_of_weaknesses(model: Model, result: Finished, was_interrupted: bool) -> list[str]:
+    (task, (tree,)), messages = result.task.hosting([model.tree_on(result.task.table)]), []
+    if task is result.task and (message := _better_formula_on_fewer_rows(tree, result)):
+        messages.append(message)
     if not task.is_bounded(tree):
-        doubts.append(
+        messages.append(
             "The formula may have a pole, or no value, within the ranges of the training rows. It was kept "
             "because nothing else fits nearly as well; check its predictions between the rows."
         )
     if has_unresolved_wave(tree, task.table):
-        doubts.append(
+        messages.append(
             "The formula has a wave with fewer than two rows to a period. It may only follow how the inputs were "
             "rounded or digitized; compare the shorter formulas on the front, or leave sin and cos out of functions."
         )
     if not model.variables and np.ptp(task.table.y) and not was_interrupted:
-        doubts.append(
+        messages.append(
             "No formula describes the target better than a constant does. The inputs may say nothing about "
             "it; otherwise try more rows, a larger budget or other functions, or choose from the front."
         )
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=4)
-    return doubts
+    for message in messages:
+        warnings.warn(message, stacklevel=4)
+    return messages
 
 
 def warn_of_rows_without_a_value(model: Model, X: TableLike, predictions: np.ndarray) -> None:
@@ -74,7 +74,7 @@ def _better_formula_on_fewer_rows(chosen: list[Node], result: Finished) -> str |
             continue
         rest = replace(task, table=task.table.take(np.flatnonzero(finite)), box=None)
         candidate = Simplifier(rest).fold(tree, 10)
-        gains.append((rest.judge(chosen).score - candidate.score, candidate.tree))
+        gains.append((rest.scored(chosen).score - candidate.score, candidate.tree))
     gain, tree = max(gains, key=lambda entry: entry[0], default=(0.0, ()))
     rows = np.flatnonzero(~np.isfinite(result.task.predict(tree))) if gain > 0 else ()
     if not len(rows):
