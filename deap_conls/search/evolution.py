@@ -170,7 +170,7 @@ class Island(Strand):
 
     def propose(self, context: ProposalContext) -> Job | None:
         branch = context.branch
-        if self.running or (self.has_converged and branch.task_key == self.task_key):
+        if self.has_converged and branch.task_key == self.task_key:
             return None
         if branch.task_key != self.task_key:
             self.task_key = branch.task_key

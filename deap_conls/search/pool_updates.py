@@ -115,7 +115,7 @@ class PoolUpdates(Strand):
 
     def propose(self, context: ProposalContext) -> Job | None:
         branch = context.branch
-        if self.running or not branch.waiting:
+        if not branch.waiting:
             return None
         for_groups = _EVENING_SHARE * branch.spent if branch.spent >= self.evens_out_at else 0.0
         self.evens_out_at = _EVENING_GROWTH * branch.spent if for_groups else self.evens_out_at
@@ -129,9 +129,7 @@ class PoolUpdates(Strand):
     def absorb(self, branch: Branch, job: UpdatePool, result: tuple[PoolState, list[str]]) -> None:
         # They stayed until now, so that a search that is cut off loses none.
         state, left = result[0], result[1][:_MOST_LEFT]
-        branch.waiting = {
-            key: tree for key, tree in branch.waiting.items() if key in left or job.newcomers.get(key) != tree
-        }
+        branch.waiting = {key: tree for key, tree in branch.waiting.items() if key in left}
         install(branch, state)
 
 

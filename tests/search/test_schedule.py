@@ -35,9 +35,9 @@ def absorbed(monkeypatch):
     """Each job's kind and work, as it is absorbed."""
     jobs, absorb = [], sequence.Schedule.absorb
 
-    def recording(schedule, result, seconds):
-        jobs.append((type(schedule.pending[0].job).__name__, seconds))
-        absorb(schedule, result, seconds)
+    def recording(schedule, turn, result, seconds):
+        jobs.append((type(turn.job).__name__, seconds))
+        absorb(schedule, turn, result, seconds)
 
     monkeypatch.setattr(sequence.Schedule, "absorb", recording)
     return jobs
@@ -48,7 +48,7 @@ def test_a_larger_budget_extends_the_sequence_and_is_spent_in_full(absorbed):
     absorbed.clear()
     long_front = front("plain", max_evaluations=6000)
     assert len(absorbed) > len(short) > 20 and absorbed[: len(short)] == short
-    assert {"Climb", "Grow", "Evolve", "Judge", "RunSearch"} <= {kind for kind, _ in absorbed}
+    assert {"Climb", "Grow", "Evolve", "UpdatePool", "RunSearch"} <= {kind for kind, _ in absorbed}
     work = [sum(seconds for _, seconds in jobs) for jobs in (short, absorbed)]
     assert work[1] / work[0] == pytest.approx((6000 + 6000) / (1500 + 6000), rel=0.1)
     scores = [f.to_frame()["description_length"].min() for f in (short_front, long_front)]
@@ -97,19 +97,21 @@ def test_max_time_cuts_the_sequence_off(n_jobs, absorbed, monkeypatch):
 
 @pytest.mark.parametrize("algorithm", ["auto", "standard"])
 def test_callbacks_see_each_record_and_can_add_individuals(algorithm):
-    law, seen = dc.Model.parse("x0*x1 + sin(2*x2)", ["x0", "x1", "x2"]), []
+    # The opening jobs are far from finding it.
+    law, seen = dc.Model.parse("x0*x1 + sin(2*x2) + 2*cos(5*x0*x2 + 3*x1)", ["x0", "x1", "x2"]), []
+    y = Y + 2 * np.cos(5 * X[:, 0] * X[:, 2] + 3 * X[:, 1])
 
     def add_the_law(run):
         run.notes["seen"] = run.generation
-        seen.append((run.best_model.nmse(X, Y), run.best.fitness.valid))
+        seen.append((run.best_model.nmse(X, y), run.best.fitness.valid))
         if run.generation == 0:
             run.population[0] = law.to_individual(run.toolbox)
         return run.generation == 2
 
     regressor = dc.SymbolicRegressor(algorithm=algorithm, population_size=20, callbacks=add_the_law)
-    log = regressor.fit(X, Y).logbook_
+    log = regressor.fit(X, y).logbook_
     assert (log.stop_reason, log.select("gen"), log[-1]["seen"]) == ("callback", [0, 1, 2], 1)
-    assert log[0]["best"] > -1 and log[2]["best"] < np.log10(law.nmse(X, Y)) + 0.01
+    assert log[0]["best"] > -1 and log[2]["best"] < np.log10(law.nmse(X, y)) + 0.01
     assert log.evaluations == sum(log.select("nevals")) and all(valid for _, valid in seen)
     assert seen[0][0] == pytest.approx(10 ** log[0]["best"], rel=0.5)
 
@@ -123,7 +125,7 @@ def test_the_logbook_follows_a_search_that_ends_before_any_generation(x):
 def test_an_evolutionary_algorithm_runs_alone_on_its_islands(algorithm, absorbed):
     settings = {"population_size": 20, "n_islands": 3, "max_evaluations": 600, "loss": "squared_error"}
     log = dc.SymbolicRegressor(algorithm=algorithm, **settings).fit(X, Y).logbook_
-    assert {kind for kind, _ in absorbed} == {"Evolve", "Judge"}
+    assert {kind for kind, _ in absorbed} == {"Evolve", "UpdatePool"}
     assert [(record["island"], record["nevals"]) for record in log[:3]] == [(0, 20), (1, 20), (2, 20)]
     assert log[-2]["evaluations"] < 600 <= log.evaluations and log.stop_reason == "max_evaluations"
     assert ("pressure" in log[-1]) == (algorithm == "offspring_selection")

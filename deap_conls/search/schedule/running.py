@@ -21,7 +21,6 @@ from . import checkpoints
 from .checkpoints import SearchState
 from .log import SearchLog, leading_model
 from .strands import Branch
-from .workers import workers_for
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,21 +82,13 @@ class Runner:
         self._next_save = options.started + _SAVING_INTERVAL
 
     def run(self) -> Logbook:
-        options, schedule = self.options, self.schedule
+        options = self.options
         progress = Progress(options.progress, bounded=True)
         try:
-            with (
-                rare_collections(),
-                workers_for(self.problem, self._is_over, options.n_jobs, options.client) as run,
-            ):
-                while not self._stop_reason():
-                    schedule.fill(self.problem)
-                    if not schedule.pending:
-                        break
-                    with suppress(Abandoned):
-                        self._absorb(*run([entry.job for entry in schedule.pending]))
-                        progress.show(self._share_used(), self._describe)
-                        self._save(at_end=False)
+            with rare_collections(), suppress(Abandoned):
+                while not self._stop_reason() and self._step():
+                    progress.show(self._share_used(), self._describe)
+                    self._save(at_end=False)
             reason = self._stop_reason() or "exhausted"
             self._save(at_end=True)
             progress.show(
@@ -109,13 +100,14 @@ class Runner:
             warnings.warn("The search was interrupted; the best models so far are kept.", stacklevel=4)
         return self.log.finished(reason)
 
-    def _absorb(self, result: object, seconds: float) -> None:
-        """Takes in the first pending job's result, and logs it if it ends a generation or updates a pool."""
-        strand = self.schedule.pending[0].strand
-        root = self.schedule.pending[0].path[0]
-        pool_before = root.state
+    def _step(self) -> bool:
+        """Runs a job, and logs it if it ends a generation or updates a pool. False if there is none left."""
+        pools_before = [root.state for root in self.schedule.roots]
         records = len(self.state.records)
-        self.schedule.absorb(result, seconds)
+        if (turn := self.schedule.step(self.problem, self._is_over)) is None:
+            return False
+        strand, root = turn.strand, turn.path[0]
+        pool_before = pools_before[root.task_key.target]
         if self._has_generations:
             if isinstance(strand, Island):
                 self.log.add_generation(strand, root)
@@ -123,6 +115,7 @@ class Runner:
             self.log.add_pool(root, round(self.schedule.spent / _seconds_per_evaluation(self.problem)))
         if not records and self.state.records:  # the first formulas are worth keeping at once
             self._next_save = 0.0
+        return True
 
     def _is_over(self) -> bool:
         """However short the time, the first job of each target runs, so that there is a result."""
