@@ -37,11 +37,12 @@ def test_an_own_loop_has_budgets_a_front_and_checkpoints(tmp_path):
     assert snapshot(own_loop(4, checkpoint=tmp_path / "c")[0]) == snapshot(own_loop(4)[0])
 
 
-def test_a_logbook_prints_and_shrinks_as_deaps_does(x):
-    assert str(dc.SymbolicRegressor().fit(x[:, None], 2 * x).logbook_) == ""
+def test_a_logbook_prints_and_shrinks_as_deaps_does():
     log = own_loop(2)[1]
     del log[0]
     assert log.select("gen") == [1, 2]
+    del log[:]
+    assert str(log) == ""
 
 
 def test_a_hall_of_fame_sees_every_generation_of_the_islands():
