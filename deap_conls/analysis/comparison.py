@@ -1,5 +1,10 @@
-"""Formulas side by side, with the probabilities that the criterion gives them."""
+"""Forms side by side, each with its probability.
 
+A form that the user names is a family of curves, however it is spelled. So its description length has only
+what no spelling changes: the likelihood of its best fit, and the number of its independent parameters.
+"""
+
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -7,17 +12,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.tables import TableLike
-from ..fitting.criterion import probabilities_of
+from ..fitting.covariance import covariance_of
+from ..fitting.criterion import function_cost, probabilities_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
-from ..results.fit import Fit
+from ..results.fit import LONE, Fit
 from ..results.model import Model
 from ..results.refit import with_named_numbers
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Variable
 from ..trees.parsing import parse
+from ..trees.structural_numbers import is_per_level
 from .known_forms import fit_formula
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# Two fits are one curve if they differ by less than this share of their residuals.
+_SAME_CURVE = 1e-3
+_NUDGE = 0.01  # as a share of each parameter
 
 
 def chances_of_inputs(rivals: Mapping[Model, float]) -> dict[str, float]:
@@ -30,12 +43,13 @@ def chances_of_inputs(rivals: Mapping[Model, float]) -> dict[str, float]:
 def compare_formulas(
     formulas: Mapping[str, str | Model], X: TableLike, y: ArrayLike, **options: Any
 ) -> "pd.DataFrame":
-    """Fit named forms under one likelihood, and rank them by the criterion that the search uses.
+    """Fit named forms under one likelihood, and rank them by their description lengths.
 
     Parameters
     ----------
     formulas
-        By name: text as for `fit_formula`, or a found `Model`, whose numbers are refitted.
+        By name: text as for `fit_formula`, or a found `Model`, whose numbers are refitted. A `Model` also
+        pays for its symbols, since the same rows have chosen them, unless a text names the same curves.
     **options
         For `fit_formula`, such as `loss`, `sigma` or `group`. In `start` and `bounds`, each formula
         takes the names that it has.
@@ -63,21 +77,26 @@ def compare_formulas(
         except ValueError as error:
             raise ValueError(f"In the formula {name!r}: {error}") from error
 
-    def score(fit: Fit[Model], noise: Loss) -> float:
-        table = fit._table
-        host, (tree,) = Task(table, noise, charges_poles=False, choices=len(table.columns)).hosting(
-            [fit.model.tree_on(table)]
-        )
-        return host.scored(tree).score
-
     with np.errstate(all="ignore"):
-        noise = min(
-            fits.values(), key=lambda fit: score(fit, fit._regression.observation.data.loss)
-        )._regression.observation.data.loss
-        scores = [score(fit, noise) for fit in fits.values()]
+        counts = {name: _count_of_parameters(fit) for name, fit in fits.items()}
+        noises = {name: fit._regression.observation.data.loss for name, fit in fits.items()}
+        best = min(fits, key=lambda name: _description_length(fits[name], counts[name], noises[name]))
+        own = {
+            name: _description_length(fit, counts[name], noises[best])
+            + (_cost_of_symbols(fit) if isinstance(formulas[name], Model) else 0.0)
+            for name, fit in fits.items()
+        }
+        scores = [
+            min(
+                own[other]
+                for other in fits
+                if other == name or (counts[other] == counts[name] and _agree(fits[name], fits[other]))
+            )
+            for name in fits
+        ]
     columns = {
         "formula": [str(fit.model) for fit in fits.values()],
-        "parameters": [fit._estimation.rank for fit in fits.values()],
+        "parameters": list(counts.values()),
         "description_length": scores,
         "probability": probabilities_of(scores),
         "fit": list(fits.values()),
@@ -85,6 +104,44 @@ def compare_formulas(
     return pd.DataFrame(columns, pd.Index(list(fits), name="name")).sort_values(
         "description_length", kind="stable"
     )
+
+
+def _count_of_parameters(fit: Fit[Model]) -> int:
+    """The independent ones of the family. At the best fit there may be fewer, as where two decays have one rate."""
+    curve, values = fit._regression.curve, fit._values
+    nudged = values * (1 + _NUDGE * np.random.default_rng(0).normal(size=len(values)))
+    nearby = covariance_of(curve.gradients(nudged), curve.accuracy).factor.shape[1] if len(values) else 0
+    # A found formula keeps its constants by level, which were fitted to these rows all the same.
+    by_level = {node.column.name for node in fit._shown[LONE] if is_per_level(node)}
+    return max(fit._estimation.rank, nearby) + sum(len(name.numbers) for name in by_level)
+
+
+def _description_length(fit: Fit[Model], parameters: int, noise: Loss) -> float:
+    """Each parameter costs the logarithm of the signal over the error of a mean, as under Zellner's g-prior.
+
+    Where a form explains nothing, that is the BIC's log(n)/2 (Hansen and Yu's gMDL).
+    """
+    task, (tree,) = Task(fit._table, noise).hosting([fit.model.tree_on(fit._table)])
+    misfit = max(task.data.misfit(task.predict(tree)), task.floor(tree))
+    if not misfit < math.inf:
+        return math.inf
+    nats, independent_share = task.data.nats(misfit), 1.0
+    if misfit > task.floor(tree):
+        nats, independent_share = task.observation.nats(lambda X: evaluate(tree, X.T, len(X)), misfit)
+    return nats + parameters / 2 * math.log1p(independent_share * task.data.information(misfit, 0))
+
+
+def _cost_of_symbols(fit: Fit[Model]) -> float:
+    nodes = fit.model.nodes
+    of_variables = sum(isinstance(node, Variable) for node in nodes) * math.log(len(fit._table.columns) + 1)
+    return of_variables + sum(function_cost(node.name) for node in nodes if node.arity)
+
+
+def _agree(first: Fit[Model], second: Fit[Model]) -> bool:
+    one, other = (fit._regression.curve.predict(fit._values) for fit in (first, second))
+    y = first._table.y
+    rounding = math.sqrt(first._regression.curve.rounding_floor(first._table) * len(y)) * y.std()
+    return bool(np.linalg.norm(one - other) <= _SAME_CURVE * np.linalg.norm(y - one) + rounding)
 
 
 def _fitted(formula: str | Model, X: TableLike, y: ArrayLike, options: Mapping[str, Any]) -> Fit[Model]:

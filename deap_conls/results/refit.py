@@ -6,11 +6,12 @@ import numpy as np
 
 from ..data.tables import Table, TableLike
 from ..fitting.forms.best_fit import best_fit
-from ..fitting.forms.parameters import free_numbers, regression_of
+from ..fitting.forms.parameters import curve_of, regression_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..runtime.listing import unused_names
 from ..trees.nodes import Column, Variable
+from ..trees.structural_numbers import is_per_level
 from ..trees.text import format_tree
 from .fit import LONE, Fit, FittedFormula, M, Solution
 from .formula import Formula
@@ -48,8 +49,9 @@ def refit_on(
 def with_named_numbers(model: Formula, X: TableLike) -> tuple[str, dict[str, float]]:
     """Text for `fit_formula`, and the numbers' values as starts."""
     table = model.table_of(X, np.zeros(model.schema.read(X)[1]))
-    numbers = free_numbers(model.tree_on(table), table)
-    names = dict(zip(numbers, unused_names("c", model.columns), strict=False))
-    tree = [Variable(Column(0, names[i], "")) if i in names else node for i, node in enumerate(model.nodes)]
-    starts = {names[i]: model.nodes[i].number for i in numbers}
+    curve, values = curve_of(model.tree_on(table), table)
+    slots = {i: slot for i, slot in curve.form.slots.items() if not is_per_level(model.nodes[i])}
+    names = dict(zip(sorted(set(slots.values())), unused_names("c", model.columns), strict=False))
+    tree = [Variable(Column(0, names[slots[i]], "")) if i in slots else n for i, n in enumerate(model.nodes)]
+    starts = {name: float(values[slot]) for slot, name in names.items()}
     return format_tree(tree, spell_pi="pi" not in model.columns), starts

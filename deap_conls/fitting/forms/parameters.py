@@ -82,7 +82,11 @@ def count_free_parameters(tree: Sequence[Node], table: Table) -> int:
     return shared + sum(len(name.numbers) for name in by_level)
 
 
-def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression[FormCurve], np.ndarray]:
+def curve_of(tree: Sequence[Node], table: Table) -> tuple[FormCurve, np.ndarray]:
     """A found formula with its free numbers, and its constants by level, as parameters; and their values."""
-    curve, values = _curve(tree, free_numbers(tree, table), table)
+    return _curve(tree, free_numbers(tree, table), table)
+
+
+def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression[FormCurve], np.ndarray]:
+    curve, values = curve_of(tree, table)
     return curve.regression(loss), values
