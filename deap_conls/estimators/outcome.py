@@ -6,20 +6,24 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..analysis.design import MOST_RIVALS, best_rows
 from ..analysis.summary import Findings
-from ..data.tables import Table
+from ..data.columns import is_gap
+from ..data.derived import Derived
+from ..data.tables import Table, TableLike
 from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.task import Task
 from ..inference.noise import Noise, measure_noise
 from ..inference.scatter import LEVELS, even_residuals
-from ..inference.uncertainty import Raw, Rival, Uncertainty
+from ..inference.uncertainty import Band, Raw, Rival, Uncertainty, even_draws
 from ..results.fit import LONE, Fit
 from ..results.front import Front
 from ..results.model import Model
 from ..results.refit import refit_on
 from ..search.finishing.finalists import TemplateParts
+from ..trees.evaluation import evaluate
 from ..trees.nodes import Nodes
 
 if TYPE_CHECKING:
@@ -86,6 +90,37 @@ class Outcome:
             scatter=scatter,
             rivals=rivals,
         )
+
+    def band(self, filled: TableLike, given: TableLike, level: float, sigma: ArrayLike | None) -> Band:
+        """For new measurements. An input that was `filled` in may have had its value in any training row."""
+        schema, table = self.model.schema, self.rows.table
+        uncertainty, centre = self.model.training.uncertainty, self.model.predict(filled)
+        lower, upper = uncertainty.prediction_band(schema.raw_columns(filled), centre, level, sigma=sigma)
+        raw = schema.raw_columns(given)
+        gaps = {name: is_gap(raw[name]) for name in schema.inputs if not isinstance(name, Derived)}
+        gaps = {name: is_missing for name, is_missing in gaps.items() if is_missing.any()}
+        if not gaps:
+            return lower, upper
+        inputs, incomplete = schema.read(filled)[0], np.flatnonzero(np.any(list(gaps.values()), axis=0))
+        seen = {name: table.X[:, table.names.index(name)] for name in gaps}
+        order = np.argsort(next(iter(seen.values())), kind="stable")
+        # A new value falls into each of the n + 1 spaces around the n old ones equally often.
+        ranks = (even_draws(2)[1] * (len(order) + 1) - 0.5).astype(int)
+        donors = order[np.minimum(ranks, len(order) - 1)]
+
+        def curves(places: np.ndarray) -> np.ndarray:
+            rows, columns = incomplete[places], {}
+            for name, position in schema.inputs.items():
+                values = np.repeat(inputs[name][rows, None], len(donors), axis=1)
+                if name in gaps:
+                    values[gaps[name][rows]] = seen[name][donors]
+                columns[position] = values.ravel()
+            return evaluate(self.model.nodes, columns, len(rows) * len(donors)).reshape(len(rows), -1)
+
+        lower[incomplete], upper[incomplete] = uncertainty.mixed(
+            (lower[incomplete], upper[incomplete]), centre[incomplete], level, curves
+        )
+        return lower, upper
 
     def noise_on(self, table: Table) -> Noise:
         """On all rows, in the user's order."""

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from ..analysis.summary import Findings
 from ..complexity.lookup import Complexity
+from ..data.columns import numeric_column
 from ..data.measurements import Measurements, warn_of_copies
 from ..data.tables import Table, TableLike, split_columns
 from ..data.targets import several_targets, tables_for
@@ -117,7 +118,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         The constants that differ by group, as a DataFrame.
     parameters_, holes_
         A template's constants and holes, by name. A constant that differs by group is there as its
-        mean, and once for each group, as in "V[A]".
+        typical value, and once for each group, as in "V[A]".
     logbook_
         A record for each generation of an evolutionary algorithm, and otherwise for each update of
         the search's best formulas.
@@ -177,7 +178,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         sigma: ArrayLike | None = None,
         *,
         censored: ArrayLike | None = None,
-        sigma_x: Mapping[str, ArrayLike] | None = None,
+        sigma_x: "Mapping[str, ArrayLike] | pd.DataFrame | None" = None,
     ) -> "SymbolicRegressor":
         """Search. Ctrl-C ends the search early and keeps the best models. Each column of y gets a formula.
 
@@ -189,6 +190,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
                 check_choice(
                     "loss", self.loss, ("auto", *(name for name in LIKELIHOODS if name != "log_loss"))
                 )
+            sigma_x = _for_these_rows(sigma_x, X)
             tables = self._tables(X, y, sample_weight, sigma, Measurements(self.time, censored, sigma_x))
             earlier = list(getattr(self, "_outcomes", {}).values()) if self.warm_start else []
             data = partial(
@@ -264,6 +266,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
             outcome = self._only("ensemble_")
             with searching():
                 self._ensemble.append(choose_ensemble(outcome.rows, outcome.finalists, self.template is None))
+            self._ensemble[0].medians = self._medians
         return self._ensemble[0]
 
     @property
@@ -279,13 +282,31 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         """Lower and upper bounds that hold this share of new measurements, as `model_.predict_interval` gives them.
 
         They follow the noise that was found, and widen where the constants are unsure or the rivals disagree.
-        After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
+        At a gap in a column that had none, they allow for all the values that it had. After a fit with
+        `sigma`, new rows without their own are like the old ones of a similar prediction.
         """
         rows = self._rows_to_predict(X)
-        lower, upper = zip(
-            *(model.predict_interval(rows, level, sigma=sigma) for model in self._models()), strict=True
-        )
-        return _side_by_side(lower), _side_by_side(upper)
+        given = X if self._named or not hasattr(X, "iloc") else np.asarray(X)
+        bands = [outcome.band(rows, given, level, sigma) for outcome in self._outcomes.values()]
+        return _side_by_side([lower for lower, _ in bands]), _side_by_side([upper for _, upper in bands])
+
+    def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² on the rows that have a target, as `fit` leaves out the others. Of several targets, the mean."""
+        from sklearn.metrics import r2_score
+
+        predictions = self.predict(X)
+        targets = several_targets(y) or {"y": numeric_column(np.ravel(y), "y", gaps=True)}
+        if len(targets) != len(self.models_):
+            raise ValueError(f"y has {len(targets)} target(s), but the fit had {len(self.models_)}.")
+        names = self.models_ if targets.keys() == self.models_.keys() else targets
+        check_consistent_length(predictions, sample_weight, *targets.values())
+        scores = []
+        for name, values in zip(names, predictions.reshape(len(predictions), -1).T, strict=True):
+            known = ~np.isnan(targets[name])
+            weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+            if known.sum() > 1:  # R² needs a variance
+                scores.append(r2_score(targets[name][known], values[known], sample_weight=weights))
+        return float(np.mean(scores)) if scores else np.nan
 
     def rivals(self) -> "pd.DataFrame":
         """The distinct forms that the data cannot rule out, of those that were found; the likeliest first.
@@ -347,6 +368,38 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _for_these_rows(
+    sigma_x: "Mapping[str, ArrayLike] | pd.DataFrame | None", X: TableLike
+) -> Mapping[str, ArrayLike] | None:
+    """Cross-validation splits a DataFrame of errors with the rows, but passes a dict on whole.
+
+    The index of X then says which rows these are: by label in a Series, and by position in an array.
+    """
+    import pandas as pd
+
+    if isinstance(sigma_x, pd.DataFrame):
+        return {str(name): column.to_numpy() for name, column in sigma_x.items()}
+    if not isinstance(sigma_x, Mapping):
+        return sigma_x
+    rows = len(next(iter(split_columns(X)[0].values()), ()))
+    index = X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.Index([None])
+
+    def chosen(name: str, errors: ArrayLike) -> ArrayLike:
+        if np.ndim(errors) != 1 or np.size(errors) <= rows:
+            return errors
+        labelled = pd.Series(errors)
+        is_found = index.is_unique and labelled.index.is_unique and index.isin(labelled.index).all()
+        # The labels of a shuffled table are no longer its positions.
+        if is_found and (isinstance(errors, pd.Series) or index.is_monotonic_increasing):
+            return labelled.loc[index].to_numpy()
+        raise ValueError(
+            f"sigma_x[{name!r}] has {len(labelled)} rows but X has {rows}. In cross-validation, "
+            "give sigma_x as a DataFrame, which is split with the rows."
+        )
+
+    return {name: chosen(name, errors) for name, errors in sigma_x.items()}
 
 
 def _one_or_all(by_target: Mapping[str, object]) -> Any:

@@ -1,30 +1,80 @@
 """All that an interval needs, and no training row: the parameters' covariance, the noise, and rival formulas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.columns import RawColumn, is_gap, numeric_column
-from ..data.derived import PerLevel, is_measured, source_of
-from ..data.encoding import read_inputs
+from ..data.derived import Derived, PerLevel, is_measured, source_of
+from ..data.encoding import read_inputs, rows_of
+from ..data.tables import Table
 from ..fitting.descent import Matrix
 from ..fitting.forms.form import Form
 from ..fitting.likelihoods import Likelihood
 from ..runtime.checks import check_range
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Constant, Node, Variable
+from .populations import new_groups, typical_of
 from .scatter import Scatter
 
 Raw = Mapping[str, RawColumn]
+Band = tuple[np.ndarray, np.ndarray]
 _LARGEST_DENSE_COVARIANCE = 60
+_DRAWS, _ROWS_AT_ONCE = 2048, 256
+# Stated errors that are unrelated to the prediction are taken to follow it this seldom.
+_FALSE_TREND = 0.01
+_MOST_KNOTS = 33
 
 
 class Rival(NamedTuple):
     tree: Sequence[Node]
     probability: float
+
+
+class StatedNoise(NamedTuple):
+    """The deviation that `sigma` and the weights give the rows at some predictions, over that of a typical row."""
+
+    predictions: tuple[float, ...] = (0.0,)
+    multiples: tuple[float, ...] = (1.0,)
+
+    def at(self, predictions: np.ndarray) -> np.ndarray:
+        return np.interp(predictions, self.predictions, self.multiples)
+
+
+def stated_noise_of(table: Table, predictions: np.ndarray) -> StatedNoise:
+    """An isotonic regression of the rows' variances, if they clearly rise or fall with the prediction."""
+    from scipy.optimize import isotonic_regression
+
+    variances = np.ones(len(predictions))
+    if table.sigma is not None:
+        variances = table.sigma**2 / table.mean(table.sigma**2)
+    if table.weights is not None and table.has_relative_weights:
+        variances = variances * table.typical_weight / table.weights
+    if not (np.isfinite([variances, predictions]).all() and np.ptp(variances) and np.ptp(predictions)):
+        return StatedNoise()
+    from scipy.stats import spearmanr
+
+    correlation, chance = spearmanr(predictions, variances)
+    if not chance < _FALSE_TREND:
+        return StatedNoise()
+    levels, places, counts = np.unique(predictions, return_inverse=True, return_counts=True)
+    means = np.bincount(places, variances) / counts
+    fitted = isotonic_regression(means, weights=counts, increasing=correlation > 0).x
+    knots = np.unique(np.linspace(0, len(levels) - 1, _MOST_KNOTS).round().astype(int))
+    return StatedNoise(tuple(levels[knots].tolist()), tuple(np.sqrt(fitted[knots]).tolist()))
+
+
+@cache
+def even_draws(dimensions: int) -> np.ndarray:
+    """Rows of independent uniform numbers, spread evenly (Sobol), so that a few thousand give two good digits."""
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimensions, scramble=False).random(_DRAWS).T + 0.5 / _DRAWS
 
 
 def _inputs(tree: Sequence[Node]) -> dict[int, str]:
@@ -35,6 +85,25 @@ def values_on(tree: Sequence[Node], raw: Raw, rows: int) -> np.ndarray:
     names = _inputs(tree)
     inputs = read_inputs(raw, names.values())
     return evaluate(tree, {position: inputs[name] for position, name in names.items()}, rows)
+
+
+def values_where_known(tree: Sequence[Node], raw: Raw, rows: int) -> np.ndarray:
+    """A rival's values. They are NaN where the rows lack one of its inputs, which the chosen formula may not need."""
+    values, is_known = np.full(rows, np.nan), np.ones(rows, bool)
+    names = _inputs(tree).values()
+    if not all(source_of(name) in raw for name in names):
+        return values
+    for name in names:
+        if not isinstance(name, Derived):
+            is_known &= ~is_gap(raw[name])
+    known = np.flatnonzero(is_known)
+    with suppress(ValueError):  # as for a level that training lacked
+        values[known] = values_on(tree, raw if is_known.all() else _rows(raw, known), len(known))
+    return values
+
+
+def _rows(raw: Raw, rows: np.ndarray) -> dict[str, RawColumn]:
+    return {name: rows_of(column, rows) for name, column in raw.items()}
 
 
 def covariance_from(factor: np.ndarray, slots: Sequence[float | PerLevel]) -> Matrix:
@@ -64,6 +133,9 @@ class Uncertainty:
     likelihood: Likelihood
     scatter: Scatter
     rivals: Sequence[Rival] = ()
+    stated_noise: StatedNoise = StatedNoise()
+    # For a group that was not seen: by slot, its values in the groups that were. One entry for each column of groups.
+    populations: Sequence[Mapping[int, Sequence[float]]] = ()
 
     def gradients(self, raw: Raw, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """For each row and slot: the curve's slope in it, and where that row's value of it is in the covariance."""
@@ -94,14 +166,11 @@ class Uncertainty:
             for a, b in np.ndindex(len(self.slots), len(self.slots)):
                 variances += slopes[:, a] * slopes[:, b] * self.covariance[places[:, a], places[:, b]]
         for tree, probability in self.rivals:
-            if all(source_of(name) in raw for name in _inputs(tree).values()):
-                distances = values_on(tree, raw, len(centre)) - centre
-                variances += probability * np.where(np.isfinite(distances), distances, 0.0) ** 2
+            distances = values_where_known(tree, raw, len(centre)) - centre
+            variances += probability * np.where(np.isfinite(distances), distances, 0.0) ** 2
         return np.sqrt(np.maximum(variances, 0.0))
 
-    def band(
-        self, raw: Raw, centre: np.ndarray, level: float, noise: np.ndarray | float
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def band(self, raw: Raw, centre: np.ndarray, level: float, noise: np.ndarray | float) -> Band:
         """Around the model's predictions, with this multiple of a typical row's noise."""
         check_range("level", level, 0, 1, above_low=True)
         if not self.freedom or level == 1:
@@ -114,14 +183,69 @@ class Uncertainty:
                     effect = self._effect_of(name, error, raw, len(centre)) / self.likelihood.shape(centre)
                     sizes = np.hypot(sizes, noise * effect)
             errors = self.curve_errors(raw, centre)
-            return self.likelihood.band(centre, errors, sizes, level, (self.freedom, self.scatter.freedom))
+            band = self.likelihood.band(centre, errors, sizes, level, (self.freedom, self.scatter.freedom))
+        return self.mixed(band, centre, level, self._curves_of_new_groups(raw)) if self.populations else band
+
+    def prediction_band(
+        self,
+        raw: Raw,
+        centre: np.ndarray,
+        level: float,
+        sample_weight: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+    ) -> Band:
+        """For new measurements. Without their own weights or deviations, they are like the old ones near them."""
+        if sample_weight is None and sigma is None:
+            return self.band(raw, centre, level, self.stated_noise.at(centre))
+        return self.band(raw, centre, level, self.multiples(len(centre), sample_weight, sigma))
+
+    def mixed(
+        self, band: Band, centre: np.ndarray, level: float, curves: Callable[[np.ndarray], np.ndarray]
+    ) -> Band:
+        """The band if the curve itself is drawn at random. It follows the formula, however far from linear.
+
+        Given some rows, `curves` has the values of each, along `even_draws` other than the first.
+        """
+        from scipy.special import ndtri
+
+        lower, upper = (bound.astype(float) for bound in band)
+        steps = ndtri(even_draws(1)[0]) / ndtri((1 + level) / 2)
+        usable = np.flatnonzero(np.isfinite(lower) & np.isfinite(upper))
+        for first in range(0, len(usable), _ROWS_AT_ONCE):
+            rows = usable[first : first + _ROWS_AT_ONCE]
+            with np.errstate(all="ignore"):
+                values, middle = curves(rows), centre[rows, None]
+                values = np.where(np.isnan(values), middle, values)
+                widths = np.where(steps > 0, upper[rows, None] - middle, middle - lower[rows, None])
+                growth = self.likelihood.shape(values.ravel()).reshape(values.shape)
+                growth = growth / self.likelihood.shape(centre[rows])[:, None]
+                draws = values + np.nan_to_num(steps * widths * growth)
+            shares = (1 - level) / 2, (1 + level) / 2
+            lower[rows], upper[rows] = np.quantile(draws, shares, axis=1, method="inverted_cdf")
+        return np.maximum(lower, 0.0) if self.likelihood.needs_positive_predictions else lower, upper
+
+    def _curves_of_new_groups(self, raw: Raw) -> Callable[[np.ndarray], np.ndarray]:
+        uniform = even_draws(1 + sum(len(population) + 1 for population in self.populations))[1:]
+        drawn: dict[int, np.ndarray] = {}
+        for population in self.populations:
+            own, uniform = np.split(uniform, [len(population) + 1])
+            drawn.update(zip(population, new_groups(list(population.values()), own), strict=True))
+        tree = self._tree()
+        for i, slot in self.form.slots.items():
+            tree[i] = Variable(Column(-1 - slot, "", "")) if slot in drawn else tree[i]
+        names = {position: name for position, name in _inputs(tree).items() if -1 - position not in drawn}
+        inputs = read_inputs(raw, names.values())
+
+        def curves(rows: np.ndarray) -> np.ndarray:
+            columns = {position: inputs[name][rows].repeat(_DRAWS) for position, name in names.items()}
+            columns |= {-1 - slot: np.tile(values, len(rows)) for slot, values in drawn.items()}
+            return evaluate(tree, columns, len(rows) * _DRAWS).reshape(len(rows), _DRAWS)
+
+        return curves
 
     def _effect_of(self, column: str, error: float, raw: Raw, rows: int) -> np.ndarray | float:
         """Of a typical error in one input."""
-        tree = [
-            self._leaf(self.form.slots[i]) if i in self.form.slots else n
-            for i, n in enumerate(self.form.tree)
-        ]
+        tree = self._tree()
         names = _inputs(tree)
         inputs = read_inputs(raw, names.values())
 
@@ -130,6 +254,11 @@ class Uncertainty:
             return evaluate(tree, {i: inputs[name] + by * is_moved[name] for i, name in names.items()}, rows)
 
         return np.nan_to_num(moved(1e-3 * error) - moved(-1e-3 * error)) / 2e-3
+
+    def _tree(self) -> list[Node]:
+        """The formula with the values of its slots."""
+        slots = self.form.slots
+        return [self._leaf(slots[i]) if i in slots else node for i, node in enumerate(self.form.tree)]
 
     def _leaf(self, slot: int) -> Node:
         value = self.slots[slot]
@@ -156,8 +285,6 @@ class Uncertainty:
         varying = {k: s for k, s in enumerate(self.slots) if isinstance(s, PerLevel) and s.column == column}
         if not varying:
             return self
-        values = np.array([list(slot.numbers.values()) for slot in varying.values()])
-        groups = values.shape[1]
         kept = np.concatenate(
             [
                 np.arange(starts[k], starts[k] + 1 if k in varying else starts[k + 1])
@@ -166,19 +293,20 @@ class Uncertainty:
         )
         covariance, own = self.covariance[kept][:, kept].toarray(), np.isin(kept, starts[list(varying)])
         covariance[own] = covariance[:, own] = 0.0
-        covariance[np.ix_(own, own)] = np.cov(values) * (1 + 1 / groups)
         slots = [typical_value(slot) if k in varying else slot for k, slot in enumerate(self.slots)]  # type: ignore[arg-type]
+        population = {k: list(slot.numbers.values()) for k, slot in varying.items()}
         return replace(
             self,
             slots=slots,
             covariance=csr_array(covariance),
-            freedom=min(self.freedom, groups - 1),
+            freedom=self.freedom if min(map(len, population.values())) > 1 else 0.0,
             rivals=(),
+            populations=[*self.populations, population],
         )
 
 
 def typical_value(constants: PerLevel) -> float:
-    return float(np.mean(list(constants.numbers.values())))
+    return typical_of(list(constants.numbers.values()))
 
 
 def _positive(values: ArrayLike, name: str, rows: int) -> np.ndarray:

@@ -1,10 +1,11 @@
 """A weighted average of formulas (after DataModeler)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ..data.new_gaps import with_new_gaps_filled
 from ..data.tables import TableLike
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from .model import Model
@@ -22,6 +23,8 @@ class Ensemble:
     ----------
     models, weights
         The members, and their shares, which add up to 1.
+    medians
+        By column, what stands in at a gap for which the members have no rule, as in the estimator's `predict`.
     """
 
     def __init__(self, models: Sequence[Model], weights: Sequence[float] | None = None) -> None:
@@ -33,9 +36,13 @@ class Ensemble:
         ):
             raise ValueError("An ensemble needs at least one model, and for each a weight of 0 or more.")
         self.models, self.weights = tuple(models), shares / math.fsum(shares)
+        self.medians: Mapping[str, float] = {}
 
     def _predictions(self, X: TableLike) -> tuple[np.ndarray, np.ndarray]:
         """Each member's predictions and weights. Outside its domain a member has no weight."""
+        if self.medians:
+            inputs = (name for model in self.models for name in model.schema.inputs)
+            X = with_new_gaps_filled(self.models[0].schema.raw_columns(X), inputs, self.medians)
         predictions = np.array([model.predict(X) for model in self.models])
         weights = np.isfinite(predictions) * self.weights[:, None]
         with np.errstate(invalid="ignore"):
@@ -60,7 +67,7 @@ class Ensemble:
         members = [
             write_model(m) | {"weight": w} for m, w in zip(self.models, self.weights.tolist(), strict=True)
         ]
-        write_document(path, FORMAT, VERSION, {"models": members}, indent=1)
+        write_document(path, FORMAT, VERSION, {"models": members, "medians": self.medians}, indent=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "Ensemble":
@@ -68,6 +75,7 @@ class Ensemble:
         with damaged(path):
             weights = [float(entry["weight"]) for entry in document["models"]]
             ensemble = cls([read_model(Model, entry) for entry in document["models"]], weights)
+            ensemble.medians = {name: float(value) for name, value in document.get("medians", {}).items()}
         if math.isclose(math.fsum(weights), 1):
             ensemble.weights = np.array(weights)  # to the last digit
         return ensemble

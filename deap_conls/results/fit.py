@@ -18,7 +18,7 @@ from ..inference.estimation import estimate
 from ..inference.noise import Noise, noise_around
 from ..inference.patterns import pattern_in
 from ..inference.scatter import scatter_of
-from ..inference.uncertainty import Uncertainty, covariance_from
+from ..inference.uncertainty import Uncertainty, covariance_from, stated_noise_of
 from ..runtime.checks import check_range
 from ..trees.nodes import Node, Variable
 from ..trees.text import format_tree, quote
@@ -129,7 +129,13 @@ class Fit(Generic[M]):
         covariance = covariance_from(np.nan_to_num(estimation.factor[target.places]), slots)
         scatter = scatter_of(curve, target.observation, values, estimation.sizes[place])
         return Uncertainty(
-            curve.form, slots, covariance, estimation.freedom, target.observation.likelihood, scatter
+            curve.form,
+            slots,
+            covariance,
+            estimation.freedom,
+            target.observation.likelihood,
+            scatter,
+            stated_noise=stated_noise_of(target.observation.table, curve.predict(values)),
         )
 
     @property
@@ -227,13 +233,12 @@ class Fit(Generic[M]):
         *,
         sigma: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for a new measurement at each row, by default one of the rows' mean weight.
+        """Lower and upper bounds for a new measurement at each row.
 
-        After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
+        After a fit with weights or `sigma`, new rows without their own are like the old ones of a similar prediction.
         """
-        centre = self.model.predict(X)
-        noise = self._uncertainty.multiples(len(centre), sample_weight, sigma)
-        return self._uncertainty.band(self.model.schema.raw_columns(X), centre, level, noise)
+        raw = self.model.schema.raw_columns(X)
+        return self._uncertainty.prediction_band(raw, self.model.predict(X), level, sample_weight, sigma)
 
     def inverse(
         self,

@@ -1,19 +1,24 @@
 """Inverse prediction: the input at which a curve has a measured value, with its interval.
 
 The interval holds every input at which that reading lies within the band for new rows (Fieller's method).
+A reading that the chosen formula never reaches speaks for the rivals that do, and they then answer.
 """
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.columns import RawColumn, numeric_column
 from ..data.derived import Elapsed, as_column, source_of
+from ..inference.uncertainty import Band, values_where_known
 from ..runtime.checks import check_choice, check_count
+from ..trees.nodes import Node
 from .formula import Formula
 
 if TYPE_CHECKING:
@@ -64,26 +69,55 @@ def _boundary(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, oute
     return inner
 
 
+class _Answer(NamedTuple):
+    estimate: float
+    lower: float
+    upper: float
+    note: str
+
+
 class _Calibration:
-    """One curve along one input, with the others fixed."""
+    """One curve along one input, with the others fixed: the model's, or that of one of its rivals."""
 
     def __init__(
-        self, model: Formula, name: str, at: Mapping[str, object], level: float, replicates: int
+        self,
+        model: Formula,
+        name: str,
+        at: Mapping[str, object],
+        level: float,
+        replicates: int,
+        rival: Sequence[Node] | None = None,
     ) -> None:
-        self.model, self.name, self.at, self.level, self.noise = model, name, at, level, replicates**-0.5
+        self.model, self.name, self.at, self.rival = model, name, at, rival
+        self.level, self.replicates = level, replicates
         self.low, self.high = model.ranges[source_of(name)]
         self.x = _grid(self.curve, self.low, self.high)
         self.values, (self.lower, self.upper) = self.curve(self.x), self.band(self.x)
+
+    @cached_property
+    def rivals(self) -> list["_Calibration"]:
+        """The likeliest first."""
+        return [
+            _Calibration(self.model, self.name, self.at, self.level, self.replicates, rival.tree)
+            for rival in self.model.training.uncertainty.rivals
+        ]
 
     def rows(self, x: np.ndarray) -> dict[str, RawColumn]:
         fixed = {name: np.full(len(x), value, object) for name, value in self.at.items()}
         return fixed | {source_of(self.name): as_column(self.name, x)}
 
     def curve(self, x: np.ndarray) -> np.ndarray:
-        return self.model.predict(self.rows(x))
+        if self.rival is None:
+            return self.model.predict(self.rows(x))
+        return values_where_known(self.rival, self.rows(x), len(x))
 
-    def band(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.model.training.uncertainty.band(self.rows(x), self.curve(x), self.level, self.noise)
+    def band(self, x: np.ndarray) -> Band:
+        """A rival's constants are taken to be as unsure as the model's."""
+        uncertainty, centre = self.model.training.uncertainty, self.curve(x)
+        if self.rival is not None:
+            uncertainty = replace(uncertainty, rivals=())
+        noise = uncertainty.stated_noise.at(centre) / math.sqrt(self.replicates)
+        return uncertainty.band(self.rows(x), centre, self.level, noise)
 
     def roots(self, y: float) -> np.ndarray:
         is_above = self.values > y
@@ -98,8 +132,8 @@ class _Calibration:
             else roots
         )
 
-    def answers(self, y: float) -> Iterator[tuple[float, float, float, str]]:
-        roots = self.roots(y)
+    def spans(self, y: float, roots: np.ndarray) -> list[tuple[float, float]]:
+        """The stretches of the input in which the band holds y."""
         # A band that is narrower than the grid still holds the roots.
         order = np.argsort(x := np.append(self.x, roots), kind="stable")
         x, fits = x[order], np.append((self.lower <= y) & (y <= self.upper), np.ones(len(roots), bool))[order]
@@ -111,26 +145,43 @@ class _Calibration:
 
         edges = _boundary(holds, x[changes + ~fits[changes]], x[changes + fits[changes]]).tolist()
         edges = [*([-math.inf] if fits[0] else []), *edges, *([math.inf] if fits[-1] else [])]
-        spans = list(zip(edges[::2], edges[1::2], strict=True))
+        return list(zip(edges[::2], edges[1::2], strict=True))
+
+    def own_answers(self, y: float) -> Iterator[_Answer]:
+        """One for each root."""
+        roots = self.roots(y)
+        spans = self.spans(y, roots) if len(roots) else []
         for root in roots.tolist():
             low, high = next(span for span in spans if span[0] <= root <= span[1])
             notes = {
                 f"one of {len(roots)} roots": len(roots) > 1,
+                "only a rival formula reaches this value": self.rival is not None,
                 "beyond the data": not self.low <= root <= self.high,
                 "the curve is too flat for a bound": math.isinf(high - low),
             }
-            yield root, low, high, "; ".join(note for note in notes if notes[note])
-        if not len(roots):
-            near = [span for span in spans if span[0] <= self.high and span[1] >= self.low]
-            for low, high in near:
-                yield (
-                    math.nan,
-                    low,
-                    high,
-                    "the curve never reaches this value, but comes within the noise of it",
+            yield _Answer(root, low, high, "; ".join(note for note in notes if notes[note]))
+
+    def answers(self, y: float) -> list[_Answer]:
+        if own := list(self.own_answers(y)):
+            return own
+        spans = self.spans(y, np.empty(0))
+        near = [span for span in spans if span[0] <= self.high and span[1] >= self.low]
+        if by_rival := [answers for rival in self.rivals if (answers := list(rival.own_answers(y)))]:
+            # The likeliest gives the estimates, and each other interval widens that of the nearest estimate.
+            answers = by_rival[0]
+            others = [(a.estimate, a.lower, a.upper) for own in by_rival[1:] for a in own]
+            others += [(np.clip(answers[0].estimate, *span), *span) for span in near]
+            for place, low, high in others:
+                k = int(np.argmin([abs(answer.estimate - place) for answer in answers]))
+                answers[k] = answers[k]._replace(
+                    lower=min(answers[k].lower, low), upper=max(answers[k].upper, high)
                 )
-            if not near:
-                yield math.nan, math.nan, math.nan, "the curve never reaches this value"
+            return answers
+        note = "the curve never reaches this value"
+        within_noise = [
+            _Answer(math.nan, *span, f"{note}, but comes within the noise of it") for span in near
+        ]
+        return within_noise or [_Answer(math.nan, math.nan, math.nan, note)]
 
 
 def inverse(

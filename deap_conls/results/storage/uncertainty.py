@@ -10,7 +10,7 @@ from ...data.derived import PerLevel
 from ...fitting.forms.form import Form
 from ...fitting.likelihoods import likelihood_from_json
 from ...inference.scatter import LEVELS, Scatter, Trend
-from ...inference.uncertainty import Rival, Uncertainty
+from ...inference.uncertainty import Rival, StatedNoise, Uncertainty
 from ...runtime.storage import Json
 from ...trees.nodes import Column, Node, Variable
 from ...trees.text import as_written, format_tree
@@ -51,6 +51,8 @@ def write_uncertainty(uncertainty: Uncertainty, spell_pi: bool) -> Json:
         "rivals": [
             [format_tree(tree, spell_pi=spell_pi), probability] for tree, probability in uncertainty.rivals
         ],
+        "stated_noise": uncertainty.stated_noise,
+        "populations": [list(population.items()) for population in uncertainty.populations],
     }
 
 
@@ -95,6 +97,12 @@ def read_uncertainty(entry: Json, parse: Parse) -> Uncertainty:
         raise ValueError("its noise is incomplete")
     rivals = [Rival(parse(text, ()), float(probability)) for text, probability in entry["rivals"]]
     noise = likelihood_from_json(entry["noise"])
+    stated = StatedNoise(*(tuple(map(float, part)) for part in entry.get("stated_noise", ())))
+    populations = [
+        {range(len(slots))[slot]: list(map(float, values)) for slot, values in population}
+        for population in entry.get("populations", ())
+    ]
+    freedom = number(entry["freedom"])
     return Uncertainty(
-        Form(tree, places), slots, covariance, number(entry["freedom"]), noise, scatter, rivals
+        Form(tree, places), slots, covariance, freedom, noise, scatter, rivals, stated, populations
     )
