@@ -186,7 +186,9 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="FORMULA",
         help="a formula to start from; may repeat",
     )
-    search.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="cores; -1 for all")
+    search.add_argument(
+        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
+    )
     search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
     questions = fit.add_argument_group("further questions")
     questions.add_argument(
@@ -241,7 +243,9 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
     command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")
     command.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
     command.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
-    command.add_argument("--jobs", type=int, dest="n_jobs", metavar="N", help="cores; -1 for all")
+    command.add_argument(
+        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
+    )
     command.add_argument("--checkpoint", metavar="FILE", help="save the search here, and resume from it")
     command.add_argument("--output", metavar="FILE", help="save the system as JSON")
     command.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")

@@ -118,6 +118,8 @@ class SymbolicEstimator(BaseEstimator):
         if self.max_evaluations is not None:
             check_count("max_evaluations", self.max_evaluations, 1)
         count_threads(self.n_jobs or 1)
+        if self.client is not None and not hasattr(self.client, "get_executor"):
+            raise ValueError(f"client must be a dask.distributed.Client; got {self.client!r}.")
         check_count("max_length", self.max_length, 1)
         check_count("population_size", self.population_size, 2)
         check_count("n_islands", self.n_islands, 1)
@@ -256,6 +258,7 @@ class SymbolicEstimator(BaseEstimator):
             callbacks,
             self.progress,
             checkpoint,
+            has_lanes=self.algorithm == "auto",
         )
         # A warm start must not repeat the jobs of the fits before it.
         fits = earlier[0].fits + 1 if earlier else 1

@@ -18,14 +18,15 @@ from .structure.branches import Reducing
 from .structure.holes import Holes
 
 
-def strands_for(problem: Problem, target: int) -> list[Strand]:
-    """The search that the problem's template and algorithm ask for."""
+def strands_for(problem: Problem, target: int, is_first_lane: bool = True) -> list[Strand]:
+    """The search that the problem's template and algorithm ask for. What needs no seed is left to the first lane."""
     if problem.template is not None:
         return [Holes(islands=problem.islands)]
     task = problem.tasks[target]
     proposing = (
         _default_strands(problem, task) if problem.algorithm == "auto" else strands_of_algorithm(problem)
     )
+    proposing = [s for s in proposing if is_first_lane or not isinstance(s, SingleRun | PowerSums)]
     return [*proposing, PoolUpdates(evens_out_at=0.25) if _has_groups(task) else PoolUpdates()]
 
 

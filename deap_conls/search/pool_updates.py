@@ -51,13 +51,17 @@ class UpdatePool(Job):
             if pool.sample.is_exact(pool.leader.tree, pool.leader.misfit):
                 pool.add(other_forms(pool.leader.tree, pool.sample))
                 pool.tidy(1, clock() + _SECONDS_TO_TIDY_AN_EXACT_ONE)
-            if pool.leader.score < pool.state.reviewed_at - _NEWS_PER_ROW * len(pool.sample.table.y):
-                pool.review(steering=True)
+            review_if_due(pool)
         if self.seconds_for_groups and pool.ranked():
             even_out_groups(pool, clock() + self.seconds_for_groups)
         pool.trim()
         pool.state.is_solved = pool.is_solved()
         return pool.state, left
+
+
+def review_if_due(pool: Pool) -> None:
+    if pool.leader.score < pool.state.reviewed_at - _NEWS_PER_ROW * len(pool.sample.table.y):
+        pool.review(steering=True)
 
 
 def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str]:

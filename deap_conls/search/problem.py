@@ -24,8 +24,9 @@ T = TypeVar("T")
 SAMPLE_ROWS = 2000
 # It takes these to see weak terms in much noise, and to correct what was fitted to a sample's noise.
 LARGER_SAMPLE_ROWS = 10_000
+_MOST_CELLS_OF_A_SMALL_PROBLEM = 1_000_000
 _MOST_KEPT = 48
-_lock = threading.Lock()
+_lock = threading.Lock()  # the threads of a Dask worker share one problem
 
 
 @storable
@@ -83,6 +84,11 @@ class Problem:
         self.frame = Frame.as_given(self.given[0]) if self.template else Frame.suiting(self.given[0])
         self.tasks = [self.frame.of(task) for task in self.given]
 
+    @property
+    def is_small(self) -> bool:
+        """Whether a worker gets the `given` tasks too, and so can finish a search."""
+        return sum(task.table.X.size for task in self.tasks) <= _MOST_CELLS_OF_A_SMALL_PROBLEM
+
     def entering(self, tree: Sequence[Node]) -> Nodes:
         return self.frame.entering(tree, self.given[0].table.names)
 
@@ -124,7 +130,10 @@ class Problem:
 
     def __getstate__(self) -> dict[str, object]:
         # Without what the tasks have cached, which may be several times the table.
-        return self.__dict__ | {"tasks": [replace(task) for task in self.tasks], "given": (), "_kept": {}}
+        tasks, given = (
+            [replace(task) for task in own] for own in (self.tasks, self.given if self.is_small else ())
+        )
+        return self.__dict__ | {"tasks": tasks, "given": given, "_kept": {}}
 
 
 def evened_targets(task: Task, by_group: Nodes, typical: Nodes) -> np.ndarray:

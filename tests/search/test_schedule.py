@@ -98,8 +98,8 @@ def test_max_time_cuts_the_sequence_off(n_jobs, absorbed, monkeypatch):
 @pytest.mark.parametrize("algorithm", ["auto", "standard"])
 def test_callbacks_see_each_record_and_can_add_individuals(algorithm):
     # The opening jobs are far from finding it.
-    law, seen = dc.Model.parse("x0*x1 + sin(2*x2) + 2*cos(5*x0*x2 + 3*x1)", ["x0", "x1", "x2"]), []
-    y = Y + 2 * np.cos(5 * X[:, 0] * X[:, 2] + 3 * X[:, 1])
+    law, seen = dc.Model.parse("x0*x1 + sin(2*x2) + 0.9*cos(5*x0*x2 + 3*x1)", ["x0", "x1", "x2"]), []
+    y = Y + 0.9 * np.cos(5 * X[:, 0] * X[:, 2] + 3 * X[:, 1])
 
     def add_the_law(run):
         run.notes["seen"] = run.generation

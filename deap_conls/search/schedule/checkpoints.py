@@ -15,6 +15,8 @@ from ...runtime.storage import Json, damaged
 from ...runtime.work import metered
 from ...trees.nodes import Constant, Node, Nodes, Variable
 from ...trees.text import as_written
+from ..lanes.lane import Lane, Stowed
+from ..plan import strands_for
 from ..pool import Pool
 from ..problem import Problem
 from ..structure.holes import start_from
@@ -30,19 +32,23 @@ Tokens = list[list[str | float]]
 class SearchState:
     """How far a search has come."""
 
+    # Of the only lane. Once there are `lanes`, it has no strands, but their merged pools and all of their work.
     schedule: Schedule
     records: list[Json] = field(default_factory=list)  # of the logbook
     elapsed: float = 0.0
+    lanes: list[Lane] = field(default_factory=list)
 
 
 def save(file: CheckpointFile, problem: Problem, state: SearchState) -> None:
+    head = [state.schedule, *(replace(lane, schedule=None) for lane in state.lanes)]
     file.save(
         {
             "targets": [_fields_of(root, problem) for root in state.schedule.roots],
             "jobs": state.schedule.issued,
             "elapsed": state.elapsed,
             "records": state.records,
-            "cache": pack(state.schedule, _context(problem, state.schedule)),
+            "cache": pack(head, _context(problem)),
+            "lanes": [lane.cache() for lane in state.lanes],
         }
     )
 
@@ -52,9 +58,10 @@ def resume(file: CheckpointFile, problem: Problem, fresh: Schedule) -> SearchSta
     if not (stored := file.state):
         return SearchState(fresh)
     with damaged(file.path):
-        schedule = unpack(stored["cache"], _context(problem, fresh), _reader(problem))
-        if schedule is None:
-            schedule = replace(fresh, issued=int(stored["jobs"]))
+        if (cached := _cached(stored, problem)) is not None:
+            schedule, lanes = cached
+        else:
+            schedule, lanes = replace(fresh, issued=int(stored["jobs"])), []
             for root, fields in zip(schedule.roots, stored["targets"], strict=False):
                 _restore(root, fields, problem)
             warnings.warn(
@@ -63,16 +70,31 @@ def resume(file: CheckpointFile, problem: Problem, fresh: Schedule) -> SearchSta
                 "and may end otherwise than an unbroken run would.",
                 stacklevel=5,
             )
-        if not isinstance(schedule, Schedule):
-            raise ValueError("it holds no search")
-        return SearchState(schedule, list(stored["records"]), float(stored["elapsed"]))
+        return SearchState(schedule, list(stored["records"]), float(stored["elapsed"]), lanes)
 
 
-def _context(problem: Problem, schedule: Schedule) -> list[str]:
+def _cached(stored: Json, problem: Problem) -> tuple[Schedule, list[Lane]] | None:
+    """None unless this release can use every part of the cache."""
+    head = unpack(stored["cache"], _context(problem), _reader(problem))
+    if head is None:
+        return None
+    if not (isinstance(head, list) and isinstance(head[0], Schedule)):
+        raise ValueError("it holds no search")
+    for lane, cache in zip(head[1:], stored["lanes"], strict=True):
+        schedule = unpack(cache, (), _reader(problem))
+        if schedule is None:
+            return None
+        if not (isinstance(lane, Lane) and isinstance(schedule, Schedule)):
+            raise ValueError("it holds no lane")
+        lane.schedule = Stowed.of(schedule, cache)
+    return head[0], head[1:]
+
+
+def _context(problem: Problem) -> list[str]:
     """The cache also depends on the rows as the search sees them, and on the strands of the plan."""
     return [
         *(task.table.fingerprint() for task in problem.tasks),
-        *(type(strand).__name__ for root in schedule.roots for strand in root.strands),
+        *(type(strand).__name__ for strand in strands_for(problem, 0)),
     ]
 
 

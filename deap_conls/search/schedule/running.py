@@ -1,4 +1,4 @@
-"""Runs a schedule until its budget ends, with callbacks, progress, checkpoints and Ctrl-C."""
+"""Runs a search until its budget ends, with callbacks, progress, checkpoints and Ctrl-C."""
 
 import math
 import time
@@ -15,11 +15,16 @@ from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import pressed
 from ...runtime.progress import Progress
 from ...runtime.work import Abandoned
+from ...runtime.workers.calls import Workers
 from ..evolution import LOOPS, Island
+from ..lanes import marks
+from ..lanes.exchange import Exchange, fork
+from ..lanes.lane import prepare
 from ..problem import SAMPLE_ROWS, Problem
 from . import checkpoints
 from .checkpoints import SearchState
 from .log import SearchLog, leading_model
+from .sequence import Schedule
 from .strands import Branch
 
 if TYPE_CHECKING:
@@ -62,14 +67,24 @@ class RunOptions:
     callbacks: Sequence[Callback] = ()
     progress: bool = False
     checkpoint: CheckpointFile | None = None
+    has_lanes: bool = False  # whether the strands are those of the plan, which further lanes can have too
+    finishing_seconds: float = 0.0  # that are left after the end
 
 
 class Runner:
-    def __init__(self, problem: Problem, state: SearchState, options: RunOptions) -> None:
+    """One lane opens the search here. If it goes on for long enough, further lanes join it."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        state: SearchState,
+        options: RunOptions,
+        workers: Workers[Problem] | None = None,
+    ) -> None:
         self.problem = problem
         self.state = state
         self.options = options
-        self.schedule = state.schedule
+        self.workers = workers or Workers(problem)
         self._may_settle = options.end == math.inf and options.max_evaluations is None
         self.evaluations = DEFAULT_EVALUATIONS if self._may_settle else options.max_evaluations or math.inf
         self.work = seconds_for(self.evaluations, problem)
@@ -80,6 +95,15 @@ class Runner:
         # An evolutionary algorithm that runs alone counts its individuals, as it does in the toolbox.
         self._has_generations = problem.algorithm in LOOPS and problem.template is None
         self._next_save = options.started + _SAVING_INTERVAL
+        seconds = self.end - options.started
+        self._most_lanes = (
+            marks.most_lanes(self.evaluations, seconds, self.workers.most) if options.has_lanes else 1
+        )
+        self._exchange: Exchange | None = None
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.state.schedule
 
     def run(self) -> Logbook:
         options = self.options
@@ -90,7 +114,7 @@ class Runner:
                     progress.show(self._share_used(), self._describe)
                     self._save(at_end=False)
             reason = self._stop_reason() or "exhausted"
-            self._save(at_end=True)
+            self._end(reason)
             progress.show(
                 self._share_used() if reason in ("interrupted", "callback") else 1.0, self._describe, now=True
             )
@@ -101,6 +125,57 @@ class Runner:
         return self.log.finished(reason)
 
     def _step(self) -> bool:
+        """False if there is nothing left to do."""
+        state = self.state
+        if self._most_lanes > 1 and self.schedule.spent >= marks.WORKERS_START:
+            self.workers.start(prepare, self._most_lanes - 1)
+        if self._most_lanes > 1 and not state.lanes and self._has_opened():
+            state.schedule, first = fork(self.schedule)
+            state.lanes.append(first)
+        if not state.lanes:
+            return self._step_alone()
+        if self._exchange is None:
+            self._exchange = Exchange(
+                self.problem,
+                self.schedule,
+                state.lanes,
+                self.workers,
+                self._most_lanes,
+                self.work,
+                self.end,
+                self.options.finishing_seconds,
+                with_caches=self.options.checkpoint is not None,
+            )
+        if self._exchange.step(self._is_over):
+            for root in self.schedule.roots:
+                self._log_pool(root)
+        return True
+
+    def _has_opened(self) -> bool:
+        """Under max_time, no worker that is ready has to wait."""
+        return self.schedule.spent >= marks.OPENING or (self.end < math.inf and self.workers.count() > 0)
+
+    def _end(self, reason: str) -> None:
+        """Without a limit on time, legs that are cut off stay out of the checkpoint, which must resume exactly."""
+        is_timed = self.end < math.inf
+        if not is_timed:
+            self._save(at_end=True)
+        if self._exchange is not None and reason in ("max_time", "interrupted"):
+            self._exchange.cut_off(is_interrupted=reason == "interrupted")
+            for root in self.schedule.roots:
+                self._log_pool(root)
+        self.workers.abandon_calls()
+        if is_timed:
+            self._save(at_end=True)
+
+    def _evaluations_spent(self) -> int:
+        return round(self.schedule.spent / _seconds_per_evaluation(self.problem))
+
+    def _log_pool(self, root: Branch) -> None:
+        if root.leader is not None and not self.log.is_stopped:
+            self.log.add_pool(root, self._evaluations_spent())
+
+    def _step_alone(self) -> bool:
         """Runs a job, and logs it if it ends a generation or updates a pool. False if there is none left."""
         pools_before = [root.state for root in self.schedule.roots]
         records = len(self.state.records)
@@ -111,8 +186,8 @@ class Runner:
         if self._has_generations:
             if isinstance(strand, Island):
                 self.log.add_generation(strand, root)
-        elif root.state is not pool_before and root.leader is not None:
-            self.log.add_pool(root, round(self.schedule.spent / _seconds_per_evaluation(self.problem)))
+        elif root.state is not pool_before:
+            self._log_pool(root)
         if not records and self.state.records:  # the first formulas are worth keeping at once
             self._next_save = 0.0
         return True
@@ -131,6 +206,8 @@ class Runner:
         is_spent = self._share_of_work() >= 1 and all(root.spent for root in roots)
         if all(root.is_done or (is_spent and root.state.is_solved) for root in roots):
             return "exact"
+        if any(lane.has_ended for lane in self.state.lanes):
+            return "exact" if all(root.state.is_solved for root in roots) else "exhausted"
         if self._may_settle and all(root.is_done or self._has_settled(root) for root in roots):
             return "settled"
         return "max_evaluations" if is_spent else None

@@ -1,0 +1,1 @@
+"""Whole searches side by side, whose pools are merged at marks of work."""
