@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -13,10 +14,12 @@ from ..fitting.criterion import formula_cost
 from ..fitting.forms.parameters import free_numbers
 from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
+from ..inference.score import COSTS
 from ..results.fit import Solution
 from ..rewriting.folding import folded_forms
 from ..runtime.interrupts import pressed
 from ..runtime.listing import unused_names
+from ..runtime.workers.calls import Workers
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Nodes, Variable, subtree_end
 from ..trees.structural_numbers import signs_of_terms, skeleton, summands
 from .equations import Equations, Layout
@@ -30,6 +33,8 @@ Trees = Mapping[str, Nodes]
 # nearly right then scores well before it keeps in step throughout, and so does a chaotic one.
 _PIECE_ROWS, _MOST_ROWS = 30, 450
 _FINALISTS = 14  # of each state
+# Those that apply. The errors of overlapping windows always show a pattern, and no rate is a ridge regression.
+_COSTS = ("blow_up", "wave")
 _POINTING_COST = 1.5  # in nats: to name a term that an earlier equation has
 _ROUGH = 1e-7  # the tolerance of the integration while systems are compared
 # In nats. Constants that can gain less are within one standard error of their best values.
@@ -44,25 +49,16 @@ class Trial(NamedTuple):
 
 
 def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share: float) -> list[Nodes]:
-    """The likeliest first. Windows overlap, so the rows count for less than they would to the search."""
-    scored = {}
-    for tree in trees:
-        tree = next(iter(folded_forms(tree, ())), tuple(tree))
-        candidate = task.scored(tree)
-        if candidate.score < math.inf and task.allows(candidate.tree):
-            nats = (
-                0.5
-                * independent_share
-                * task.table.count
-                * math.log(candidate.misfit + 0.3 * task.data.known_misfit + 1e-14)
-            )
-            cost = formula_cost(
-                candidate.tree,
-                len(task.table.names),
-                [min(1 / (candidate.misfit + 1e-14), 1e6) * 30] * len(candidate.tree),
-            )
-            scored[skeleton(candidate.tree)] = nats + cost, candidate.tree
-    ranked = [tree for _, tree in sorted(scored.values(), key=lambda entry: entry[0])]
+    """The best by the final score first. Windows overlap, so only a share of the rows count as measurements."""
+    task = replace(task, table=replace(task.table, repeats=independent_share * task.table.repeats))
+    folded = (task.scored(next(iter(folded_forms(tree, ())), tuple(tree))) for tree in trees)
+    candidates = [c for c in folded if c.score < math.inf and task.allows(c.tree)]
+    costs = [COSTS[name](candidates, task) for name in _COSTS if candidates]
+    scores = [candidate.score + sum(own) for candidate, *own in zip(candidates, *costs, strict=True)]
+    by_skeleton = dict[object, Nodes]()
+    for place in np.argsort(scores, kind="stable"):
+        by_skeleton.setdefault(skeleton(candidates[place].tree), candidates[place].tree)
+    ranked = list(by_skeleton.values())
     # Half go by their length, since a long formula may have fitted the windows' own errors.
     front = [
         tree
@@ -72,6 +68,10 @@ def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share:
     return [tree for tree in dict.fromkeys(t for pair in zip_longest(ranked, front) for t in pair) if tree][
         :_FINALISTS
     ]
+
+
+def _key(trees: Trees) -> tuple[object, ...]:
+    return tuple(map(skeleton, trees.values()))
 
 
 def _rounded(value: float) -> float:
@@ -148,13 +148,9 @@ class Selection:
             list(values.values())
         )
 
-    def _tried(self, trees: Trees, to_beat: float) -> Trial:
-        key = tuple(map(skeleton, trees.values()))
-        if key not in self.trials:
-            self.trials[key] = self._fitted(trees, to_beat)
-        return self.trials[key]
-
-    def _fitted(self, trees: Trees, to_beat: float) -> Trial:
+    def _trial(self, attempt: tuple[Trees, float], _: Callable[[], bool]) -> Trial:
+        """Fits a system, but gives up early on one that will not beat the score beside it."""
+        trees, to_beat = attempt
         shooting, values = self._shooting(trees, self.pieces)
         regression, unknowns = shooting.regression, shooting.unknowns(values, self.first_starts)
         if regression.nats(unknowns) == math.inf:
@@ -191,33 +187,59 @@ class Selection:
         is_exact = all(misfit < 4 * target.observation.least_misfit for target, misfit in misfits)
         return Trial(score, fitted, shooting.starts(unknowns), is_exact)
 
-    def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]], most: int) -> Iterator[Trees]:
+    def _untried(self, systems: Iterable[Trees]) -> list[Trees]:
+        new = dict[tuple[object, ...], Trees]()
+        for trees in systems:
+            new.setdefault(_key(trees), trees)
+        return [trees for key, trees in new.items() if key not in self.trials]
+
+    def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]], most: int) -> list[Trees]:
         """With one equation shorter, or else, until `most` were tried, with another finalist for it."""
-        for state, tree in best.trees.items():
-            yield from ({**best.trees, state: shorter} for shorter in _without_a_term(tree))
-        for trees in zip_longest(*finalists.values()):
-            for state, tree in zip(finalists, trees, strict=True):
-                if (
-                    tree
-                    and len(self.trials) < most
-                    and not (best.is_exact and len(tree) > len(best.trees[state]))
-                ):
-                    yield {**best.trees, state: tree}
+        shorter = self._untried(
+            {**best.trees, state: rest}
+            for state, tree in best.trees.items()
+            for rest in _without_a_term(tree)
+        )
+        exchanged = (
+            {**best.trees, state: tree}
+            for trees in zip_longest(*finalists.values())
+            for state, tree in zip(finalists, trees, strict=True)
+            if tree and not (best.is_exact and len(tree) > len(best.trees[state]))
+        )
+        return self._untried([*shorter, *exchanged])[: max(most - len(self.trials), len(shorter))]
 
     def choose(
-        self, finalists: Mapping[str, list[Nodes]], firsts: Sequence[Trees], end: float, most: int
+        self,
+        finalists: Mapping[str, list[Nodes]],
+        firsts: Sequence[Trees],
+        workers: "Workers[Selection]",
+        end: float,
+        most: int,
     ) -> None:
-        """Goes to the first better neighbour, until there is none or the time is `end`."""
-        best = min((self._tried(trees, math.inf) for trees in firsts), key=lambda trial: trial.score)
-        has_gained = True
-        while has_gained:
-            has_gained = False
-            for trees in self._neighbours(best, finalists, most):
-                if time.monotonic() > end or pressed():
-                    return
-                if (trial := self._tried(trees, best.score)).score < best.score:
-                    best, has_gained = trial, True
-                    break
+        """Goes to the first better neighbour, until there is none or the time is `end`.
+
+        The workers try the next neighbours in advance. Those after the first better one are forgotten, so
+        that the choice does not depend on how many were tried at once.
+        """
+
+        def is_over() -> bool:
+            return time.monotonic() > end or pressed()
+
+        def first_better(best: Trial) -> Trial | None:
+            systems = self._neighbours(best, finalists, most)
+            attempts = [(trees, best.score) for trees in systems]
+            with closing(workers.map(Selection._trial, attempts, is_over)) as trials:
+                for trees, trial in zip(systems, trials, strict=False):
+                    self.trials[_key(trees)] = trial
+                    if trial.score < best.score:
+                        return trial
+            return None
+
+        for trees in self._untried(firsts):
+            self.trials[_key(trees)] = self._trial((trees, math.inf), bool)
+        best: Trial | None = min(self.trials.values(), key=lambda trial: trial.score)
+        while best is not None:
+            best = first_better(best)
 
     def final_fit(self) -> DynamicsFit:
         """The best system that can be integrated over whole runs."""

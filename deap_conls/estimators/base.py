@@ -1,7 +1,6 @@
 """What the estimators share: their arguments, the reading of a table, and one search from start to finish."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -15,10 +14,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ..complexity.lookup import Complexity, find_measures
-from ..data.columns import RawColumn, is_gap
-from ..data.derived import Filled
+from ..data.columns import RawColumn
 from ..data.encoding import encoded_table, with_indicators
 from ..data.measurements import Measurements, warn_of_equal_inputs
+from ..data.new_gaps import with_new_gaps_filled
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, check_sizes, split_columns
 from ..evolution.logbook import Logbook
@@ -60,7 +59,20 @@ _KEPT_ROWS = 5000
 _KEPT_FOR_EACH_LEVEL = 25
 
 
-class SymbolicEstimator(BaseEstimator):
+class ClientEstimator(BaseEstimator):
+    """An estimator with a Dask `client`, which cannot be copied. A clone shares it, and a pickle is without it."""
+
+    client: "Client | None"
+
+    def __sklearn_clone__(self) -> Self:
+        without_client = copy(self)  # by way of __getstate__
+        return super(ClientEstimator, without_client).__sklearn_clone__().set_params(client=self.client)
+
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"client": None}
+
+
+class SymbolicEstimator(ClientEstimator):
     """`SymbolicRegressor` describes the arguments."""
 
     max_time: float | None
@@ -78,7 +90,6 @@ class SymbolicEstimator(BaseEstimator):
     population_size: int
     n_islands: int
     n_jobs: int | None
-    client: "Client | None"
     random_state: int | np.random.RandomState | None
     warm_start: bool
     checkpoint: PathLike | None
@@ -181,23 +192,11 @@ class SymbolicEstimator(BaseEstimator):
         is_matched = _has_names(X) and (self._named or not hasattr(X, "iloc"))
         rows = X if is_matched else self._checked_array(X, reset=False)
         for model in self._models():
-            rows = self._with_new_gaps_filled(rows, model)
+            rows = with_new_gaps_filled(model.schema.raw_columns(rows), model.schema.inputs, self._medians)
         return rows
 
     def _models(self) -> Iterable[Model]:
         raise NotImplementedError
-
-    def _with_new_gaps_filled(self, X: TableLike, model: Model) -> TableLike:
-        """In cross-validation a column's only gap may fall among the new rows, where the formula has no rule for it."""
-        raw = model.schema.raw_columns(X)
-        plain = (name for name in model.schema.inputs if name in self._medians and name in raw)
-        with_gaps = {name: Filled(name, self._medians[name]) for name in plain if is_gap(raw[name]).any()}
-        for name, rule in with_gaps.items():
-            warnings.warn(
-                f"Column {name!r} has gaps, and had none in training. They are filled with its median, {rule.number:g}.",
-                stacklevel=4,
-            )
-        return raw | {name: rule.read(raw[name]) for name, rule in with_gaps.items()} if with_gaps else X
 
     def _task(self, table: Table, loss: Loss) -> Task:
         names = self.functions.split(",") if isinstance(self.functions, str) else tuple(self.functions)
@@ -326,14 +325,6 @@ class SymbolicEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
-
-    def __sklearn_clone__(self) -> Self:
-        """A clone shares the client, which cannot be copied."""
-        without_client = copy(self)  # by way of __getstate__
-        return super(SymbolicEstimator, without_client).__sklearn_clone__().set_params(client=self.client)
-
-    def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"client": None}
 
 
 def _holds_gaps(y: object) -> bool:

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.tables import Table, TableLike, split_columns
 from ..dynamics.equations import Layout, check_order
 from ..dynamics.known_systems import LOSSES
 from ..dynamics.polynomials import sparse_polynomials
-from ..dynamics.selection import Selection, finalists_of
+from ..dynamics.selection import Selection, Trees, finalists_of
 from ..dynamics.series import Series, as_names, read_runs
 from ..dynamics.system import GivenInputs, System
 from ..dynamics.weak_form import Windows, is_relative, rows_for_search, windows_of
@@ -23,11 +22,17 @@ from ..fitting.task import Task
 from ..results.rounding import Text
 from ..rewriting.folding import folded_forms
 from ..runtime.checks import check_choice, check_range
+from ..runtime.interrupts import pressed
 from ..runtime.storage import PathLike
+from ..runtime.workers.choice import workers_for
 from ..search.deterministic.pge import FUNCTIONS
+from ..search.lanes.lane import prepare
+from ..search.lanes.marks import most_lanes
 from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
+from ..trees.nodes import Nodes
+from .base import ClientEstimator
 from .identity import fingerprint
 from .regressor import SymbolicRegressor
 
@@ -51,7 +56,7 @@ class _RateSearch(SymbolicRegressor):
         return super()._task(table, loss)
 
 
-class DynamicsRegressor(BaseEstimator):
+class DynamicsRegressor(ClientEstimator):
     """Finds differential equations for the states in a table: all columns but the time, the run and the inputs.
 
     Parameters
@@ -65,7 +70,7 @@ class DynamicsRegressor(BaseEstimator):
     units
         By column. With that of the time, each equation's units agree.
     functions, max_length, nesting_limits, argument_limits, n_jobs, client, random_state, checkpoint, progress
-        As for `SymbolicRegressor`. The cores and the checkpoint serve the search of the rates.
+        As for `SymbolicRegressor`. The checkpoint serves the search of the rates.
 
     Attributes
     ----------
@@ -162,14 +167,13 @@ class DynamicsRegressor(BaseEstimator):
                 finalists[state] = list(
                     dict.fromkeys([*finalists[state][:4], *polynomials[state], *finalists[state]])
                 )
-            firsts = [
+            firsts: list[Trees] = [
                 {state: (kind[state] or finalists[state])[0] for state in tasks}
                 for kind in (finalists, polynomials)
             ]
             firsts.append({state: min(trees, key=len) for state, trees in finalists.items()})
             selection = Selection(layout, runs, smooth, tasks, loss)
-            most = 10**6 if self._evaluations is None else 12 + self._evaluations // _EVALUATIONS_PER_SYSTEM
-            selection.choose(finalists, firsts, started + _SELECTION_ENDS * (self.max_time or math.inf), most)
+            self._compare(selection, finalists, firsts, started)
             self.fit_ = selection.final_fit()
         # A factor that has come out as exactly 1 is left out.
         tidy = {
@@ -179,6 +183,17 @@ class DynamicsRegressor(BaseEstimator):
         self.system_ = self.fit_.system = System(tidy, *layout[1:])
         self.logbook_ = search.logbook_
         return self
+
+    def _compare(
+        self, selection: Selection, finalists: Mapping[str, list[Nodes]], firsts: list[Trees], started: float
+    ) -> None:
+        most = 10**6 if self._evaluations is None else 12 + self._evaluations // _EVALUATIONS_PER_SYSTEM
+        end = started + _SELECTION_ENDS * (self.max_time or math.inf)
+        with workers_for(selection, self.n_jobs, self.client) as workers:
+            # A budget that is too small for lanes is not worth starting workers for.
+            if most_lanes(self._evaluations or math.inf, end - started, workers.most) > 1 and not pressed():
+                workers.start(prepare)
+            selection.choose(finalists, firsts, workers, end, most)
 
     @property
     def _evaluations(self) -> int | None:

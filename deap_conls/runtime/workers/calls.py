@@ -7,7 +7,7 @@ true error is then raised in the ordinary way.
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Generic, Self, TypeVar
 
@@ -119,7 +119,7 @@ class Workers(Generic[Shared]):
         function: Function[Shared, Argument, Result],
         arguments: Sequence[Argument],
         is_over: Callable[[], bool] = bool,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """The results in order, until `is_over`. Closing the iterator abandons the rest."""
         waiting = deque(range(len(arguments)))
         calls: dict[int, Future[bytes]] = {}
