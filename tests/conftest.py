@@ -42,3 +42,37 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("the outside data is absent; set DEAP_CONLS_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def short_lanes(monkeypatch):
+    """Any budget has four lanes with short legs, and the caller waits for its workers. Lists the legs that those ran."""
+    from deap_conls.runtime.workers.calls import Workers
+    from deap_conls.search.lanes import marks
+    from deap_conls.search.schedule.running import Runner
+
+    for name, value in {
+        "OPENING": 0.1,
+        "WORKERS_START": 0.05,
+        "_BUDGETS": (0, 0),
+        "_SHORTEST_LEG": 0.06,
+    }.items():
+        monkeypatch.setattr(marks, name, value)
+    results, result, step = [], Workers.result, Runner._step
+
+    def recording(workers, call, function):
+        if (value := result(workers, call, function)) is not None:
+            results.append(function.__name__)
+        return value
+
+    def patient_step(runner):
+        workers = runner.workers
+        for process in getattr(workers, "_processes", ()):
+            process.readiness.exception()
+        if getattr(workers, "_thread", None):
+            workers.wait_until_counted()
+        return step(runner)
+
+    monkeypatch.setattr(Workers, "result", recording)
+    monkeypatch.setattr(Runner, "_step", patient_step)
+    return results

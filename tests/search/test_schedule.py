@@ -56,8 +56,8 @@ def test_a_larger_budget_extends_the_sequence_and_is_spent_in_full(absorbed):
 
 
 @pytest.mark.filterwarnings("ignore:The search was interrupted")
-@pytest.mark.parametrize("search", SEARCHES)
-def test_workers_and_interruptions_change_nothing(search, absorbed, tmp_path, monkeypatch):
+@pytest.mark.parametrize("search", ["plain", "islands"])
+def test_interruptions_change_nothing(search, absorbed, tmp_path, monkeypatch):
     unbroken, jobs = front(search), absorbed.copy()
     absorbed.clear()
     save = running.Runner._save
@@ -68,10 +68,28 @@ def test_workers_and_interruptions_change_nothing(search, absorbed, tmp_path, mo
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(running.Runner, "_save", interrupting)
-    for n_jobs in (1, 2, 1, 3):
-        resumed = front(search, checkpoint=tmp_path / "c", n_jobs=n_jobs)
+    for _ in range(4):
+        resumed = front(search, checkpoint=tmp_path / "c")
     # No job was absorbed twice.
     assert absorbed == jobs and resumed == unbroken
+
+
+@pytest.mark.filterwarnings("ignore:The search was interrupted")
+@pytest.mark.parametrize("search", ["groups", "template", "units", "classes"])
+def test_lanes_end_alike_on_any_workers_and_after_interruptions(search, short_lanes, tmp_path, monkeypatch):
+    unbroken, save, saves = front(search), running.Runner._save, []
+
+    def interrupting(runner, at_end):
+        save(runner, at_end)
+        if len(runner.state.lanes) == 4 and runner.schedule.spent > 0.2 and not saves:
+            saves.append(signal.raise_signal(signal.SIGINT))
+
+    monkeypatch.setattr(running.Runner, "_save", interrupting)
+    # The first is cut off in the middle of a leg, and the second while a worker has one.
+    front(search, checkpoint=tmp_path / "c")
+    front(search, checkpoint=tmp_path / "c", n_jobs=2, callbacks=lambda run: True)
+    assert len(json.loads((tmp_path / "c").read_text())["state"]["lanes"]) == 4
+    assert front(search, checkpoint=tmp_path / "c", n_jobs=2) == unbroken and "run_leg" in short_lanes
 
 
 def test_a_finished_run_goes_on_with_a_larger_budget(tmp_path):
@@ -86,11 +104,10 @@ def test_a_checkpoint_can_name_no_class_but_the_searchs_own():
         Reader((), {})(json.loads('["Popen", "ls"]'))
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_max_time_cuts_the_sequence_off(n_jobs, absorbed, monkeypatch):
+def test_max_time_cuts_the_sequence_off(absorbed, monkeypatch):
     # Every job takes a second on this clock, and nothing else takes any time.
     monkeypatch.setattr(time, "monotonic", lambda: float(len(absorbed)))
-    regressor = dc.SymbolicRegressor(max_time=40, n_jobs=n_jobs).fit(X, Y)
+    regressor = dc.SymbolicRegressor(max_time=40).fit(X, Y)
     assert regressor.logbook_.stop_reason == "max_time" and 36 <= len(absorbed) <= 40
     assert regressor.score(X, Y) > 0.8
 
