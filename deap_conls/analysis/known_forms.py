@@ -20,7 +20,7 @@ from ..data.targets import ByTarget, TargetRows, rows_by_target
 from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.forms.levels import Effect, LevelCurve
-from ..fitting.likelihoods import Loss
+from ..fitting.likelihoods import Loss, find_likelihood
 from ..fitting.regression import Regression, Target
 from ..fitting.task import Task
 from ..results.fit import LONE, Fit, FittedFormula, Solution
@@ -128,7 +128,7 @@ def fit_formula(
         }
     read = {}
     for name, rows in by_target.items():
-        read[name] = _read(formulas[name], rows, group)
+        read[name] = _read(formulas[name], rows, group, loss)
     names = list(dict.fromkeys(name for _, own, _, _ in read.values() for name in own))
     for name in (*values, *held, *(bounds or ())):
         if name not in names:
@@ -227,7 +227,7 @@ def _result(parts: Mapping[str, _Known]) -> Fit[Model]:
 
 
 def _read(
-    formula: str, rows: TargetRows, group: str | None
+    formula: str, rows: TargetRows, group: str | None, loss: Loss
 ) -> tuple[list[Node], list[str], Table, np.ndarray]:
     """The formula, its parameters, its table, and the places of that table's rows among the user's.
 
@@ -270,6 +270,7 @@ def _read(
         else np.flatnonzero(checked_weights(rows.weights, table))
     )
     table = rows.measurements.for_rows(kept, len(table.y)).added_to(table.weighted(rows.weights))
+    table = find_likelihood(loss, table)[0].reading_weights(table)
     return nodes, names, table, kept if rows.places is None else rows.places[kept]
 
 

@@ -86,6 +86,10 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
         else:
             fitted = _refitted_by_level(model, part, task)
         whole, (fitted_there,) = task.hosting([fitted])
+        if task.constraints is not None and not whole.keeps_constraints(fitted_there):
+            # A refit knows nothing of the constraints, and would score a formula that the user ruled out.
+            mended = task.constraints.mended(part, tree) if host is task else None
+            whole, (fitted_there,) = task.hosting([mended or tree])
         for row, values in enumerate((whole.predict(fitted_there), task.predict(_linear_model(part)))):
             predictions[row, folds == fold] = values[folds == fold]
     return _score(task, predictions[0]), _score(task, predictions[1])

@@ -8,13 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .copies import copies_in
 from .derived import Elapsed, is_measured, source_of
-from .ordering import equal_rows
 from .tables import Table, for_each_row
-
-# Counts and coarse readings repeat by chance. A target with more values than this hardly does.
-_MOST_COARSE_VALUES = 12
-_SUSPICIOUS_SHARE = 0.2
 
 
 class Measurements(NamedTuple):
@@ -45,7 +41,7 @@ class Measurements(NamedTuple):
         if self.sigma_x is not None:
             table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
         if self.time is not None:
-            table = replace(table, times=_times(str(self.time), table))
+            table = replace(table.as_measured(), times=_times(str(self.time), table))
         return table
 
 
@@ -102,10 +98,6 @@ def _times(name: str, table: Table) -> np.ndarray:
     position = _measured_input(name, "time", table)
     if hasattr(table.names[position], "number"):
         raise ValueError(f"The time column {name!r} has gaps. Leave those rows out.")
-    if table.counts_rows:
-        raise ValueError(
-            "time cannot be combined with whole weights, which count rows at one and the same time."
-        )
     times, series = table.X[:, position], table.series
     order = np.lexsort([times, series])
     if len(same := np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(series[order]) == 0))):
@@ -118,16 +110,12 @@ def _times(name: str, table: Table) -> np.ndarray:
 
 
 def warn_of_copies(table: Table) -> None:
-    """Each copy counts as a measurement, and so adds evidence that a pasted or resampled row does not have."""
-    rows = table.take(np.arange(min(len(table.y), 20_000)))
-    if len(np.unique(rows.y)) <= _MOST_COARSE_VALUES or not (rows.y % 1).any():
-        return
-    distinct = len(equal_rows(rows)[0])
-    if len(np.unique(rows.y)) > 0.8 * distinct and distinct < (1 - _SUSPICIOUS_SHARE) * len(rows.y):
+    """For a known form, whose errors take every row as a measurement."""
+    if (copies := copies_in(table)) is not None:
         warnings.warn(
-            f"{len(rows.y) - distinct} of {len(rows.y)} rows are exact copies of others. Each counts as a measurement "
-            "of its own; if they were pasted or resampled, drop them, or errors will be too small.",
-            stacklevel=4,
+            f"{len(table.y) - len(copies[0])} of {len(table.y)} rows are exact copies of others. Each counts as "
+            "a measurement of its own; if they were pasted or resampled, drop them, or errors will be too small.",
+            stacklevel=3,
         )
 
 

@@ -1,10 +1,10 @@
 """Puts a table's rows and columns in an order that does not depend on the one they came in."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from .copies import equal_rows, without_copies
 from .tables import Table
 
 LARGEST_SORTED_TABLE = 200_000  # cells
@@ -26,10 +26,11 @@ def in_standard_order(table: Table, merge: bool = True) -> Table:
     """Shuffled, so that the first rows are a fair sample.
 
     A small table is first sorted. With `merge`, its equal rows become one that counts
-    for all of them, unless their weights are relative.
+    for all of them, unless their weights are relative. Copies count only once.
     """
+    table = without_copies(table, may_weigh=merge)
     if table.X.size <= LARGEST_SORTED_TABLE:
-        firsts, groups = equal_rows(table)
+        firsts, groups = equal_rows(table, standard_columns(table))
         if merge and not table.has_relative_weights:
             table = table.merged(firsts, groups)
         else:
@@ -39,17 +40,3 @@ def in_standard_order(table: Table, merge: bool = True) -> Table:
     for column in range(len(table.names)):
         X[:, column] = table.X[order, column]
     return replace(replace(table, X=table.X[:, :0]).take(order), X=X)
-
-
-def equal_rows(table: Table, columns: Sequence[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each kind, in their sorted order, and each row's kind."""
-    categories = table.categories if columns is not None else sorted(table.categories, key=lambda c: c.column)
-    cells = [
-        table.X[:, standard_columns(table) if columns is None else list(columns)],
-        *(category.codes for category in categories),
-        table.y,
-        *(column for column in (table.sigma, table.censored) if column is not None),
-        *table.sigma_x.values(),
-    ]
-    _, firsts, groups = np.unique(np.column_stack(cells), axis=0, return_index=True, return_inverse=True)
-    return firsts, groups.ravel()

@@ -91,8 +91,8 @@ class Category(NamedTuple):
 class Table:
     """Finite training rows with positive weights. What rows and weights mean is settled here, and nowhere else.
 
-    Every row is a measurement, also when it equals another. Weights that are unequal whole numbers count
-    rows. All others are relative: a common factor changes nothing, and they never add evidence.
+    Every row is a measurement, also when it equals another. Weights are relative: a common factor changes
+    nothing, and they never add evidence. Only for classes and counts do unequal whole numbers count rows.
     """
 
     names: tuple[str, ...]
@@ -108,6 +108,10 @@ class Table:
     times: np.ndarray | None = None  # in whose order the noise is correlated, within each group
     censored: np.ndarray | None = None  # -1 or 1 where the true value is below or above y
     sigma_x: Mapping[str, np.ndarray] = field(default_factory=dict)  # by input
+    # Whether the weights say how precise the rows are, as the user's do, and not only how much they matter.
+    are_precisions: bool = False
+    # Without `times`: the input that puts the rows in an order, in which the noise may turn out to drift.
+    order: np.ndarray | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -122,6 +126,16 @@ class Table:
     @property
     def has_relative_weights(self) -> bool:
         return self.weights is not None and not self.counts_rows and bool(np.ptp(self.weights))
+
+    @property
+    def has_precisions(self) -> bool:
+        """Whether the weights are all that tells the rows' variances apart."""
+        return self.are_precisions and self.sigma is None and self.has_relative_weights
+
+    @property
+    def holds_counts(self) -> bool:
+        """Whether the targets are whole numbers that start at 0, as counts and the codes of classes do."""
+        return self.y.min() == 0 and not (self.y % 1).any()
 
     @property
     def shares(self) -> np.ndarray:
@@ -151,7 +165,7 @@ class Table:
 
     def weights_in_words(self) -> str | None:
         if self.has_relative_weights:
-            return "relative, so only their ratios matter"
+            return f"relative{' precisions' * self.has_precisions}, so only their ratios matter"
         return f"counts, so the rows stand for {self.count:,.0f} measurements" if self.counts_rows else None
 
     def quantile(self, values: np.ndarray, probability: ArrayLike) -> np.ndarray:
@@ -177,7 +191,7 @@ class Table:
         )
 
     def take(self, rows: np.ndarray) -> "Table":
-        optional = {name: getattr(self, name) for name in ("weights", "sigma", "times", "censored")}
+        optional = {name: getattr(self, name) for name in ("weights", "sigma", "times", "order", "censored")}
         taken = {name: None if column is None else column[rows] for name, column in optional.items()}
         counts = taken["weights"] if self.counts_rows and len(rows) else None
         return replace(
@@ -196,13 +210,24 @@ class Table:
         if weights is None:
             return self
         weights = checked_weights(weights, self)
-        kept = weights[weights > 0]
-        counts_rows = bool(np.ptp(kept) and not (kept % 1).any())
-        return replace(self, weights=weights, counts_rows=counts_rows).take(np.flatnonzero(weights))
+        table = replace(self, weights=weights).take(np.flatnonzero(weights)).as_measured()
+        return table.as_counts() if table.holds_counts else table
+
+    def as_measured(self) -> "Table":
+        """With its weights read as relative precisions."""
+        return replace(self, counts_rows=False, repeats=1.0, are_precisions=self.weights is not None)
+
+    def as_counts(self) -> "Table":
+        """With the user's weights read as they are for classes and counts, whose precision their means settle."""
+        if self.weights is None or not self.are_precisions:
+            return self
+        if (self.weights % 1).any() or not np.ptp(self.weights):
+            return replace(self, are_precisions=False)
+        return replace(self, are_precisions=False, counts_rows=True, repeats=float(self.weights.mean()))
 
     def reweighted(self, weights: np.ndarray) -> "Table":
         """With other weights for the same measurements."""
-        return replace(self, weights=weights, counts_rows=False)
+        return replace(self, weights=weights, counts_rows=False, are_precisions=False)
 
     def merged(self, firsts: np.ndarray, kinds: np.ndarray) -> "Table":
         """The first row of each kind, counting for all rows of that kind."""

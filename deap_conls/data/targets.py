@@ -122,7 +122,9 @@ def tables_for(
     for name, deviations in by_target(sigma, "sigma", targets).items():
         table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)])))
         rows = table.y.astype(int)
-        table = replace(table, y=targets[name][rows])
+        # How weights are read depends on the target.
+        table = replace(table, y=targets[name][rows]).as_measured()
+        table = table.as_counts() if table.holds_counts and table.times is None else table
         tables[name] = (
             table if deviations is None else replace(table, sigma=checked_sigma(deviations[rows], table))
         )

@@ -64,7 +64,8 @@ class Dataset:
     def _observe(self) -> noise.Observations:
         table, likelihood = self.table, self.likelihood
         targets, floor = likelihood.pack(table.y, self.origin, self.unit)
-        columns = padded(targets), padded(table.shares**0.5, 0.0), padded(likelihood.precisions(table))
+        shares, factors = likelihood.shares_and_factors(table)
+        columns = padded(targets), padded(shares**0.5, 0.0), padded(likelihood.precisions(table) * factors)
         level = likelihood.first_level(table, targets, floor)
         sides = np.empty(0) if table.censored is None else padded(table.censored, 0.0)
         kind = noise.NORMAL if len(sides) and likelihood.kind == noise.SQUARED else likelihood.kind

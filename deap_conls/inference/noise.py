@@ -63,7 +63,7 @@ class Noise:
             text += f"; neighbours in time correlate by {self.correlation:.2g}"
         for column, ratio in self.gap_ratios:
             text += f"; {ratio:g} times as large where {column} has a gap"
-        if self.is_excessive:
+        if self.is_excessive and self.has_sigma:
             text += "; that is too much for chance, so the formula misses something or the noise is larger"
         if self.outliers:
             listed = first_few(self.outliers, _LISTED_ROWS)
@@ -86,13 +86,14 @@ def outliers_in(predictions: np.ndarray, observation: Observation, fitted: float
     table, likelihood = observation.table, observation.likelihood
     sizes = np.abs(likelihood.residuals(table.y, predictions) / likelihood.deviations(table))
     scale = _scale(sizes, observation, fitted)
+    sizes = sizes * likelihood.shares_and_factors(table)[1]
     core = max(DEVIATIONS_PER_MAD * float(table.quantile(sizes, 0.5)), scale, _rounding(predictions, exact))
     return sizes > -ndtri(_FALSE_ALARM / table.count / 2) * core
 
 
 def _scale(residuals: np.ndarray, observation: Observation, fitted: float) -> float:
     table, likelihood = observation.table, observation.likelihood
-    scale = likelihood.scale(residuals, table.shares) * math.sqrt(table.count / max(table.count - fitted, 1))
+    scale = likelihood.scale_in(residuals, table) * math.sqrt(table.count / max(table.count - fitted, 1))
     # With sigma, it is a multiple of what sigma lets one expect.
     return scale if table.sigma is None else scale * math.exp(likelihood.entropy - NORMAL_ENTROPY)
 
@@ -106,7 +107,7 @@ def noise_around(predictions: np.ndarray, observation: Observation, fitted: floa
         return Noise("squared_error", 0.0)
     count = table.count
     freedom = max(count - fitted, 1)
-    residuals = likelihood.residuals(table.y, predictions) / likelihood.deviations(table)
+    residuals = likelihood.as_reported().residuals(table.y, predictions) / likelihood.deviations(table)
     if data.own_loss:
         return Noise("function", table.mean(residuals**2) ** 0.5)
     scale = _scale(residuals, observation, fitted)

@@ -33,7 +33,8 @@ class Trend(NamedTuple):
 
 def trend_in(residuals: np.ndarray, predictions: np.ndarray) -> Trend:
     """If the noise clearly changes with the prediction: a gamma regression of the squares (Harvey), with a mean square of 1."""
-    knots = np.unique(np.quantile(predictions, _KNOTS))
+    # A knot between two doses would have no row to hold it.
+    knots = np.unique(np.quantile(predictions, _KNOTS, method="nearest"))
     # One outlier is no trend.
     squares = np.minimum(residuals**2, 4 * np.quantile(residuals**2, 0.95))
     if len(knots) < 2 or len(squares) < 20 or not 0 < squares.mean() < math.inf:

@@ -2,82 +2,44 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ..data.tables import Table
-from ..fitting.likelihoods import (
-    LIKELIHOODS,
-    Absolute,
-    Likelihood,
-    Loss,
-    Relative,
-    Robust,
-    cost_of_a_setting,
-    gaps_of,
-)
+from ..fitting.likelihoods import LIKELIHOODS, Likelihood, Loss, Relative, gaps_of
 from ..fitting.task import Candidate, Task
+from ..inference.noise_candidates import Comparison, automatic_noises
+from ..inference import noise_candidates
+from ..rewriting.simplifier import Simplifier
 from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding
 
-_GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 # Over this range of sizes, a fit that is exact under squared error has six digits right in every row.
 _RANGE_SEEN_BY_SQUARES = 1e6
 # Neighbouring rows' residuals that correlate more than this are the formula's error, and no noise.
 _SYSTEMATIC = 0.2
-_DISCRETE = 0.2  # the share of the rows
-_FEWEST_TIES = 5
-_LEAST_SHARE_OF_EVIDENCE = 0.25  # that the weights leave of the rows
 # Least squares gives all rows a say while the large targets are at most this many times the small ones.
 _RANGE_STEERED_BY_SQUARES = 300.0
-
-
-def automatic_noises(table: Table) -> list[Likelihood]:
-    """The first is the plainest, and holds until another is shown to be better."""
-    if table.sigma_x:
-        return [Likelihood()]
-    rows = table.measurements(100_000)
-    measured = table.y[rows if table.censored is None else rows[table.censored[rows] == 0]]
-    commonest = int(np.unique(measured, return_counts=True)[1].max(initial=0))
-    # Where many rows share one target, as with yes and no, the other likelihoods would fit that value alone.
-    if commonest >= max(_FEWEST_TIES, _DISCRETE * len(measured)):
-        return [Likelihood()]
-    # They would do the same with the few rows that have most of the weight.
-    if table.evidence < _LEAST_SHARE_OF_EVIDENCE * table.count:
-        return [Likelihood()]
-    noises = [Likelihood(), Robust()] if table.sigma is not None else [Likelihood(), Robust(), Relative()]
-    return [noise for noise in noises if noise.is_normal or (table.times is None and table.censored is None)]
 
 
 def noises_for(loss: Loss, table: Table) -> list[Likelihood]:
     """The noises to choose from. A named one is listed if it has settings to fit: a floor, or the scatter of rows with gaps."""
     if loss == "auto":
         return automatic_noises(table)
-    has_settings = loss == Relative.name or (
-        loss in (Likelihood.name, Robust.name, Absolute.name) and bool(gaps_of(table))
-    )
-    return [LIKELIHOODS[str(loss)]] if has_settings else []
-
-
-def _with_ties_spread(table: Table) -> Table:
-    """Equal targets, spread evenly over the span that holds as many other rows.
-
-    A density can grow without limit on a value that many rows share, such as 0 or a whole number.
-    That would say nothing about the noise, and would make outliers of all the other rows.
-    """
-    ordered = np.sort(table.y)
-    first, last = np.searchsorted(ordered, table.y, "left"), np.searchsorted(ordered, table.y, "right") - 1
-    reach = (last - first + 1) // 2
-    widths = ordered[np.minimum(last + reach, len(ordered) - 1)] - ordered[np.maximum(first - reach, 0)]
-    # Two or three equal targets come from a symmetric law on a grid as often as from rounding.
-    widths = np.where((reach > 1) & (True if table.censored is None else table.censored == 0), widths, 0.0)
-    return replace(table, y=table.y + widths * (np.arange(len(ordered)) * _GOLDEN_SECTION % 1 - 0.5))
+    named = LIKELIHOODS.get(loss) if isinstance(loss, str) else None
+    return [named] if named is not None and named.has_settings_for(table) else []
 
 
 def _best_under(task: Task, trees: Sequence[Nodes], iterations: int) -> Candidate:
-    fitted = task.fit([holding(tree) for tree in trees], iterations)
-    return min((task.scored(tree) for tree, _ in fitted), key=lambda candidate: candidate.score)
+    candidates = []
+    for tree, misfit in task.fit([holding(tree) for tree in trees], iterations):
+        candidates.append(task.scored(tree))
+        if misfit == math.inf:  # as where least squares has let the mean of counts go below 0
+            with suppress(ValueError):  # past a formula's limits
+                candidates.append(Simplifier(task).fold(task.with_scaling(tree), iterations))
+    return min(candidates, key=lambda candidate: candidate.score)
 
 
 def is_systematic(task: Task, tree: Nodes) -> bool:
@@ -118,8 +80,7 @@ def _noises_that_may_steer(task: Task, noises: Sequence[Likelihood], leader: Nod
 
 
 def cost_of_noise(noise: Likelihood, noises: Sequence[Likelihood], task: Task) -> float:
-    """Any but the plainest noise is one more thing to state, and costs what a fitted number does."""
-    return cost_of_a_setting(task.table) * ((noise.name != noises[0].name) + len(noise.gap_ratios))
+    return noise_candidates.cost_of_noise(noise, noises, task.table)
 
 
 def likeliest_noise(
@@ -130,15 +91,15 @@ def likeliest_noise(
         noises = _noises_that_may_steer(task, noises, trees[0])
         if noises == [Likelihood()] and not gaps_of(task.table):
             return noises[0], []
-    spread = replace(task, table=_with_ties_spread(task.table.unmerged(max(len(task.table.y), 4000))))
-    results = []
+    comparison, results = Comparison(task.table, noises), []
     for noise in noises:
-        likelihood = noise.calibrated(spread.table, spread.predict(trees[0]))
+        likelihood = comparison.calibrated(noise, task.predict(trees[0]))
         best = _best_under(task.under(likelihood), trees, 10)
-        if (again := noise.calibrated(spread.table, spread.predict(best.tree))) != likelihood:
+        if (again := comparison.calibrated(noise, task.predict(best.tree))) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
-        score = spread.under(likelihood).scored(best.tree).score + cost_of_noise(noise, noises, task)
-        results.append((score, likelihood, best))
+        compared = replace(task, table=comparison.table_for(noise), loss=likelihood)
+        there = compared.scored(best.tree)
+        results.append((there.score + comparison.cost(compared.data, there.misfit), likelihood, best))
     _, winner, best = min(results, key=lambda result: result[0])
     sizes, least_squares = np.abs(task.table.y), results[0][2]
     is_narrow = sizes.max() <= _RANGE_SEEN_BY_SQUARES * sizes.min(initial=math.inf, where=sizes > 0)

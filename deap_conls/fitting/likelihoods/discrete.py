@@ -1,45 +1,91 @@
 """Counts and classes, whose scatter follows from their mean."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...data.tables import Table
 from ...engine import noise as kernels
-from .normal import Likelihood, NoiseSize
+from .normal import Likelihood, NoiseSize, cost_of_a_setting
 
 # The chance that counts which scatter as Poisson's do are taken to scatter more.
 _FALSE_EXCESS = 0.05
+# The variances beyond Poisson's that are tried, as multiples of it at the mean count.
+_EXCESSES = np.geomspace(0.01, 1e6, 65)
+# From this size of a count on, the gamma distribution is as good, and SciPy's search for one may never end.
+_LARGE_COUNT = 1e4
+
+
+def _poisson_nats(counts: np.ndarray, means: np.ndarray) -> np.ndarray:
+    from scipy.special import gammaln, xlogy
+
+    return means - xlogy(counts, means) + gammaln(counts + 1)
+
+
+def _negative_binomial_nats(counts: np.ndarray, means: np.ndarray, size: np.ndarray | float) -> np.ndarray:
+    """The variance is mean + mean²/size."""
+    from scipy.special import betaln, xlogy
+
+    ways = np.log(counts + size) + betaln(size, counts + 1)
+    return ways + size * np.log1p(means / size) - xlogy(counts, means / (means + size))
 
 
 @dataclass(frozen=True)
 class Poisson(Likelihood):
-    """Counts, whose mean is the formula. The error is the mean deviance."""
+    """Counts, whose mean is the formula. The error is the mean deviance.
 
+    Their variance is a multiple of mean + clumping * mean². With clumping they are negative binomial.
+    """
+
+    clumping: float = 0.0
+    may_clump: bool = False  # whether `calibrated` fits that
     name = "poisson"
     kind = kernels.POISSON
     is_normal = False
+    is_discrete = True
     needs_positive_predictions = True
 
+    @property
+    def settings(self) -> int:
+        return int(self.clumping > 0)
+
+    def as_reported(self) -> Likelihood:
+        return Poisson()
+
     def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
-        return f"Poisson counts, scattering {scale:.3g} times as much as expected"
+        return f"counts, scattering {scale:.3g} times as much as Poisson's"
 
     def noise_size(self, residuals: np.ndarray, table: Table, left: float) -> NoiseSize:
         from scipy.special import chdtri
 
         squares = float(table.frequencies @ residuals**2)
-        if not (left and squares > chdtri(left, _FALSE_EXCESS)):
+        if not (left and (self.clumping or squares > chdtri(left, _FALSE_EXCESS))):
             return NoiseSize(1.0, 1.0, math.inf)
-        scale = math.sqrt(squares / left)
-        warning = f"The counts scatter more than Poisson's, so the errors are {scale:.2f} times as large (quasi-Poisson)."
-        return NoiseSize(scale, scale, left, warning)
+        return NoiseSize(math.sqrt(squares / left), math.sqrt(squares / left), left)
 
     def first_level(self, table: Table, targets: np.ndarray, floor: float) -> float:
         return 1.0
 
     def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
-        return self
+        """With clumping, if the excess of the variance is clear and does not just grow as the mean does."""
+        if not (self.may_clump and np.isfinite(predictions).all()):
+            return self
+        y, typical = table.y, self.units(table)[1]
+        # A fit by least squares may go below 0.
+        means = np.where(predictions > 0, predictions, 0.1 * typical)
+
+        def likeliest(sizes: np.ndarray | float) -> tuple[float, float]:
+            tried = _EXCESSES[_EXCESSES < 100 * typical + 100]
+            return min(
+                (table.evidence * table.mean(_negative_binomial_nats(y, means, sizes / excess)), excess)
+                for excess in tried.tolist()
+            )
+
+        nats, excess = likeliest(typical)
+        of_poisson = table.evidence * table.mean(_poisson_nats(y, means))
+        has_clumps = nats < of_poisson - cost_of_a_setting(table) and nats < likeliest(means)[0] + 1
+        return replace(self, clumping=float(f"{excess / typical:.2g}") if has_clumps else 0.0)
 
     def for_table(self, table: Table) -> Likelihood:
         table.refuse_sigma("loss='poisson'", "a count's deviation is the root of its mean")
@@ -54,12 +100,14 @@ class Poisson(Likelihood):
     def units(self, table: Table) -> tuple[float, float]:
         return 0.0, table.mean(table.y) or 1.0
 
-    def stretch(self, table: Table, unit: float) -> float:
-        from scipy.special import gammaln, xlogy
+    def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
+        return targets / unit, self.clumping and 1 / self.clumping / unit
 
-        # With this, a mean deviance of 1 or less gives Poisson's own log-likelihood.
-        saturated = table.mean(table.y - xlogy(table.y, table.y) + gammaln(table.y + 1))
-        return 0.5 * math.log(unit) + saturated + 0.5 - self.entropy
+    def stretch(self, table: Table, unit: float) -> float:
+        y = table.y
+        saturated = _negative_binomial_nats(y, y, 1 / self.clumping) if self.clumping else _poisson_nats(y, y)
+        # With this, a mean deviance of 1 or less gives the counts' own log-likelihood.
+        return 0.5 * math.log(unit) + table.mean(saturated) + 0.5 - self.entropy
 
     def known_error(self, table: Table, unit: float) -> float:
         return 1 / unit
@@ -68,14 +116,16 @@ class Poisson(Likelihood):
         return error * unit
 
     def shape(self, predictions: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.maximum(predictions, 1e-300))
+        means = np.maximum(predictions, 1e-300)
+        return np.sqrt(means * (1 + self.clumping * means))
 
     def residuals(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return (y - predictions) / self.shape(predictions)
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
         means = np.zeros(len(table.y)) if predictions is None else predictions
-        return table.shares / np.maximum(means / self.units(table)[1], 0.1)
+        unit = self.units(table)[1]
+        return table.shares * unit / self.shape(np.maximum(means, 0.1 * unit)) ** 2
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return np.maximum(predictions + residuals * self.shape(predictions), 0.0)
@@ -88,24 +138,37 @@ class Poisson(Likelihood):
         level: float,
         freedom: tuple[float, float],
     ) -> tuple[np.ndarray, np.ndarray]:
-        from scipy.special import gammaincinv
-        from scipy.stats import nbinom
-
         if not np.any(noise):
             # On the scale of the logarithm, as for a Poisson regression, a small mean's bounds stay positive.
             width = self.quantile((1 + level) / 2, freedom[0]) * errors / np.maximum(centre, 1e-100)
             return centre * np.exp(-width), centre * np.exp(np.minimum(width, 700))
-        # Counts with an uncertain mean, or with more scatter than Poisson's, are negative binomial.
-        mean = np.maximum(centre, 1e-100)
-        excess = np.maximum(np.square(noise) - 1 + errors**2 / mean, 1e-9)
-        # SciPy's search for a large count may never end, and there the gamma distribution is as good.
-        is_small = mean + excess < 1e4
-        counts = nbinom(np.where(is_small, mean / excess, 1.0), np.where(is_small, 1 / (1 + excess), 0.5))
-        lower, upper = (
-            np.where(is_small, counts.ppf(share), gammaincinv(mean / (1 + excess), share) * (1 + excess))
-            for share in ((1 - level) / 2, (1 + level) / 2)
-        )
-        return lower, upper
+        # A mean that is near 0 or below it, but unsure, may well be as large as its error.
+        mean = np.maximum(np.maximum(centre, errors / 2), 1e-100)
+        variance = np.square(noise * self.shape(mean)) + errors**2
+        return _count_bounds(mean, np.maximum(variance / mean - 1, 1e-9), level)
+
+
+def _count_bounds(mean: np.ndarray, excess: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of negative binomial counts with the variance mean * (1 + excess).
+
+    No whole numbers hold just the level, so these come nearest to it. What the lower tail cannot use, as
+    where 0 is common, goes to the upper one.
+    """
+    from scipy.special import gammaincinv
+    from scipy.stats import nbinom
+
+    is_small, tail = mean + excess < _LARGE_COUNT, (1 - level) / 2
+    counts = nbinom(np.where(is_small, mean / excess, 1.0), np.where(is_small, 1 / (1 + excess), 0.5))
+
+    def nearest(share: np.ndarray | float) -> np.ndarray:
+        """The count up to which the probabilities add up most nearly to this."""
+        above = counts.ppf(share)
+        return above - (counts.cdf(above) - share > share - counts.cdf(above - 1))
+
+    lower = nearest(tail) + 1
+    upper = np.maximum(nearest(np.minimum(counts.cdf(lower - 1) + level, 1 - tail / 2)), np.round(mean))
+    large = (gammaincinv(mean / (1 + excess), share) * (1 + excess) for share in (tail, 1 - tail))
+    return np.where(is_small, np.minimum(lower, upper), next(large)), np.where(is_small, upper, next(large))
 
 
 def probability_of(log_odds: np.ndarray) -> np.ndarray:
@@ -123,6 +186,7 @@ class Bernoulli(Likelihood):
     entropy = 0.5
     may_exceed = False
     is_normal = False
+    is_discrete = True
     is_sum_of_squares = False
 
     def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:

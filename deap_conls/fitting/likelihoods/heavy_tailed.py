@@ -24,7 +24,7 @@ class _HeavyTailed(Likelihood):
         weights = super().row_weights(table, predictions)
         if predictions is None:
             return weights
-        errors = np.abs(table.y - predictions) * self.precisions(table)
+        errors = np.abs(table.y - predictions) * self.precisions(table) * self.shares_and_factors(table)[1]
         scale = max(
             DEVIATIONS_PER_MAD * float(table.quantile(errors, 0.5)), 1e-12 * float(errors.max()), 1e-300
         )
@@ -87,6 +87,12 @@ class Robust(_HeavyTailed):
     def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
         return f"heavy-tailed (robust fit), with scale {size_in_words(scale, has_sigma)}"
 
+    def shares_and_factors(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        # A row that is known to be imprecise may lie far off without being an outlier.
+        if table.has_precisions:
+            return np.full(len(table.y), 1 / len(table.y)), np.sqrt(table.frequencies)
+        return super().shares_and_factors(table)
+
     def pack(self, targets: np.ndarray, origin: float, unit: float) -> tuple[np.ndarray, float]:
         packed = (targets - origin) / unit
         # Rows that agree to within rounding must not make the likelihood infinite.
@@ -99,7 +105,7 @@ class Robust(_HeavyTailed):
         return size * (width / kernels.DEGREES) ** 0.5
 
     def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
-        return self.scale(residuals, table.shares) * ((kernels.DEGREES + 3) / (kernels.DEGREES + 1)) ** 0.5
+        return self.scale_in(residuals, table) * ((kernels.DEGREES + 3) / (kernels.DEGREES + 1)) ** 0.5
 
     def quantile(self, probability: float, freedom: float) -> float:
         # Wider by what the uncertainty of its scale adds to normal noise.

@@ -29,7 +29,9 @@ def gaps_of(table: Table) -> dict[str, np.ndarray]:
 def mean_of_measured(table: Table, values: np.ndarray) -> float:
     """A censored row has a probability, and no density."""
     is_measured = np.ones(len(values)) if table.censored is None else table.censored == 0
-    return table.mean(values * is_measured) / table.mean(is_measured)
+    # A precise row has a narrow density, but it is still one row.
+    shares = is_measured if table.has_precisions else is_measured * table.shares
+    return float(shares @ values / shares.sum())
 
 
 def size_in_words(scale: float, has_sigma: bool) -> str:
@@ -63,6 +65,8 @@ class Likelihood:
     may_exceed: ClassVar[bool] = True
     # Whether it is normal on some scale, as drift, limits and errors in x need it to be.
     is_normal: ClassVar[bool] = True
+    # Whether the targets are counts or classes, which have probabilities and no density.
+    is_discrete: ClassVar[bool] = False
     # Whether it expects some rows to lie far off. Those are reported as outliers.
     has_heavy_tails: ClassVar[bool] = False
     # Whether the squares of the kernels' residuals add up to the misfit, as MINPACK needs.
@@ -80,6 +84,15 @@ class Likelihood:
 
     def to_json(self) -> Json:
         return {"loss": self.name, **{name: value for name, value in asdict(self).items() if value}}
+
+    @property
+    def settings(self) -> int:
+        """How many numbers it has fitted whose cost a comparison with other noises must add."""
+        return len(self.gap_ratios)
+
+    def reading_weights(self, table: Table) -> Table:
+        """The table with the user's weights as this noise takes them."""
+        return table.as_counts() if self.is_discrete else table
 
     def widening(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
         """Each row's scatter over that of a complete one, given which rows have a gap in each column."""
@@ -104,9 +117,20 @@ class Likelihood:
         inverse = deviations.min() / deviations
         return inverse / table.mean(inverse**2) ** 0.5
 
+    def shares_and_factors(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's share of the likelihood, and the factor by which its weight multiplies its residual.
+
+        For a sum of squares it is all the same which of the two has the weights.
+        """
+        return table.shares, np.ones(len(table.y))
+
     def for_table(self, table: Table) -> "Likelihood":
         """The likelihood with any settings that depend on the targets. Refuses targets that it cannot have."""
         return self
+
+    def has_settings_for(self, table: Table) -> bool:
+        """Whether `calibrated` has anything to fit."""
+        return not self.is_discrete and bool(gaps_of(table))
 
     def calibrated(self, table: Table, predictions: np.ndarray) -> "Likelihood":
         """The likelihood with the shape that best suits these predictions."""
@@ -194,9 +218,14 @@ class Likelihood:
         size = float(np.abs(residuals).max())
         return size and size * float(shares @ (residuals / size) ** 2) ** 0.5
 
+    def scale_in(self, residuals: np.ndarray, table: Table) -> float:
+        """That of a row of the mean weight."""
+        shares, factors = self.shares_and_factors(table)
+        return self.scale(residuals * factors, shares)
+
     def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
         """The likeliest `NoiseSize.precision`."""
-        return self.scale(residuals, table.shares)
+        return self.scale_in(residuals, table)
 
     def noise_size(self, residuals: np.ndarray, table: Table, left: float) -> NoiseSize:
         """From a fit's residuals over their `deviations`, with this many degrees of freedom left."""
@@ -205,8 +234,12 @@ class Likelihood:
         if not left:
             return NoiseSize(math.inf, math.inf, 0.0)
         correction = math.sqrt(table.count / left)
-        scale = self.scale(residuals, table.shares)
+        scale = self.scale_in(residuals, table)
         return NoiseSize(scale * correction, self.estimation_scale(residuals, table) * correction, left)
+
+    def as_reported(self) -> "Likelihood":
+        """The noise by whose residuals its size is told to the user."""
+        return self
 
     def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
         return f"{'known' if has_sigma else 'constant'}, with deviation {size_in_words(scale, has_sigma)}"

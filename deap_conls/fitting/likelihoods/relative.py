@@ -35,6 +35,9 @@ class Relative(Likelihood):
         first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
         return replace(self, floor=max(self.floor or first, self._lowest_floor(y)))
 
+    def has_settings_for(self, table: Table) -> bool:
+        return True
+
     def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
         # A filled-in or a censored row's residual says nothing of the floor.
         is_plain = ~np.any([*gaps_of(table).values(), np.zeros(len(table.y))], axis=0)
@@ -48,7 +51,9 @@ class Relative(Likelihood):
 
         def nats(floor: float) -> float:
             scale = self.scale(Relative(floor).residuals(y, predictions), shares)
-            return table.count * (math.log(max(scale, 1e-13)) + shares @ np.log(np.hypot(y, floor)))
+            return table.count * (
+                math.log(max(scale, 1e-13)) + mean_of_measured(table, np.log(np.hypot(y, floor)))
+            )
 
         floors = np.maximum(
             lowest, [*table.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
