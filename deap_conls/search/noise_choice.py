@@ -10,8 +10,8 @@ import numpy as np
 from ..data.tables import Table
 from ..fitting.likelihoods import LIKELIHOODS, Likelihood, Loss, Relative, gaps_of
 from ..fitting.task import Candidate, Task
-from ..inference.noise_candidates import Comparison, automatic_noises
 from ..inference import noise_candidates
+from ..inference.noise_candidates import Comparison, automatic_noises
 from ..rewriting.simplifier import Simplifier
 from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding

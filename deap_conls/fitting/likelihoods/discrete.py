@@ -75,11 +75,12 @@ class Poisson(Likelihood):
         # A fit by least squares may go below 0.
         means = np.where(predictions > 0, predictions, 0.1 * typical)
 
+        excesses = [excess for excess in _EXCESSES.tolist() if excess < 100 * (typical + 1)]
+
         def likeliest(sizes: np.ndarray | float) -> tuple[float, float]:
-            tried = _EXCESSES[_EXCESSES < 100 * typical + 100]
             return min(
                 (table.evidence * table.mean(_negative_binomial_nats(y, means, sizes / excess)), excess)
-                for excess in tried.tolist()
+                for excess in excesses
             )
 
         nats, excess = likeliest(typical)
