@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..data.derived import is_measured, source_of
-from ..fitting.covariance import covariance_of
+from ..fitting.covariance import covariance_of, unit_columns
 from ..fitting.curves import Curve
 from ..fitting.likelihoods import DEVIATIONS_PER_MAD
 from ..fitting.observations.observation import Observation
@@ -61,9 +61,9 @@ def _chances(curve: Curve, observation: Observation, values: np.ndarray, trend: 
         residuals = np.clip(residuals, -reach, reach) if reach else residuals
     basis = np.empty((len(rows), 0))
     if 0 < len(values) <= _MOST_PARAMETERS:
-        left, singular, _ = np.linalg.svd(
-            gradients @ covariance_of(gradients, curve.accuracy).factor / sizes[:, None], full_matrices=False
-        )
+        directions = gradients @ covariance_of(gradients, curve.accuracy).factor / sizes[:, None]
+        # An SVD of values that are not finite may never return.
+        left, singular, _ = np.linalg.svd(unit_columns(directions)[0], full_matrices=False)
         basis = left[:, singular > 1e-9 * singular.max(initial=0)]
     residuals = residuals - basis @ (basis.T @ residuals)
     axes = {

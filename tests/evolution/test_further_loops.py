@@ -41,7 +41,7 @@ def test_a_logbook_prints_and_shrinks_as_deaps_does():
     log = own_loop(2)[1]
     del log[0]
     assert log.select("gen") == [1, 2]
-    del log[:]
+    del log[0], log[0]
     assert str(log) == ""
 
 

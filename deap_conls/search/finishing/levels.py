@@ -5,12 +5,13 @@ from dataclasses import replace
 from ...fitting.forms.sharing import Sharing
 from ...fitting.likelihoods import Likelihood
 from ...fitting.task import Candidate, Task
+from ...inference.noise_candidates import cost_of_noise
 from ...rewriting.familiar import with_factors_in_levels
 from ...rewriting.simplifier import Simplifier
 from ...runtime.work import after, clock
 from ...trees.nodes import Node
 from ..measured.groups import best_sharings, forms_to_vary
-from ..noise_choice import cost_of_noise, likeliest_noise
+from ..noise_choice import likeliest_noise
 from .all_rows import JUDGING_WORK
 from .finalists import GRACE, Finalist, Finalists
 
@@ -60,7 +61,7 @@ def _under_likeliest_noise(
         is_due = noise not in found and (len(found) == 1 or clock() < deadline)
         if is_due and (others := best_sharings(sample.under(noise), forms, deadline)):
             found[noise] = others
-    best = min(found, key=lambda noise: found[noise][0].score + cost_of_noise(noise, noises, sample))
+    best = min(found, key=lambda noise: found[noise][0].score + cost_of_noise(noise, noises, sample.table))
     return best, found[best]
 
 
