@@ -96,8 +96,9 @@ def sensitivities(
         effects[0, i] = effects[1, i] = 0.0
     if observed.kind == ABSOLUTE:
         # The solver's weights are endless where the formula passes through a row; the information is not.
+        factor = math.sqrt(1 - observed.tilt**2) / math.sqrt(observed.null)
         for row in range(work.shape[1]):
-            work[ROOTS, row] = observed.roots[row] * observed.precisions[row] / math.sqrt(observed.null)
+            work[ROOTS, row] = observed.roots[row] * observed.precisions[row] * factor
     if math.isfinite(misfit):
         gradient_moments(tape, blocks, work, scaling[0], effects)
         for i in range(len(nodes)):

@@ -55,6 +55,14 @@ def _image(operation: int, a: float, b: float, c: float, d: float, same: bool) -
         return min(a, c), min(b, d)
     if operation == op.MAXIMUM:
         return max(a, c), max(b, d)
+    if operation == op.LESS:
+        return (1.0 if b < c else 0.0), (1.0 if a < d else 0.0)
+    if operation == op.EQUAL:
+        return (1.0 if a == b == c == d else 0.0), (1.0 if a <= d and c <= b else 0.0)
+    if operation == op.GATE:
+        if a == b == 0:
+            return 0.0, 0.0
+        return (min(c, 0.0), max(d, 0.0)) if a <= 0 <= b else (c, d)
     if operation == op.ABS:
         return (0.0 if a <= 0 <= b else min(abs(a), abs(b))), max(abs(a), abs(b))
     if operation in (op.SIN, op.COS):

@@ -5,7 +5,7 @@ logarithm is a row's negative log-likelihood at the best scale of the noise, up 
 
 Each row also gets a residual and a root weight. The residuals' squares add up to the misfit, and
 residual times root weight is minus half the misfit's slope in that row's prediction. That is all
-that Levenberg-Marquardt needs. For the two heavy-tailed kinds these are the weights of iteratively
+that Levenberg-Marquardt needs. For ABSOLUTE, HUBER and ROBUST these are the weights of iteratively
 reweighted least squares, whose steps are never too long.
 """
 
@@ -33,9 +33,19 @@ from .machine.simd import (
 )
 
 # NORMAL is SQUARED for rows that need weighing one by one.
-SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL = range(7)
+SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL, HUBER = range(8)
 # Of Student's t. Three is the fewest that leave a variance, and a quarter of the rows may be wrong.
 DEGREES = 3.0
+# Huber's loss turns from square to straight at this many deviations, which keeps 95% of the efficiency of
+# least squares under normal noise. Of that noise, this share lies within the corner, and this is the mean
+# square once it is clipped there.
+CORNER = 1.345
+WITHIN_CORNER = math.erf(CORNER / math.sqrt(2))
+CLIPPED_VARIANCE = (
+    WITHIN_CORNER
+    - CORNER * math.sqrt(2 / math.pi) * math.exp(-(CORNER**2) / 2)
+    + CORNER**2 * (1 - WITHIN_CORNER)
+)
 # The rows of a workspace, which has an entry for each row of the padded table.
 VALUES, ROOTS, RESIDUALS = range(3)
 
@@ -50,8 +60,9 @@ class Observations(NamedTuple):
     """The targets as a likelihood sees them. The arrays are padded to whole blocks."""
 
     kind: int
-    # For RELATIVE, the size at which noise stops shrinking. For ROBUST, the least scale. For ABSOLUTE,
-    # the share of the mean error below which a row's weight stops growing.
+    # For RELATIVE, the size at which noise stops shrinking. For ROBUST, the least scale. For ABSOLUTE
+    # and HUBER, the share of the mean error below which a row's weight stops growing.
+    # For POISSON, the negative binomial's size, or 0.
     floor: float
     targets: Floats  # for RELATIVE, asinh(target / floor)
     roots: Floats  # of the rows' weights; their squares add up to 1
@@ -59,6 +70,8 @@ class Observations(NamedTuple):
     level: float  # the best constant
     null: float  # that constant's error, by which every error is divided
     sides: Floats  # -1 or 1 for a censored row; empty if there is none
+    # For ABSOLUTE, an error e counts as |e| + tilt*e, so the fit is the quantile at (1 + tilt)/2.
+    tilt: float = 0.0
 
 
 @inlined
@@ -74,16 +87,25 @@ def _relative_residual(target: Vector, prediction: Vector, floor: float) -> tupl
 
 
 @inlined
-def _poisson_residual(count: Vector, mean: Vector) -> tuple[Vector, Vector]:
-    """The deviance residual, as Pearson's times the root of their squares' ratio."""
-    # A mean of exactly 0 suits a count of 0, and a negative one becomes NaN under the root.
-    mean = if_less(absolute(mean), 1e-100, 1e-100, mean)
+def _deviance_per_square(count: Vector, mean: Vector) -> Vector:
+    """Poisson's deviance over the squared error."""
     t = (count - mean) / mean
     entropy = if_less(0.0, count, (1.0 + t) * elementary.log(count / mean), 0.0)
     series = 1.0 - t * (1 / 3 - t * (1 / 6 - t * 0.1))
-    ratio = if_less(absolute(t), 1e-3, series, 2.0 * (entropy - t) / (t * t))
-    slope = 1.0 / square_root(mean * ratio)
-    return (count - mean) * ratio * slope, slope
+    return if_less(absolute(t), 1e-3, series, 2.0 * (entropy - t) / (t * t)) / mean
+
+
+@inlined
+def _poisson_residual(count: Vector, mean: Vector, size: float) -> tuple[Vector, Vector]:
+    """The deviance residual. With a `size` it is the negative binomial's, whose variance is mean + mean²/size."""
+    # A mean of exactly 0 suits a count of 0, and a negative one becomes NaN under the root.
+    mean = if_less(absolute(mean), 1e-100, 1e-100, mean)
+    per_square, precision = _deviance_per_square(count, mean), 1.0 / mean
+    if size > 0:
+        per_square = per_square - _deviance_per_square(count + size, mean + size)
+        precision = precision - 1.0 / (mean + size)
+    root = square_root(per_square)
+    return (count - mean) * root, precision / root
 
 
 @subroutine
@@ -132,6 +154,28 @@ def robust_width(errors: Floats, roots: Floats, start: float, least: float) -> f
             break
         width = max(width if low < width < high else math.sqrt(low) * math.sqrt(high), least)
     return max(width, least)
+
+
+@kernel
+def huber_scale(errors: Floats, roots: Floats, mean_square: float) -> float:
+    """The deviation s at which the errors, clipped at CORNER*s, have the mean square of normal ones.
+
+    This is Huber's "proposal 2". The equation is concave and piecewise linear in s², so Newton's method
+    comes down to it from the unclipped `mean_square` in a few steps, the last of which is exact.
+    """
+    variance = mean_square / CLIPPED_VARIANCE
+    for _ in range(100):
+        inside = beyond = spread(0.0)
+        for i in _offsets(errors):
+            error, root = load(address_of(errors) + i), load(address_of(roots) + i)
+            square, share = error * error, root * root
+            inside = inside + if_less(square, CORNER**2 * variance, share * square, 0.0)
+            beyond = beyond + if_less(square, CORNER**2 * variance, 0.0, share)
+        room = CLIPPED_VARIANCE - CORNER**2 * total(beyond)
+        if not (room > 0 and total(inside) / room < variance):
+            break
+        variance = total(inside) / room
+    return math.sqrt(variance)
 
 
 @inlined
@@ -201,7 +245,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         if kind == RELATIVE:
             error, steepness = _relative_residual(target, prediction, observed.floor)
         elif kind == POISSON:
-            error, steepness = _poisson_residual(target, prediction)
+            error, steepness = _poisson_residual(target, prediction, observed.floor)
         else:
             error, steepness = target - prediction, spread(1.0)
         precision = load(address_of(observed.precisions) + i)
@@ -210,7 +254,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         store(roots + i, steepness)
         share = load(shares + i) * load(shares + i)
         sum_squares = multiply_add(share * error, error, sum_squares)
-        sum_sizes = multiply_add(share, absolute(error), sum_sizes)
+        sum_sizes = multiply_add(share, multiply_add(error, observed.tilt, absolute(error)), sum_sizes)
     misfit, size, width = total(sum_squares), total(sum_sizes), 0.0
     if not math.isfinite(misfit):
         return math.inf
@@ -218,6 +262,16 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     if len(observed.sides):
         return _weigh_censored(work, observed, misfit)
     if kind == ABSOLUTE:
+        misfit = size * size
+    elif kind == HUBER:
+        # Huber's objective at its best scale, as a size that is the deviation of normal noise.
+        scale = huber_scale(work[RESIDUALS], observed.roots, misfit)
+        width, sum_sizes = max(CORNER * scale, observed.floor * size) + 1e-300, spread(0.0)
+        for i in _offsets(observed.roots):
+            error, root = absolute(load(residuals + i)), load(shares + i)
+            clipped = if_less(error, width, error * (1 / width), 1.0)
+            sum_sizes = multiply_add(root * root, clipped * error, sum_sizes)
+        size = total(sum_sizes) * (CORNER / WITHIN_CORNER)
         misfit = size * size
     elif kind == ROBUST:
         width = robust_width(work[RESIDUALS], observed.roots, size * size, DEGREES * observed.floor**2)
@@ -231,7 +285,11 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         error, factor = load(residuals + i), load(shares + i) * observed.null**-0.5
         if kind == ABSOLUTE:
             # A row that the formula passes through must not hold it there.
-            factor = factor * square_root(size / (absolute(error) + (observed.floor * size + 1e-300)))
+            side = if_less(error, 0.0, 1 - observed.tilt, 1 + observed.tilt)
+            factor = factor * square_root(side * size / (absolute(error) + (observed.floor * size + 1e-300)))
+        elif kind == HUBER:
+            distance = if_less(absolute(error), width, width, absolute(error))
+            factor = factor * square_root(size * (CORNER / WITHIN_CORNER) / distance)
         elif kind == ROBUST:
             factor = factor * square_root((DEGREES + 1) * misfit / multiply_add(error, error, width))
         store(residuals + i, error * factor)
@@ -297,11 +355,11 @@ def _first_guess(work: FloatTable, observed: Observations) -> Scaling:
             return proportional
     if observed.kind == ABSOLUTE:
         # The best constant passes through a row, whose weight would hold every step back.
-        _, floor, targets, roots, precisions, level, null, sides = observed
+        _, floor, targets, roots, precisions, level, null, sides, _ = observed
         weigh(
             work,
             (0.0, 0.0, level),
-            Observations(SQUARED, floor, targets, roots, precisions, level, null, sides),
+            Observations(SQUARED, floor, targets, roots, precisions, level, null, sides, 0.0),
         )
         centre, tilt, rise, _ = _scaling_step(work)
         return tilt, centre, level + rise

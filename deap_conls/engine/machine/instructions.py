@@ -17,8 +17,10 @@ OPERATION, TARGET, A, B, A_FACTOR, B_FACTOR = range(6)
 # Only ADD applies the factors. LITERAL stands for a number in a rule, and never reaches a tape.
 ADD, MULTIPLY, DIVIDE, LITERAL, POWER, MINIMUM, MAXIMUM = range(7)
 SQRT, ABS, SIGN, EXP, LOG, SIN, COS, TAN, TANH, ATAN, ASIN = range(7, 18)
+# LESS and EQUAL give 1 or 0. GATE gives b where a is not 0, and elsewhere 0 even if b is not finite.
+LESS, EQUAL, GATE = range(18, 21)
 # EXTERNAL + n calls the n-th function that only NumPy or SciPy can compute.
-EXTERNAL = 18
+EXTERNAL = 21
 
 # The first registers of every tape. SEED is the adjoint of the root.
 SEED, ONES, ZERO, CENTRED, RESIDUAL = range(5)

@@ -122,6 +122,15 @@ def apply_function(operation: int, target: int, a: int, b: int, size: int, callb
             x, y = load(a + i), load(b + i)
             chosen = if_less(x, y, x, y) if operation == op.MINIMUM else if_less(y, x, x, y)
             store(target + i, if_equal(x, x, chosen, x))
+    elif operation == op.LESS:
+        for i in _vectors(size):
+            store(target + i, if_less(load(a + i), load(b + i), 1.0, 0.0))
+    elif operation == op.EQUAL:
+        for i in _vectors(size):
+            store(target + i, if_equal(load(a + i), load(b + i), 1.0, 0.0))
+    elif operation == op.GATE:
+        for i in _vectors(size):
+            store(target + i, if_equal(load(a + i), 0.0, 0.0, load(b + i)))
     else:
         unusual = spread(1.0)
     if total(unusual):

@@ -5,6 +5,7 @@ incoming adjoint by each partial derivative. Its registers are local: the argume
 then one for each instruction. The kernels know no calculus.
 """
 
+import math
 import threading
 from collections.abc import Iterable
 from functools import reduce
@@ -81,7 +82,40 @@ class _Rule:
             return self.lower((1 + sympy.sign(e.args[0], evaluate=False)) / 2)
         if e.func in _UNARY:
             return self.emit(_UNARY[e.func], self.lower(e.args[0]))
+        if isinstance(e, sympy.Piecewise):
+            return self._pieces(e)
         return self._external(e)
+
+    def _pieces(self, e: sympy.Piecewise) -> int:
+        """Each piece is let through where its condition is the first that holds."""
+        result = None
+        for value, condition in reversed(e.args):
+            if condition is sympy.true:
+                result = self.lower(value)
+                continue
+            otherwise = self.emit(op.LITERAL, 0, literal=math.nan) if result is None else result
+            holds = self._truth(condition)
+            taken = self.emit(op.GATE, holds, self.lower(value))
+            result = self.emit(op.ADD, taken, self.emit(op.GATE, self._negation(holds), otherwise))
+        assert result is not None
+        return result
+
+    def _negation(self, truth: int) -> int:
+        return self.emit(op.EQUAL, truth, self.lower(sympy.S.Zero))
+
+    def _truth(self, condition: sympy.Basic) -> int:
+        """1 where the condition holds, and otherwise 0."""
+        if isinstance(condition, sympy.And | sympy.Or):
+            operation = op.MINIMUM if isinstance(condition, sympy.And) else op.MAXIMUM
+            return reduce(lambda a, b: self.emit(operation, a, b), map(self._truth, condition.args))
+        if not condition.is_Relational:
+            return self._truth(condition.to_nnf())
+        a, b = self.lower(condition.lhs), self.lower(condition.rhs)
+        if condition.rel_op in ("==", "!="):
+            equal = self.emit(op.EQUAL, a, b)
+            return equal if condition.rel_op == "==" else self._negation(equal)
+        less = self.emit(op.LESS, a, b) if "<" in condition.rel_op else self.emit(op.LESS, b, a)
+        return self.emit(op.MAXIMUM, less, self.emit(op.EQUAL, a, b)) if "=" in condition.rel_op else less
 
     def _product(self, e: sympy.Expr) -> int:
         # The adjoint is divided first, so that the partials of a quotient share one division.
