@@ -1,6 +1,6 @@
 """Measures that look only at a tree's shape."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..trees.nodes import Leaf, Node, PrimitiveSet, Tree, Variable, levels
 from ..trees.stock import Translator
@@ -20,6 +20,11 @@ def is_variable(node: Node) -> bool:
 def length(tree: Tree) -> int:
     """The number of nodes."""
     return len(getattr(tree, "nodes", None) or tree)
+
+
+def cost(tree: Tree, costs: Mapping[str, float]) -> float:
+    """The length, in which each function named in `costs` counts as that many nodes."""
+    return float(sum(costs.get(node.name, 1.0) if node.arity else 1.0 for node in nodes_of(tree)))
 
 
 def visitation_length(tree: Tree) -> int:

@@ -8,6 +8,7 @@ from ..engine.dominance import pareto_ranks
 from ..fitting.objectives import WORST
 from ..trees.individuals import clone
 from ..trees.nodes import Tree
+from ..trees.stock import trees_of
 
 _PRUNE_ABOVE = 2000
 
@@ -22,7 +23,7 @@ class Archive:
         best = self._best
         for individual in individuals:
             values = individual.fitness.wvalues
-            key = values[1:] or (-len(individual),)
+            key = values[1:] or (-sum(map(len, trees_of(individual))),)
             incumbent = best.get(key)
             if values[0] > (-WORST if incumbent is None else incumbent.fitness.wvalues[0]):
                 best[key] = clone(individual)

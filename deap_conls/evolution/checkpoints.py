@@ -7,6 +7,7 @@ from typing import Any
 from deap import base, gp
 
 from ..fitting.conls import CoNLS
+from ..fitting.likelihoods.piecewise import loss_argument
 from ..fitting.multi_objective import find_conls, unwrap
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_count, check_range
@@ -46,10 +47,10 @@ def _identity(algorithm: str, toolbox: base.Toolbox, conls: CoNLS, population: l
             objective if isinstance(objective, str) else "callable",
             *population[0].fitness.weights,
         ],
-        "functions": sorted(operators),
+        "functions": sorted([*operators, *conls._translate.unknown]),
         "loss": name_of(conls._data.own_loss.function)
         if conls._data.own_loss
-        else conls._data.likelihood.name,
+        else loss_argument(conls._data.likelihood),
         "population size": len(population),
         "max_length": size_limits.get("max_length"),
         "max_depth": size_limits.get("max_depth"),
@@ -65,6 +66,8 @@ class Checkpoint:
             raise ValueError(
                 "Checkpoints need a CoNLS or MultiObjective as toolbox.evaluate, to know the data."
             )
+        if conls._translate.adfs:
+            raise ValueError("A checkpoint holds single trees, and no ADFs. Pickle the population instead.")
         self.template = population[0]
         self.translator = conls._translate
         self.pset = getattr(toolbox, "pset", None)
@@ -116,8 +119,11 @@ class Checkpoint:
             return Constant(*fields)
         pset: PrimitiveSet = self.pset
         if kind == "n":
-            return gp.Terminal(fields[0], False, pset.ret)
-        node = pset.mapping[fields[0]]
+            terminals = (node for node in pset.mapping.values() if isinstance(node, gp.Terminal))
+            return gp.Terminal(
+                fields[0], False, next((t.ret for t in terminals if holds_number(t)), pset.ret)
+            )
+        node = pset.mapping[str(fields[0])]
         return with_number(object.__new__(node), fields[1]) if kind == "e" else node
 
 

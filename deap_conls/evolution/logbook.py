@@ -59,6 +59,12 @@ class Logbook(tools.Logbook):
             self.buffindex -= 1
         return list.pop(self, index)
 
+    def __delitem__(self, key: int | slice) -> None:
+        # DEAP's fails on a slice.
+        positions = range(len(self))[key] if isinstance(key, slice) else [key]
+        for position in sorted(positions, reverse=True):
+            super().__delitem__(position)
+
     def __txt__(self, startindex: int) -> list[str]:
         # DEAP's takes the columns from the first record.
         return super().__txt__(startindex) if self else []

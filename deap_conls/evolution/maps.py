@@ -15,12 +15,13 @@ from ..fitting.multi_objective import find_conls, unwrap
 from ..runtime.interrupts import is_raising
 from ..runtime.threads import count_threads
 from ..trees.nodes import Node, Tree
-from ..trees.stock import holds_number, number_of, with_number
+from ..trees.stock import holds_number, number_of, trees_of, with_number
 
 # A kernel cannot be interrupted, so one call gets at most this many trees times rows.
 _WORK_PER_CALL = 1_000_000
 T = TypeVar("T")
 Fitness = tuple[float, ...]
+Changes = dict[int, float] | list[Node]  # new numbers by position, or a whole new tree
 _TREES_PER_CALL = 256
 
 
@@ -66,17 +67,27 @@ class thread_map:
 
 def _evaluate_and_report(
     evaluate: Callable[[Tree], Fitness], individual: Tree
-) -> tuple[Fitness, dict[int, float] | list[Node], list[Tally]]:
-    before = list(individual)
+) -> tuple[Fitness, list[Changes], list[Tally]]:
+    before = [list(tree) for tree in trees_of(individual)]
     with collecting() as tallies:
-        fitness = evaluate(individual)
-    changed = [i for i, same in enumerate(map(operator.is_, before, individual)) if not same]
+        fitness = tuple(evaluate(individual))
+    return fitness, list(map(_changes, before, trees_of(individual))), tallies
+
+
+def _changes(before: list[Node], tree: Tree) -> Changes:
+    changed = [i for i, same in enumerate(map(operator.is_, before, tree)) if not same]
     # Numbers travel where they can: a node of DEAP's would come back with a class of its own.
-    if len(before) == len(individual) and all(
-        _same_but_for_number(before[i], individual[i]) for i in changed
-    ):
-        return fitness, {i: number_of(individual[i]) for i in changed}, tallies
-    return fitness, list(individual), tallies
+    if len(before) == len(tree) and all(_same_but_for_number(before[i], tree[i]) for i in changed):
+        return {i: number_of(tree[i]) for i in changed}
+    return list(tree)
+
+
+def _apply(changes: Changes, tree: Tree) -> None:
+    if isinstance(changes, dict):
+        for position, number in changes.items():
+            tree[position] = with_number(tree[position], number)
+    else:
+        tree[0 : len(tree)] = changes
 
 
 def _same_but_for_number(old: Node, new: Node) -> bool:
@@ -96,15 +107,12 @@ class keep_constants:
         self._map = map_function
 
     def __call__(self, evaluate: Callable[[Tree], Fitness], individuals: Iterable[Tree]) -> list[Fitness]:
-        trees = list(individuals)
+        individuals = list(individuals)
         fitnesses = []
-        reports = self._map(partial(_evaluate_and_report, evaluate), trees)
-        for tree, (fitness, changes, tallies) in zip(trees, reports, strict=True):
-            if isinstance(changes, dict):
-                for position, number in changes.items():
-                    tree[position] = with_number(tree[position], number)
-            else:
-                tree[0 : len(tree)] = changes
+        reports = self._map(partial(_evaluate_and_report, evaluate), individuals)
+        for individual, (fitness, changes, tallies) in zip(individuals, reports, strict=True):
+            for tree, own in zip(trees_of(individual), changes, strict=True):
+                _apply(own, tree)
             deliver(tallies)
             fitnesses.append(fitness)
         return fitnesses

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..data.tables import TableLike
 from ..fitting.conls import CoNLS
+from ..fitting.objectives import Objective
 from ..fitting.shrinkage import Standardized
 from ..operators.genes import cxMultiGene, genMultiGene, mutMultiGene
 from ..trees.functions import Function
@@ -31,7 +32,7 @@ class MultiGene(CoNLS):
         if not self._translate.ours:
             raise ValueError("MultiGene needs a set from primitive_set, whose trees can hold weights.")
 
-    def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
+    def _evaluate(self, individuals: Sequence[Tree], objective: Objective) -> list[tuple[float, ...]]:
         table = self._data.table
         for individual in individuals:
             batch = self._data.encode(genes := genes_in(individual))
@@ -41,7 +42,7 @@ class MultiGene(CoNLS):
                 everyone = list(range(len(genes)))
                 weights = design.coefficients(everyone, design.ridge(everyone, table.count).weights)[0]
                 list.__setitem__(individual, slice(None), tree_of_genes(genes, weights.tolist()))
-        return super().evaluate_batch(individuals)
+        return super()._evaluate(individuals, objective)
 
 
 def make_multi_gene_toolbox(

@@ -1,7 +1,6 @@
 """Fitness predictors (after Schmidt and Lipson, whose Eureqa the thesis surveys)."""
 
 from collections.abc import Sequence
-from copy import copy
 
 import numpy as np
 
@@ -98,6 +97,4 @@ class FitnessPredictor:
         self.chosen = rows
         conls = self._conls
         conls._data = Dataset(self._whole.table.take(rows), self._whole.scaled, self._whole.loss)
-        conls._objective = copy(self._objective)
-        conls._objective.data = conls._data
-        conls._objective.deviation = conls._data.table.target_moments()[1]
+        conls._objective = self._objective.on(conls._data)

@@ -5,7 +5,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import TracebackType
 from typing import TypedDict
@@ -16,14 +16,14 @@ from ..complexity import symbol_frequencies, variable_frequencies
 from ..fitting.conls import CoNLS
 from ..fitting.multi_objective import Measure, find_conls, unwrap
 from ..results.front import Front, front_of_formulas
-from ..results.model import Model, model_of
+from ..results.model import Model, formula_of, model_of
 from ..runtime.budget import Budget, Stop
 from ..runtime.checks import check_count
 from ..runtime.garbage import rare_collections
 from ..runtime.interrupts import watching
 from ..runtime.progress import Progress
 from ..runtime.storage import Json, PathLike
-from ..trees.nodes import Tree
+from ..trees.nodes import Node, Tree
 from ..trees.randomness import generator
 from .archive import Archive
 from .checkpoints import Checkpoint, State
@@ -151,7 +151,7 @@ class Run:
         return (
             None
             if best is None or self._conls is None
-            else model_of(self._conls._formula(best), self._conls._task)
+            else model_of(_formula(best, self._conls), self._conls._task)
         )
 
     def __enter__(self) -> "Run":
@@ -188,6 +188,8 @@ class Run:
                 self._conls.counts.take_improvements()
             self._offer([ind for ind in self.population if ind.fitness.valid])
             self.evaluate(self.population)
+            if self._conls is not None and self._conls._runner is not None:
+                self._conls._runner.refuse_if_all_failed()
             self._end_generation()
         while not self.finished and (self._ngen is None or self.generation < self._ngen):
             self.evaluate(self.population)
@@ -294,8 +296,8 @@ class Run:
         text = f"gen {max(self.generation, 0)}"
         if (best := self.best) is not None:
             text += f", best {best.fitness.values[0]:.4g}"
-            if model := self.best_model:
-                text += f": {model:.3}"
+            with suppress(ValueError):  # a primitive that no formula can hold
+                text += f": {model:.3}" if (model := self.best_model) else ""
         return text
 
     def _state(self) -> State:
@@ -337,15 +339,25 @@ class Run:
         self._budget.started -= state.elapsed
 
 
+def _formula(individual: Tree, conls: CoNLS) -> list[Node]:
+    return formula_of(individual, conls._translate, conls._task, conls._data.scaled)
+
+
 def _front(trees: list[Tree], conls: CoNLS, measures: Sequence[Measure]) -> Front:
-    return front_of_formulas(map(conls._formula, trees), conls._task, measures or "length")
+    return front_of_formulas((_formula(tree, conls) for tree in trees), conls._task, measures or "length")
 
 
 def _check_weights(evaluator: Callable[..., object], individual: Tree) -> None:
-    if find_conls(evaluator) is None:
+    conls = find_conls(evaluator)
+    if conls is None:
         return
+    if conls.gives_errors:
+        raise ValueError(
+            'Our algorithms rank trees by one figure. objective="errors" is for lexicase selection in a loop '
+            "of DEAP's, such as eaSimple."
+        )
     given, suited = individual.fitness.weights, list(getattr(evaluator, "weights", ()))
-    if len(given) != len(suited) or (given[0] * suited[0] < 0):
+    if len(given) != len(suited) or (given[0] * suited[0] < 0 and not conls._follows_weights):
         raise ValueError(
             f"The fitness has weights {given}, but this evaluator's objectives need {tuple(suited)}."
         )

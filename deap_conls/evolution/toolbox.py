@@ -64,7 +64,7 @@ def make_toolbox(
         As for `primitive_set`. Ignored if you pass your own `pset`.
     complexity
         A second objective, or a list of further ones: a function of a tree, or the name of one
-        in `deap_conls.complexity`.
+        in `deap_conls.complexity`. A mapping such as `{"exp": 3}` is the length with a cost for each function.
     decimals
         With `complexity`, the places to which accuracy is rounded.
     n_jobs

@@ -1,7 +1,9 @@
 """Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -15,12 +17,16 @@ from ..engine.levenberg_marquardt import Steps
 from ..engine.machine.rules import library_for
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.work import charge
-from ..trees.nodes import Node, PrimitiveSet, Tree, refitted_leaves
-from ..trees.stock import Translator, with_number
+from ..trees.individuals import Weights, stated_weights
+from ..trees.nodes import Node, Tree, refitted_leaves
+from ..trees.stock import PrimitiveSets, Translator, how_to_declare, sets_of, trees_of, with_number
 from .counts import Counts
 from .dataset import Batch, Dataset
 from .likelihoods import Loss
 from .objectives import Objective, ObjectiveFunction
+from .programs.program import Program
+from .programs.runner import Fitness, Runner
+from .programs.solver import fit_program, score_of
 from .solvers import SOLVERS, fit_numbers
 from .task import Screen, Task
 
@@ -33,7 +39,8 @@ class CoNLS:
     Parameters
     ----------
     pset
-        From `primitive_set`, or an untyped DEAP set of your own.
+        From `primitive_set`, or a DEAP set of your own with any primitives, typed or not. For ADFs, give the
+        list of sets that `gp.compileADF` takes.
     X, y
         The training rows. Columns are matched by name where X has names, else by position.
     iterations
@@ -44,20 +51,23 @@ class CoNLS:
         The share of rows that a fit sees, drawn anew for each tree. Fitness uses all rows.
     linear_scaling
         Whether a tree is judged as `scale * tree + offset`. These two take part in the fit, and
-        are not written into the tree.
+        are not written into the tree. It is the default for a set from `primitive_set`. On your own set,
+        the default fitness is that of `gp.compile(individual)` as it stands.
     loss
         What the constants are fitted to minimize: "squared_error" (the default), "absolute_error",
-        "relative_error", "robust", "poisson", "log_loss" for targets of 0 and 1, or `loss(y_true, y_pred)`, which is far slower.
+        "relative_error", "robust", "huber", `("quantile", 0.9)`, "poisson", "log_loss" for targets of 0 and 1,
+        or `loss(y_true, y_pred)`, which is far slower.
     sigma
         Each row's known standard deviation.
     objective
         The fitness. "r2" is maximized; "mse", "nmse", "rmse", "mae", "log_nmse" and "log_mae" are
         minimized; `objective(y_true, y_pred)` also gets `sample_weight=` if there are weights.
-        Two follow the loss, through the misfit, which is the NMSE under squared error: "explained"
-        is 1 less the misfit and is maximized, and "log_misfit" is minimized. The default is "r2",
-        or "explained" with a `loss` or `sigma`.
+        Three follow the loss: "explained" is the share of it that the tree removes, and is maximized;
+        "loss" and "log_misfit" are minimized. "errors" is each row's absolute error, for lexicase selection.
+        The default follows the individual's weights. It is "r2" if they maximize and "mse" if they
+        minimize, or with a `loss` or `sigma`, "explained" and "loss".
     solver
-        "scipy" or "compiled".
+        "scipy" or "compiled". Trees with ADFs, or with a primitive that we do not know, always use "scipy".
     sample_weight
         A weight for each row.
     greater_is_better
@@ -100,14 +110,14 @@ class CoNLS:
 
     def __init__(
         self,
-        pset: PrimitiveSet,
+        pset: PrimitiveSets,
         X: TableLike,
         y: ArrayLike | None,
         *,
         iterations: int = 10,
         probability: float = 1.0,
         rows: float = 1.0,
-        linear_scaling: bool = True,
+        linear_scaling: bool | None = None,
         objective: str | ObjectiveFunction | None = None,
         solver: str = "scipy",
         sample_weight: ArrayLike | None = None,
@@ -128,10 +138,13 @@ class CoNLS:
         check_choice("damping", damping, ("uniform", "scaled", "thesis")[: 3 if solver == "compiled" else 2])
         check_range("pole_penalty", pole_penalty, 1)
         check_count("seed", seed)
-        self._pset, self._translate = pset, Translator(pset)
+        self._translate = translator = Translator(pset)
+        if linear_scaling is None:
+            linear_scaling = translator.ours
         table = make_table(X, y, sample_weight, self._translate.names, not self._translate.ours, sigma)
         self._data = Dataset(table, bool(linear_scaling), "squared_error" if loss is None else loss)
         has_loss = loss not in (None, "squared_error") or table.sigma is not None
+        self._follows_weights = objective is None
         if objective is None:
             objective = "explained" if has_loss else "r2"
         self._objective = Objective(objective, greater_is_better, clip, self._data)
@@ -147,16 +160,57 @@ class CoNLS:
         self._pole_penalty = pole_penalty
         self._task, self._screen = Task(table, self._data.loss), cast(Screen | None, None)
         self.counts = Counts()
-        self.weights: tuple[float, ...] = (1.0 if self._objective.maximized else -1.0,)
+        self.gives_errors = objective == "errors"
+        self.weights = (1.0 if self._objective.maximized else -1.0,) * (
+            len(table.y) if self.gives_errors else 1
+        )
+        if pole_penalty > 1:
+            self._require_known_primitives("pole_penalty")
+        # The kernels alone judge the trees of our own sets. Any others are judged by running them.
+        is_plain = translator.ours and not (translator.unknown or translator.adfs)
+        self._runner = None if is_plain else Runner(sets_of(pset), translator)
+        self._pset = sets_of(pset)[0]
         library_for(operator.function.code for operator in self._translate.operators.values())
 
-    def __call__(self, individual: Tree) -> tuple[float, ...]:
+    def __call__(self, individual: Tree) -> Fitness:
         return self.evaluate_batch([individual])[0]
 
-    def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
+    def evaluate_batch(self, individuals: Sequence[Tree]) -> list[Fitness]:
         """The same as a call for each individual, with far less time spent in Python."""
         if not individuals:
             return []
+        return self._evaluate(individuals, self._objective_for(stated_weights(individuals[0])))
+
+    def _evaluate(self, individuals: Sequence[Tree], objective: Objective) -> list[Fitness]:
+        if self._runner is None:
+            return self._evaluate_in_kernels(individuals, objective)
+        with np.errstate(all="ignore"):
+            return self._evaluate_as_programs(individuals, objective, self._runner)
+
+    def _objective_for(self, weights: Weights) -> Objective:
+        """Where the weights differ in sign, any one of them may be meant for this evaluator."""
+        objective = self._objective
+        if self.gives_errors and weights and len(weights) != len(self.weights):
+            raise ValueError(
+                f'objective="errors" gives a value for each row, so the fitness needs weights=(-1.0,)*'
+                f"{len(self.weights)}, and it has {len(weights)} weight(s)."
+            )
+        if not weights or any(weight * self.weights[0] > 0 for weight in weights):
+            return objective
+        if self._follows_weights:
+            return objective.minimized_twin
+        name = getattr(objective.objective, "__name__", objective.objective)
+        raise ValueError(
+            f"The objective {name!r} must be {'maximized' if objective.maximized else 'minimized'}, but the "
+            f"fitness has weights {weights[:3]}. Change their sign, or leave out the objective."
+        )
+
+    def _require_known_primitives(self, ability: str) -> None:
+        if unknown := self._translate.unknown:
+            name, arity = next(iter(unknown.items()))
+            raise ValueError(f"For {ability}, {how_to_declare(name, arity)}")
+
+    def _evaluate_in_kernels(self, individuals: Sequence[Tree], objective: Objective) -> list[Fitness]:
         try:
             batch, rebuild = self._data.encode(individuals), None
         except AttributeError:
@@ -164,8 +218,8 @@ class CoNLS:
         # With the breeding that precedes an evaluation.
         charge(4e-5 * len(individuals) + len(batch.nodes) * (3e-6 + 6e-9 * self._data.cost_of_rows))
         everyone = np.arange(len(individuals))
-        scores, losses = self._judge(batch, everyone)
-        fitness = self._objective.fitness(losses)
+        scores, losses = self._judge(batch, everyone, objective)
+        fitness = objective.fitness(losses)
         chosen = everyone[np.isfinite(scores[:, MISFIT])] if self._steps.iterations else everyone[:0]
         if self._probability < 1:
             hashes = hash_trees(batch.nodes, batch.starts, self._seed)
@@ -175,22 +229,108 @@ class CoNLS:
         if len(chosen):
             fitted = batch._replace(numbers=batch.numbers.copy())
             value_passes, jacobian_passes = self._fit(fitted, chosen, scores[chosen])
-            new_losses = self._judge(fitted, chosen)[1]
+            new_losses = self._judge(fitted, chosen, objective)[1]
             finite = np.logical_and.reduceat(np.isfinite(fitted.numbers), batch.starts[:-1])
             acceptable = new_losses < np.inf if self._keeps_every_fit else new_losses <= losses[chosen]
             no_worse = acceptable & finite[chosen]
-            kept, new_fitness = chosen[no_worse], self._objective.fitness(new_losses[no_worse])
+            kept, new_fitness = chosen[no_worse], objective.fitness(new_losses[no_worse])
             gains[no_worse] = np.where(
-                losses[kept] < np.inf, self.weights[0] * (new_fitness - fitness[kept]), 0.0
+                losses[kept] < np.inf, objective.sign * (new_fitness - fitness[kept]), 0.0
             )
             fitness[kept] = new_fitness
             _write_back(individuals, batch, fitted.numbers, kept, rebuild)
         value_passes += len(individuals) + len(chosen)
         self.counts.record(len(individuals), value_passes, jacobian_passes, gains.tolist())
-        return list(zip(fitness.tolist(), strict=True))
+        if not self.gives_errors:
+            return list(zip(fitness.tolist(), strict=True))
+        batch = self._data.encode([self._translate(tree) for tree in individuals])
+        scores, losses = self._judge(batch, everyone, objective)
+        values = (self._data.values(batch.tape(i)) if losses[i] < np.inf else None for i in everyone)
+        return list(map(objective.errors, values, scores))
+
+    def _evaluate_as_programs(
+        self, individuals: Sequence[Tree], objective: Objective, runner: Runner
+    ) -> list[Fitness]:
+        """The user's own callables judge a tree before and after its fit, whichever solver fits it."""
+        programs = [runner.program(individual, self._data.table.X) for individual in individuals]
+
+        def judged(index: int, numbers: Sequence[float]) -> tuple[float, Fitness]:
+            values = runner.values(programs[index], numbers)
+            score, loss = np.empty(0), np.inf
+            if values is not None:
+                score = score_of(values, self._data)
+                loss = objective.loss_of(values, score)
+                loss = self._with_penalties(loss, individuals[index], score) if loss < np.inf else np.inf
+            if self.gives_errors:
+                return loss, objective.errors(values if loss < np.inf else None, score)
+            return loss, tuple(objective.fitness(np.array([loss])).tolist())
+
+        before = [judged(index, program.numbers) for index, program in enumerate(programs)]
+        fitnesses = [fitness for _, fitness in before]
+        chosen = [
+            index
+            for index, (loss, _) in enumerate(before)
+            if self._steps.iterations and loss < np.inf and programs[index].numbers
+            if self._probability == 1 or self._draw(individuals[index]).random() < self._probability
+        ]
+        fitted, passes = self._fit_programs([individuals[i] for i in chosen], [programs[i] for i in chosen])
+        gains = []
+        for index, numbers in zip(chosen, fitted, strict=True):
+            program, (loss, fitness) = programs[index], before[index]
+            gains.append(0.0)
+            if numbers == program.numbers or not np.isfinite(numbers).all():
+                continue
+            new_loss, new_fitness = judged(index, program.write(numbers))
+            if new_loss < np.inf if self._keeps_every_fit else new_loss <= loss:
+                fitnesses[index] = runner.fitness_to_return(new_fitness, fitness)
+                gains[-1] = objective.sign * (sum(new_fitness) - sum(fitness)) / len(fitness)
+            else:
+                program.write(program.numbers)
+        self.counts.record(len(programs), passes[0] + len(programs) + len(chosen), passes[1], gains)
+        return fitnesses
+
+    def _fit_programs(
+        self, individuals: Sequence[Tree], programs: Sequence[Program]
+    ) -> tuple[list[list[float]], list[int]]:
+        """Each program's fitted numbers, and the counts of value and Jacobian passes."""
+        assert self._runner is not None
+        known: dict[int, list[Node]] = {}
+        if (
+            not self._translate.adfs
+        ):  # whose numbers stand in several places, which the kernels would fit apart
+            for index, individual in enumerate(individuals):
+                with suppress(ValueError):  # a primitive that the kernels lack
+                    known[index] = self._translate(individual)
+        fitted, passes = {}, np.zeros(2, int)
+        if known:
+            batch, everyone = self._data.encode(list(known.values())), np.arange(len(known))
+            passes += self._fit(batch, everyone, self._data.score(batch, everyone))
+            for index, start in zip(known, batch.starts, strict=False):
+                fitted[index] = batch.numbers[start + np.array(programs[index].positions)]
+        for index, program in enumerate(programs):
+            if index not in known:
+                data = self._data
+                if self._rows < 1:
+                    data = self._sample(self._draw(individuals[index], 1))
+                    program = self._runner.program(individuals[index], data.table.X)
+                fitted[index], *counts = fit_program(program, data, self._steps)
+                passes += counts
+        return [fitted[index].tolist() for index in range(len(programs))], passes.tolist()
+
+    def _draw(self, individual: Tree, purpose: int = 0) -> np.random.Generator:
+        text = " ".join(map(str, trees_of(individual)))
+        return np.random.default_rng([self._seed, purpose, zlib.crc32(text.encode())])
+
+    def _with_penalties(self, loss: float, individual: Tree, score: np.ndarray) -> float:
+        if self._pole_penalty == 1 and self._screen is None:
+            return loss
+        batch = self._data.encode([self._translate(individual)])
+        return float(self._penalize(np.array([loss]), batch, np.arange(1), score[None])[0])
 
     def _constrain(self, task: Task, penalty: float) -> None:
         """From now on, a tree that is seen to breach the task's constraints has its error multiplied."""
+        if task.constraints:
+            self._require_known_primitives("constraints on the formula")
         self._task, self._breach_penalty = (
             replace(self._task, constraints=task.constraints, box=task.box),
             penalty,
@@ -208,9 +348,13 @@ class CoNLS:
         tree = self._translate(individual)
         return self._task.with_scaling(tree) if self._data.scaled else tree
 
-    def _judge(self, batch: Batch, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = self._data.score(batch, chosen, self._objective.absolute and not self._objective.is_own_mae)
-        losses = self._objective.losses(batch, chosen, scores)
+    def _judge(self, batch: Batch, chosen: np.ndarray, objective: Objective) -> tuple[np.ndarray, np.ndarray]:
+        scores = self._data.score(batch, chosen, objective.absolute and not objective.is_own_mae)
+        return scores, self._penalize(objective.losses(batch, chosen, scores), batch, chosen, scores)
+
+    def _penalize(
+        self, losses: np.ndarray, batch: Batch, chosen: np.ndarray, scores: np.ndarray
+    ) -> np.ndarray:
         if self._pole_penalty > 1:
             unbounded = ~bounded_trees(*batch, self._task.ranges, _BOXES_PER_TREE)[chosen]
             losses[unbounded] = _penalized(losses[unbounded], self._pole_penalty)
@@ -221,19 +365,26 @@ class CoNLS:
                 if losses[row] < np.inf and self._breaches(batch, index, scores[row])
             ]
             losses[breaching] = _penalized(losses[breaching], self._breach_penalty)
-        return scores, losses
+        return losses
 
     def _fit(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> tuple[int, int]:
         if self._rows == 1:
             return fit_numbers(batch, chosen, self._data, scores, self._steps, self._solver)
-        table, passes = self._data.table, np.zeros(2, int)
+        passes = np.zeros(2, int)
         hashes = hash_trees(batch.nodes, batch.starts, self._seed + 1 & 2**63 - 1)
         for one in chosen[:, None]:
-            draw = np.random.default_rng(hashes[one[0]])
-            rows = draw.choice(len(table.y), max(1, int(self._rows * len(table.y))), replace=False)
-            sample = Dataset(table.take(rows), self._data.scaled, self._data.loss)
+            sample = self._sample(np.random.default_rng(hashes[one[0]]))
             passes += fit_numbers(batch, one, sample, sample.score(batch, one), self._steps, self._solver)
         return int(passes[0]), int(passes[1])
+
+    def _sample(self, draw: np.random.Generator) -> Dataset:
+        table = self._data.table
+        rows = draw.choice(len(table.y), max(1, int(self._rows * len(table.y))), replace=False)
+        return Dataset(table.take(rows), self._data.scaled, self._data.loss)
+
+    def __getstate__(self) -> dict[str, object]:
+        # A user's set may hold lambdas. Only mutLocalSearch needs it, and no worker evaluates with it.
+        return self.__dict__ | ({"_pset": None} if self._runner else {})
 
 
 def _penalized(losses: np.ndarray, penalty: float) -> np.ndarray:

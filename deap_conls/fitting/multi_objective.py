@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..runtime.checks import check_count
+from ..trees.individuals import stated_weights
 from ..trees.nodes import Tree
 from .conls import CoNLS
 from .objectives import WORST
@@ -30,6 +31,8 @@ class MultiObjective:
     def __init__(self, accuracy: CoNLS, *measures: Measure, decimals: int | None = None) -> None:
         if decimals is not None:
             check_count("decimals", decimals)
+        if accuracy.gives_errors:
+            raise ValueError('MultiObjective needs one figure for accuracy, which objective="errors" is not.')
         self.accuracy, self.measures, self.decimals = accuracy, measures, decimals
         self.counts = accuracy.counts
         self.weights = (*accuracy.weights, *[-1.0] * len(measures))
@@ -38,10 +41,12 @@ class MultiObjective:
         return self.evaluate_batch([individual])[0]
 
     def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
-        worst = self.accuracy._objective.worst
+        if not individuals:
+            return []
+        objective = self.accuracy._objective_for(stated_weights(individuals[0])[:1])
         fitnesses: list[tuple[float, ...]] = []
-        for tree, (value,) in zip(individuals, self.accuracy.evaluate_batch(individuals), strict=True):
-            if value == worst:
+        for tree, (value,) in zip(individuals, self.accuracy._evaluate(individuals, objective), strict=True):
+            if value == objective.worst:
                 fitnesses.append((value, *[WORST] * len(self.measures)))
             else:
                 rounded = value if self.decimals is None else round(value, self.decimals)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,8 +20,8 @@ WORST = 1e300
 NMSE_FLOOR = 1e-26
 
 ObjectiveFunction = Callable[..., float]
-NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae", "explained", "log_misfit")
-_FOLLOWING_THE_LOSS = ("explained", "log_misfit")
+_FOLLOWING_THE_LOSS = ("explained", "loss", "log_misfit", "errors")
+NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae", *_FOLLOWING_THE_LOSS)
 
 
 def clip(predictions: np.ndarray, table: Table) -> np.ndarray:
@@ -53,6 +54,7 @@ class Objective:
             check_choice("objective", objective, NAMES)
         self.objective, self.clipped, self.data = objective, clipped, data
         self.maximized = greater_is_better if callable(objective) else objective in ("r2", "explained")
+        self.sign = 1.0 if self.maximized else -1.0
         self.absolute = objective in ("mae", "log_mae")
         self.deviation = data.table.target_moments()[1]
         # With scaling no tree explains less than nothing, so -1 ranks last and keeps averages readable.
@@ -60,7 +62,8 @@ class Objective:
         self.worst = -1.0 if self.bounded else -WORST if self.maximized else WORST
         self.follows_loss = objective in _FOLLOWING_THE_LOSS
         least_squares = data.observed.kind == noise.SQUARED and data.table.sigma is None
-        self.is_own_mae = self.absolute and data.observed.kind == noise.ABSOLUTE and data.table.sigma is None
+        is_median = data.observed.kind == noise.ABSOLUTE and not data.observed.tilt
+        self.is_own_mae = self.absolute and is_median and data.table.sigma is None
         scored = least_squares or self.follows_loss or self.is_own_mae
         self.in_scores = scored and not (data.own_loss or callable(objective))
         weights = data.table.weights
@@ -69,6 +72,14 @@ class Objective:
         # prediction at the limit, with its residual of 9 ranges or more, may not fit into that.
         reach = 10 * float(np.ptp(data.table.y)) / self.deviation
         self.finite_trees_need_clipping = not data.scaled or least_share * 1.81 * reach**2 < 1
+
+    def on(self, data: Dataset) -> "Objective":
+        return Objective(self.objective, self.maximized, self.clipped, data)
+
+    @cached_property
+    def minimized_twin(self) -> "Objective":
+        """What takes the place of a default objective for a fitness that minimizes."""
+        return Objective("loss" if self.follows_loss else "mse", False, self.clipped, self.data)
 
     def losses(self, batch: Batch, chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
         losses = scores[:, MEAN_ABSOLUTE if self.absolute else MISFIT].copy()
@@ -85,18 +96,30 @@ class Objective:
             return losses
         with np.errstate(all="ignore"):
             for row in np.flatnonzero(by_row):
-                losses[row] = self._from_predictions(self.data.values(batch.tape(chosen[row])), scores[row])
+                losses[row] = self.loss_of(self.data.values(batch.tape(chosen[row])), scores[row])
         return np.where(np.isnan(losses), np.inf, losses)
 
-    def _from_predictions(self, values: np.ndarray, score: np.ndarray) -> float:
+    def _predictions(self, values: np.ndarray, score: np.ndarray) -> np.ndarray:
         data, table = self.data, self.data.table
         if data.scaled and np.isfinite(score[MISFIT]):
             scale, offset = best_scaling(values, data, score)
             values = scale * values + offset
         elif data.scaled:
             values = _least_squares_line(values, table)
-        if self.clipped:
-            values = clip(values, table)
+        return clip(values, table) if self.clipped else values
+
+    def errors(self, values: np.ndarray | None, score: np.ndarray) -> tuple[float, ...]:
+        """Each row's absolute error. A tree that fails on one row has the worst on all."""
+        if values is None:
+            return (WORST,) * len(self.data.table.y)
+        with np.errstate(all="ignore"):
+            predictions = self.data.likelihood.mean_of(self._predictions(values, score))
+            errors = np.minimum(np.abs(self.data.table.y - predictions), WORST / 10)
+        return tuple(errors.tolist())
+
+    def loss_of(self, values: np.ndarray, score: np.ndarray) -> float:
+        """For a tree with these values and this row of scores."""
+        data, table, values = self.data, self.data.table, self._predictions(values, score)
         if callable(self.objective):
             extra = {} if table.weights is None else {"sample_weight": table.weights}
             return float(self.objective(table.y, values, **extra)) * (-1 if self.maximized else 1)
@@ -106,6 +129,11 @@ class Objective:
             values = _least_squares_line(values, table)
         residuals = (table.y - values) / self.deviation
         return table.mean(np.abs(residuals) if self.absolute else residuals**2)
+
+    def _mean_loss(self, misfit: float) -> float:
+        """The loss as its users know it. For a function of the user's, that is its misfit."""
+        data = self.data
+        return misfit if data.own_loss else data.likelihood.loss(misfit * data.observed.null, data.unit)
 
     def fitness(self, losses: np.ndarray) -> np.ndarray:
         """The objective's values, with the worst finite one for trees that are not finite."""
@@ -121,7 +149,9 @@ class Objective:
                 values = np.sqrt(losses) * deviation
             elif name == "mae":
                 values = losses * deviation
-            elif name == "nmse":
+            elif name == "loss":
+                values = np.array([self._mean_loss(misfit) for misfit in losses.tolist()])
+            elif name in ("nmse", "errors"):
                 values = losses
             else:
                 values = np.log10(np.maximum(losses**2 if self.absolute else losses, NMSE_FLOOR))

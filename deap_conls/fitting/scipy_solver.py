@@ -10,6 +10,7 @@ uniform damping, and otherwise the residuals' norm, so that any scale of the tar
 """
 
 import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -28,24 +29,31 @@ class _StepsTaken(Exception):
     pass
 
 
-class _Fit:
-    def __init__(self, tape: Tape, data: Dataset, error: float, scaling: Scaling, steps: Steps) -> None:
-        self.tape, self.data, self.steps = tape, data, steps
-        self.best, self.error, self.scaling = tape.numbers[tape.free], error, scaling
-        self.size = len(tape.free) + 2 * data.scaled + 1
+class MinpackFit(ABC):
+    """One fit from the numbers `start`, which have this `error` and `scaling`. The result is `best`."""
+
+    def __init__(
+        self, start: np.ndarray, data: Dataset, error: float, scaling: Scaling, steps: Steps
+    ) -> None:
+        self.data, self.steps = data, steps
+        self.best, self.error, self.scaling = start, error, scaling
+        self.size = len(start) + 2 * data.scaled + 1
         self.value_passes = self.jacobian_passes = 0
         self.norm, self.origin = 1.0, self.best
         self.matrix: np.ndarray | None = None
-        self.work = data.workspace()
 
-    def misfit(self, scaled: bool) -> tuple[float, Scaling]:
-        return misfit_of(self.tape, self.data.blocks, self.data.observed, self.work, self.scaling, scaled)
+    @abstractmethod
+    def misfit(self, numbers: np.ndarray) -> tuple[float, Scaling]:
+        """With the best scaling, if the data is scaled."""
+
+    @abstractmethod
+    def gram(self) -> np.ndarray:
+        """[J r]ᵀ[J r] at `best`. J has a column for each number and, if scaled, for slope and level."""
 
     def residuals(self, parameters: np.ndarray) -> np.ndarray:
         numbers, error = self.origin + parameters[: len(self.best)], self.error
         if numbers.tobytes() != self.best.tobytes():
-            self.tape.numbers[self.tape.free] = numbers
-            error, scaling = self.misfit(self.data.scaled)
+            error, scaling = self.misfit(numbers)
             self.value_passes += 1
             if error < self.error:
                 self.best, self.error, self.scaling, self.matrix = numbers.copy(), error, scaling, None
@@ -58,14 +66,7 @@ class _Fit:
     def jacobian(self, _: np.ndarray) -> np.ndarray:
         # MINPACK asks for it only where it has accepted a step, which is the best point so far.
         if self.matrix is None:
-            self.tape.numbers[self.tape.free] = self.best
-            if self.work.size:
-                self.misfit(scaled=False)
-            gram = gram_matrix(self.tape, self.data.blocks, self.work, self.scaling, self.data.scaled)
-            if self.work.size:
-                # A robust scale that rests on its floor leaves part of the misfit out of the residuals.
-                gram[-1, -1] = max(gram[-1, -1], self.error)
-            self.matrix = triangular_problem(gram)
+            self.matrix = triangular_problem(self.gram())
             self.jacobian_passes += 1
             if self.steps.uniform and self.data.scaled:
                 # Slope and level are solved for exactly, so their units are ours to choose.
@@ -91,6 +92,29 @@ class _Fit:
                 return
 
 
+class _TapeFit(MinpackFit):
+    def __init__(self, tape: Tape, data: Dataset, error: float, scaling: Scaling, steps: Steps) -> None:
+        super().__init__(tape.numbers[tape.free], data, error, scaling, steps)
+        self.tape, self.work = tape, data.workspace()
+
+    def _pass(self, scaled: bool) -> tuple[float, Scaling]:
+        return misfit_of(self.tape, self.data.blocks, self.data.observed, self.work, self.scaling, scaled)
+
+    def misfit(self, numbers: np.ndarray) -> tuple[float, Scaling]:
+        self.tape.numbers[self.tape.free] = numbers
+        return self._pass(self.data.scaled)
+
+    def gram(self) -> np.ndarray:
+        self.tape.numbers[self.tape.free] = self.best
+        if self.work.size:
+            self._pass(scaled=False)
+        gram = gram_matrix(self.tape, self.data.blocks, self.work, self.scaling, self.data.scaled)
+        if self.work.size:
+            # A robust scale that rests on its floor leaves part of the misfit out of the residuals.
+            gram[-1, -1] = max(gram[-1, -1], self.error)
+        return gram
+
+
 def fit_with_scipy(
     batch: Batch, chosen: np.ndarray, data: Dataset, scores: np.ndarray, steps: Steps
 ) -> tuple[int, int]:
@@ -99,7 +123,7 @@ def fit_with_scipy(
     for index, score in zip(chosen, scores.tolist(), strict=True):
         tape = batch.tape(index)
         if len(tape.free) and math.isfinite(score[MISFIT]):
-            fit = _Fit(tape, data, score[MISFIT], (score[SLOPE], score[CENTRE], score[LEVEL]), steps)
+            fit = _TapeFit(tape, data, score[MISFIT], (score[SLOPE], score[CENTRE], score[LEVEL]), steps)
             with np.errstate(all="ignore"):
                 fit.run()
             batch.numbers[batch.starts[index] + tape.free] = fit.best

@@ -1,19 +1,22 @@
 """The formulas that a search may return."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..data.tables import Table
 from ..trees.conversion import tree_for
-from ..trees.functions import Function
+from ..trees.functions import Function, by_function_name
 from ..trees.limits import ArgumentLimits, NestingLimits, first_breach
 from ..trees.nodes import Constant, Node, depth, subtree_end
 from ..trees.primitive_sets import WeightedPrimitiveSet, primitive_set
 from ..trees.structural_numbers import is_per_level
+from .criterion import function_cost
 
 MAX_DEPTH = 30
+# About what the criterion charges for an average node: a term of four nodes costs 10 nats.
+_NATS_PER_NODE = 2.5
 # Roughly how often each function occurs in formulas, beside a sum.
 _FREQUENCIES = {
     "mul": 2.0,
@@ -37,9 +40,19 @@ class Space:
     max_length: int
     nesting_limits: NestingLimits | None = field(default=None, compare=False)
     argument_limits: ArgumentLimits | None = field(default=None, compare=False)
+    # By name, the number of nodes that the user lets a function count as.
+    costs: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     def for_table(self, table: Table) -> "Space":
-        return search_space(table, self.functions, self.max_length, self.nesting_limits, self.argument_limits)
+        limits = self.max_length, self.nesting_limits, self.argument_limits
+        return search_space(table, self.functions, *limits, self.costs)
+
+    def surcharge(self, tree: Sequence[Node]) -> float:
+        """What the user's costs add to the criterion, in nats. No function becomes better than free."""
+        if not self.costs:
+            return 0.0
+        names = (node.name for node in tree if node.arity and node.name in self.costs)
+        return sum(max(_NATS_PER_NODE * (self.costs[name] - 1), -function_cost(name)) for name in names)
 
     @property
     def functions(self) -> list[Function]:
@@ -67,6 +80,7 @@ def search_space(
     max_length: int,
     nesting_limits: NestingLimits | None = None,
     argument_limits: ArgumentLimits | None = None,
+    costs: Mapping[str, float] | None = None,
 ) -> Space:
     functions = list(functions)
     names = {function.name for function in functions}
@@ -81,9 +95,9 @@ def search_space(
         # Columns of ordinary size keep their units, in which an angle or a ratio means something.
         scales=np.where(((sizes > 0.3) & (sizes < 10)) | (sizes < 1e-290), 1.0, sizes),
         nesting_limits=nesting_limits,
-        argument_limits=exponents | dict(argument_limits or {}),
+        argument_limits=exponents | by_function_name(argument_limits),
     )
-    return Space(pset, max_length, nesting_limits, argument_limits)
+    return Space(pset, max_length, nesting_limits, argument_limits, costs or {})
 
 
 def without_scaling(tree: list[Node]) -> list[Node]:

@@ -17,11 +17,13 @@ from ..data.derived import Derived, Filled, Measured, PerLevel, source_of
 from ..data.schema import Ranges, Schema, ranges_of
 from ..data.tables import Table, TableLike, pick_columns
 from ..fitting.likelihoods import Likelihood, Loss
+from ..fitting.likelihoods.piecewise import loss_argument
 from ..fitting.task import Task
 from ..inference.uncertainty import Uncertainty
 from ..rewriting.simplification import Simplification
 from ..runtime.storage import Json
 from ..trees.building import variable_of
+from ..trees.conditions import with_plain_roots
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Node, Nodes, Variable
 from ..trees.text import as_written, format_tree, quote
@@ -82,7 +84,7 @@ class Formula:
         group: str | None = None,
     ) -> None:
         """`columns` names the nodes' inputs by position. In the result, derived inputs follow the user's columns."""
-        nodes = as_written(nodes)
+        nodes = as_written(with_plain_roots(nodes))
         used = dict.fromkeys(columns[node.column.position] for node in nodes if isinstance(node, Variable))
         own_columns = tuple(all_columns or dict.fromkeys(map(source_of, columns)))
         names = (*own_columns, *(name for name in used if isinstance(name, Derived)))
@@ -115,8 +117,8 @@ class Formula:
         return len(self.nodes)
 
     @property
-    def loss(self) -> str:
-        return self.training.likelihood.name
+    def loss(self) -> str | tuple[str, float]:
+        return loss_argument(self.training.likelihood)
 
     def with_training(self, **changes: Unpack[TrainingFields]) -> Self:
         twin = copy(self)

@@ -26,9 +26,9 @@ from ..rewriting.simplifier import Simplifier
 from ..runtime.checks import check_choice
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
 from ..trees.individuals import Individual
-from ..trees.nodes import Node, PrimitiveSet, Tree
-from ..trees.stock import Translator
-from .model import Model, model_of
+from ..trees.nodes import Node, Tree
+from ..trees.stock import PrimitiveSets, Translator
+from .model import Model, formula_of, model_of
 from .storage.models import read_model, write_model
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Front(Sequence[Model]):
     def from_population(
         cls,
         population: Iterable[Tree],
-        pset: PrimitiveSet,
+        pset: PrimitiveSets,
         X: TableLike,
         y: ArrayLike,
         *,
@@ -62,13 +62,13 @@ class Front(Sequence[Model]):
         sample_weight: ArrayLike | None = None,
         loss: Loss = "squared_error",
         sigma: ArrayLike | None = None,
-        linear_scaling: bool = True,
+        linear_scaling: bool | None = None,
     ) -> "Front":
         """The front of any trees, such as a population or a hall of fame."""
         translator = Translator(pset)
         task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
-        trees = map(translator, population)
-        return front_of_formulas(map(task.with_scaling, trees) if linear_scaling else trees, task, complexity)
+        trees = (formula_of(individual, translator, task, linear_scaling) for individual in population)
+        return front_of_formulas(trees, task, complexity)
 
     @classmethod
     def from_models(

@@ -28,6 +28,7 @@ from ..inference import impacts
 from ..inference.uncertainty import Uncertainty, typical_value
 from ..knowledge.statement import Knowledge
 from ..knowledge.units import Units
+from ..rewriting.definitions import abbreviated, written_out
 from ..rewriting.differentiation import differentiate
 from ..rewriting.simplification import Simplification, simplify
 from ..rewriting.symbolic import to_sympy
@@ -38,7 +39,7 @@ from ..trees.conversion import tree_for
 from ..trees.individuals import Individual
 from ..trees.nodes import Constant, Node, PrimitiveSet, Tree, Variable, subtree_end
 from ..trees.parsing import parse
-from ..trees.stock import Translator
+from ..trees.stock import PrimitiveSets, Translator
 from ..trees.text import format_tree
 from .fit import Fit
 from .formula import Formula
@@ -99,22 +100,24 @@ class Model(Formula):
     def from_individual(
         cls,
         individual: Tree,
-        pset: PrimitiveSet,
+        pset: PrimitiveSets,
         X: "TableLike | None" = None,
         y: ArrayLike | None = None,
         *,
         sample_weight: ArrayLike | None = None,
         loss: Loss = "squared_error",
         sigma: ArrayLike | None = None,
-        linear_scaling: bool = True,
+        linear_scaling: bool | None = None,
     ) -> "Model":
-        """The model of a tree: given rows, `scale * tree + offset` as `CoNLS` judges it."""
+        """The model of a tree as `CoNLS` judges it. Given rows, that of our own sets is `scale * tree + offset`.
+
+        On a set of your own, the functions that you declared are written out, and so are ADFs.
+        """
         translator = Translator(pset)
         if X is None:
-            return cls(translator(individual), translator.names)
+            return cls(formula_of(individual, translator), translator.names)
         task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
-        tree = translator(individual)
-        return model_of(task.with_scaling(tree) if linear_scaling else tree, task)
+        return model_of(formula_of(individual, translator, task, linear_scaling), task)
 
     @classmethod
     def from_sympy(cls, expression: sympy.Expr, columns: Iterable[object] | None = None) -> "Model":
@@ -140,23 +143,26 @@ class Model(Formula):
 
         For a class of your own, pass the result on: `creator.Individual(model.to_individual(pset))`.
         """
-        weights = getattr(getattr(toolbox, "evaluate", None), "weights", (1.0,))
-        return Individual(tree_for(self.nodes, getattr(toolbox, "pset", toolbox), self.columns), weights)
+        weights = getattr(getattr(toolbox, "evaluate", None), "weights", None)
+        pset, tree = getattr(toolbox, "pset", toolbox), list(self.nodes)
+        if not (translator := Translator(pset)).ours:
+            tree = abbreviated(tree, (operator.function for operator in translator.operators.values()))
+        return Individual(tree_for(tree, pset, self.columns), weights)
 
     def predict_interval(
         self, X: TableLike, level: float = 0.9, *, sigma: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds that hold this share of new measurements, for a model that was fitted or searched.
 
-        After a fit with `sigma`, give the new rows' own; the default is the root mean square of the old.
+        After a fit with `sigma`, new rows without their own are like the old ones of a similar prediction.
         """
-        uncertainty, centre = self.training.uncertainty, self.predict(X)
-        return uncertainty.band(
-            self.schema.raw_columns(X), centre, level, uncertainty.multiples(len(centre), None, sigma)
-        )
+        uncertainty = self.training.uncertainty
+        return uncertainty.prediction_band(self.schema.raw_columns(X), self.predict(X), level, sigma=sigma)
 
     def population(self) -> "Model":
-        """The model of a typical group, with the mean of the groups' constants. Its intervals include their spread.
+        """The model of a typical group. Its intervals include the spread between the groups.
+
+        Each constant is the groups' mean, or their median if it keeps its sign and varies by factors.
 
         >>> str(Model.parse('g{"a": 2, "b": 5}*x').population())
         '3.5*x'
@@ -417,6 +423,15 @@ class Model(Formula):
 
     def _repr_latex_(self) -> str:
         return f"$\\displaystyle {self.to_latex()}$"
+
+
+def formula_of(
+    individual: Tree, translator: Translator, task: Task | None = None, linear_scaling: bool | None = None
+) -> list[Node]:
+    """An individual as a formula. By default only the trees of our own sets are scaled to the task's rows."""
+    tree = translator(individual) if translator.ours else written_out(translator(individual))
+    is_scaled = translator.ours if linear_scaling is None else linear_scaling
+    return task.with_scaling(tree) if task and is_scaled else tree
 
 
 def model_of(tree: Sequence[Node], task: Task) -> Model:

@@ -8,9 +8,11 @@ from ..engine.machine.compilation import load_kernels
 from ..fitting.task import Task
 from ..runtime.deadline import finishes_within
 from ..runtime.work import clock
+from ..trees.functions import BUILT_IN
 from ..trees.nodes import Nodes
 from ..trees.structural_numbers import holding
 from ..trees.text import as_written
+from .definitions import Plainer
 from .equivalents import shorter_equivalents
 from .simplifier import Simplifier, Step
 
@@ -46,11 +48,13 @@ def simplify(
     snap: bool,
     timeout: float,
 ) -> tuple[Nodes, Simplification]:
-    if task is not None:
-        if not task.data.misfit(task.predict(tree)) < math.inf:
-            raise ValueError(
-                "The model is not finite on every row, so it cannot be refitted; simplify it without data."
-            )
+    if task is not None and not task.data.misfit(task.predict(tree)) < math.inf:
+        raise ValueError(
+            "The model is not finite on every row, so it cannot be refitted; simplify it without data."
+        )
+    # Only a tree with functions beyond the built-in ones can have definitions or conditions.
+    is_plain = all(BUILT_IN.get(node.name) is node.function for node in tree if node.arity)
+    if task is not None or not is_plain:
         load_kernels()
     deadline = clock() + timeout
     # The work may be ended at any moment, so it leaves each result here as soon as it has it.
@@ -59,9 +63,11 @@ def simplify(
     refused: list[Nodes] = []
 
     def work() -> None:
+        if not is_plain:
+            forms.append(Plainer(ranges, task.table if task else None)(tree))
         if task is not None:
             simplifier = Simplifier(task)
-            folded = simplifier.fold(tree, 0).tree
+            folded = simplifier.fold(forms[-1], 0).tree
             forms.append(folded)
             # Simple numbers move only if the rows call for it.
             starts = folded, task.fit([holding(folded, lambda _: False)], 50)[0][0]

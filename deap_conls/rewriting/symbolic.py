@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from functools import cmp_to_key, reduce
 
 import sympy
+from sympy.functions.elementary.piecewise import ExprCondPair
 
+from ..trees.conditions import COMPARISONS, IF_ELSE, RELATIONS
 from ..trees.functions import Function, find_function
 from ..trees.nodes import OPERATORS, Constant, Node, Variable, fold, operator_node
 from ..trees.text import is_whole
@@ -58,17 +60,25 @@ def _power(base: sympy.Expr, exponent: sympy.Expr) -> sympy.Expr:
     return sympy.Pow(base, exponent, evaluate=False)
 
 
+def _piecewise(*pieces: tuple[sympy.Expr, sympy.Basic]) -> sympy.Expr:
+    """sympy's constructors multiply out the pieces within a condition, even when told not to evaluate."""
+    pairs = (sympy.Basic.__new__(ExprCondPair, *piece) for piece in pieces)
+    return sympy.Basic.__new__(sympy.Piecewise, *pairs)
+
+
 def _substitute(e: sympy.Expr, arguments: Mapping[sympy.Expr, sympy.Expr]) -> sympy.Expr:
     if not e.args:
         return arguments.get(e, e)
     if e.is_number:
         return e
+    if isinstance(e, sympy.Piecewise):
+        return _piecewise(*((_substitute(a, arguments), _substitute(b, arguments)) for a, b in e.args))
     parts = [_substitute(part, arguments) for part in e.args]
     if e.is_Add or e.is_Mul:
         return _combine(e.func, parts)
     if e.is_Pow:
         return _power(*parts)
-    return e.func(*parts, evaluate=False) if isinstance(e, sympy.Expr) else e.func(*parts)
+    return e.func(*parts, evaluate=False) if isinstance(e, sympy.Expr | sympy.Rel) else e.func(*parts)
 
 
 @dataclass
@@ -78,16 +88,31 @@ class _Part:
     operation: type[sympy.Expr] | None
     operands: list[sympy.Expr]
     value: float | None = None  # if it is constant
+    relation: sympy.Basic | None = None  # if it is a comparison
 
     def expression(self) -> sympy.Expr:
         return _combine(self.operation, self.operands) if self.operation else self.operands[0]
 
 
+def _conditional(condition: _Part, first: _Part, second: _Part) -> _Part:
+    if condition.value is not None:
+        return first if condition.value else second
+    holds = condition.relation
+    if holds is None:
+        holds = sympy.Ne(condition.expression(), 0, evaluate=False)
+    otherwise = second.expression()
+    rest = otherwise.args if isinstance(otherwise, sympy.Piecewise) else [(otherwise, sympy.true)]
+    return _Part(None, [_piecewise((first.expression(), holds), *rest)])
+
+
 def _branch(node: Node, *parts: _Part) -> _Part:
+    if node == IF_ELSE:
+        return _conditional(*parts)
     values = [part.value for part in parts if part.value is not None]
     # NumPy decides what a constant part is worth: log(-2) is NaN, not complex.
     value = float(node.function(*values)) if len(values) == len(parts) else None
-    if node.name != "pow" and any(map(math.isnan, values)):
+    absorbs_nan = node.name == "pow" or isinstance(node.function.expression, sympy.Piecewise)
+    if not absorbs_nan and any(map(math.isnan, values)):
         value = math.nan
     if value is not None:
         is_exact = node.name in ("mul", "div", "sqrt") and not any(
@@ -104,6 +129,11 @@ def _branch(node: Node, *parts: _Part) -> _Part:
             last = _combine(sympy.Mul, [sympy.S.NegativeOne, last])
         chain.operands.append(_power(last, sympy.S.NegativeOne) if node.name == "div" else last)
         return chain
+    elif node.function in RELATIONS:
+        sides = (part.expression() for part in parts)
+        relation = sympy.Rel(*sides, RELATIONS[node.function], evaluate=False)
+        truth = _piecewise((sympy.S.One, relation), (sympy.S.Zero, sympy.true))
+        return _Part(None, [truth], relation=relation)
     arguments = dict(zip(node.function.arguments, (part.expression() for part in parts), strict=True))
     return _Part(None, [_substitute(node.function.expression, arguments)], value)
 
@@ -135,12 +165,48 @@ def _as_fraction(e: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr] | None:
     return (sympy.Mul(*above, evaluate=False), sympy.Mul(*below, evaluate=False)) if below else None
 
 
+def _from_condition(
+    condition: sympy.Basic, leaves: Mapping[sympy.Expr, Node], functions: Mapping[str, Function]
+) -> list[Node]:
+    """A tree that is 1 where the condition holds, and otherwise 0."""
+    if condition.is_Relational:
+        sides = (node for side in condition.args for node in from_sympy(side, leaves, functions))
+        return [COMPARISONS[condition.rel_op], *sides]
+    if isinstance(condition, sympy.ITE):
+        return _from_condition(condition.to_nnf(), leaves, functions)
+    if not isinstance(condition, sympy.And | sympy.Or):
+        raise ValueError(f"A formula has no way to write the condition {condition}.")
+    operator = OPERATORS["mul" if isinstance(condition, sympy.And) else "max"]
+    parts = [_from_condition(part, leaves, functions) for part in condition.args]
+    return reduce(lambda a, b: [operator, *a, *b], parts)
+
+
+def _from_pieces(
+    e: sympy.Piecewise, leaves: Mapping[sympy.Expr, Node], functions: Mapping[str, Function]
+) -> list[Node]:
+    *pieces, (otherwise, last) = e.args
+    if last is not sympy.true:
+        raise ValueError(f"A formula has no way to write {e}, whose last condition is not True.")
+    if [value for value, _ in e.args] == [1, 0]:
+        return _from_condition(pieces[0][1], leaves, functions)
+    tree: list[Node] = []
+    for value, condition in pieces:
+        tree += [
+            IF_ELSE,
+            *_from_condition(condition, leaves, functions),
+            *from_sympy(value, leaves, functions),
+        ]
+    return tree + from_sympy(otherwise, leaves, functions)
+
+
 def from_sympy(
     e: sympy.Expr, leaves: Mapping[sympy.Expr, Node], functions: Mapping[str, Function]
 ) -> list[Node]:
     """Raises ValueError for what no tree can hold."""
     if e in leaves:
         return [leaves[e]]
+    if isinstance(e, sympy.Piecewise):
+        return _from_pieces(e, leaves, functions)
     if e.is_number:
         if not e.is_real:
             raise ValueError(f"{e} is not a real number.")

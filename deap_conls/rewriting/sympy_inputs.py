@@ -113,9 +113,13 @@ def read_sympy(
     expression: sympy.Expr, columns: Sequence[str], closed: bool
 ) -> tuple[list[Node], tuple[str, ...]]:
     """As `parse` does for text."""
-    found: dict[sympy.Expr, str] = {
-        piece: _derived_from(piece) for piece in expression.atoms(sympy.Piecewise)
-    }
+    found: dict[sympy.Expr, str] = {}
+    for piece in expression.atoms(sympy.Piecewise):
+        try:
+            found[piece] = _derived_from(piece)
+        except ValueError:
+            if piece.has(Label, Str):  # without levels, it is a conditional of numbers
+                raise
     found |= {symbol: _input_named(symbol.name) for symbol in expression.free_symbols}
     sources = sorted(set(map(source_of, found.values())) - set(columns))
     if closed and sources:

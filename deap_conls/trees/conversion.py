@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from deap import gp
 
+from .conditions import PROTECTED_SQRT, protected_div, protected_log, protected_sqrt
 from .functions import Function
 from .nodes import OPERATORS, Constant, Node, PrimitiveSet, Variable, fold
 from .stock import Translator, with_number
@@ -13,13 +14,17 @@ from .text import MAX_NODES
 
 # In a set without powers, those with these exponents are written as products.
 _REPEATED_PRODUCTS = range(2, 17)
+# These have the same value wherever the plain function has one.
+_PROTECTED = {"div": protected_div, "log": protected_log, "sqrt": protected_sqrt}
 
 
 def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str] = ()) -> list[Node]:
     """`columns` names a stock set's arguments, by position, where their own names do not match."""
     translator = Translator(pset)
     weighted = translator.ours and pset.leaves.weight_distribution is not None
-    own = {operator.function: name for name, operator in translator.operators.items()}
+    # In a typed set, a function of truth values may compute the same as one of numbers, and gives way to it.
+    names = sorted(translator.operators, key=lambda name: pset.mapping[name].ret is pset.ret)
+    own = {translator.operators[name].function: name for name in names}
     by_name = {column.name: column for column in translator.columns}
     if not translator.ours and len(columns) == len(by_name):
         by_name = dict(zip(columns, translator.columns, strict=True)) | by_name
@@ -45,6 +50,8 @@ def tree_for(written: Sequence[Node], pset: PrimitiveSet, columns: Sequence[str]
                 return [Constant(value, all(child[0].fixed for child in children))]
         if node.name == "div" and not has("div") and type(last[0]) is Constant and last[0].number:
             return branch(mul, [Constant(1 / last[0].number)], first)
+        if node.name == "sqrt" and first[0] == OPERATORS["abs"] and protected_sqrt in own:
+            return [PROTECTED_SQRT, *first[1:]]
         if node.name == "sqrt" and not has("sqrt") and has("pow"):
             return [OPERATORS["pow"], *first, Constant(0.5, fixed=True)]
         exponent = last[0].number if node.name == "pow" and type(last[0]) is Constant else 0
@@ -81,9 +88,10 @@ def _stock_node(node: Node, pset: PrimitiveSet, own: dict[Function, str]) -> Nod
     if isinstance(node, Variable):
         return pset.mapping[pset.arguments[node.column.position]]
     if node.arity:
-        if node.function not in own:
+        function = node.function if node.function in own else _PROTECTED.get(node.name)
+        if function not in own:
             raise ValueError(f"The primitive set has no function that computes {node.name}.")
-        return pset.mapping[own[node.function]]
+        return pset.mapping[own[function]]
     for terminal in pset.terminals[pset.ret]:
         if isinstance(terminal, gp.MetaEphemeral):
             return with_number(object.__new__(terminal), node.number)

@@ -3,8 +3,9 @@
 import inspect
 import keyword
 import threading
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import TypeVar
 
 import cloudpickle
 import numpy as np
@@ -12,6 +13,7 @@ import sympy
 from numpy.typing import ArrayLike
 
 MAX_ARITY = 8
+T = TypeVar("T")
 ComplexityRule = Callable[..., float]
 
 
@@ -43,6 +45,16 @@ class Function:
         """For NumPy's floats and arrays of them, under the caller's own `errstate`."""
         return numeric_function(self.arguments, self.expression)
 
+    @cached_property
+    def slopes(self) -> tuple[Callable[..., np.ndarray], ...]:
+        """The partial derivatives, as `on_floats` is the value."""
+        return tuple(numeric_function(self.arguments, partial) for partial in self.partials)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        jumps = (sympy.Piecewise, sympy.sign, sympy.Heaviside, sympy.floor, sympy.ceiling, sympy.Mod)
+        return self.name != "cbrt" and self.expression.has(*jumps)
+
     def __call__(self, *values: ArrayLike) -> np.ndarray:
         with np.errstate(all="ignore"):
             return self.on_floats(*(np.asarray(value, dtype=float) for value in values))
@@ -50,6 +62,8 @@ class Function:
     def __reduce__(self) -> tuple[object, ...]:
         if BUILT_IN.get(self.name) is self:
             return find_function, (self.name,)
+        if is_ready_made(self):
+            return on_request, (self.name,)
         rule = cloudpickle.dumps(self.complexity)
         return _unpickle, (self.name, self.arity, self.expression, rule)
 
@@ -60,7 +74,7 @@ class Function:
 def numeric_function(arguments: Sequence[sympy.Symbol], expression: sympy.Expr) -> Callable[..., np.ndarray]:
     """The expression as a function of arrays, NaN wherever its value is not real."""
     if all(type(call) in _NUMPY_FUNCTIONS for call in expression.atoms(sympy.Function)):
-        return sympy.lambdify(arguments, with_all_digits(expression), [np, "numpy"])
+        return sympy.lambdify(arguments, with_all_digits(expression), [{"select": _select}, np, "numpy"])
     special = sympy.lambdify(arguments, with_all_digits(expression), ["scipy", "numpy"])
 
     def real_part(*values: ArrayLike) -> np.ndarray:
@@ -70,12 +84,22 @@ def numeric_function(arguments: Sequence[sympy.Symbol], expression: sympy.Expr) 
     return real_part
 
 
+def _select(conditions: Sequence[ArrayLike], choices: Sequence[ArrayLike], default: float) -> np.ndarray:
+    """NumPy's `select` in a fifth of the time, with a float for single numbers."""
+    result = np.asarray(default)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return result[()]
+
+
 def with_all_digits(expression: sympy.Expr) -> sympy.Expr:
     """sympy prints 15 digits of a float unless it is told that there are more."""
     return expression.xreplace({f: sympy.Float(float(f), 17) for f in expression.atoms(sympy.Float)})
 
 
-_NUMPY_FUNCTIONS = {getattr(sympy, name) for name in "exp log sin cos tan tanh atan asin Abs sign".split()}
+_NUMPY_FUNCTIONS = {
+    getattr(sympy, name) for name in "exp log sin cos tan tanh atan asin Abs sign Piecewise".split()
+}
 
 # Every function that this process has met, in the order of their codes.
 ALL_FUNCTIONS: list[Function] = []
@@ -128,26 +152,67 @@ BUILT_IN = {
         "max": sympy.Max(_a, _b, evaluate=False),
     }.items()
 }
+
+
+def _comparison(relation: type[sympy.Rel]) -> Callable[..., sympy.Expr]:
+    return lambda a, b: sympy.Piecewise((1, relation(a, b)), (0, True))
+
+
 # Known by name, unless the user defines that name.
-_ON_REQUEST: dict[str, Callable[[sympy.Expr], sympy.Expr]] = {
+_ON_REQUEST: dict[str, Callable[..., sympy.Expr]] = {
     "log2": lambda u: sympy.log(u) / sympy.log(2),
     "log10": lambda u: sympy.log(u) / sympy.log(10),
     **{name: getattr(sympy, name) for name in ("acos", "sinh", "cosh", "erf", "sign")},
+    "inv": lambda u: 1 / u,
+    "relu": lambda u: sympy.Max(u, 0),
+    # Koza's protected functions.
+    "protected_div": lambda a, b: sympy.Piecewise((1, sympy.Eq(b, 0)), (a / b, True)),
+    "protected_log": lambda u: sympy.Piecewise((0, sympy.Eq(u, 0)), (sympy.log(sympy.Abs(u)), True)),
+    "protected_sqrt": lambda u: sympy.sqrt(sympy.Abs(u)),
+    **{name.lower(): _comparison(getattr(sympy, name)) for name in ("Lt", "Le", "Gt", "Ge", "Eq", "Ne")},
+    "if_else": lambda condition, a, b: sympy.Piecewise((a, sympy.Ne(condition, 0)), (b, True)),
+}
+_SPELLINGS = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "^": "pow",
+    "**": "pow",
+    "analytic_quotient": "aq",
 }
 USER_DEFINED: dict[str, Function] = {}
 # The callables of users' own DEAP sets, and the functions that they were declared to compute.
 DECLARED: dict[object, Function] = {}
 
 
+@cache
 def on_request(name: str) -> Function:
-    return intern_function(name, 1, _ON_REQUEST[name](_a))
+    build = _ON_REQUEST[name]
+    arity = 1 if isinstance(build, sympy.FunctionClass) else build.__code__.co_argcount
+    return intern_function(name, arity, build(*formal_arguments(arity)))
+
+
+def ready_made_functions() -> list[Function]:
+    return [*BUILT_IN.values(), *map(on_request, _ON_REQUEST)]
+
+
+def is_ready_made(function: Function) -> bool:
+    """Whether it is one of ours, and not one that a user defined."""
+    name = function.name
+    return BUILT_IN.get(name) is function or (name in _ON_REQUEST and on_request(name) is function)
+
+
+def by_function_name(settings: Mapping[str, T] | None) -> dict[str, T]:
+    """The same settings, with names such as "pow" in place of symbols such as "^"."""
+    return {_SPELLINGS.get(name, name): value for name, value in (settings or {}).items()}
 
 
 def find_function(function: str | Function) -> Function:
     if isinstance(function, Function):
         return function
     known = BUILT_IN | USER_DEFINED
-    name = "aq" if function == "analytic_quotient" else function
+    name = _SPELLINGS.get(function, function) if isinstance(function, str) else function
     if isinstance(name, str) and name not in known and name in _ON_REQUEST:
         return on_request(name)
     if not isinstance(name, str) or name not in known:

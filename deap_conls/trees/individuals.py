@@ -8,23 +8,33 @@ from deap import base, gp
 
 from .nodes import Node, Tree
 
+Weights = tuple[float, ...]
+
 
 class _Fitness(base.Fitness):
+    stated: Weights | None  # None if nobody chose the weights, which then say nothing of the objective
+
     def __reduce__(self) -> tuple[object, ...]:
-        return new_fitness, (self.weights,), self.__dict__
+        return new_fitness, (self.stated,), self.__dict__
 
 
 @cache
-def _fitness_class(weights: tuple[float, ...]) -> type:
-    return type("Fitness", (_Fitness,), {"weights": weights})
+def _fitness_class(weights: Weights | None) -> type:
+    return type("Fitness", (_Fitness,), {"weights": weights or (1.0,), "stated": weights})
 
 
-def new_fitness(weights: tuple[float, ...]) -> base.Fitness:
+def new_fitness(weights: Weights | None) -> base.Fitness:
     return object.__new__(_fitness_class(weights))
 
 
+def stated_weights(individual: Tree) -> Weights:
+    """The weights that the user gave the individual's fitness, or none."""
+    fitness = getattr(individual, "fitness", None)
+    return tuple(getattr(fitness, "stated" if isinstance(fitness, _Fitness) else "weights", None) or ())
+
+
 class Individual(gp.PrimitiveTree):
-    def __init__(self, content: Iterable[Node] = (), weights: tuple[float, ...] = (1.0,)) -> None:
+    def __init__(self, content: Iterable[Node] = (), weights: Weights | None = None) -> None:
         list.__init__(self, content)
         self.fitness = new_fitness(weights)
 
@@ -36,7 +46,7 @@ class Individual(gp.PrimitiveTree):
 
 def clone(individual: Tree) -> Tree:
     """`copy.deepcopy`, with a short cut for a tree that has nothing but a fitness."""
-    if len(individual.__dict__) != 1:
+    if len(individual.__dict__) != 1 or not isinstance(individual, gp.PrimitiveTree):
         return deepcopy(individual)
     twin: Tree = list.__new__(type(individual))
     twin += individual

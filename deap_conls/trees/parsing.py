@@ -12,6 +12,7 @@ from deap import gp
 from ..data.dates import TIME_UNITS
 from ..data.derived import NAME, Derived, Elapsed, Filled, Indicator, Missing, PerLevel
 from ..data.levels import Level, level_key, spelling
+from .conditions import COMPARISONS, IF_ELSE
 from .functions import Function, find_function
 from .nodes import OPERATORS, Column, Constant, Node, Variable, operator_node
 from .text import MAX_NESTING, MAX_NODES, POWER, PRODUCT, SIGN, SUM
@@ -24,7 +25,7 @@ _TOKEN = re.compile(
     rf"|(?P<name>{NAME})"
     r"|(?P<quoted>`(?:[^`]|``)*+`)"
     r'|(?P<label>"(?:[^"\\]|\\.)*+")'
-    r"|(?P<symbol>\*\*|==|[-+*/^(),{}:\u2212\u00d7\u00b7])"
+    r"|(?P<symbol>\*\*|[=!<>]=|[-+*/^(),{}:<>\u2212\u00d7\u00b7])"
 )
 _SPELLINGS = {"^": "**", "\u2212": "-", "\u00d7": "*", "\u00b7": "*"}
 _BINARY = {
@@ -81,6 +82,7 @@ class _Parser:
         self.positions = {name: i for i, name in enumerate(names)}
         self.tokens: list[_Token] = []
         self.after_brackets: set[int] = set()  # how many tokens are left after "(name"
+        self.allows_equality = False  # in a condition, where `==` compares numbers and names no level
         position = 0
         while position < len(text):
             match = _TOKEN.match(text, position)
@@ -113,6 +115,24 @@ class _Parser:
         found = "the end" if token.kind == "end" else repr(token.text[:40])
         self.fail(f"Expected {expected} but found {found}", token.position)
 
+    def conditional(self, depth: int) -> list[Node]:
+        """`a if condition else b`, or anything that binds more tightly."""
+        first = self.comparison(("<", "<=", ">", ">="), depth)
+        if not self.take_words("if"):
+            return first
+        condition = self.comparison(tuple(COMPARISONS), depth)
+        if not self.take_words("else"):
+            self.unexpected(self.tokens[-1], "an operator or 'else'")
+        return [IF_ELSE, *condition, *first, *self.conditional(depth + 1)]
+
+    def comparison(self, symbols: Sequence[str], depth: int) -> list[Node]:
+        outer, self.allows_equality = self.allows_equality, "==" in symbols
+        tree = self.expression(SUM, depth)
+        if self.tokens[-1].kind in symbols:
+            tree = [COMPARISONS[self.tokens.pop().kind], *tree, *self.expression(SUM, depth)]
+        self.allows_equality = outer
+        return tree
+
     def expression(self, weakest: int, depth: int) -> list[Node]:
         # Each level of a printed tree opens at most two levels here.
         if depth > 2 * MAX_NESTING + 2:
@@ -131,7 +151,7 @@ class _Parser:
             return ([OPERATORS["neg"]] if token.kind == "-" else []) + self.expression(SIGN, depth + 1)
         if token.kind == "(":
             self.after_brackets.add(len(self.tokens) - 1)
-            inner = self.expression(SUM, depth + 1)
+            inner = self.conditional(depth + 1)
             self.expect(")", "an operator or ')'")
             return inner
         if token.kind == "number":
@@ -170,7 +190,7 @@ class _Parser:
         known = self.levels.get(column)
         start = len(self.tokens)
         derived: Derived
-        if self.take("=="):
+        if not self.allows_equality and self.take("=="):
             level = self.level()
             derived = Missing(column, known) if level is None else Indicator(column, level, known)
         elif self.take_words("is", "missing"):
@@ -228,9 +248,9 @@ class _Parser:
         except ValueError:
             if not self.holes:
                 self.fail(f"Unknown function {token.text!r} (define_function adds one)", token.position)
-        arguments = [self.expression(SUM, depth + 1)]
+        arguments = [self.conditional(depth + 1)]
         while self.take(","):
-            arguments.append(self.expression(SUM, depth + 1))
+            arguments.append(self.conditional(depth + 1))
         self.expect(")", "an operator, ',' or ')'")
         if function and len(arguments) != function.arity:
             self.fail(
@@ -260,6 +280,6 @@ def parse(
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"The formula has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
     parser = _Parser(text, names, closed, functions or {}, levels or {}, holes, zones or {})
-    tree = parser.expression(SUM, 0)
+    tree = parser.conditional(0)
     parser.expect("end", "an operator")
     return tree, tuple(parser.positions)

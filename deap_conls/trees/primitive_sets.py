@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from deap import gp
 
 from ..data.tables import column_names
-from .functions import BUILT_IN, Function, find_function
+from .functions import BUILT_IN, Function, by_function_name, find_function
 from .limits import ArgumentLimits, NestingLimits, limits_for
 from .nodes import Column, Constant, Operator, Variable, operator_node
 from .randomness import generator
@@ -108,7 +108,7 @@ def primitive_set(
     columns
         The column names, which may be any text, or their number, for `x0`, `x1`, ...
     functions
-        Names of built-in functions, or of your own from `define_function`.
+        Names of built-in functions, symbols such as "+" and "^", or your own from `define_function`.
     frequencies
         How often each symbol is drawn, by function name, "constant" and "variable". The default
         is 1, and 0 turns a symbol off.
@@ -136,8 +136,8 @@ def primitive_set(
     if isinstance(functions, str):
         functions = [name.strip() for name in functions.split(",")]
     chosen = {f.name: f for f in map(find_function, functions)}
-    frequencies = dict(frequencies or {})
-    nesting, arguments = nesting_limits or {}, argument_limits or {}
+    frequencies = by_function_name(frequencies)
+    nesting, arguments = by_function_name(nesting_limits), by_function_name(argument_limits)
     for name in (*frequencies, *nesting, *arguments):
         if name not in (*chosen, "constant", "variable"):
             raise ValueError(f"{name!r} is not among the chosen functions: {', '.join(chosen)}.")

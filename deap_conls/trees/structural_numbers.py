@@ -8,12 +8,15 @@ from ..data.derived import PerLevel
 from .nodes import Constant, Node, Variable, subtree_end
 from .simple_numbers import as_simple
 
+# Of the Celsius, Fahrenheit and Réaumur scales. A search with units counts temperatures from there.
+_ABSOLUTE_ZEROS = (273.15, 459.67, 218.52)
+
 
 def structural_numbers(tree: Sequence[Node]) -> set[int]:
-    """Where the numbers are that belong to the form: pi, whole or fractional exponents, a hinge's 0."""
+    """Where the numbers are that belong to the form: pi, absolute zero, whole or half exponents, a hinge's 0."""
     positions = set()
     for i, node in enumerate(tree):
-        if type(node) is Constant and abs(node.number) == np.pi:
+        if type(node) is Constant and (abs(node.number) == np.pi or node.number in _ABSOLUTE_ZEROS):
             positions.add(i)
         elif node.arity == 2 and node.name in ("pow", "min", "max"):
             second = subtree_end(tree, i + 1)

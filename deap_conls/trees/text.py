@@ -5,13 +5,15 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from ..data.derived import Derived, number_text, quoted_name
+from .conditions import GUARDED, IF_ELSE, RELATIONS, shortest_conditional
 from .functions import BUILT_IN
 from .nodes import OPERATORS, Constant, Node, Variable, fold
 
 MAX_NODES = 20_000
 MAX_NESTING = 60
 
-SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
+# How tightly each kind of expression binds. EQUALITY is for `==` and `!=`, which only a condition may have.
+CONDITIONAL, EQUALITY, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(8)
 INFIX = {"add": (" + ", SUM), "sub": (" - ", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)}
 _ADD, _SUB, _MUL, _NEG = (OPERATORS[name] for name in ("add", "sub", "mul", "neg"))
 
@@ -70,7 +72,7 @@ def _spell_branch(node: Node, first: _Spelled, *others: _Spelled) -> _Spelled:
     first.appendleft(node)
     for other in others:
         first += other
-    return first
+    return deque(shortest_conditional(list(first))) if node.arity == 3 and node == IF_ELSE else first
 
 
 class _Written(tuple[Node, ...]):
@@ -116,11 +118,20 @@ def format_tree(
         text = "pi" if size == math.pi and spell_pi else number_text(size, digits)
         return ("-" + text, SIGN) if node.number < 0 else (text, ATOM)
 
-    return fold(tree, leaf, _format_branch)[0]
+    return _at_least(CONDITIONAL, fold(tree, leaf, _format_branch))
 
 
 def _at_least(level: int, child: tuple[str, int]) -> str:
-    return child[0] if child[1] >= level else f"({child[0]})"
+    # In brackets, `x == 2` would be read as a level of the category x.
+    text, own = (f"1 if {child[0]} else 0", CONDITIONAL) if child[1] == EQUALITY else child
+    return text if own >= level else f"({text})"
+
+
+def _format_conditional(
+    condition: tuple[str, int], first: tuple[str, int], second: tuple[str, int]
+) -> tuple[str, int]:
+    test = condition[0] if condition[1] in (EQUALITY, COMPARISON) else f"{_at_least(SUM, condition)} != 0"
+    return f"{_at_least(SUM, first)} if {test} else {_at_least(CONDITIONAL, second)}", CONDITIONAL
 
 
 def _format_branch(node: Node, *children: tuple[str, int]) -> tuple[str, int]:
@@ -133,4 +144,19 @@ def _format_branch(node: Node, *children: tuple[str, int]) -> tuple[str, int]:
     if node.name in ("square", "cube", "pow"):
         exponent = {"square": "2", "cube": "3"}.get(node.name) or _at_least(ATOM, children[1])
         return f"{_at_least(ATOM, children[0])}**{exponent}", POWER
-    return f"{node.name}({', '.join(text for text, _ in children)})", ATOM
+    function = getattr(node, "function", None)  # a template's hole has none
+    if function in RELATIONS:
+        symbol = RELATIONS[function]
+        text = f" {symbol} ".join(_at_least(SUM, child) for child in children)
+        return text, EQUALITY if symbol in ("==", "!=") else COMPARISON
+    if function is IF_ELSE.function:
+        return _format_conditional(*children)
+    if function in GUARDED:
+
+        def leaf(part: Node) -> tuple[str, int]:
+            return (
+                children[part.column.position] if isinstance(part, Variable) else (f"{part.number:g}", ATOM)
+            )
+
+        return fold(GUARDED[function], leaf, _format_branch)
+    return f"{node.name}({', '.join(_at_least(CONDITIONAL, child) for child in children)})", ATOM

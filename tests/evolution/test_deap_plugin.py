@@ -48,7 +48,9 @@ def assert_fitness_is_true(individuals, pset):
     for individual in individuals:
         values = np.array([gp.compile(individual, pset)(*row) for row in X], float)
         if values.std() > 1e-6 * np.abs(values).max():
-            assert individual.fitness.values[0] == pytest.approx(np.corrcoef(values, Y)[0, 1] ** 2, abs=1e-6)
+            is_scaled = hasattr(pset, "leaves")
+            r2 = np.corrcoef(values, Y)[0, 1] ** 2 if is_scaled else 1 - np.mean((values - Y) ** 2) / Y.var()
+            assert individual.fitness.values[0] == pytest.approx(r2, abs=1e-6)
 
 
 @pytest.mark.parametrize("make_set", [stock_set, our_set])
@@ -98,7 +100,7 @@ def test_our_operators_work_on_a_stock_set_and_resume(tmp_path):
 def test_an_unknown_primitive_is_named_and_can_be_declared():
     pset = stock_set()
     pset.addPrimitive(lambda a, b: a / (1 + b * b), 2, name="div")
-    with pytest.raises(ValueError, match=r"(?s)'div'.*define_function"):
+    with pytest.warns(UserWarning, match=r"(?s)'div'.*define_function"):
         dc.CoNLS(pset, X, Y)
     dc.define_function("soft_div", lambda a, b: a / (1 + b * b), implements=pset.context["div"])
     toolbox = stock_toolbox(pset)

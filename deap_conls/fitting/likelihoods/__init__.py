@@ -15,6 +15,7 @@ from ..own_loss import LossFunction, OwnLoss
 from .discrete import Bernoulli, Poisson, probability_of
 from .heavy_tailed import Absolute, Robust
 from .normal import DEVIATIONS_PER_MAD, NORMAL_ENTROPY, Likelihood, NoiseSize, cost_of_a_setting, gaps_of
+from .piecewise import Huber, Quantile, quantile_loss
 from .relative import Relative
 
 __all__ = [
@@ -36,13 +37,22 @@ __all__ = [
     "probability_of",
 ]
 
-Loss: TypeAlias = str | LossFunction | Likelihood
+Loss: TypeAlias = str | tuple[str, float] | LossFunction | Likelihood
 # A loss function whose degree in the errors is below this is nearer to the absolute error than to the squared one.
 _LEAST_DEGREE_OF_SQUARES = 1.25
 
 LIKELIHOODS: dict[str, Likelihood] = {
     likelihood.name: likelihood
-    for likelihood in (Likelihood(), Absolute(), Relative(), Robust(), Poisson(), Bernoulli())
+    for likelihood in (
+        Likelihood(),
+        Absolute(),
+        Relative(),
+        Robust(),
+        Huber(),
+        Quantile(),
+        Poisson(),
+        Bernoulli(),
+    )
 }
 
 
@@ -54,6 +64,8 @@ def likelihood_from_json(entry: Json) -> Likelihood:
 
 def find_likelihood(loss: Loss, table: Table) -> tuple[Likelihood, OwnLoss | None]:
     """For a function, the likelihood that is most like it, and the function."""
+    if isinstance(loss, tuple | list):
+        loss = quantile_loss(loss)
     if isinstance(loss, str) or not (callable(loss) or isinstance(loss, Likelihood)):
         check_choice("loss", loss, LIKELIHOODS)
         loss = LIKELIHOODS[loss]

@@ -1,6 +1,7 @@
 """A formula for JAX and for PyTorch, whose fitted numbers can be trained."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from importlib import import_module
@@ -18,6 +19,18 @@ from .code import inputs_of
 Array: TypeAlias = Any
 NAMES = {"Abs": "abs", "Min": "minimum", "Max": "maximum"} | {
     name: name for name in "exp log sin cos tan tanh sinh cosh asin acos atan sign erf".split()
+}
+
+
+_LOGIC = {
+    sympy.Lt: operator.lt,
+    sympy.Le: operator.le,
+    sympy.Gt: operator.gt,
+    sympy.Ge: operator.ge,
+    sympy.Eq: operator.eq,
+    sympy.Ne: operator.ne,
+    sympy.And: operator.and_,
+    sympy.Or: operator.or_,
 }
 
 
@@ -41,7 +54,11 @@ def _apply(
         return arguments[e]
     if e.is_number:
         return int(e) if e.is_Integer else float(e)
+    if isinstance(e, sympy.Piecewise):
+        return _by_pieces(e, arguments, functions)
     parts = [_apply(part, arguments, functions) for part in e.args]
+    if e.is_Relational or isinstance(e, sympy.And | sympy.Or):
+        return reduce(_LOGIC[type(e)], parts)
     if e.is_Add or e.is_Mul:
         return sum(parts[1:], parts[0]) if e.is_Add else math.prod(parts)
     if e.is_Pow:
@@ -55,6 +72,22 @@ def _apply(
     return reduce(function, parts) if len(parts) > 1 else function(*parts)
 
 
+def _by_pieces(
+    e: sympy.Piecewise, arguments: Mapping[sympy.Expr, Array], functions: Mapping[str, Callable[..., Array]]
+) -> Array:
+    """A piece gets arguments of 1 where it does not apply, because a pole there would spoil the gradient."""
+    array, where = functions["array"], functions["where"]
+    result = array(math.nan)
+    undecided = array(0.0) == 0
+    for value, condition in e.args:
+        holds = undecided if condition is sympy.true else _apply(condition, arguments, functions)
+        applies, undecided = undecided & holds, undecided & ~holds
+        harmless = {symbol: where(applies, argument, 1.0) for symbol, argument in arguments.items()}
+        piece = array(float(value)) if value.is_number else _apply(value, harmless, functions)
+        result = where(applies, piece, result)
+    return result
+
+
 class TrainableFormula:
     def __init__(self, tree: Sequence[Node], columns: Sequence[str]) -> None:
         for name in inputs_of(tree):
@@ -64,7 +97,7 @@ class TrainableFormula:
                 )
         for node in (node for node in tree if node.arity):
             for part in node.function.expression.atoms(sympy.Function):
-                if type(part).__name__ not in NAMES:
+                if type(part).__name__ not in (*NAMES, "Piecewise"):
                     raise ValueError(
                         f"This export has no function for {type(part).__name__}, which {node.name} needs."
                     )

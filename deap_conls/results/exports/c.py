@@ -51,6 +51,7 @@ static int dc_is(const char *a, const char *b) {
 
 class _Printer(Arithmetic, C99CodePrinter):
     square_root, power = "sqrt", "pow"
+    choice = "({} ? {} : {})"
 
     def _print_Max(self, e: sympy.Expr) -> str:
         return reduce(lambda a, b: f"dc_{type(e).__name__.lower()}({a}, {b})", map(self._print, e.args))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import sympy
 
@@ -91,5 +91,19 @@ class Arithmetic:
             return f"{self.square_root}({self._print(base)})"
         return f"{self.power}({self._print(base)}, {self._print(exponent)})"
 
+    def _print_Piecewise(self, e: sympy.Piecewise) -> str:
+        text = self._print(sympy.nan)
+        for value, condition in reversed(e.args):
+            if condition is sympy.true:
+                text = self._print(value)
+            else:
+                text = self.choice.format(self._print(condition), self._print(value), text)
+        return text
+
+    def _print_Relational(self, e: sympy.Rel) -> str:
+        return f"({self._print(e.lhs)} {self.relations.get(e.rel_op, e.rel_op)} {self._print(e.rhs)})"
+
     square_root: str
     power: str
+    choice: str  # a format for the condition and the two branches
+    relations: Mapping[str, str] = {}  # those that are not spelled as in Python

@@ -9,6 +9,7 @@ import sympy
 
 from ...data.derived import Derived, Elapsed, Filled, Indicator, PerLevel, number_text, source_of
 from ...data.levels import Level
+from ...trees.conditions import GUARDED, IF_ELSE, RELATIONS
 from ...trees.functions import with_all_digits
 from ...trees.nodes import Node, Variable, fold
 from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM
@@ -17,12 +18,14 @@ from .latex_names import as_text, symbols_for
 _NAMED = {"log": r"\ln", "atan": r"\arctan", "asin": r"\arcsin"} | {
     name: "\\" + name for name in ("sin", "cos", "tan", "tanh", "min", "max")
 }
+_RELATIONS = {"<": "<", "<=": r"\le", ">": ">", ">=": r"\ge", "==": "=", "!=": r"\ne"}
 _ENCLOSED = {"sqrt": r"\sqrt{%s}", "cbrt": r"\sqrt[3]{%s}", "abs": r"\left|%s\right|"}
 
 
 class _Part(NamedTuple):
     text: str
     level: int
+    relation: str = ""  # of a comparison, without its brackets
 
 
 def _bracketed(text: str) -> str:
@@ -102,6 +105,19 @@ class _Writer:
             return _Part(_ENCLOSED[name] % first.text, ATOM if name == "abs" else POWER)
         if name in _NAMED:
             return _Part(_NAMED[name] + _bracketed(", ".join(part.text for part in parts)), POWER)
+        if node.function in RELATIONS:
+            relation = f"{first.text} {_RELATIONS[RELATIONS[node.function]]} {last.text}"
+            return _Part(rf"\left[{relation}\right]", ATOM, relation)
+        if node == IF_ELSE:
+            condition = first.relation or rf"{first.text} \ne 0"
+            cases = rf"{parts[1].text} & \text{{if }} {condition} \\ {last.text} & \text{{otherwise}}"
+            return _Part(rf"\begin{{cases}} {cases} \end{{cases}}", SUM)
+        if node.function in GUARDED:
+
+            def leaf(part: Node) -> _Part:
+                return parts[part.column.position] if isinstance(part, Variable) else self.leaf(part)
+
+            return fold(GUARDED[node.function], leaf, self.branch)
         return self._by_definition(node, parts)
 
     def _product(self, first: _Part, last: _Part) -> _Part:

@@ -55,6 +55,7 @@ def times_of(column, dtype):
 
 class _Printer(Arithmetic, SciPyPrinter):
     square_root, power = "numpy.sqrt", "numpy.power"
+    choice = "numpy.where({}, {}, {})"
 
     def _print_Max(self, e: sympy.Expr) -> str:
         name = "numpy.maximum" if isinstance(e, sympy.Max) else "numpy.minimum"

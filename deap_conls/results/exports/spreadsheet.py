@@ -26,13 +26,15 @@ _LONGEST_TEXT = 255
 _FIRST_RELIABLE_DAY = np.datetime64("1900-03-01")
 _FUNCTIONS = {"log": "LN"} | {
     name: name.upper()
-    for name in "exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc gamma Abs sign Min Max".split()
+    for name in "exp sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc gamma Abs sign Min Max And Or".split()
 }
 
 
 class _Printer(Arithmetic, Printer):
     # A spreadsheet reads -A2^2 as (-A2)^2, so powers are function calls.
     square_root, power = "SQRT", "POWER"
+    choice = "IF({}, {}, {})"
+    relations: Mapping[str, str] = {"==": "=", "!=": "<>"}
 
     def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return symbol.name

@@ -1,0 +1,1 @@
+"""Individuals of a user's own primitive set, run as `gp.compile` would run them, and fitted without the kernels."""

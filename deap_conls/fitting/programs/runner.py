@@ -1,0 +1,91 @@
+"""Runs the individuals of a user's primitive sets, and tells the user what went wrong."""
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...trees.nodes import PrimitiveSet, Tree
+from ...trees.stock import Translator, how_to_declare
+from .primitives import PrimitiveFailed
+from .program import Program, Vocabulary
+
+# An evaluator sees one tree at a time, so "every tree" has to mean the first so many. Most random trees may
+# leave a logarithm's domain by chance, so it takes more of them unless the primitive has never given a number.
+_FAILURES_OF_A_BROKEN_PRIMITIVE = 30
+_FAILURES_OF_ANY_PRIMITIVE = 200
+Fitness = tuple[float, ...]
+
+
+class Runner:
+    def __init__(self, psets: Sequence[PrimitiveSet], translator: Translator) -> None:
+        translators = [translator, *translator.adfs.values()]
+        self._vocabularies = [
+            Vocabulary(pset, own, list(translator.adfs)) for pset, own in zip(psets, translators, strict=True)
+        ]
+        self._broken = {
+            name
+            for vocabulary in self._vocabularies
+            for name, primitive in vocabulary.primitives.items()
+            if primitive.never_works
+        }
+        self._has_succeeded = False
+        self._failures = Counter[str]()
+        self._problems: dict[str, str] = {}
+        self._process = os.getpid()
+        if unknown := translator.unknown:
+            name, arity = next(iter(unknown.items()))
+            warnings.warn(
+                f"CoNLS calls {', '.join(map(repr, unknown))} as given, and takes numerical derivatives. For the "
+                f"speed of the kernels, and for Model.from_individual, {how_to_declare(name, arity)}",
+                stacklevel=3,
+            )
+
+    def program(self, individual: Tree, X: np.ndarray) -> Program:
+        return Program(individual, self._vocabularies, X)
+
+    def values(self, program: Program, numbers: Sequence[float]) -> np.ndarray | None:
+        """None if the program has no finite value on some row."""
+        try:
+            values = program.values(numbers)
+        except PrimitiveFailed as failure:
+            if not self._has_succeeded:
+                self._failures[failure.name] += 1
+                self._problems[failure.name] = str(failure)
+                is_broken = failure.name in self._broken
+                self.refuse_if_all_failed(
+                    _FAILURES_OF_A_BROKEN_PRIMITIVE if is_broken else _FAILURES_OF_ANY_PRIMITIVE
+                )
+            return None
+        self._has_succeeded = True
+        return values
+
+    def refuse_if_all_failed(self, at_least: int = 1) -> None:
+        if not self._has_succeeded and self._failures.total() >= at_least:
+            ((name, count),) = self._failures.most_common(1)
+            raise ValueError(
+                f"All {self._failures.total()} trees so far have failed. In {count} of them, {self._problems[name]}."
+            )
+
+    def fitness_to_return(self, fitted: Fitness, unfitted: Fitness) -> Fitness:
+        if os.getpid() == self._process or fitted == unfitted:
+            return fitted
+        fitness = _FitnessInAWorker(fitted)
+        fitness.unfitted = unfitted
+        return fitness
+
+
+class _FitnessInAWorker(tuple[float, ...]):
+    """If a pool sends this back alone, the fitted tree stays behind, and the caller's tree is the unfitted one."""
+
+    unfitted: Fitness
+
+    def __reduce__(self) -> tuple[type, tuple[Fitness]]:
+        warnings.warn(
+            "A process pool fits copies of the trees, so the constants are lost, and each tree gets the fitness "
+            'that it has without them. To keep them: toolbox.register("map", deap_conls.keep_constants(pool.map))',
+            stacklevel=1,
+        )
+        return tuple, (self.unfitted,)
