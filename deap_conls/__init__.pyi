@@ -9,6 +9,7 @@ from .dynamics.system import System as System
 from .estimators.classifier import SymbolicClassifier as SymbolicClassifier
 from .estimators.dynamics import DynamicsRegressor as DynamicsRegressor
 from .estimators.regressor import SymbolicRegressor as SymbolicRegressor
+from .estimators.transformer import SymbolicTransformer as SymbolicTransformer
 from .evolution.elitist import eaElitist as eaElitist
 from .evolution.islands import eaIslands as eaIslands
 from .evolution.maps import keep_constants as keep_constants
@@ -49,6 +50,11 @@ from .search.standalone import searchPGE as searchPGE
 from .search.standalone import searchPowerSums as searchPowerSums
 from .search.standalone import searchSymmetries as searchSymmetries
 from .search.standalone import searchTemplate as searchTemplate
+from .thesis.comparison import compare_algorithms as compare_algorithms
+from .thesis.comparison import experiment as experiment
+from .trees.conditions import protected_div as protected_div
+from .trees.conditions import protected_log as protected_log
+from .trees.conditions import protected_sqrt as protected_sqrt
 from .trees.functions import define_function as define_function
 from .trees.primitive_sets import primitive_set as primitive_set
 

@@ -1,4 +1,4 @@
-"""The thesis's benchmark problems."""
+"""Benchmark problems: the thesis's, and those of Nguyen, Keijzer, Korns and Vladislavleva."""
 
 from .thesis.catalog import Problem, load, names
 

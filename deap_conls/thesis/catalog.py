@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ..data.tables import make_table
-from .generators import GENERATORS
+from .generators import GENERATORS as THESIS_GENERATORS
+from .standard_problems import STANDARD_GENERATORS
 
+GENERATORS = THESIS_GENERATORS | STANDARD_GENERATORS
 # Rows in all, training rows, and credit.
 MEASURED = {
     "Tower": (4999, 3136, "Vladislavleva et al. 2009"),
@@ -21,6 +23,8 @@ MEASURED = {
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """Training and test rows. `load` gives ours, and `experiment` also takes yours."""
+
     name: str
     X_train: pd.DataFrame
     y_train: pd.Series
@@ -29,7 +33,13 @@ class Problem:
 
 
 def names() -> list[str]:
-    return [*GENERATORS, *MEASURED]
+    """All problems, family by family."""
+
+    def family_and_number(name: str) -> tuple[str, int]:
+        family = name.rstrip("0123456789")
+        return family, int(name.removeprefix(family) or 0)
+
+    return [*sorted(GENERATORS, key=family_and_number), *MEASURED]
 
 
 def canonical_name(name: str) -> str:
@@ -44,7 +54,7 @@ def canonical_name(name: str) -> str:
 
 
 def load(name: str, seed: int = 0, data_dir: str | os.PathLike[str] | None = None) -> Problem:
-    """A problem of the thesis, split into training and test rows.
+    """A problem of the thesis or of the standard sets, split into training and test rows.
 
     Synthetic problems are drawn from `seed`. Tower, Chemical and Housing are read from
     `tower.csv`, `chemical.csv` and `housing.csv` in `data_dir`.

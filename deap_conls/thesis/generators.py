@@ -16,7 +16,7 @@ class Generator(NamedTuple):
     noise: float = 0.0
 
 
-def _uniform(rows: int, columns: int, low: float, high: float) -> Sampler:
+def uniform(rows: int, columns: int, low: float, high: float) -> Sampler:
     return lambda rng: rng.uniform(low, high, (rows, columns))
 
 
@@ -32,11 +32,11 @@ def _breiman(rows: int) -> Sampler:
 
 
 def _keijzer(target: Callable[..., np.ndarray | float]) -> Generator:
-    return Generator(target, _uniform(20, 2, -3, 3), _grid(61, 2, -3, 3))
+    return Generator(target, uniform(20, 2, -3, 3), _grid(61, 2, -3, 3))
 
 
 def _table_4_3(columns: int, target: Callable[..., np.ndarray | float]) -> Generator:
-    return Generator(target, _uniform(100, columns, -5, 5), _uniform(400, columns, -5, 5))
+    return Generator(target, uniform(100, columns, -5, 5), uniform(400, columns, -5, 5))
 
 
 GENERATORS = {
@@ -46,32 +46,30 @@ GENERATORS = {
     "Keijzer-13": _keijzer(lambda x, y: 6 * sin(x) * cos(y)),
     "Keijzer-14": _keijzer(lambda x, y: 8 / (2 + x**2 + y**2)),
     "Keijzer-15": _keijzer(lambda x, y: x**3 / 5 + y**3 / 2 - y - x),
-    "Nguyen-7": Generator(
-        lambda x: log(x + 1) + log(x**2 + 1), _uniform(20, 1, 0, 2), _uniform(500, 1, 0, 2)
-    ),
+    "Nguyen-7": Generator(lambda x: log(x + 1) + log(x**2 + 1), uniform(20, 1, 0, 2), uniform(500, 1, 0, 2)),
     "Vladislavleva-4": Generator(
         lambda *x: 10 / (5 + sum((xi - 3) ** 2 for xi in x)),
-        _uniform(1024, 5, 0.05, 6.05),
-        _uniform(5000, 5, -0.25, 6.35),
+        uniform(1024, 5, 0.05, 6.05),
+        uniform(5000, 5, -0.25, 6.35),
     ),
     "Pagie-1": Generator(
-        lambda x, y: 1 / (1 + x**-4) + 1 / (1 + y**-4), _grid(26, 2, -5, 5), _uniform(1000, 2, -5, 5)
+        lambda x, y: 1 / (1 + x**-4) + 1 / (1 + y**-4), _grid(26, 2, -5, 5), uniform(1000, 2, -5, 5)
     ),
     "Poly-10": Generator(
         lambda *x: x[0] * x[1] + x[2] * x[3] + x[4] * x[5] + x[0] * x[6] * x[8] + x[2] * x[5] * x[9],
-        _uniform(250, 10, -1, 1),
-        _uniform(250, 10, -1, 1),
+        uniform(250, 10, -1, 1),
+        uniform(250, 10, -1, 1),
     ),
     "Friedman-1": Generator(
         lambda *x: 0.1 * exp(4 * x[0]) + 4 / (1 + exp(-20 * (x[1] - 0.5))) + 3 * x[2] + 2 * x[3] + x[4],
-        _uniform(5000, 10, 0, 1),
-        _uniform(5000, 10, 0, 1),
+        uniform(5000, 10, 0, 1),
+        uniform(5000, 10, 0, 1),
         noise=1.0,
     ),
     "Friedman-2": Generator(
         lambda *x: 10 * sin(pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4],
-        _uniform(500, 10, 0, 1),
-        _uniform(5000, 10, 0, 1),
+        uniform(500, 10, 0, 1),
+        uniform(5000, 10, 0, 1),
         noise=1.0,
     ),
     "Breiman": Generator(

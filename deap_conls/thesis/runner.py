@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
-from .catalog import Problem, canonical_name, load
+from .catalog import canonical_name, load
 from .settings import EXPERIMENTS, Setting
 from .trial import run_trial
 
@@ -41,22 +42,58 @@ def read_trial(path: PathLike) -> Json:
         return dict(document["result"])
 
 
-def _run(trial: Trial, problem: Problem) -> tuple[Trial, Json]:
-    return trial, run_trial(trial.setting, problem, trial.seed)
+class Job(NamedTuple):
+    run: Callable[[], Json]
+    path: Path | None  # where its result is kept, if anywhere
+    labels: Json  # what is stored beside the result
+
+
+def _numbered(index: int, run: Callable[[], Json]) -> tuple[int, Json]:
+    return index, run()
 
 
 def _in_parallel(
-    work: list[tuple[Trial, Problem]], n_jobs: int, client: "Client | None"
-) -> Iterator[tuple[Trial, Json]]:
+    work: list[tuple[int, Callable[[], Json]]], n_jobs: int, client: "Client | None"
+) -> Iterator[tuple[int, Json]]:
     if client is None:
         yield from Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(
-            delayed(_run)(*item) for item in work
+            delayed(_numbered)(*item) for item in work
         )
     else:
         from distributed import as_completed
 
-        for future in as_completed([client.submit(_run, *item, pure=False) for item in work]):
+        for future in as_completed([client.submit(_numbered, *item, pure=False) for item in work]):
             yield future.result()
+
+
+def run_jobs(jobs: Sequence[Job], n_jobs: int, client: "Client | None" = None) -> list[Json]:
+    """Each job's result, in their order. A job whose file exists is not run again."""
+    results = {
+        index: read_trial(job.path) for index, job in enumerate(jobs) if job.path and job.path.exists()
+    }
+    for folder in {job.path.parent for job in jobs if job.path}:
+        folder.mkdir(parents=True, exist_ok=True)
+    work = [(index, job.run) for index, job in enumerate(jobs) if index not in results]
+    # A bar is shown only on a terminal.
+    for index, result in tqdm(
+        _in_parallel(work, n_jobs, client), total=len(work), unit="run", disable=None if work else True
+    ):
+        results[index] = result
+        if path := jobs[index].path:
+            write_document(path, FORMAT, VERSION, jobs[index].labels | {"result": result}, indent=1)
+    return [results[index] for index in range(len(jobs))]
+
+
+def _job(trial: Trial, folder: Path, data_dir: PathLike | None) -> Job:
+    path = trial.path(folder)
+    # The rows are read here, so that a missing file is reported before any work is done.
+    problem = None if path.exists() else load(trial.problem, trial.seed, data_dir)
+    run = (
+        partial(read_trial, path)
+        if problem is None
+        else partial(run_trial, trial.setting, problem, trial.seed)
+    )
+    return Job(run, path, {"problem": trial.problem, "seed": trial.seed, "setting": asdict(trial.setting)})
 
 
 def run_experiment(
@@ -84,23 +121,8 @@ def run_experiment(
         for variant in dict.fromkeys(variants or experiment.variants)
         for seed in range(seeds)
     ]
-    work = [
-        (trial, load(trial.problem, trial.seed, data_dir))
-        for trial in trials
-        if not trial.path(folder).exists()
-    ]
-    folder.mkdir(parents=True, exist_ok=True)
-    for trial, result in tqdm(
-        _in_parallel(work, n_jobs, client), total=len(work), unit="run", disable=not work
-    ):
-        content = {
-            "problem": trial.problem,
-            "seed": trial.seed,
-            "setting": asdict(trial.setting),
-            "result": result,
-        }
-        write_document(trial.path(folder), FORMAT, VERSION, content, indent=1)
+    jobs = [_job(trial, folder, data_dir) for trial in trials]
     results: Results = {}
-    for trial in trials:
-        results.setdefault((trial.problem, trial.variant), []).append(read_trial(trial.path(folder)))
+    for trial, result in zip(trials, run_jobs(jobs, n_jobs, client), strict=True):
+        results.setdefault((trial.problem, trial.variant), []).append(result)
     return results
