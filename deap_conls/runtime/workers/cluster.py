@@ -134,7 +134,7 @@ class Cluster(Workers[Shared]):
     def _close(self, is_interrupted: bool) -> None:
         if self._thread is None:
             return
-        if self._is_counted.is_set() and not self._serial and not self.count():
+        if self._is_counted.is_set() and not self.count():
             self._trouble = self._trouble or "the Dask cluster has no workers"
         self._is_closing = True
         self._has_news.set()
