@@ -38,9 +38,31 @@ _REFIT_SHARE = 0.1
 _NOT_REFITTED = "The search was interrupted before the refit, so the formula has not seen the rows held out."
 
 
+def _loss_and_costs(options: Namespace) -> Json:
+    """The estimator's arguments for the flags that are spelled in another way."""
+    arguments: Json = {}
+    if options.quantile is not None:
+        if options.loss not in (None, "quantile"):
+            raise ValueError(f"--quantile cannot go with --loss {options.loss}.")
+        arguments["loss"] = ("quantile", options.quantile)
+    if options.costs:
+        if options.complexity:
+            raise ValueError("--costs is a measure of complexity, and cannot go with --complexity.")
+        try:
+            arguments["complexity"] = {
+                name: float(cost) for name, cost in (c.split("=") for c in options.costs)
+            }
+        except ValueError:
+            raise ValueError(
+                f"--costs takes entries such as exp=3, and not {' '.join(options.costs)!r}."
+            ) from None
+    return arguments
+
+
 def _estimator(options: Namespace, knowledge: Json) -> Estimator:
     estimator = (SymbolicClassifier if options.classify else SymbolicRegressor)(progress=not options.quiet)
-    arguments = {name: value for name, value in (vars(options) | knowledge).items() if value is not None}
+    given = vars(options) | knowledge | _loss_and_costs(options)
+    arguments = {name: value for name, value in given.items() if value is not None}
     for name in _ONLY_FOR_NUMBERS:
         if options.classify and name in arguments:
             raise ValueError(

@@ -174,9 +174,22 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     search.add_argument(
         "--loss",
-        choices=("auto", "squared_error", "absolute_error", "relative_error", "robust", "poisson"),
+        choices=(
+            "auto",
+            "squared_error",
+            "absolute_error",
+            "relative_error",
+            "robust",
+            "huber",
+            "quantile",
+            "poisson",
+        ),
         metavar="NOISE",
         help="%(choices)s (default: auto, which finds out whether it is constant, relative or heavy-tailed)",
+    )
+    search.add_argument("--quantile", type=float, metavar="SHARE", help="with --loss quantile (default: 0.5)")
+    search.add_argument(
+        "--costs", nargs="+", metavar="NAME=NODES", help="such as exp=3 sin=5; the others cost 1"
     )
     search.add_argument("--pick", choices=("auto", "description_length", "aic", "bic", "train_nmse", "loss"))
     search.add_argument(
@@ -238,7 +251,7 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         metavar="STATE=VALUE",
         help="with --equations: starts that are known",
     )
-    command.add_argument("--loss", choices=("by_state", "squared_error", "relative_error"))
+    command.add_argument("--loss", choices=("auto", "by_state", "squared_error", "relative_error"))
     command.add_argument("--max-time", type=float, metavar="SECONDS")
     command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")
     command.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")

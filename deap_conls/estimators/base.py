@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ..complexity.lookup import Complexity, find_measures
+from ..complexity.lookup import Complexity, find_measures, function_costs
 from ..data.columns import RawColumn
 from ..data.encoding import encoded_table, with_indicators
 from ..data.measurements import Measurements, warn_of_equal_inputs
@@ -203,11 +203,12 @@ class SymbolicEstimator(ClientEstimator):
         if self.algorithm == "ffx" and names == FUNCTIONS:
             names = (*FUNCTIONS, "abs", "min", "max")
         functions = [find_function(name.strip() if isinstance(name, str) else name) for name in names]
-        find_likelihood(loss, table)
+        table = find_likelihood(loss, table)[0].reading_weights(table)
         find_measures(self.complexity, table)
         # A user's function gets the rows as they are, since it may not take weights.
         rows = in_standard_order(table, merge=not callable(loss))
-        space = search_space(rows, functions, self.max_length, self.nesting_limits, self.argument_limits)
+        limits = self.max_length, self.nesting_limits, self.argument_limits
+        space = search_space(rows, functions, *limits, function_costs(self.complexity))
         return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(Task(rows, loss, space))
 
     def _search(
@@ -273,8 +274,8 @@ class SymbolicEstimator(ClientEstimator):
             result.front,
             model,
             replace(result.task.sample(kept)),  # without its cached blocks
-            table.count,
-            table.weights_in_words(),
+            result.task.table.count,
+            result.task.likelihood.reading_weights(table).weights_in_words(),
             result.finalists,
             result.rivals,
             fits,

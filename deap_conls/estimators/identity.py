@@ -82,6 +82,7 @@ def run_identity(data: Json, task: Task, parameters: Json, seed: int) -> Json:
         "functions": sorted(function.name for function in task.space.functions),
         "loss": name_of(parameters["loss"]),
         "complexity": list(map(name_of, find_measures(parameters["complexity"], task.table))),
+        "costs": dict(task.space.costs),
         "random_state": state if state is None or isinstance(state, int) else seed,
         "starting_formulas": parameters["starting_formulas"],
         "knowledge": task.constraints and task.constraints.statement,

@@ -8,7 +8,7 @@ OPENING = 1.0
 WORKERS_START = 0.3
 _FEWEST_SECONDS = 2.0  # of max_time
 # The least budget of evaluations for 2, 4, 8, ... lanes. Larger budgets have longer lanes as well as more.
-_BUDGETS = (50_000, 300_000, 800_000, 2_400_000, 7_200_000, 20_000_000)
+_BUDGETS = (60_000, 300_000, 800_000, 2_400_000, 7_200_000, 20_000_000)
 # A leg goes from one mark to the next. It is this share of its lane's work so far, within limits in nominal seconds.
 _LEG_SHARE, _SHORTEST_LEG, _LONGEST_LEG = 0.5, 0.5, 4.0
 # Beyond this many lanes the longest leg grows in proportion, so that the caller has no more to merge.
