@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from ..fitting.forms.levels import Effect, LevelCurve
 from ..fitting.likelihoods import Loss, find_likelihood
 from ..fitting.regression import Regression, Target
 from ..fitting.task import Task
+from ..inference.found_noise import with_found_noise
 from ..results.fit import LONE, Fit, FittedFormula, Solution
 from ..results.model import Model, model_of
 from ..runtime.checks import check_range, read_bounds
@@ -57,7 +59,7 @@ def fit_formula(
     bounds: Bounds | None = None,
     group: str | None = None,
     sample_weight: ArrayLike | None = None,
-    loss: Loss = "squared_error",
+    loss: Loss | None = None,
     sigma: ByTarget | None = None,
     time: str | None = None,
     censored: ByTarget | None = None,
@@ -83,10 +85,12 @@ def fit_formula(
     group
         A column of X. Parameters that the data shows to differ between its groups get a value for each.
     sample_weight
-        Unequal whole numbers count rows. Other weights are relative, and a common factor changes nothing.
+        Relative precisions, as in weighted least squares: a common factor changes nothing. Only for
+        counts and classes do unequal whole numbers count rows.
     loss
-        "squared_error", "absolute_error", "relative_error", "robust", "poisson", "log_loss", or
-        `loss(y_true, y_pred)`. Standard errors and intervals follow it.
+        "squared_error", "absolute_error", "relative_error", "robust", "huber", `("quantile", 0.9)`, "poisson",
+        "log_loss", or `loss(y_true, y_pred)`. Standard errors and intervals follow it. "auto" fits under the
+        likeliest noise. Without a loss the fit is that of least squares, and its errors follow the likeliest noise.
     sigma
         Each row's known standard deviation, which the standard errors then take at its word.
     time, censored, sigma_x
@@ -107,6 +111,8 @@ def fit_formula(
         raise TypeError(f"start must be a dict by name, such as {{'k': 0.5}}, not {type(start).__name__}.")
     values = {**(start or {}), **(fixed if isinstance(fixed, Mapping) else {})}
     held = [fixed] if isinstance(fixed, str) else list(fixed)
+    is_open = loss is None or loss == "auto"
+    first_loss = "squared_error" if loss is None or is_open else loss
     raw, has_names = split_columns(X)
     formulas = formula if isinstance(formula, Mapping) else {LONE: formula}
     if not has_names and len(raw) == 1:
@@ -128,7 +134,7 @@ def fit_formula(
         }
     read = {}
     for name, rows in by_target.items():
-        read[name] = _read(formulas[name], rows, group, loss)
+        read[name] = _read(formulas[name], rows, group, first_loss)
     names = list(dict.fromkeys(name for _, own, _, _ in read.values() for name in own))
     for name in (*values, *held, *(bounds or ())):
         if name not in names:
@@ -143,7 +149,7 @@ def fit_formula(
     def fitted_alone(nodes: list[Node], own: list[str], table: Table, rows: np.ndarray) -> _Known:
         free = [name for name in own if name not in held]
         box = np.array([limits[name] for name in free]).reshape(-1, 2)
-        regression = FormCurve(_form(nodes, own, free, values, table), table).regression(loss, box)
+        regression = FormCurve(_form(nodes, own, free, values, table), table).regression(first_loss, box)
         first = np.clip([float(values.get(name, 1.0)) for name in free], *box.T)
         guessed = np.array([name not in values for name in free], bool)
         constants = {name: float(values[name]) for name in held if name in own}
@@ -152,7 +158,11 @@ def fit_formula(
     for _, _, table, _ in read.values():
         warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
     with np.errstate(all="ignore"):
-        fit = _result({name: fitted_alone(*parts) for name, parts in read.items()})
+        parts = {name: fitted_alone(*arguments) for name, arguments in read.items()}
+        regression, best, converged, labels = _fitted_together(list(parts.values()))
+        if is_open:
+            regression, best, converged = with_found_noise(regression, best, converged, loss == "auto")
+        fit = _result(parts, regression, best, converged, labels)
     if not fit.converged:
         warnings.warn(
             "The fit has not converged. Give start values near the expected ones, or more restarts.",
@@ -178,6 +188,9 @@ def _form(
 
 def _fitted_together(parts: Sequence[_Known]) -> tuple[Regression[FormCurve], np.ndarray, bool, list[str]]:
     """With the parameters' names. One differs by group in all formulas if any target alone shows that it does."""
+    if len(parts) == 1:
+        (part,) = parts
+        return part.regression, part.values, part.converged, part.regression.curve.labels(part.free)
     by_slot = [dict(zip(p.free, p.regression.curve.slot_values(p.values), strict=True)) for p in parts]
     groups = {
         name: value.column for own in by_slot for name, value in own.items() if isinstance(value, PerLevel)
@@ -210,13 +223,13 @@ def _fitted_together(parts: Sequence[_Known]) -> tuple[Regression[FormCurve], np
     return *regression.calibrated(*min(trials, key=lambda trial: regression.cost(trial[0]))), list(pooled)
 
 
-def _result(parts: Mapping[str, _Known]) -> Fit[Model]:
-    if len(parts) == 1:
-        (part,) = parts.values()
-        regression, values, converged = part.regression, part.values, part.converged
-        labels = regression.curve.labels(part.free)
-    else:
-        regression, values, converged, labels = _fitted_together(list(parts.values()))
+def _result(
+    parts: Mapping[str, _Known],
+    regression: Regression[FormCurve],
+    values: np.ndarray,
+    converged: bool,
+    labels: list[str],
+) -> Fit[Model]:
     formulas = {}
     for (name, part), target in zip(parts.items(), regression.targets, strict=True):
         task = Task(target.curve.table, target.observation.data.loss)
@@ -246,7 +259,7 @@ def _read(
         raise ValueError(
             f"The formula uses none of the columns {', '.join(list(raw)[:20])}; check their spelling."
         )
-    timed = [dates.get(name, name) for name in raw if name == time]
+    timed = [dates.get(name, name) for name in raw if name == time] if time or dates else _first_date(raw)
     inputs = read_inputs(raw, [*(name for name in used if name not in names), *timed])
     table = make_table(
         {name: _numbers_or_zeros(values) for name, values in raw.items()} | inputs, rows.y, sigma=rows.sigma
@@ -272,6 +285,15 @@ def _read(
     table = rows.measurements.for_rows(kept, len(table.y)).added_to(table.weighted(rows.weights))
     table = find_likelihood(loss, table)[0].reading_weights(table)
     return nodes, names, table, kept if rows.places is None else rows.places[kept]
+
+
+def _first_date(raw: Mapping[str, RawColumn]) -> list[str]:
+    """A column of dates that the formula leaves out may yet be the order in which its noise drifts."""
+    for name, values in raw.items():
+        with suppress(ValueError):  # it has gaps
+            if elapsed := time_input(name, values):
+                return [elapsed]
+    return []
 
 
 def _numbers_or_zeros(values: RawColumn) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.derived import PerLevel, is_measured, source_of
 from ..data.tables import Table
 from ..fitting.forms.parameters import regression_of
+from ..fitting.observations.drift import Timeline
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
 from ..inference import impacts
@@ -72,10 +73,9 @@ def cross_validated(model: Model, task: Task) -> tuple[float, float]:
         host, (tree,) = task.hosting([model.tree_on(task.table)])
     rows = len(task.table.y)
     folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
-    if task.table.times is not None:  # a neighbour in time would give a row's noise away
-        for series in np.unique(task.table.series):
-            own = np.flatnonzero(task.table.series == series)
-            folds[own[np.argsort(task.table.times[own])]] = np.arange(len(own)) * _FOLDS // len(own)
+    if task.observation.has_drift:  # a neighbour in time would give a row's noise away
+        for own in Timeline(task.table).series():
+            folds[own] = np.arange(len(own)) * _FOLDS // len(own)
     if rows <= 2:
         return _score(task, predictions[0]), _score(task, predictions[1])
     for fold in range(min(_FOLDS, rows)):

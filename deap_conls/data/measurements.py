@@ -12,6 +12,11 @@ from .copies import copies_in
 from .derived import Elapsed, is_measured, source_of
 from .tables import Table, for_each_row
 
+_FEWEST_ROWS_IN_ORDER = 10
+# An input is in even steps if this share of them is within this much of the typical one. That allows for
+# missing rows, and for months that are written as years with two decimals.
+_LEAST_SHARE_OF_EVEN_STEPS, _UNEVENNESS = 0.6, 0.15
+
 
 class Measurements(NamedTuple):
     """The arguments of these names, as the user gave them."""
@@ -42,6 +47,10 @@ class Measurements(NamedTuple):
             table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
         if self.time is not None:
             table = replace(table.as_measured(), times=_times(str(self.time), table))
+        elif (
+            table.sigma is None and not table.counts_rows and (position := input_in_order(table)) is not None
+        ):
+            table = replace(table, order=table.X[:, position])
         return table
 
 
@@ -92,6 +101,32 @@ def _errors_in_inputs(sigma_x: Mapping[str, ArrayLike], table: Table) -> dict[st
         if column.any():
             errors[table.names[position]] = column
     return errors
+
+
+def _has_even_steps(values: np.ndarray, series: np.ndarray) -> bool:
+    if series.any():
+        order = np.lexsort([values, series])
+        steps = np.diff(values[order])[np.diff(series[order]) == 0]
+    else:
+        steps = np.diff(np.sort(values))
+    if not (len(steps) and steps.all()):
+        return False
+    is_even = np.abs(steps / np.quantile(steps, 0.5, method="lower") - 1) < _UNEVENNESS
+    return bool(is_even.mean() >= _LEAST_SHARE_OF_EVEN_STEPS)
+
+
+def input_in_order(table: Table) -> int | None:
+    """The place of the input that puts the rows in an order: a date or a duration, or else one in even steps."""
+    if len(table.y) < _FEWEST_ROWS_IN_ORDER:
+        return None
+    # By name, so that the order of the columns does not decide.
+    for position, name in sorted(enumerate(table.names), key=lambda e: (not isinstance(e[1], Elapsed), e[1])):
+        values = table.X[:, position]
+        if isinstance(name, Elapsed) and len(np.unique(values)) >= _FEWEST_ROWS_IN_ORDER:
+            return position
+        if is_measured(name) and _has_even_steps(values, table.series):
+            return position
+    return None
 
 
 def _times(name: str, table: Table) -> np.ndarray:

@@ -13,6 +13,8 @@ from ..data.columns import RawColumn, numeric_column
 from ..data.derived import Derived
 from ..data.levels import spelling
 from ..data.tables import TableLike, pick_columns, split_columns
+from ..fitting.likelihoods import LIKELIHOODS
+from ..inference.found_noise import under_noises, with_found_noise
 from ..results.fit import Fit, Solution
 from ..results.model import Model
 from ..runtime.checks import check_choice, check_range
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LOSSES = ("by_state", "squared_error", "relative_error")
+# These go on from the fit by state.
+_REFITTED_LOSSES = ("robust", "poisson")
 Initial = Mapping[str, float | str | Mapping[object, float]]
 # Neighbouring residuals that correlate more than this show a misfit, and no noise.
 _DRIFT = 0.5
@@ -96,9 +100,13 @@ class DynamicsFit(Fit[Model]):
         return derivative_in_latex(target, self._layout)
 
     def _warnings(self) -> list[str]:
-        pattern = f"The residuals of {', '.join(self._drifting)} show a pattern in time: "
+        # Where drift was found, the errors allow for it, and the noise's own lines say so.
+        drifting = [
+            name for name in self._drifting if not (name in self._noises and self._noises[name].correlation)
+        ]
+        pattern = f"The residuals of {', '.join(drifting)} show a pattern in time: "
         pattern += "the system misses something, and the errors are too small."
-        return [*super()._warnings(), *([pattern] if self._drifting else [])]
+        return [*dict.fromkeys(super()._warnings()), *([pattern] if drifting else [])]
 
     def predict(self, X: TableLike) -> NoReturn:
         """A state depends on where it started, so use `simulate`."""
@@ -135,7 +143,7 @@ def fit_dynamics(
     order: int = 1,
     start: Mapping[str, float] | None = None,
     bounds: Bounds | None = None,
-    loss: str = "by_state",
+    loss: str | None = None,
 ) -> DynamicsFit:
     """Fit the parameters of differential equations to measured trajectories, by simulation.
 
@@ -154,7 +162,9 @@ def fit_dynamics(
         By parameter, as for `fit_formula`. No start is needed.
     loss
         "by_state" gives each state a noise of its own size, and "relative_error" one in proportion to
-        its value. "squared_error" is the plain sum of squares.
+        its value. "squared_error" is the plain sum of squares, and "robust" and "poisson" are as for
+        `fit_formula`. "auto" fits each state under its likeliest noise. Without a loss the fit is that of
+        "by_state", and its errors follow the likeliest noises.
 
     Examples
     --------
@@ -162,7 +172,8 @@ def fit_dynamics(
     >>> round(fit_dynamics({"x": "-k*x"}, {"t": t, "x": 3 * np.exp(-0.7 * t)}).parameters["k"], 6)
     0.7
     """
-    check_choice("loss", loss, LOSSES)
+    if loss is not None:
+        check_choice("loss", loss, ("auto", *LOSSES, *_REFITTED_LOSSES))
     check_order(order)
     if not isinstance(equations, Mapping) or not equations:
         raise TypeError('equations must be a dict by state, such as {"x": "-k*x"}.')
@@ -184,8 +195,9 @@ def fit_dynamics(
         limits_of(bounds or {}, names, start or {}),
     )
     box = np.array([limits[name] for name in names]).reshape(-1, 2)
+    fixed = _fixed_starts(initial or {}, layout, runs, raw)
     shooting = Shooting(
-        Equations(trees, layout, names), runs, _fixed_starts(initial or {}, layout, runs, raw), loss, box
+        Equations(trees, layout, names), runs, fixed, loss if loss in LOSSES else "by_state", box
     )
     if (unknown := len(names) + np.isnan(shooting.fixed).sum()) > (count := round(shooting.regression.count)):
         raise ValueError(
@@ -193,7 +205,13 @@ def fit_dynamics(
         )
     with np.errstate(all="ignore"):
         given = np.array([(start or {}).get(name, np.nan) for name in names], float)
-        fit = DynamicsFit(shooting, best_fit(shooting, given))
+        solution = best_fit(shooting, given)
+        if loss in _REFITTED_LOSSES:
+            noises = [LIKELIHOODS[loss]] * len(solution.regression.targets)
+            solution = Solution(*under_noises(solution.regression, noises, solution.values))
+        elif loss not in LOSSES:
+            solution = Solution(*with_found_noise(*solution, refit=loss == "auto"))
+        fit = DynamicsFit(shooting, solution)
     if not fit.converged:
         warnings.warn(
             "The fit has not converged. Give start values near the expected ones, or bounds.", stacklevel=2

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.tables import Table
+from ..data.tables import Category, Table
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.likelihoods import Likelihood, Relative
@@ -34,9 +34,7 @@ class Trajectory(Curve):
         shooting = self.shooting
         states = shooting.fixed.shape[1]
         slopes = np.nan_to_num(shooting.simulated(parameters, True)[self.cells][:, 1:], posinf=0, neginf=0)
-        runs = np.repeat(np.arange(len(shooting.runs)), [len(run.times) for run in shooting.runs])[
-            self.cells[0]
-        ]
+        runs = shooting.run_of_each_row[self.cells[0]]
         by_start = np.zeros((len(slopes), shooting.fixed.size))
         np.put_along_axis(by_start, states * runs[:, None] + np.arange(states), slopes[:, :states], axis=1)
         return np.hstack([slopes[:, states:], by_start[:, np.isnan(shooting.fixed).ravel()]])
@@ -72,6 +70,10 @@ class Shooting:
             states[0, states[0] == fixed] = np.nan
         return np.vstack(runs)
 
+    @cached_property
+    def run_of_each_row(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.runs)), [len(run.times) for run in self.runs])
+
     @property
     def measured_states(self) -> list[int]:
         return np.flatnonzero(~np.isnan(self._observed).all(axis=0)).tolist()
@@ -103,7 +105,12 @@ class Shooting:
         """These states, with one noise for all of them."""
         rows, places = np.nonzero(~np.isnan(self._observed[:, states]))
         curve = Trajectory(self, rows, np.array(states)[places])
-        table = Table((), np.empty((len(rows), 0)), self._observed[curve.cells])
+        times = np.concatenate([run.times for run in self.runs])[rows]
+        # Each state drifts on its own in each run.
+        series = Category("", self.run_of_each_row[rows] * len(states) + places, [], True)
+        table = Table(
+            (), np.empty((len(rows), 0)), self._observed[curve.cells], categories=(series,), order=times
+        )
         resolution = _ACCUMULATED_ERROR * self.tolerance
         if self.loss == Relative.name:
             likelihood = self.noises.get(states[0], Relative())

@@ -89,15 +89,16 @@ def _with_sandwich(
     by_input = np.zeros((len(first.table.sigma_x), rows, rank))
     for target, jacobian, precision in zip(targets, jacobians, precisions, strict=True):
         directions = jacobian @ factor[target.places] / precision
-        distances = target.observation.distances(target.curve, values[target.places])
-        middle += target.observation.score_covariance(distances, directions)
+        own = values[target.places]
+        middle += target.observation.score_covariance(target.curve, own, directions, precision)
         if shares_input_errors:
             # An input's error in a row moves all targets of that row together.
+            distances = target.observation.distances(target.curve, own)
             for earlier, effects in zip(by_input, distances.input_effects, strict=False):
-                own = directions * effects[:, None]
-                across = earlier[target.rows].T @ own
+                moved = directions * effects[:, None]
+                across = earlier[target.rows].T @ moved
                 middle += across + across.T
-                earlier[target.rows] += own
+                earlier[target.rows] += moved
     if not np.isfinite(middle).all():
         return factor
     spectrum, vectors = np.linalg.eigh(middle)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..fitting.curves import Curve
 from ..fitting.likelihoods import DEVIATIONS_PER_MAD, LIKELIHOODS, NORMAL_ENTROPY, Likelihood
 from ..fitting.observations.observation import Observation
+from ..fitting.regression import Target
 from ..fitting.task import Task
 from ..runtime.listing import first_few
 from ..trees.nodes import Node
@@ -38,7 +40,7 @@ class Noise:
     is_excessive
         Whether the scatter is clearly larger than `sigma`, or counting alone, explains.
     correlation
-        With `time`, that of the noise in neighbouring rows.
+        Under drift, that of the noise in neighbouring rows.
     gap_ratios
         Pairs of a column, and how many times larger the scatter is where it has a gap.
     """
@@ -73,6 +75,17 @@ class Noise:
 
 def measure_noise(tree: Sequence[Node], task: Task) -> Noise:
     return noise_around(task.predict(tree), task.observation, count_parameters(tree), task.floor(tree))
+
+
+def noise_of(target: Target[Curve], parameters: np.ndarray, fitted: float, scale: float) -> Noise:
+    """Around a fit that has used up `fitted` rows, and whose `NoiseSize` has this scale."""
+    curve, (observation, own) = target.curve, target.observation.as_shown(parameters[target.places])
+    exact = max(curve.rounding_floor(observation.table), 3 * observation.least_misfit)
+    noise = noise_around(curve.predict(own), observation, fitted, exact)
+    if noise.scale and (observation.correlation or not observation.has_plain_residuals):
+        # The size of such residuals is not that of the noise.
+        return replace(noise, scale=scale, is_excessive=False)
+    return noise
 
 
 def _rounding(predictions: np.ndarray, exact: float) -> float:

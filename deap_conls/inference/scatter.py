@@ -87,12 +87,13 @@ def even_residuals(
 
 
 def scatter_of(curve: Curve, observation: Observation, values: np.ndarray, size: NoiseSize) -> Scatter:
-    table = observation.table
+    table, (observation, values) = observation.table, observation.as_shown(values)
     sigma = 0.0 if table.sigma is None else table.mean(table.sigma**2) ** 0.5
     errors = {source_of(name): table.mean(column**2) ** 0.5 for name, column in table.sigma_x.items()}
     scatter = Scatter(
         size.scale * (sigma or 1.0), size.freedom, sigma, table.typical_weight, input_errors=errors
     )
-    if observation.data.known_misfit or not observation.has_plain_residuals or observation.correlation:
+    is_known = size.freedom == math.inf or table.sigma is not None
+    if is_known or not observation.has_plain_residuals or observation.correlation:
         return scatter
     return replace(scatter, trend=trend_in(*even_residuals(curve, observation, values)))

@@ -139,6 +139,9 @@ class Poisson(Likelihood):
         level: float,
         freedom: tuple[float, float],
     ) -> tuple[np.ndarray, np.ndarray]:
+        if not np.any(noise) and self.is_around_mean:
+            width = self.quantile((1 + level) / 2, freedom[0]) * errors
+            return np.minimum(centre, np.maximum(centre - width, 0.0)), centre + width
         if not np.any(noise):
             # On the scale of the logarithm, as for a Poisson regression, a small mean's bounds stay positive.
             width = self.quantile((1 + level) / 2, freedom[0]) * errors / np.maximum(centre, 1e-100)

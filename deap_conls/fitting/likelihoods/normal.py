@@ -81,6 +81,8 @@ class Likelihood:
     memory: float = field(default=0.0, kw_only=True)
     # With errors in the inputs and no sigma: the noise of the target itself.
     own_noise: float = field(default=0.0, kw_only=True)
+    # Whether it describes the scatter around a fit of least squares, whose errors are alike up and down.
+    is_around_mean: bool = field(default=False, kw_only=True)
 
     def to_json(self) -> Json:
         return {"loss": self.name, **{name: value for name, value in asdict(self).items() if value}}

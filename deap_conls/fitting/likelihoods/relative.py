@@ -93,3 +93,19 @@ class Relative(Likelihood):
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return self.floor * np.sinh(np.arcsinh(predictions / self.floor) + residuals)
+
+    def band(
+        self,
+        centre: np.ndarray,
+        errors: np.ndarray,
+        noise: np.ndarray | float,
+        level: float,
+        freedom: tuple[float, float],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.is_around_mean:
+            return super().band(centre, errors, noise, level, freedom)
+        # Least squares may miss a small value by several times its size, which no ratio would describe.
+        of_curve = self.quantile((1 + level) / 2, freedom[0]) * errors
+        median = centre * np.exp(-np.square(noise) / 2)
+        lower, upper = super().band(median, np.zeros(len(centre)), noise, level, freedom)
+        return centre - np.hypot(of_curve, centre - lower), centre + np.hypot(of_curve, upper - centre)

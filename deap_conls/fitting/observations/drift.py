@@ -1,12 +1,13 @@
 """Drift, which is noise with a memory: its correlation falls as exp(-gap/memory) within each group.
 
 That is an Ornstein-Uhlenbeck process, so subtracting what each row inherits from the one before makes it independent.
-On even times this is AR(1), and the subtraction is Prais and Winsten's.
-Where only a share of a row's variance drifts, that subtraction leaves a tridiagonal covariance.
+On even times this is AR(1), and the subtraction is Prais and Winsten's. A reading also has noise of its own,
+without memory. Then only a share of its variance drifts, and the subtraction leaves a tridiagonal covariance.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,125 +17,229 @@ from ...data.tables import Table
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# The memories that are tried, in typical gaps: from a correlation of 0.08 between neighbours to one of 0.998.
-_MEMORIES = np.geomspace(0.4, 500, 16)
+# What the criterion tries. The memories are in typical gaps, from a correlation of 0.08 between neighbours
+# to one of 0.998. A smaller share of drift would pass for any weak curve in much noise.
+_MEMORIES, _DRIFTING_SHARES = np.geomspace(0.4, 500, 16), (1.0, 0.75)
 _SHORTEST_MEMORY = 0.2  # in typical gaps; neighbours then correlate by less than 0.01
+_GAP_OF_A_TIE = 1e-3  # in typical gaps
+_MOST_CELLS_AT_ONCE = 1_000_000
+# The prior of the errors. The logarithm of the memory has a density that falls as this power of it, up to
+# this many lengths of the series. The deviation without memory is uniform up to this share of the whole.
+_PRIOR_POWER, _LONGEST_MEMORY, _LARGEST_OWN_DEVIATION = 0.5, 1.0, 0.95
+_GRID = (12, 5)
+_NEGLIGIBLE_NATS = 7.0
 
 
 class Remembered(NamedTuple):
-    """What the likeliest memory makes of some residuals."""
+    """What the likeliest drift makes of some residuals."""
 
-    memory: float = 0.0
-    shrinkage: float = 1.0  # of the sum of squares
-    nats: float = 0.0  # half the logarithm of the correlations' determinant
+    memory: float
+    share: float  # of the variance that drifts
+    shrinkage: float  # of the sum of squares
+    nats: float  # half the logarithm of the correlations' determinant
+
+
+class Drifts(NamedTuple):
+    """The drifts that some residuals leave possible. Errors are averaged over them, since few rows leave many."""
+
+    memories: np.ndarray
+    shares: np.ndarray  # of the variance that drifts
+    variances: np.ndarray  # of the noise under each, times its probability
+    gain: float  # in nats, of the likeliest over independent noise
+
+
+class _Whitening:
+    """Makes rows in the order of time independent, under each of several drifts.
+
+    The drifts stand one below the other, as further groups would, so that one call of LAPACK serves them all.
+    `shares` has a row for each drift, with the share of each measurement's variance that drifts.
+    """
+
+    def __init__(self, gaps: np.ndarray, memories: np.ndarray, shares: np.ndarray) -> None:
+        from scipy.linalg import cholesky_banded
+
+        inherited, kept = _inheritance(gaps, memories[:, None])
+        self._inherited, self._kept = inherited[..., None], kept[..., None]
+        shares = np.broadcast_to(shares, kept.shape)
+        self._roots = np.sqrt(shares)[..., None]
+        fresh = 1 / shares - 1  # the variance without memory, in units of the drift's
+        diagonal = 1 + (fresh + inherited**2 * np.roll(fresh, 1, axis=1)) / kept**2
+        below = -np.roll(inherited / kept, -1, axis=1) * fresh / kept
+        self._factor = cholesky_banded([diagonal.ravel(), below.ravel()], lower=True, check_finite=False)
+        # Half the logarithm of each determinant of the correlations.
+        self.nats = np.log(kept * self._factor[0].reshape(kept.shape) * np.sqrt(shares)).sum(axis=1)
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        """By drift, row and column."""
+        from scipy.linalg.lapack import dtbtrs
+
+        scaled = columns / self._roots
+        new = (scaled - self._inherited * np.roll(scaled, 1, axis=1)) / self._kept
+        return dtbtrs(self._factor, new.reshape(-1, columns.shape[1]), uplo="L")[0].reshape(new.shape)
+
+
+def _inheritance(gaps: np.ndarray, memory: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """For each row in time: its correlation with the one before, and the deviation of what is new in it."""
+    return np.exp(-gaps / memory), np.sqrt(np.maximum(-np.expm1(-2 * gaps / memory), 1e-12))
 
 
 class Timeline:
     def __init__(self, table: Table) -> None:
-        assert table.times is not None
-        self.order = np.lexsort([table.times, table.series])
+        times = table.order if table.times is None else table.times
+        assert times is not None
+        self.order = np.lexsort([times, table.series])
+        self.times = times
         is_first = np.diff(table.series[self.order], prepend=-1) != 0
-        self.gaps = np.where(is_first, math.inf, np.diff(table.times[self.order], prepend=0.0))
-        self.typical_gap = float(np.median(self.gaps[~is_first])) if not is_first.all() else 1.0
-        self.span = max(float(np.ptp(table.times)), self.typical_gap)
-        self.memories = _MEMORIES * self.typical_gap
-        self._inherited, self._kept = self._shares(self.memories[:, None])
+        gaps = np.where(is_first, math.inf, np.diff(times[self.order], prepend=0.0))
+        proper = gaps[(gaps > 0) & ~is_first]
+        self.typical_gap = float(np.median(proper)) if len(proper) else 1.0
+        self.gaps = np.where(gaps > 0, gaps, _GAP_OF_A_TIE * self.typical_gap)
+        self.span = max(float(np.ptp(times)), self.typical_gap)
 
-    def _shares(self, memory: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-        """For each row in time: its correlation with the one before, and the deviation of what is new in it."""
-        return np.exp(-self.gaps / memory), np.sqrt(np.maximum(-np.expm1(-2 * self.gaps / memory), 1e-12))
+    def series(self) -> list[np.ndarray]:
+        """Each group's rows, in the order of time."""
+        return np.split(self.order, np.flatnonzero(self.gaps == math.inf)[1:])
 
     def correlation(self, memory: float) -> float:
-        """Of typical neighbours."""
+        """Of typical neighbours, if all of the noise drifts."""
         return math.exp(-self.typical_gap / memory) if memory else 0.0
 
-    def independent_share(self, memory: float) -> float:
+    def independent_share(self, memory: float, share: float = 1.0) -> float:
         """For a slow effect, how many independent rows one row is worth."""
-        return (1 - self.correlation(memory)) / (1 + self.correlation(memory))
+        correlation = self.correlation(memory)
+        return 1 / (1 + 2 * share * correlation / (1 - correlation))
 
     def whitener(self, memory: float) -> "csr_array":
-        """The matrix that makes the noise independent, and keeps its size and the order of the rows."""
+        """The matrix that makes pure drift independent, and keeps its size and the order of the rows."""
         from scipy.sparse import csr_array
 
-        (inherited, kept), order = self._shares(memory), self.order
+        (inherited, kept), order = _inheritance(self.gaps, memory), self.order
         places = np.tile(order, 2), np.append(order, np.roll(order, 1))
         return csr_array((np.append(1 / kept, -inherited / kept), places), (len(order),) * 2)
 
-    def _innovations(
-        self, columns: np.ndarray, memory: float, shares: np.ndarray
+    def innovations(
+        self, columns: np.ndarray, memory: float, shares: np.ndarray | float
     ) -> tuple[np.ndarray, float]:
         """The columns made independent, in the order of time, when these shares of their rows' variances drift.
 
-        Also returns half the logarithm of the correlations' determinant, up to a constant.
+        Also returns half the logarithm of the correlations' determinant.
         """
-        from scipy.linalg import cholesky_banded, solve_banded
-
-        inherited, kept = self._shares(memory)
-        shares = shares[self.order]
-        ordered = columns[self.order] / np.sqrt(shares)[:, None]
-        new = (ordered - inherited[:, None] * np.roll(ordered, 1, axis=0)) / kept[:, None]
-        fresh = 1 / shares - 1  # the variance without memory, in units of the drift's
-        diagonal = 1 + (fresh + inherited**2 * np.roll(fresh, 1)) / kept**2
-        below = -np.roll(inherited / kept, -1) * fresh / kept
-        root = cholesky_banded([diagonal, below], lower=True)
-        return solve_banded((1, 0), root, new), float(np.log(kept * root[0]).sum())
+        in_order = np.broadcast_to(shares, len(self.order))[self.order]
+        whitening = _Whitening(self.gaps, np.array([memory]), in_order)
+        return whitening(columns[self.order])[0], float(whitening.nats[0])
 
     def covariance_along(self, columns: np.ndarray, memory: float, shares: np.ndarray) -> np.ndarray:
         """Cᵀ R C, where R has the correlations of rows of whose variances these shares drift."""
-        from scipy.linalg import solve_banded
+        from scipy.linalg.lapack import dtbtrs
 
-        inherited, kept = self._shares(memory)
+        inherited, kept = _inheritance(self.gaps, memory)
         drifting = (columns * np.sqrt(shares)[:, None])[self.order]
-        summed = solve_banded((0, 1), [-inherited / kept, 1 / kept], drifting)
+        summed = dtbtrs(np.array([-inherited / kept, 1 / kept]), drifting)[0]
         return summed.T @ summed + columns.T @ (columns * (1 - shares)[:, None])
 
-    def restricted_memory(
-        self, residuals: np.ndarray, directions: np.ndarray, shares: np.ndarray, rows: float, is_known: bool
-    ) -> float:
-        """The likeliest, by restricted likelihood. The plain one finds too little, since a fit follows some of the drift.
+    def _whitenings(
+        self, memories: np.ndarray, shares: np.ndarray, by_row: np.ndarray | float, columns: int
+    ) -> Iterator[_Whitening]:
+        """For these drifts, in batches that fit into memory."""
+        size = max(_MOST_CELLS_AT_ONCE // (len(self.gaps) * columns), 1)
+        for first in range(0, len(memories), size):
+            batch = slice(first, first + size)
+            yield _Whitening(self.gaps, memories[batch], shares[batch, None] * by_row)
 
-        The fit could move the residuals along `directions`. They are worth this many `rows`, and have a
-        deviation of 1 if the size of the noise `is_known`.
-        """
-        from scipy.optimize import minimize_scalar
-
-        columns = np.column_stack([directions, residuals])
-        freedom = rows - directions.shape[1]
-        if freedom < 3 or not np.isfinite(columns).all():
-            return 0.0
-
-        def nats(log_memory: float) -> float:
-            whitened, half_log_determinant = self._innovations(columns, math.exp(log_memory), shares)
-            *fitted, rest = np.abs(np.diag(np.linalg.qr(whitened, "r")))
-            of_noise = 0.5 * rest**2 if is_known else freedom * np.log(rest)
-            return float(of_noise + np.log(fitted).sum()) + half_log_determinant
-
-        # No memory beyond the length of the series can be told from a trend.
-        low, high = math.log(_SHORTEST_MEMORY * self.typical_gap), math.log(self.span)
-        found = minimize_scalar(nats, bounds=(low, high), options={"xatol": 1e-3})
-        return math.exp(found.x) if found.x > low + 0.01 else 0.0
+    @cached_property
+    def _tried(self) -> tuple[np.ndarray, np.ndarray, list[_Whitening]]:
+        """The criterion's memories and shares, and for a table of modest size their whitening."""
+        memories, shares = map(np.ravel, np.meshgrid(_MEMORIES * self.typical_gap, _DRIFTING_SHARES))
+        is_small = len(memories) * len(self.gaps) <= _MOST_CELLS_AT_ONCE
+        return memories, shares, list(self._whitenings(memories, shares, 1.0, 1)) if is_small else []
 
     def likeliest(self, residuals: np.ndarray, nats_of: Callable[[float], float]) -> Remembered:
         """`nats_of` gives the rows' nats if their sum of squares is multiplied by a number."""
-        ordered = residuals[self.order]
-        whitened = (ordered - self._inherited * np.roll(ordered, 1)) / self._kept
-        shrinkages, determinants = (
-            np.sum(whitened**2, axis=1) / (ordered @ ordered),
-            np.log(self._kept).sum(axis=1),
-        )
-        nats = np.array(list(map(nats_of, shrinkages.tolist()))) + determinants
-        best = int(np.clip(nats.argmin(), 1, len(nats) - 2))
-        # The lowest point of a parabola through three of them.
-        before, here, after = nats[best - 1 : best + 2]
-        bend = before - 2 * here + after
-        step = (
-            float(np.clip((before - after) / (2 * bend), -1, 1))
-            if bend > 0
-            else math.copysign(1, before - after)
-        )
-        memory = float(self.memories[best] * (_MEMORIES[1] / _MEMORIES[0]) ** step)
-        inherited, kept = self._shares(memory)
-        shrinkage = float(
-            np.sum(((ordered - inherited * np.roll(ordered, 1)) / kept) ** 2) / (ordered @ ordered)
-        )
-        return Remembered(memory, shrinkage, float(np.log(kept).sum()))
+        memories, shares, kept = self._tried
+        ordered = residuals[self.order, None] / np.linalg.norm(residuals)
+        parts = [
+            (np.sum(whitening(ordered) ** 2, axis=(1, 2)), whitening.nats)
+            for whitening in kept or self._whitenings(memories, shares, 1.0, 1)
+        ]
+        shrinkages, determinants = np.concatenate(parts, axis=1)
+        best = np.argmin(np.array(list(map(nats_of, shrinkages.tolist()))) + determinants)
+        return Remembered(*(float(part[best]) for part in (memories, shares, shrinkages, determinants)))
+
+
+class Residuals(NamedTuple):
+    """A fit's residuals, from which its drift is read by restricted likelihood.
+
+    The plain likelihood finds too little drift, since a fit follows some of it.
+    """
+
+    timeline: Timeline
+    values: np.ndarray
+    directions: np.ndarray  # along which the fit could move them
+    shares: np.ndarray  # of each one's variance that could drift
+    rows: float  # that they are worth
+    is_known: bool  # whether they have a deviation of 1
+
+    @property
+    def _freedom(self) -> float:
+        return self.rows - self.directions.shape[1]
+
+    @property
+    def can_show_drift(self) -> bool:
+        is_finite = np.isfinite(self.values).all() and np.isfinite(self.directions).all()
+        return bool(is_finite and self._freedom >= 3 and self.values.any())
+
+    @property
+    def have_alike_neighbours(self) -> bool:
+        """A quick look, which spares most independent noise the search for its drift."""
+        ordered = self.values[self.timeline.order]
+        # A fit makes neighbours less alike, by about one part in the rows for each parameter.
+        correlation = ordered[1:] @ ordered[:-1] / (ordered @ ordered) + self.directions.shape[1] / self.rows
+        return bool(correlation > self.rows**-0.5)
+
+    def _nats(self, memories: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Under each of these drifts, with the noise's variance."""
+        order = self.timeline.order
+        columns = np.column_stack([self.directions, self.values])[order]
+        parts = []
+        for whitening in self.timeline._whitenings(memories, shares, self.shares[order], columns.shape[1]):
+            lengths = np.abs(np.diagonal(np.linalg.qr(whitening(columns), "r"), axis1=1, axis2=2))
+            rest = lengths[:, -1]
+            of_noise = 0.5 * rest**2 if self.is_known else self._freedom * np.log(rest)
+            variances = np.ones(len(rest)) if self.is_known else rest**2 / self._freedom
+            parts.append((of_noise + np.log(lengths[:, :-1]).sum(axis=1) + whitening.nats, variances))
+        nats, variances = np.concatenate(parts, axis=1)
+        return nats, variances
+
+    def likeliest_memory(self) -> float:
+        """Of pure drift, which is what a fit is whitened by."""
+        from scipy.optimize import minimize_scalar
+
+        def nats(log_memory: float) -> float:
+            return float(self._nats(np.exp([log_memory]), np.ones(1))[0][0])
+
+        # No memory beyond the length of the series can be told from a trend.
+        low, high = math.log(_SHORTEST_MEMORY * self.timeline.typical_gap), math.log(self.timeline.span)
+        found = minimize_scalar(nats, bounds=(low, high), options={"xatol": 1e-3})
+        return math.exp(found.x) if found.x > low + 0.01 else 0.0
+
+    def possible_drifts(self) -> Drifts:
+        """The posterior, on a grid that closes in where many rows make it narrow."""
+        gap = self.timeline.typical_gap
+        low = np.array([math.log(_SHORTEST_MEMORY * gap), 0.0])
+        high = np.array([math.log(_LONGEST_MEMORY * self.timeline.span), _LARGEST_OWN_DEVIATION])
+        cells = np.array(list(np.ndindex(_GRID))) + 0.5
+        for _ in range(4):
+            step = (high - low) / _GRID
+            points = low + cells * step
+            memories, shares = np.exp(points[:, 0]), 1 - points[:, 1] ** 2
+            nats, variances = self._nats(memories, shares)
+            costs = nats + _PRIOR_POWER * points[:, 0]
+            is_possible = costs < costs.min() + _NEGLIGIBLE_NATS
+            low = np.maximum(points[is_possible].min(axis=0) - step, low)
+            high = np.minimum(points[is_possible].max(axis=0) + step, high)
+            if np.prod((high - low) / step / _GRID) > 0.5:
+                break
+        chances = np.exp(costs.min() - costs[is_possible])
+        independent = self._nats(np.array([1e-6 * gap]), np.ones(1))[0][0]
+        weighted = variances[is_possible] * chances / chances.sum()
+        return Drifts(memories[is_possible], shares[is_possible], weighted, float(independent - nats.min()))

@@ -7,7 +7,8 @@ errors, weights, limits, errors in x and drift. Each acts on what the one before
 2. Under errors in x, that is the distance to the nearest point of the curve.
 3. A censored row's distance becomes a probability.
 4. Drift correlates the rows. Plain residuals are whitened, which gives generalized least squares. After 2 or 3
-   they cannot be, so the rows are fitted as if they were independent, and the covariance is a sandwich.
+   they cannot be, so the rows are fitted as if they were independent. The covariance is a sandwich, which
+   is averaged over all drifts that the residuals leave possible, with and without a part that has no memory.
 """
 
 import math
@@ -24,14 +25,13 @@ from ..curves import Curve
 from ..dataset import Dataset
 from ..descent import Matrix, scaled_rows
 from ..likelihoods import Likelihood, NoiseSize, cost_of_a_setting
-from .drift import Timeline
+from .drift import Drifts, Residuals, Timeline
 from .input_errors import ACCURACY, Misses, by_effective_variance, nearest_points
 from .limits import row_terms
 
 # Gives the predictions, with these values for the table's inputs.
 Predict = Callable[[np.ndarray], np.ndarray]
-_FEWEST_ROWS_PER_PARAMETER = 20  # for intervals that rest on large samples
-_LEAST_FREEDOM_UNDER_DRIFT = 3.0
+_FEWEST_ROWS_PER_PARAMETER = 10  # for intervals that rest on large samples
 # A fitted memory or size of noise has settled when a further round changes it by less than this share.
 _SETTLED = 1e-3
 _EXACT_MISFIT = 1e-24
@@ -60,10 +60,12 @@ class Observation:
         self.data = data
         self.resolution = resolution
         self._latest: tuple[tuple[Curve, bytes], Distances] | None = None
+        self._drifts: dict[tuple[Curve, bytes], Drifts] = {}
         self.table = table = data.table
         self.likelihood = data.likelihood
         self.has_limits = table.censored is not None
-        self.has_drift = table.times is not None
+        # The user has named a time, or drift was found in the order of the rows.
+        self.has_drift = table.times is not None or (table.order is not None and self.likelihood.memory > 0)
         # Whether each residual is simply a measurement less its prediction, on the family's scale.
         self.has_plain_residuals = not (self.has_limits or table.sigma_x)
         # Whether they are independent too, so that the search's kernels fit the rows exactly as they were measured.
@@ -76,7 +78,21 @@ class Observation:
         self.is_beyond_kernels = bool(table.sigma_x) or (self.has_limits and table.sigma is not None)
 
     def under(self, likelihood: Likelihood) -> "Observation":
-        return Observation(Dataset(self.table, False, likelihood), self.resolution)
+        data, largest = Dataset(self.table, False, likelihood), np.abs(self.table.y).max(keepdims=True)
+        # The resolution is on the scale of the residuals.
+        ratio = float(self.likelihood.shape(largest)[0] / data.likelihood.shape(largest)[0])
+        return Observation(data, self.resolution * ratio)
+
+    def without_drift(self) -> "Observation":
+        return self.under(replace(self.likelihood, memory=0.0)) if self.likelihood.memory else self
+
+    def as_shown(self, parameters: np.ndarray) -> tuple["Observation", np.ndarray]:
+        """The observation that describes the scatter, and the curve around which it does. Mostly that is itself."""
+        return self, parameters
+
+    @property
+    def likelihood_of_bands(self) -> Likelihood:
+        return self.likelihood
 
     @cached_property
     def spread(self) -> float:
@@ -97,10 +113,6 @@ class Observation:
         """Of the noise in neighbouring rows."""
         return self._timeline.correlation(self.likelihood.memory) if self.has_drift else 0.0
 
-    @property
-    def _independent_share(self) -> float:
-        return self._timeline.independent_share(self.likelihood.memory) if self.has_drift else 1.0
-
     @cached_property
     def _whitener(self) -> Matrix | None:
         if self.correlation and self.has_plain_residuals:
@@ -109,6 +121,10 @@ class Observation:
 
     def whitened(self, rows: Matrix) -> Matrix:
         return rows if self._whitener is None else self._whitener @ rows
+
+    def unwhitened(self, columns: np.ndarray) -> np.ndarray:
+        """Weights on the whitened residuals, as weights on the residuals themselves."""
+        return columns if self._whitener is None else self._whitener.T @ columns
 
     # Residuals
 
@@ -200,7 +216,7 @@ class Observation:
             residuals = distances * np.sqrt(table.shares)
         else:
             nats, residuals = data.nats(misfit), data.weigh(predict(table.X))[1]
-        if not self.has_drift:
+        if not self.has_drift or not 0 < np.linalg.norm(residuals[measured]) < math.inf:
             return nats, 1.0
 
         def whitened_nats(shrinkage: float) -> float:
@@ -208,11 +224,11 @@ class Observation:
                 return nats + 0.5 * data.count * math.log(shrinkage)
             return data.nats(misfit * shrinkage)
 
-        charge(3e-4)
+        charge(2e-4 + 1e-6 * len(residuals))
         found = self._measured_timeline.likeliest(residuals[measured], whitened_nats)
         with_drift = whitened_nats(found.shrinkage) + found.nats + cost_of_a_setting(table)
         if with_drift < nats:
-            return with_drift, self._measured_timeline.independent_share(found.memory)
+            return with_drift, self._measured_timeline.independent_share(found.memory, found.share)
         return nats, 1.0
 
     @cached_property
@@ -268,9 +284,7 @@ class Observation:
         weights = row_terms(distances.values, self.table.censored).weights
         return np.clip(weights * (1 - np.sum(distances.input_effects**2, axis=0)), 1e-6, 1.0)
 
-    def _likeliest_memory(self, curve: Curve, parameters: np.ndarray) -> float:
-        if not self.weigh(curve, parameters).misfit > _EXACT_MISFIT:
-            return 0.0
+    def residuals_in_time(self, curve: Curve, parameters: np.ndarray) -> Residuals:
         roots = np.sqrt(self.table.frequencies)
         residuals, gradients = self.standardized(curve, parameters)
         gradients = scaled_rows(gradients, roots)
@@ -279,7 +293,28 @@ class Observation:
         rows = float(row_terms(distances.values, self.table.censored).weights.sum())
         shares = self._drifting_shares(distances)
         is_known = bool(self.data.known_misfit)
-        return self._timeline.restricted_memory(residuals * roots, directions, shares, rows, is_known)
+        return Residuals(self._timeline, residuals * roots, directions, shares, rows, is_known)
+
+    def _likeliest_memory(self, curve: Curve, parameters: np.ndarray) -> float:
+        if not self.weigh(curve, parameters).misfit > _EXACT_MISFIT:
+            return 0.0
+        residuals = self.residuals_in_time(curve, parameters)
+        return residuals.likeliest_memory() if residuals.can_show_drift else 0.0
+
+    def _possible_drifts(self, curve: Curve, parameters: np.ndarray) -> Drifts:
+        key = curve, parameters.tobytes()
+        if key not in self._drifts:
+            self._drifts = {key: self.residuals_in_time(curve, parameters).possible_drifts()}
+        return self._drifts[key]
+
+    def covariance_of_sums(self, curve: Curve, parameters: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Under drift: that of the sums of the standardized residuals with each column of weights."""
+        drifts = self._possible_drifts(curve, parameters)
+        by_row = self._drifting_shares(self.distances(curve, parameters))
+        total = np.zeros((weights.shape[1],) * 2)
+        for memory, share, variance in zip(drifts.memories, drifts.shares, drifts.variances, strict=True):
+            total += variance * self._timeline.covariance_along(weights, memory, share * by_row)
+        return total
 
     # The covariance
 
@@ -297,9 +332,9 @@ class Observation:
             roots = np.sqrt(table.frequencies)
             size = self.likelihood.noise_size(self.whitened(distances.values * roots) / roots, table, left)
         if self.correlation and size.freedom < math.inf:
-            # The noise's size and its memory are known only as well as independent rows would show them.
-            independent = max(_LEAST_FREEDOM_UNDER_DRIFT, table.count * self._independent_share)
-            size = size._replace(freedom=min(size.freedom, independent))
+            # The fit has followed some of the drift, so the residuals show too little noise.
+            deviation = math.sqrt(self._possible_drifts(curve, parameters).variances.sum())
+            size = size._replace(scale=deviation * distances.own_noise)
         return size
 
     @property
@@ -308,30 +343,24 @@ class Observation:
         return bool(self.data.known_misfit) and self.table.has_relative_weights
 
     @property
-    def _has_unwhitened_drift(self) -> bool:
-        return bool(self.correlation) and not self.has_plain_residuals
-
-    @property
     def needs_sandwich(self) -> bool:
         """Whether the inverse of the information is not yet the covariance."""
-        return (
-            self._has_idle_weights or self._has_unwhitened_drift or (self.has_limits and self._fits_own_noise)
-        )
+        return self._has_idle_weights or bool(self.correlation) or (self.has_limits and self._fits_own_noise)
 
-    def score_covariance(self, distances: Distances, directions: np.ndarray) -> np.ndarray:
-        """The sandwich's middle: the covariance of the likelihood's slopes along these columns of the information."""
-        table, count = self.table, self.data.count
+    def score_covariance(
+        self, curve: Curve, parameters: np.ndarray, directions: np.ndarray, precision: float
+    ) -> np.ndarray:
+        """The sandwich's middle: the covariance of the likelihood's slopes along these columns of the information.
+
+        They have been divided by the `precision`.
+        """
+        table, count, distances = self.table, self.data.count, self.distances(curve, parameters)
         roots = np.sqrt(table.frequencies)
-        scores = directions * roots[:, None] if self._has_idle_weights else directions
+        scores = self.unwhitened(directions)
+        scores = scores * roots[:, None] if self._has_idle_weights else scores
         middle = scores.T @ scores
-        if self._has_unwhitened_drift:
-            fitted = np.trace(middle)
-            middle = self._timeline.covariance_along(
-                scores, self.likelihood.memory, self._drifting_shares(distances)
-            )
-            if self._fits_own_noise:
-                # The fit has followed some of the drift, so the residuals show too little noise.
-                middle *= max(count - fitted, 1.0) / max(count - np.trace(middle), count / 4)
+        if self.correlation:
+            middle = self.covariance_of_sums(curve, parameters, scores / precision)
         if self.has_limits and self._fits_own_noise:
             # The estimates depend on the noise's size, which is uncertain too. This is the Schur complement.
             sizes = distances.values * roots * np.sqrt(row_terms(distances.values, table.censored).weights)
@@ -341,6 +370,6 @@ class Observation:
 
     def has_rough_intervals(self, fitted: float) -> bool:
         """Whether simulation shows that intervals may miss their level (docs/benchmarks.md has the table)."""
-        if self.likelihood.is_normal and not (self.data.own_loss or self.has_limits or self.has_drift):
+        if self.likelihood.is_normal and not (self.data.own_loss or self.has_limits):
             return False
-        return self.data.count * self._independent_share < _FEWEST_ROWS_PER_PARAMETER * max(fitted, 1)
+        return self.data.count < _FEWEST_ROWS_PER_PARAMETER * max(fitted, 1)

@@ -1,0 +1,82 @@
+"""Tells drift from a curve that the formula has missed. Both make neighbouring residuals alike.
+
+Drift is rough at every scale, whereas a curve is smooth and has independent noise on top. So drift has to beat
+a third explanation beside the formula: an unknown smooth curve, whose polynomial terms fade with their degree.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...data.tables import Table
+from ..likelihoods import cost_of_a_setting
+from .drift import Timeline
+
+_HIGHEST_DEGREE = 64
+# A term's variance, in units of the noise's, is a size times exp(-(degree/reach)²). These are tried.
+_SIZES, _REACHES = np.geomspace(1, 1e10, 21), np.geomspace(1, 2 * _HIGHEST_DEGREE, 15)
+# In nats. Any stretch of drift has some smooth curve that suits it, so the curve must be this much likelier.
+_MARGIN = 1.0
+# What drift leaves must look like noise. Jumps and sharp peaks leave a few large values, whose mean size is
+# less than this share of their root mean square (0.8 for normal noise), and fast waves leave correlated ones.
+_LEAST_MEAN_SIZE, _LARGEST_CORRELATION = 0.6, 0.5
+
+
+class DriftTest:
+    def __init__(self, table: Table) -> None:
+        self._timeline = Timeline(table)
+        self._cost = cost_of_a_setting(table)
+
+    @cached_property
+    def _bases(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each group: its rows, and orthonormal polynomials in their times."""
+        bases = []
+        for rows in self._timeline.series():
+            times = self._timeline.times[rows]
+            degree = min(len(np.unique(times)) - 1, _HIGHEST_DEGREE)
+            places = 2 * (times - times[0]) / (np.ptp(times) or 1.0) - 1
+            bases.append((rows, np.linalg.qr(np.polynomial.legendre.legvander(places, degree))[0]))
+        return bases
+
+    def _gain_of_a_curve(self, residuals: np.ndarray) -> float:
+        """In nats, over independent noise."""
+        squares, terms = np.zeros((2, _HIGHEST_DEGREE + 1))
+        for rows, basis in self._bases:
+            squares[: basis.shape[1]] += (residuals[rows] @ basis) ** 2 / (residuals @ residuals)
+            terms[: basis.shape[1]] += 1
+        fading = np.exp(-((np.arange(len(terms)) / _REACHES[:, None]) ** 2))
+        variances = 1 + _SIZES[:, None, None] * fading
+        shrinkages = (1 / variances) @ squares + max(1 - squares.sum(), 1e-14)
+        return -0.5 * float(np.min(len(residuals) * np.log(shrinkages) + np.log(variances) @ terms))
+
+    def _gain_of_drift(self, residuals: np.ndarray) -> tuple[float, float]:
+        """Likewise, and its memory."""
+
+        def nats(shrinkage: float) -> float:
+            return 0.5 * len(residuals) * math.log(shrinkage)
+
+        found = self._timeline.likeliest(residuals, nats)
+        left = self._timeline.innovations(residuals[:, None], found.memory, found.share)[0][:, 0]
+        left = left / math.sqrt(np.mean(left**2))
+        if np.abs(left).mean() < _LEAST_MEAN_SIZE or np.mean(left[1:] * left[:-1]) > _LARGEST_CORRELATION:
+            return 0.0, 0.0
+        return -nats(found.shrinkage) - found.nats, found.memory
+
+    def memory(self, formulas: Sequence[tuple[float, np.ndarray]], to_beat: float = math.inf) -> float:
+        """The drift's, or 0 if there is none. Each formula comes as its score without drift, and its residuals.
+
+        Each explanation gets the formula that suits it best.
+        """
+        usable = [
+            (score, left) for score, left in formulas if score < math.inf and 0 < left @ left < math.inf
+        ]
+        with_drift, memory = math.inf, 0.0
+        for score, residuals in usable:
+            gain, own = self._gain_of_drift(residuals)
+            with_drift, memory = min((with_drift, memory), (score - gain, own))
+        if with_drift + self._cost >= min([to_beat, *(score for score, _ in formulas)]):
+            return 0.0
+        with_curve = min(score - self._gain_of_a_curve(residuals) for score, residuals in usable)
+        return memory if with_drift < with_curve + _MARGIN else 0.0
