@@ -69,9 +69,7 @@ class Dataset:
         level = likelihood.first_level(table, targets, floor)
         sides = np.empty(0) if table.censored is None else padded(table.censored, 0.0)
         kind = noise.NORMAL if len(sides) and likelihood.kind == noise.SQUARED else likelihood.kind
-        observed = noise.Observations(
-            kind, floor, *columns, level, 1.0, sides, getattr(likelihood, "tilt", 0.0)
-        )
+        observed = noise.Observations(kind, floor, *columns, level, 1.0, sides, likelihood.tilt)
         if kind == noise.SQUARED:
             return observed
         null, (_, _, best) = noise.rescale(np.zeros((3, len(observed.roots))), _NO_GUESS, observed)
@@ -178,7 +176,7 @@ class Dataset:
             return table.count * table.mean(table.censored == 0)
         # Where the size of the noise is known, weights cannot be telling it, and say what matters.
         rows = table.evidence if self.known_misfit else table.count
-        return rows * getattr(self.likelihood, "evidence_per_row", 1.0)
+        return rows * self.likelihood.evidence_per_row
 
     @cached_property
     def _nats_of_constant(self) -> float:

@@ -26,9 +26,6 @@ _FEWEST_SPARE_ROWS = 5
 # A fit under heavy tails could pass through most rows, and call the others outliers.
 _LEAST_ROWS_PER_PARAMETER = 3
 _STEPS, _TOLERANCE = 25, 1e-4
-# In nats. Independent noise shows drift with such a gain in about 2 of 100 short series. Undetected drift
-# makes errors several times too small, so the bar is lower than for a change of the fit.
-_DISCOUNT_ON_DRIFT = 1.0
 
 
 class Shown(NamedTuple):
@@ -190,7 +187,7 @@ def _with_drift(target: Target[Curve], parameters: np.ndarray) -> Observation:
     residuals = normal.residuals_in_time(curve, own)
     if not (residuals.can_show_drift and residuals.have_alike_neighbours):
         return observation
-    bar = cost_of_a_setting(table) - _DISCOUNT_ON_DRIFT
+    bar = cost_of_a_setting(table)
     if normal is not observation:
         gain = normal.data.nats(normal.weigh(curve, own).misfit)
         bar += max(

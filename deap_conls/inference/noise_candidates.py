@@ -41,7 +41,7 @@ def automatic_noises(table: Table) -> list[Likelihood]:
     if not has_many_ties and table.evidence >= _LEAST_SHARE_OF_EVIDENCE * table.count:
         noises += [Robust(), Relative()] if table.sigma is None else [Robust()]
     if _may_be_counts(table):
-        noises.append(Poisson())
+        noises.append(Poisson(may_clump=True))
     return [noise for noise in noises if noise.is_normal or (table.times is None and table.censored is None)]
 
 

@@ -67,9 +67,9 @@ def test_drift_with_a_part_without_memory_equals_its_dense_covariance(rng):
     dense = correlations(times, np.exp(-1 / 4)) * np.sqrt(np.outer(shares, shares)) + np.diag(1 - shares)
     timeline = Timeline(Table(("t",), times[:, None], times, times=times))
     np.testing.assert_allclose(timeline.covariance_along(columns, 4, shares), columns.T @ dense @ columns)
-    whitened, half_log_determinant = timeline._innovations(columns, 4, shares)
+    whitened, half_log_determinant = timeline.innovations(columns, 4, shares)
     np.testing.assert_allclose(whitened.T @ whitened, columns.T @ np.linalg.solve(dense, columns))
-    assert 2 * half_log_determinant + np.log(shares).sum() == pytest.approx(np.linalg.slogdet(dense)[1])
+    assert 2 * half_log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
 
 
 @pytest.mark.parametrize("error_in_x", [0, 0.1])

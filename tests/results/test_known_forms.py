@@ -17,6 +17,7 @@ def test_all_54_nist_fits(data_dir):
                 problem["data"],
                 y,
                 dict(zip(problem["parameters"], problem[start], strict=True)),
+                loss="squared_error",
             )
             assert [fit.parameters[p] for p in problem["parameters"]] == pytest.approx(
                 problem["certified_parameters"], rel=1e-6, abs=0

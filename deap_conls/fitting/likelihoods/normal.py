@@ -74,6 +74,10 @@ class Likelihood:
     needs_positive_predictions: ClassVar[bool] = False
     # Under normal noise, how many times less precise than least squares its fit is.
     inefficiency: ClassVar[float] = 1.0
+    # For the kernels' absolute error: how much more a row above the curve counts, and one below it less.
+    tilt: ClassVar[float] = 0.0
+    # What a row is worth as evidence for a longer formula, in rows.
+    evidence_per_row: ClassVar[float] = 1.0
 
     # By column: how many times larger the scatter is in a row whose value there had to be filled in.
     gap_ratios: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)

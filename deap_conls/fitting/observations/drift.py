@@ -23,9 +23,9 @@ _MEMORIES, _DRIFTING_SHARES = np.geomspace(0.4, 500, 16), (1.0, 0.75)
 _SHORTEST_MEMORY = 0.2  # in typical gaps; neighbours then correlate by less than 0.01
 _GAP_OF_A_TIE = 1e-3  # in typical gaps
 _MOST_CELLS_AT_ONCE = 1_000_000
-# The prior of the errors. The logarithm of the memory has a density that falls as this power of it, up to
-# this many lengths of the series. The deviation without memory is uniform up to this share of the whole.
-_PRIOR_POWER, _LONGEST_MEMORY, _LARGEST_OWN_DEVIATION = 0.5, 1.0, 0.95
+# The prior of the errors. The logarithm of the memory is uniform up to this many lengths of the series, and
+# the deviation without memory up to this share of the whole.
+_LONGEST_MEMORY, _LARGEST_OWN_DEVIATION = 2.0, 0.95
 _GRID = (12, 5)
 _NEGLIGIBLE_NATS = 7.0
 
@@ -233,13 +233,12 @@ class Residuals(NamedTuple):
             points = low + cells * step
             memories, shares = np.exp(points[:, 0]), 1 - points[:, 1] ** 2
             nats, variances = self._nats(memories, shares)
-            costs = nats + _PRIOR_POWER * points[:, 0]
-            is_possible = costs < costs.min() + _NEGLIGIBLE_NATS
+            is_possible = nats < nats.min() + _NEGLIGIBLE_NATS
             low = np.maximum(points[is_possible].min(axis=0) - step, low)
             high = np.minimum(points[is_possible].max(axis=0) + step, high)
             if np.prod((high - low) / step / _GRID) > 0.5:
                 break
-        chances = np.exp(costs.min() - costs[is_possible])
+        chances = np.exp(nats.min() - nats[is_possible])
         independent = self._nats(np.array([1e-6 * gap]), np.ones(1))[0][0]
         weighted = variances[is_possible] * chances / chances.sum()
         return Drifts(memories[is_possible], shares[is_possible], weighted, float(independent - nats.min()))
