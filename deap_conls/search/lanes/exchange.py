@@ -51,6 +51,7 @@ class Exchange:
     _calls: dict[int, Future[bytes]] = field(default_factory=dict)
     _reports: dict[int, Report] = field(default_factory=dict)  # yet to be merged
     _failed: set[int] = field(default_factory=set)
+    _has_worker_answered: bool = False
 
     def step(self, is_over: Callable[[], bool]) -> bool:
         """Merges one leg, and then returns True. Otherwise it runs one job, or waits for a moment."""
@@ -80,8 +81,13 @@ class Exchange:
                 return
             self.workers.wait(self._calls.values())
 
+    def _caller_works(self) -> bool:
+        """A cluster that is compiling, or busy with other work, might not answer within max_time at all."""
+        return self.workers.needs_the_caller() or (self.end < math.inf and not self._has_worker_answered)
+
     def _give_legs(self) -> None:
-        count = self.most_lanes if self.end == math.inf else min(self.most_lanes, self.workers.places())
+        places = self.workers.count() + self._caller_works()
+        count = self.most_lanes if self.end == math.inf else min(self.most_lanes, places)
         while len(self.lanes) < count:
             self.lanes.append(self._new_lane(len(self.lanes)))
         given = sum(lane.mark - sum(lane.counted) for lane in self.lanes if lane.mark is not None)
@@ -115,7 +121,7 @@ class Exchange:
                 continue
             has_failed = lane.place in self._failed
             seconds = self.end - time.monotonic() - self.workers.delay
-            if self._own is None and (has_failed or self.workers.needs_the_caller()):
+            if self._own is None and (has_failed or self._caller_works()):
                 self._own = lane
             elif not has_failed and seconds > 0 and self.workers.has_room():
                 leg = Leg(lane.for_worker(), seconds, _LANES_SHARE * self.finishing_seconds, self.with_caches)
@@ -137,6 +143,7 @@ class Exchange:
                     self._failed.add(lane.place)
                 else:
                     self.lanes[position], self._reports[lane.place] = result
+                    self._has_worker_answered = True
 
     def _next_to_merge(self) -> Lane | None:
         due = [lane for lane in self.lanes if lane.mark is not None]
