@@ -82,7 +82,7 @@ def search(
             seconds = _LEAST_FINISHING_SECONDS * len(roots) + _finishing_seconds(problem, work)
             allowance = _Allowance(seconds, is_metered=True)
         if logbook.stop_reason == "interrupted":
-            allowance = allowance._replace(seconds=min(allowance.seconds, _SECONDS_AFTER_INTERRUPT))
+            allowance = _Allowance(min(allowance.seconds, _SECONDS_AFTER_INTERRUPT), is_metered=False)
         elif state.lanes and len(roots) > 1 and problem.is_small:
             return _finish_side_by_side(workers, roots, allowance), logbook
         return _finish_in_turn(problem, (roots, allowance)), logbook

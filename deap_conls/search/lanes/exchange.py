@@ -22,7 +22,8 @@ from . import marks
 from .lane import Lane, Leg, News, Report, run_leg
 from .merging import merged
 
-_MOST_LIVE_LANES = 4  # in the caller; more are stowed between their legs, to save memory
+# In the caller. More are stowed between their legs, which saves memory, and time at a checkpoint.
+_MOST_LIVE_LANES = 2
 _ROUNDING = 1e-9  # of sums of nominal seconds
 _PLACE_BITS = 48  # below them, a seed tells searches and warm starts apart
 # Of the time for finishing: what the lanes take when max_time has cut them off, and how long they are waited for.
