@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.derived import is_measured
+from ..data.derived import is_measured, source_of
 from ..data.tables import Table
 from ..fitting.criterion import POLE_COST_PER_ROW
 from ..fitting.task import Candidate, Task
@@ -21,8 +21,11 @@ _SAMPLED_ROWS = 4000
 _CROSSED_ROWS, _CROSSED_SHARE = 4096, 0.3
 _ROWS_PER_TAIL = 32
 _FEWEST_VALUES = 5  # a column with fewer is a design or a rating, which has no tails
-# In ranges of the target, beyond its ends: what is harmless on a row in a tail, and what is wild on any row.
-_HARMLESS, _WILD = 0.5, 10.0
+_WILD = 10.0  # ranges of the target beyond its ends
+# A law may have a pole just beyond the rows, so the cost of the tails has a limit.
+_MOST_DOUBLINGS = 4.0
+# A precise formula that goes on a little beyond the target's range is probably right to do so.
+_HARMLESS_NMSE = 0.01
 
 
 def cost_of_risk(candidate: Candidate, task: Task) -> float:
@@ -31,14 +34,13 @@ def cost_of_risk(candidate: Candidate, task: Task) -> float:
 
 
 def crossed_rows(table: Table) -> np.ndarray:
-    """Each has some measured inputs from any other row: ordinary values, in a combination that may be new."""
+    """Each has some columns from any other row: ordinary values, in a combination that may be new."""
     X, rng = table.X, np.random.default_rng(0)
     rows, others = np.split(rng.integers(len(X), size=2 * _CROSSED_ROWS), 2)
-    crossed = X[rows]
-    is_crossed = rng.random(crossed.shape) < _CROSSED_SHARE
-    is_crossed[:, [not is_measured(name) for name in table.names]] = False
-    crossed[is_crossed] = X[others][is_crossed]
-    return crossed
+    # The inputs that are read off one column, such as a category's levels, move together.
+    columns, column_of_input = np.unique([str(source_of(name)) for name in table.names], return_inverse=True)
+    is_crossed = rng.random((_CROSSED_ROWS, len(columns))) < _CROSSED_SHARE
+    return np.where(is_crossed[:, column_of_input], X[others], X[rows])
 
 
 def _beyond(extremes: np.ndarray) -> np.ndarray:
@@ -65,9 +67,9 @@ def rows_in_tails(table: Table, columns: Sequence[int]) -> np.ndarray:
 
 
 def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
-    """The whole cost of a risk for a wild value on a crossed row, or else a share of it for errors in the tails.
+    """One risk for a wild or impossible value on a crossed row, and one each time that the tails double the error.
 
-    That share is the NMSE that those errors are expected to add. Log-odds may be of any size, and pay nothing.
+    In the tails, whatever lies outside the target's range counts as an error. Log-odds may be of any size, and pay nothing.
     """
     table = task.sample(_SAMPLED_ROWS).table
     low, high = table.y.min(), table.y.max()
@@ -76,15 +78,21 @@ def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     used = {node.column.position for c in candidates for node in c.tree if isinstance(node, Variable)}
     crossed, in_tails = crossed_rows(table), rows_in_tails(table, sorted(used))
 
-    def ranges_off(candidate: Candidate, rows: np.ndarray) -> np.ndarray:
-        values = evaluate(candidate.tree, rows.T, len(rows))
-        return np.maximum(low - values, values - high) / (high - low)
+    def excess(values: np.ndarray) -> np.ndarray:
+        return np.maximum(np.maximum(low - values, values - high), 0.0)
 
-    def share(candidate: Candidate) -> float:
-        if (ranges_off(candidate, crossed) > _WILD).any():
-            return 1.0
-        errors = np.clip(np.nan_to_num(ranges_off(candidate, in_tails), nan=math.inf) - _HARMLESS, 0, _WILD)
-        squares = np.sum(errors**2) / _ROWS_PER_TAIL / (len(task.table.y) + 1)
-        return min(float(squares * ((high - low) / table.target_moments()[1]) ** 2), 1.0)
+    def is_wild(candidate: Candidate) -> bool:
+        values = evaluate(candidate.tree, crossed.T, len(crossed))
+        if task.likelihood.needs_positive_predictions and (values < 0).any():
+            return True
+        return bool((excess(values) > _WILD * (high - low)).any())
 
-    return [share(candidate) * cost_of_risk(candidate, task) for candidate in candidates]
+    def doublings(candidate: Candidate) -> float:
+        errors = excess(evaluate(candidate.tree, in_tails.T, len(in_tails))) / table.target_moments()[1]
+        added_nmse = float(np.sum(errors**2)) / _ROWS_PER_TAIL / (len(task.table.y) + 1)
+        if math.isnan(added_nmse):
+            return _MOST_DOUBLINGS
+        nmse = min(max(candidate.misfit, _HARMLESS_NMSE), 1.0)
+        return min(math.log2(1 + added_nmse / nmse), _MOST_DOUBLINGS)
+
+    return [(is_wild(c) + doublings(c)) * cost_of_risk(c, task) for c in candidates]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..data.derived import PerLevel
+from ..fitting.covariance import unit_columns
 from ..fitting.criterion import COST_OF_A_TERM
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Candidate, Task
@@ -27,8 +28,9 @@ _ROWS_FOR_PATTERNS, _ROWS_FOR_WAVES = 200, 2000
 # Among the middle 90% of the rows, so that one whole turn of an angle, a day or a year is enough.
 _FEWEST_CYCLES = 0.85
 # Ridge regression gets this many nats on up to so many rows, and beyond them ever fewer.
-_RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 8.0, 40
+_RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 12.0, 40
 _FEWEST_RIDGE_COLUMNS, _MOST_RIDGE_COLUMNS = 3, 40
+_FALSE_ALARM = 0.05
 
 
 def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
@@ -91,20 +93,37 @@ def _is_sum_of_all_columns(candidate: Candidate, task: Task) -> bool:
     )
 
 
+def _beats_a_constant(candidate: Candidate, task: Task) -> bool:
+    """By the likelihood ratio test of a sum of all columns."""
+    from scipy.special import chdtrc
+
+    columns = task.table.X[:, sorted({n.column.position for n in candidate.tree if isinstance(n, Variable)})]
+    freedom = np.linalg.matrix_rank(unit_columns(columns - columns.mean(axis=0))[0])
+    constant = task.scored(task.constant())
+    gain = task.data.nats(constant.misfit) - task.data.nats(max(candidate.misfit, task.floor(candidate.tree)))
+    return not task.observation.has_drift and bool(chdtrc(freedom, 2 * max(gain, 0.0)) < _FALSE_ALARM)
+
+
 def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     """Negative, for a weighted sum of all columns on few noisy rows.
 
     It stands for the average of the many formulas that pick a few weak columns, and predicts better than
-    any one of them. It gets nothing where a constant is best, since then no column is shown to matter.
+    any one of them. It gets nothing unless the columns are shown to matter, alone or together.
     """
-    best = min(candidates, key=lambda candidate: candidate.score)
-    if not favours_ridge(task) or not any(isinstance(node, Variable) for node in best.tree):
+    if not favours_ridge(task):
         return [0.0] * len(candidates)
+    best = min(candidates, key=lambda candidate: candidate.score)
+    some_column_matters = any(isinstance(node, Variable) for node in best.tree)
     nats = _RIDGE_NATS * min(_ROWS_FOR_ALL_RIDGE_NATS / task.table.count, 1.0)
-    return [
-        -nats * min(2 * math.sqrt(c.misfit), 1.0) if _is_sum_of_all_columns(c, task) else 0.0
-        for c in candidates
-    ]
+
+    def cost(candidate: Candidate) -> float:
+        if _is_sum_of_all_columns(candidate, task) and (
+            some_column_matters or _beats_a_constant(candidate, task)
+        ):
+            return -nats * min(2 * math.sqrt(candidate.misfit), 1.0)
+        return 0.0
+
+    return list(map(cost, candidates))
 
 
 COSTS: dict[str, Cost] = {

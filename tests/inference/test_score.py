@@ -1,9 +1,12 @@
 """Each cost of the final score decides a choice that the criterion alone gets wrong."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import deap_conls as dc
+from deap_conls.data.tables import Table
+from deap_conls.fitting.task import Task
 from deap_conls.inference.score import COSTS
 
 
@@ -71,3 +74,21 @@ def test_a_wave_that_repeats_and_a_precise_law_pay_next_to_nothing(rng, monkeypa
             assert (
                 final < dc.Front.from_models([model], {"x": x}, y).to_frame()["description_length"][0] + 0.1
             )
+
+
+def test_a_mean_of_counts_that_is_negative_for_a_new_combination_of_levels_pays():
+    X = {"u": np.repeat([0.0, 1, 0], 10), "v": np.repeat([0.0, 0, 1], 10)}
+    y = np.repeat([20.0, 4, 5], 10) + np.tile([-2, 2], 15)
+    sums, products = "a + b*u + c*v", "exp(a + b*u + c*v)"
+    models = [dc.fit_formula(text, X, y, loss="poisson").model for text in (sums, products)]
+    task = Task(Table(tuple(X), np.column_stack(list(X.values())), y), "poisson")
+    of_sum, of_product = COSTS["blow_up"]([task.scored(model.tree_on(task.table)) for model in models], task)
+    assert of_sum > 3 and of_product == 0
+
+
+def test_weak_levels_that_matter_together_beat_a_constant():
+    rng = np.random.default_rng(13)
+    X = pd.DataFrame({"wool": rng.choice(list("AB"), 40), "tension": rng.choice(list("LMH"), 40)})
+    means = (X["wool"] + X["tension"]).map({"AL": 44, "AM": 24, "AH": 24.5, "BL": 28, "BM": 29, "BH": 19})
+    y = rng.negative_binomial(10, 10 / (10 + means.to_numpy()))
+    assert "tension" in dc.SymbolicRegressor(max_evaluations=100, loss="poisson").fit(X, y).model_.variables
