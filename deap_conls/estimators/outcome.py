@@ -23,6 +23,7 @@ from ..results.front import Front
 from ..results.model import Model
 from ..results.refit import refit_on
 from ..search.finishing.finalists import TemplateParts
+from ..search.finishing.rivals import rivals_including
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Nodes
 
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # A rival that is less likely than this widens no interval by much.
-_LEAST_PROBABILITY = 0.02
+_LEAST_PROBABILITY = 0.01
 _NODES_PER_FREEDOM = 8  # a searched formula has fitted its form too
 
 
@@ -46,6 +47,9 @@ class Outcome:
     fits: int  # this one, and those that it went on from
     warnings: list[str]
     parts: TemplateParts
+
+    def __post_init__(self) -> None:
+        self.rivals = rivals_including(self.model, self.rivals, self.front, self.rows)
 
     def fit_of(self, model: Model) -> Fit[Model]:
         """With its numbers as they are."""

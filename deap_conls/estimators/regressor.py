@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from ..analysis.summary import Findings
 from ..complexity.lookup import Complexity
 from ..data.columns import numeric_column
-from ..data.measurements import Measurements, warn_of_copies
+from ..data.measurements import Measurements
 from ..data.tables import Table, TableLike, split_columns
 from ..data.targets import several_targets, tables_for
 from ..evolution.run import Callback
@@ -56,17 +56,18 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         "auto" is the whole search. Any other value runs that algorithm alone: "standard" genetic
         programming, "offspring_selection", "nsga2", "ffx" or "pge".
     functions
-        Names, or functions from `define_function`. Exponents of "pow" are constants, unless
-        `argument_limits` says otherwise.
+        Names, symbols such as "+" and "^", or functions from `define_function`. Exponents of "pow" are
+        constants, unless `argument_limits` says otherwise.
     max_length
         The most nodes in a tree. A weighted variable is one node, and scaling terms are none, so
         `Model.length`, which counts the nodes as printed, may be up to about twice as large.
     complexity
-        A function of a tree, or the name of one in `deap_conls.complexity`.
+        A function of a tree, or the name of one in `deap_conls.complexity`. A mapping such as `{"exp": 3}`
+        gives functions a cost in nodes, on the front and in the choice from it.
     loss
         How the targets scatter: "squared_error", "absolute_error", "relative_error", "robust",
-        "poisson", or `loss(y_true, y_pred)`. "auto" finds out whether the noise is constant,
-        relative or heavy-tailed.
+        "huber", `("quantile", 0.9)`, "poisson", or `loss(y_true, y_pred)`. "auto" finds out whether the
+        noise is constant, relative, heavy-tailed or that of counts, and whether it drifts.
     pick
         How `model_` is chosen from `front_`: "description_length", which is what "auto" means,
         "aic", "bic", "train_nmse", "loss", or a function of the front that returns one of its models.
@@ -74,6 +75,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         A column of X. One form is found for all its groups, with constants that may differ between them.
     time
         A column of X, of numbers or dates. The noise may be correlated in its order, within each group.
+        Without it, drift is looked for along a date, a duration or an input in even steps.
     units, target_unit
         Units by column, such as `{"v": "km/h"}`. The formula's units then agree.
     template
@@ -186,7 +188,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         is -1, 0 or 1 for a row whose true value is below, at or above y.
         """
         with self._fitting() as started:
-            if not callable(self.loss):
+            if not (callable(self.loss) or isinstance(self.loss, tuple | list)):
                 check_choice(
                     "loss", self.loss, ("auto", *(name for name in LIKELIHOODS if name != "log_loss"))
                 )
@@ -225,7 +227,6 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         targets = several_targets(y)
         if targets is None:
             table = self._read(X, self._target_column(y), weights, sigma, measurements)
-            warn_of_copies(table)
             return {self._target: table}
         self._refuse_for_several(
             ("template", "target_unit", "target_bounds", "known_points", "monotonic"), "a single target"
@@ -311,8 +312,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def rivals(self) -> "pd.DataFrame":
         """The distinct forms that the data cannot rule out, of those that were found; the likeliest first.
 
-        Each has its `formula`, its number of `parameters`, its `probability` by the criterion, and its
-        `model`. With several targets, the index starts with the target's name.
+        Each has its `formula`, its number of `parameters`, its `probability` among these, and its
+        `model`. `model_` is always one of them. With several targets, the index starts with the target's name.
         """
         import pandas as pd
 

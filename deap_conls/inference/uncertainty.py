@@ -158,17 +158,25 @@ class Uncertainty:
             places[:, k], first = places[:, k] + first, first + _size(slot)
         return self.form.by_row(width).jacobian(np.zeros(len(self.slots)), X), places
 
-    def curve_errors(self, raw: Raw, centre: np.ndarray) -> np.ndarray:
+    def curve_errors(self, raw: Raw, centre: np.ndarray, level: float) -> np.ndarray:
         """From the uncertainty of the parameters, and from the rivals as far as the rows have their columns."""
         variances = np.zeros(len(centre))
         if self.slots and len(centre):
             slopes, places = self.gradients(raw, len(centre))
             for a, b in np.ndindex(len(self.slots), len(self.slots)):
                 variances += slopes[:, a] * slopes[:, b] * self.covariance[places[:, a], places[:, b]]
-        for tree, probability in self.rivals:
-            distances = values_where_known(tree, raw, len(centre)) - centre
-            variances += probability * np.where(np.isfinite(distances), distances, 0.0) ** 2
+        if self.rivals and len(centre):
+            variances += self._variances_of_rivals(raw, centre, level)
         return np.sqrt(np.maximum(variances, 0.0))
+
+    def _variances_of_rivals(self, raw: Raw, centre: np.ndarray, level: float) -> np.ndarray:
+        """The farthest rivals count as nearer while they fit into a tail, or one wild formula would set the width."""
+        curves = [centre, *(values_where_known(rival.tree, raw, len(centre)) for rival in self.rivals)]
+        distances = np.nan_to_num(np.abs(np.array(curves) - centre), posinf=0.0)
+        chances = np.array([0.0, *(rival.probability for rival in self.rivals)])
+        chances[0] = max(1 - chances.sum(), 0.0)
+        farthest = np.quantile(distances, (1 + level) / 2, axis=0, weights=chances, method="inverted_cdf")
+        return chances @ np.minimum(distances, farthest) ** 2
 
     def band(self, raw: Raw, centre: np.ndarray, level: float, noise: np.ndarray | float) -> Band:
         """Around the model's predictions, with this multiple of a typical row's noise."""
@@ -182,7 +190,7 @@ class Uncertainty:
                 for name, error in self.scatter.input_errors.items():
                     effect = self._effect_of(name, error, raw, len(centre)) / self.likelihood.shape(centre)
                     sizes = np.hypot(sizes, noise * effect)
-            errors = self.curve_errors(raw, centre)
+            errors = self.curve_errors(raw, centre, level)
             band = self.likelihood.band(centre, errors, sizes, level, (self.freedom, self.scatter.freedom))
         return self.mixed(band, centre, level, self._curves_of_new_groups(raw)) if self.populations else band
 

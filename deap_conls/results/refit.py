@@ -7,7 +7,7 @@ import numpy as np
 from ..data.tables import Table, TableLike
 from ..fitting.forms.best_fit import best_fit
 from ..fitting.forms.parameters import curve_of, regression_of
-from ..fitting.likelihoods import Loss
+from ..fitting.likelihoods import Loss, find_likelihood
 from ..fitting.task import Task
 from ..runtime.listing import unused_names
 from ..trees.nodes import Column, Variable
@@ -21,6 +21,7 @@ def refit_on(
     model: M, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
 ) -> Fit[M]:
     """Without `move`, the numbers stay as they are, and only get their errors."""
+    table = find_likelihood(loss, table)[0].reading_weights(table)
     with np.errstate(all="ignore"):
         regression, best = regression_of(model.tree_on(table), table, loss)
         converged = True
