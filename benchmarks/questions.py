@@ -1,6 +1,6 @@
 """Whether the rivals' probabilities are honest, and whether suggested rows find more laws than random ones. It resumes.
 
-python benchmarks/questions.py --data-dir DIR [--evaluations N] [PART ...]
+python benchmarks/questions.py --data-dir DIR [--evaluations N] [--half {tuning,held-out,all}] [PART ...]
 """
 
 import argparse
@@ -13,11 +13,25 @@ import numpy as np
 import pandas as pd
 import race_entrants
 from race_scoring import recovers
-from race_tasks import NOISE, law_rows, laws
+from race_tasks import NOISE, Law, Variable, law_rows, laws
 
 import deap_conls as dc
 
 FIRST_ROWS, ROUNDS, ROWS_A_ROUND = 8, 4, 3
+# The rows, and the noise as a share of the law's deviation. Such small tables get a quarter of the evaluations.
+SMALL_TABLES = {"scarce": (15, 0.06), "weak": (25, 1.0)}
+CASES = (
+    ("curves", "noisy"),
+    ("curves", "few"),
+    ("textbook", "few"),
+    ("feynman", "few"),
+    ("textbook", "scarce"),
+    ("feynman", "scarce"),
+    ("random", "scarce"),
+    ("weak", "weak"),
+)
+HALVES = {"tuning": (0,), "held-out": (1,), "all": (0, 1)}
+BANDS = (0, 0.05, 0.3, 0.7, 0.97, 1.001)
 
 
 def kept(options, name, compute):
@@ -32,41 +46,57 @@ def is_law(model, law):
     return recovers(model.to_sympy().doit(), law)
 
 
+def weak_law(seed):
+    """A weighted sum of one, two, three or all of 12 columns."""
+    rng, terms = np.random.default_rng([16, seed]), (1, 2, 3, 12)[seed % 4]
+    weights = rng.uniform(0.5, 1.5, terms) * rng.choice([-1, 1], terms)
+    formula = " + ".join(["5", *(f"{weight:.2f}*v{i}" for i, weight in enumerate(weights))])
+    return Law(formula, [Variable(f"v{i}", -2.0, 2.0) for i in range(12)])
+
+
+def laws_of(collection, options):
+    if collection == "weak":
+        return {f"w{seed}": weak_law(seed) for seed in range(24)}
+    return laws(collection, options.data_dir)
+
+
+def noisy_rows(name, law, variant):
+    if variant not in SMALL_TABLES:
+        return law_rows(name, law, variant, 0)
+    (count, noise), rng = SMALL_TABLES[variant], np.random.default_rng([zlib.crc32(name.encode()), 1])
+    X, y = law.sample(rng)
+    return X[:count], y[:count] + noise * y.std() * rng.normal(size=count)
+
+
 def rivals_and_truth(name, law, variant, options):
     """Rivals that can all be refitted to the law, such as x**2 and x**2.1, count as one."""
-    rivals = (
-        dc.SymbolicRegressor(max_evaluations=options.evaluations)
-        .fit(*law_rows(name, law, variant, 0))
-        .rivals()
-    )
+    evaluations = options.evaluations // (4 if variant in SMALL_TABLES else 1)
+    rivals = dc.SymbolicRegressor(max_evaluations=evaluations).fit(*noisy_rows(name, law, variant)).rivals()
     pairs = [(p, is_law(model, law)) for p, model in zip(rivals["probability"], rivals["model"], strict=True)]
-    of_law = sum(p for p, is_right in pairs if is_right)
-    return [(of_law, True), *(pair for pair in pairs if not pair[1])] if of_law else []
+    of_law = [p for p, is_right in pairs if is_right]
+    return [*([(sum(of_law), True)] if of_law else []), *(pair for pair in pairs if not pair[1])]
+
+
+def by_band(runs):
+    frame = pd.DataFrame([pair for run in runs for pair in run], columns=["said", "right"])
+    bands = frame.groupby(pd.cut(frame["said"], BANDS), observed=False)
+    return bands.agg(forms=("said", "size"), said=("said", "mean"), right=("right", "mean")).round(2)
 
 
 def calibration(options):
     runs = [
         kept(
             options,
-            f"rivals.{collection}.{variant}.{name}",
+            f"rivals.{options.evaluations}.{collection}.{variant}.{name}",
             lambda a=(name, law, variant): rivals_and_truth(*a, options),
         )
-        for collection, variant in (
-            ("curves", "noisy"),
-            ("curves", "few"),
-            ("textbook", "few"),
-            ("feynman", "few"),
-        )
-        for name, law in laws(collection, options.data_dir).items()
+        for collection, variant in CASES
+        for name, law in laws_of(collection, options).items()
+        if zlib.crc32(name.encode()) % 2 in HALVES[options.half]
     ]
-    frame = pd.DataFrame([pair for run in runs for pair in run], columns=["said", "right"])
-    bins = pd.cut(frame["said"], [0, 0.05, 0.3, 0.7, 0.97, 1.001])
-    print(f"The law is among the rivals in {sum(map(bool, runs))} of {len(runs)} runs.")
-    print(
-        frame.groupby(bins, observed=False)
-        .agg(forms=("said", "size"), said=("said", "mean"), right=("right", "mean"))
-        .round(2)
-    )
+    with_law = [run for run in runs if any(is_right for _, is_right in run)]
+    print(f"In the {len(with_law)} runs that have the law among their rivals:", by_band(with_law), sep="\n")
+    print(f"In all {len(runs)} runs:", by_band(runs), sep="\n")
 
 
 def experiment(name, law, is_guided, options):
@@ -102,7 +132,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--results", default="results/questions")
-    parser.add_argument("--evaluations", type=int, default=8000)
+    parser.add_argument("--evaluations", type=int, default=4000)
+    parser.add_argument("--half", choices=HALVES, default="all")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in options.parts:

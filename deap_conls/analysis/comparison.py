@@ -81,6 +81,10 @@ def compare_formulas(
         counts = {name: _count_of_parameters(fit) for name, fit in fits.items()}
         noises = {name: fit._regression.observation.data.loss for name, fit in fits.items()}
         best = min(fits, key=lambda name: _description_length(fits[name], counts[name], noises[name]))
+        # Under loss="auto", a form may have been fitted under another kind of noise than the best one.
+        for name in fits:
+            if type(noises[name]) is not type(noises[best]):
+                fits[name] = _fitted(formulas[name], X, y, {**options, "loss": noises[best]})
         own = {
             name: _description_length(fit, counts[name], noises[best])
             + (_cost_of_symbols(fit) if isinstance(formulas[name], Model) else 0.0)

@@ -78,6 +78,7 @@ def best_rows(
     curves = [fit.predict(raw) for fit in fits]
     scale = leader.scatter.scale if 0 < leader.scatter.scale < np.inf else 1e-9 * np.nanmax(np.abs(curves[0]))
     noise = scale * leader.scatter.trend.at(curves[0]) * leader.likelihood.shape(curves[0])
+    noise = noise * leader.stated_noise.at(curves[0])
     directions = [
         np.nan_to_num(_directions(fit, raw, len(noise)) / noise[:, None], posinf=0, neginf=0) for fit in fits
     ]

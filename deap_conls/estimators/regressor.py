@@ -93,8 +93,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     population_size, n_islands
         The individuals on each island, and the number of islands.
     n_jobs, client
-        The cores, or a `dask.distributed` client, on which the search's jobs run. Neither changes
-        the result.
+        The number of processes, or a `dask.distributed` client, on which searches run side by side.
+        Without `max_time`, neither changes the result.
     random_state
         The seed. The global random states are neither read nor changed.
     warm_start

@@ -1,7 +1,6 @@
 """The result of every fit: parameters with their errors, intervals and tables, and the fitted models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -15,7 +14,7 @@ from ..fitting.curves import Curve
 from ..fitting.forms.form import FormCurve
 from ..fitting.regression import Regression
 from ..inference.estimation import estimate
-from ..inference.noise import Noise, noise_around
+from ..inference.noise import Noise, noise_of
 from ..inference.patterns import pattern_in
 from ..inference.scatter import scatter_of
 from ..inference.uncertainty import Uncertainty, covariance_from, stated_noise_of
@@ -111,15 +110,8 @@ class Fit(Generic[M]):
         }
 
     def _noise_of(self, place: int) -> Noise:
-        target = self._regression.targets[place]
-        curve, observation = target.curve, target.observation
-        exact = max(curve.rounding_floor(observation.table), 3 * observation.least_misfit)
-        predictions = curve.predict(self._values[target.places])
-        noise = noise_around(predictions, observation, self._estimation.fitted[place], exact)
-        if noise.scale and (observation.correlation or not observation.has_plain_residuals):
-            # The size of such residuals is not that of the noise.
-            return replace(noise, scale=self._estimation.sizes[place].scale, is_excessive=False)
-        return noise
+        target, estimation = self._regression.targets[place], self._estimation
+        return noise_of(target, self._values, estimation.fitted[place], estimation.sizes[place].scale)
 
     def _uncertainty_of(self, place: int) -> Uncertainty:
         target, estimation = self._regression.targets[place], self._estimation
@@ -133,7 +125,7 @@ class Fit(Generic[M]):
             slots,
             covariance,
             estimation.freedom,
-            target.observation.likelihood,
+            target.observation.likelihood_of_bands,
             scatter,
             stated_noise=stated_noise_of(target.observation.table, curve.predict(values)),
         )

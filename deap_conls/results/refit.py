@@ -9,6 +9,7 @@ from ..fitting.forms.best_fit import best_fit
 from ..fitting.forms.parameters import curve_of, regression_of
 from ..fitting.likelihoods import Loss, find_likelihood
 from ..fitting.task import Task
+from ..inference.found_noise import with_found_noise
 from ..runtime.listing import unused_names
 from ..trees.nodes import Column, Variable
 from ..trees.structural_numbers import is_per_level
@@ -21,6 +22,8 @@ def refit_on(
     model: M, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
 ) -> Fit[M]:
     """Without `move`, the numbers stay as they are, and only get their errors."""
+    finds_noise = loss == "auto"
+    loss = "squared_error" if finds_noise else loss
     table = find_likelihood(loss, table)[0].reading_weights(table)
     with np.errstate(all="ignore"):
         regression, best = regression_of(model.tree_on(table), table, loss)
@@ -37,6 +40,8 @@ def refit_on(
             )
         elif regression.observation.has_drift or regression.observation.is_beyond_kernels:
             regression = regression.calibrated(best, True, deadline=-np.inf)[0]
+        if finds_noise:
+            regression, best, converged = with_found_noise(regression, best, converged, refit=True)
         curve = regression.curve
         fitted = model.with_tree(curve.formula(best), Task(table, regression.observation.data.loss))
         shown = [

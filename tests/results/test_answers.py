@@ -1,5 +1,7 @@
 """The answers around a formula: comparisons, intervals at gaps, inverse prediction, typical groups and scores."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, cross_validate
 
 import deap_conls as dc
+from deap_conls.inference.uncertainty import Rival
+from deap_conls.results.inverse import inverse
 
 DOSES = np.repeat([0.1, 0.94, 1.88, 3.75, 7.5, 15, 30], [6, 3, 3, 3, 3, 3, 3])
 LOG_LOGISTIC = "c + (d - c)/(1 + (x/e)**b)"
@@ -27,7 +31,7 @@ def search(X, y, **arguments):
 )
 def test_spellings_of_one_family_are_equally_likely(spellings, rng):
     y = 0.5 + 7.3 / (1 + (DOSES / 3) ** 3) + 0.4 * rng.normal(size=len(DOSES))
-    table = dc.compare_formulas({str(form): form for form in spellings}, {"x": DOSES}, y)
+    table = dc.compare_formulas({str(form): form for form in spellings}, {"x": DOSES}, y, restarts=6)
     assert table["probability"].tolist() == pytest.approx([1 / len(spellings)] * len(spellings), abs=1e-3)
 
 
@@ -42,6 +46,39 @@ def test_a_found_formula_is_refitted_with_one_value_for_a_number_that_stands_twi
     x, found = np.linspace(1, 9, 30), dc.Model.parse("2.345678*(x + 1.234567)*exp(-0.4567891*(x + 1.234567))")
     y = found.predict({"x": x}) + 0.01 * rng.normal(size=30)
     assert len(dc.compare_formulas({"found": found}, {"x": x}, y)["fit"]["found"].parameters) == 3
+
+
+def test_absolute_zero_stays_fixed_in_a_found_formula(rng):
+    T, found = np.linspace(0, 100, 30), dc.Model.parse("3.1e12*exp(-1800.5/(T + 273.15))/(T + 273.15)**3.6")
+    y = found.predict({"T": T}) * np.exp(0.03 * rng.normal(size=30))
+    row = dc.compare_formulas({"found": found}, {"T": T}, y, loss="relative_error").iloc[0]
+    assert row["parameters"] == 3 and row["formula"].count("273.15") == 2
+
+
+@pytest.mark.filterwarnings("ignore:The fit has not converged")
+def test_a_summary_survives_errors_that_overflow(rng):
+    x, start = np.linspace(700, 701, 30), {"a": 1e305, "k": 1.0, "n": 0.01}
+    y = 1e305 * np.exp(-x) * (1 + 0.03 * rng.normal(size=30))
+    fit = dc.fit_formula("a*exp(-k*x)*x**n", x, y, start, loss="relative_error", restarts=0)
+    assert "Noise: relative" in fit.summary()
+
+
+def test_forms_are_compared_under_the_noise_of_the_best(rng):
+    x = rng.uniform(0, 5, 60)
+    forms, y = {"decay": "a*exp(-x)", "line": "a + b*x"}, np.exp(-x + 0.1 * rng.normal(size=60))
+    table = dc.compare_formulas(forms, x, y, loss="auto")
+    assert table.index[0] == "decay" and {fit.model.loss for fit in table["fit"]} == {"relative_error"}
+
+
+def test_the_band_between_two_doses_is_no_wider_than_at_both():
+    doses, start = np.unique(DOSES), {"b": 3.0, "c": 0.5, "d": 7.8, "e": 3.0}
+    between = np.linspace(doses[:-1], doses[1:], 9)
+    curve = 0.5 + 7.3 / (1 + (DOSES / 3) ** 3)
+    for seed in range(12):
+        y = curve + np.random.default_rng(seed).normal(size=len(DOSES)) * np.where(DOSES > 5, 0.05, 0.6)
+        fit = dc.fit_formula(LOG_LOGISTIC, DOSES, y, start, loss="squared_error", restarts=0)
+        widths = np.ptp(fit.prediction_interval(between.ravel()), axis=0).reshape(between.shape)
+        assert (widths < 1.3 * np.maximum(widths[0], widths[-1])).all()
 
 
 def test_intervals_and_the_ensemble_take_a_gap_in_a_column_that_had_none(rng, tmp_path):
@@ -68,22 +105,39 @@ def test_the_inverse_follows_stated_errors_that_grow(stated, rng, tmp_path):
         [0.2] * 2, rel=0.25
     )
     fit.model.save(tmp_path / "m.json")
-    stored = dc.Model.load(tmp_path / "m.json").training.uncertainty
-    assert stored.stated_noise == fit.model.training.uncertainty.stated_noise
+    stored = dc.Model.load(tmp_path / "m.json")
+    np.testing.assert_allclose(stored.predict_interval({"x": x}), fit.prediction_interval(x, 0.9))
 
 
 def test_a_reading_that_only_a_rival_reaches_gets_its_estimate(rng):
-    from dataclasses import replace
-
-    from deap_conls.inference.uncertainty import Rival
-    from deap_conls.results.inverse import inverse
-
     x = np.linspace(0.1, 2, 14)
     model = dc.fit_formula("V*x/(K + x)", x, 3 * x / (2 + x) + 0.01 * rng.normal(size=14)).model
     rivals = [Rival(dc.Model.parse(text).nodes, 0.1) for text in ("sqrt(x)", "0.8*x")]
     doubted = model.with_training(estimate=replace(model.training.uncertainty, rivals=rivals))
     row = inverse(doubted, 4.0, 0.95, 1, None, None).iloc[0]
     assert row["estimate"] == pytest.approx(16) and row["lower"] < 5 and "rival" in row["note"]
+
+
+def test_one_unlikely_wild_rival_does_not_set_the_width_of_an_interval(rng):
+    x = np.linspace(1, 2, 14)
+    model = dc.fit_formula("a*x", x, 3 * x + 0.1 * rng.normal(size=14)).model
+
+    def width(probability):
+        rivals = [Rival(dc.Model.parse("exp(x)").nodes, probability)]
+        doubted = model.with_training(estimate=replace(model.training.uncertainty, rivals=rivals))
+        return np.ptp(doubted.predict_interval({"x": [10.0]}))
+
+    assert width(0.02) == pytest.approx(width(0.0)) and width(0.3) > 1e4
+
+
+def test_the_cross_validated_score_keeps_the_constraints():
+    x = np.linspace(1, 5, 30)
+    regressor = dc.SymbolicRegressor(
+        max_evaluations=50, functions="add,mul", known_points=[({"x": 0}, 0)], max_length=3
+    )
+    summary = regressor.fit({"x": x}, 2 * x + 5).summary()
+    score = float(summary.partition("Cross-validated R2: ")[2].partition(",")[0])
+    assert score <= regressor.score({"x": x}, 2 * x + 5) < 0.9
 
 
 def test_a_typical_group_lies_among_groups_that_differ_by_factors(rng, tmp_path):

@@ -5,7 +5,6 @@ from collections.abc import Sized
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...fitting.criterion import probabilities_of
 from ...fitting.task import Task
 from ...inference.score import with_final_scores
 from ...results.front import Dominance, Front, front_of_scored
@@ -22,7 +21,7 @@ from .least_squares import with_least_squares_fits
 from .levels import with_constants_by_level
 from .measurements import refitted_as_measured
 from .ridge import with_ridge_regression
-from .rivals import with_distinct_rivals
+from .rivals import probabilities_of_rivals, with_distinct_rivals
 from .simplifying import simplified
 from .templates import filled_templates
 from .users_frame import in_users_frame
@@ -110,18 +109,13 @@ def _result(finalists: Finalists) -> Finished:
     dominates = Dominance(task, problem.complexity)
     listed = [candidate for candidate in likeliest if not dominates(candidate, likeliest[0])]
 
-    scores: dict[Model, float] = {}
-    for member in members:
-        if member.may_be_rival:
-            scores.setdefault(model_of(member.tree, task), member.score)
-
     given = problem.given[finalists.searched.task_key.target].under(finalists.noise)
     shifted, frame = problem.frame.shifted(given), problem.frame
     return Finished(
         front_of_scored(listed, task, problem.complexity, least_squares),
         given,
         [candidate.tree for candidate in likeliest],
-        dict(zip(scores, probabilities_of(list(scores.values())).tolist(), strict=True)),
+        probabilities_of_rivals(finalists),
         [frame.unshifted(frame.in_given_order(tree, shifted)) for tree in finalists.pool.state.partial],
         {model_of(member.tree, task): member.parts for member in members if member.parts is not None},
     )
