@@ -19,6 +19,9 @@ _HIGHEST_DEGREE = 64
 _SIZES, _REACHES = np.geomspace(1, 1e10, 21), np.geomspace(1, 2 * _HIGHEST_DEGREE, 15)
 # In nats. Any stretch of drift has some smooth curve that suits it, so the curve must be this much likelier.
 _MARGIN = 1.0
+# Many formulas describe nearly one curve, and their chances add up. So against drift, a curve pays this
+# share less than its best formula does.
+_DISCOUNT = 0.2
 # What drift leaves must look like noise. Jumps and sharp peaks leave a few large values, whose mean size is
 # less than this share of their root mean square (0.8 for normal noise), and fast waves leave correlated ones.
 _LEAST_MEAN_SIZE, _LARGEST_CORRELATION = 0.6, 0.5
@@ -72,11 +75,16 @@ class DriftTest:
         usable = [
             (score, left) for score, left in formulas if score < math.inf and 0 < left @ left < math.inf
         ]
-        with_drift, memory = math.inf, 0.0
-        for score, residuals in usable:
-            gain, own = self._gain_of_drift(residuals)
-            with_drift, memory = min((with_drift, memory), (score - gain, own))
-        if with_drift + self._cost >= min([to_beat, *(score for score, _ in formulas)]):
+        if not usable:
+            return 0.0
+        gains = [self._gain_of_drift(residuals) for _, residuals in usable]
+        scores = np.array([score for score, _ in usable])
+        drifting, plain = np.argmin(scores - [gain for gain, _ in gains]), np.argmin(scores)
+        with_drift, memory = scores[drifting] - gains[drifting][0], gains[drifting][1]
+        # What each formula costs by itself, up to a constant.
+        costs = scores - [0.5 * len(left) * math.log(left @ left) for _, left in usable]
+        discount = _DISCOUNT * max(costs[plain] - costs[drifting], 0.0)
+        if with_drift + self._cost >= min(to_beat, scores[plain] - discount):
             return 0.0
         with_curve = min(score - self._gain_of_a_curve(residuals) for score, residuals in usable)
         return memory if with_drift < with_curve + _MARGIN else 0.0
