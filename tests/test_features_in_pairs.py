@@ -48,8 +48,10 @@ class Feature:
 FEATURES = {
     **{
         loss: Feature({"loss": loss}, flags=f"--loss {loss}")
-        for loss in ("squared_error", "absolute_error", "relative_error", "robust", "poisson")
+        for loss in ("squared_error", "absolute_error", "relative_error", "robust", "huber", "poisson")
     },
+    "quantile": Feature({"loss": ("quantile", 0.8)}, flags="--loss quantile --quantile 0.8"),
+    "costs": Feature({"complexity": {"exp": 4, "log": 4}}, flags="--costs exp=4 log=4"),
     "function": Feature({"loss": mean_cube}, flags=None),
     "sigma": Feature(fit={"sigma": 0.25 + PLACES % 2 / 8}, flags="--sigma sigma"),
     "weights": Feature(fit={"sample_weight": 0.5 + PLACES % 4 / 4}, flags="--weights sample_weight"),
@@ -72,7 +74,7 @@ FEATURES = {
     "censored": Feature(),
     "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
 }
-NOT_NORMAL = ("absolute_error", "robust", "poisson", "function")
+NOT_NORMAL = ("absolute_error", "robust", "huber", "quantile", "poisson", "function")
 REFUSED = {
     "sigma": ("relative_error", "poisson", "function"),
     "time": (*NOT_NORMAL, "counts"),

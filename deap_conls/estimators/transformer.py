@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ..complexity.lookup import Complexity
+from ..data.new_gaps import with_new_gaps_filled
 from ..data.tables import TableLike
 from ..data.targets import several_targets
 from ..results.model import model_of
@@ -86,7 +87,7 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
                 "SymbolicTransformer needs a single target. Fit one for each, in a FeatureUnion."
             )
         regressor = SymbolicRegressor(loss="squared_error", **arguments).fit(X, y, sample_weight)
-        best, task = regressor.model_, regressor._only("SymbolicTransformer").task
+        best, task = regressor.model_, regressor._only("SymbolicTransformer").rows
         # What is longer than the chosen formula fits the rows by luck, and so may its parts.
         models = [best, *(model for model in regressor.front_ if model.length < best.length)]
         task, trees = task.hosting([model.tree_on(task.table) for model in models])
@@ -109,10 +110,13 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
     def transform(self, X: TableLike) -> np.ndarray:
         """A column for each of `features_`. Columns of X with names are matched by name, in any order."""
         check_is_fitted(self, "features_")
-        rows = self.regressor_._rows_to_predict(X)
+        regressor = self.regressor_
+        rows = regressor._rows_to_predict(X)
         columns = []
         for model in self.features_:
-            rows = self.regressor_._with_new_gaps_filled(rows, model)
+            rows = with_new_gaps_filled(
+                model.schema.raw_columns(rows), model.schema.inputs, regressor._medians
+            )
             columns.append(model.predict(rows))
             warn_of_rows_without_a_value(model, rows, columns[-1])
         return np.column_stack(columns)

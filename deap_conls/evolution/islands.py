@@ -61,7 +61,8 @@ def eaIslands(
             if evaluations < math.inf:
                 limits["max_evaluations"] = max(1, int(evaluations) // islands)
             if seconds < math.inf:
-                at_once = 1 if client is None else max(1, sum(client.nthreads().values()))
+                is_open = client is not None and client.status == "running"
+                at_once = max(1, sum(client.nthreads().values())) if client and is_open else 1
                 limits["max_time"] = max(1e-3, seconds) / math.ceil(islands / at_once)
             settings = (cxpb, mutpb, interval), limits, controls.get("halloffame")
             epochs = [

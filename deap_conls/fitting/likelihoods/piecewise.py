@@ -18,6 +18,13 @@ from .heavy_tailed import Absolute
 from .normal import NORMAL_ENTROPY, Likelihood, NoiseSize, size_in_words
 
 _NORMAL = NormalDist()
+_MATCHED_LEVEL = 0.9
+
+
+def _scale_of_intervals(likelihood: Likelihood, residuals: np.ndarray, table: Table, left: float) -> float:
+    """These losses say little of the noise's tails. At this scale, the 90% interval holds 90% of the rows."""
+    distance = float(table.quantile(np.abs(residuals), _MATCHED_LEVEL)) * math.sqrt(table.count / left)
+    return distance / likelihood.quantile((1 + _MATCHED_LEVEL) / 2, math.inf)
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,10 @@ class Huber(Absolute):
         return scale * math.sqrt(kernels.CLIPPED_VARIANCE) / within if scale else 0.0
 
     def noise_size(self, residuals: np.ndarray, table: Table, left: float) -> NoiseSize:
-        return Likelihood.noise_size(self, residuals, table, left)
+        size = Likelihood.noise_size(self, residuals, table, left)
+        if table.sigma is not None or not left:
+            return size
+        return size._replace(scale=_scale_of_intervals(self, residuals, table, left))
 
     def quantile(self, probability: float, freedom: float) -> float:
         return Likelihood.quantile(self, probability, freedom)
@@ -129,7 +139,8 @@ class Quantile(Absolute):
             return size
         # The density is known only as well as the gaps between the rows in the window show it.
         low, high = self._window(table.count)
-        return size._replace(freedom=min(left, max((high - low) * table.count, 2.0)))
+        freedom = min(left, max((high - low) * table.count, 2.0))
+        return NoiseSize(_scale_of_intervals(self, residuals, table, left), size.precision, freedom)
 
     def quantile(self, probability: float, freedom: float) -> float:
         """The distance from the curve within which normal noise leaves 2*probability - 1 of the rows."""

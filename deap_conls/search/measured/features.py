@@ -15,8 +15,8 @@ from ...fitting.selection import Projection
 from ...fitting.space import without_scaling
 from ...fitting.task import Task
 from ...rewriting.folding import rewrite
-from ...trees.nodes import OPERATORS, Node, Nodes, Variable, subtree_end
-from ...trees.structural_numbers import signs_of_terms
+from ...trees.nodes import OPERATORS, Constant, Node, Nodes, Variable, subtree_end
+from ...trees.structural_numbers import first_factor, signs_of_terms
 from ...trees.text import as_written
 from .multi_gene import GenePool
 
@@ -61,7 +61,13 @@ def _parts(tree: Nodes, max_length: int) -> Iterator[Sequence[Node]]:
 
 
 def _bare(part: Sequence[Node]) -> Nodes:
-    return as_written(without_scaling(list(part)))
+    """Without the scale and the offset, which the model that takes the feature has of its own."""
+    tree = without_scaling(list(part))
+    first = first_factor(tree)
+    if first and type(tree[first]) is Constant:
+        is_factor = tree[first - 1].name == "mul"
+        tree[first - 1 : first + 1] = [] if is_factor else [tree[first - 1], Constant(1.0)]
+    return as_written(tree)
 
 
 def _wider(box: np.ndarray) -> np.ndarray:
