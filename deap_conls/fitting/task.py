@@ -13,7 +13,7 @@ from ..data.tables import Table
 from ..engine.batches import MISFIT, sensitivities
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
-from ..engine.noise import SQUARED
+from ..engine.noise import ROBUST, SQUARED
 from ..runtime.storage import Json
 from ..runtime.work import charge
 from ..trees.building import variable_of
@@ -33,7 +33,9 @@ from .criterion import (
 from .dataset import Dataset, encode
 from .forms.form import Form
 from .likelihoods import Likelihood, Loss, find_likelihood
+from .log_axes import as_line_on_log_axes
 from .observations.observation import Observation
+from .outliers import Outliers, stated_outliers
 from .solvers import best_scaling, fit_numbers
 from .space import Space
 
@@ -232,18 +234,45 @@ class Task:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
         nats, independent_share = self._nats(tree, misfit)
+        outliers = self.outliers(tree)
+        if outliers and (with_outliers := self._nats(tree, outliers.misfit)[0] + outliers.cost) < nats:
+            nats, floored = with_outliers, max(outliers.misfit, self.floor(tree))
         information = independent_share * data.information(floored, count_parameters(tree))
         # An effect that overflows is at least as large as the target's own spread.
         effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * information
-        significances = rounded_in_turn(tree, *np.minimum(effects, 1e300).tolist())
-        shared = shared_scale(tree, self._choices, significances)
-        score = nats + formula_cost(tree, self._choices, significances) - shared.saving
+        cost, shared = self._cost(tree, *np.minimum(effects, 1e300).tolist())
+        score = nats + cost
         if not data.known_misfit:
             score += few_rows_cost(tree, len(shared.positions), data.count)
         score += self.constraints.price(tree) if self.constraints else 0.0
+        score += self.space.surcharge(tree) if self.space else 0.0
         if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
             score += POLE_COST_PER_ROW * self.table.count
         return Candidate(tree, misfit, score, shared)
+
+    def _cost(self, tree: Nodes, alone: list[float], centred: list[float]) -> tuple[float, SharedScale]:
+        """The length of the formula's shortest code, given its numbers' significances."""
+        significances = rounded_in_turn(tree, alone, centred)
+        shared = shared_scale(tree, self._choices, significances)
+        cost = formula_cost(tree, self._choices, significances) - shared.saving
+        # Log-odds are a logarithm already.
+        if self.likelihood.may_exceed and (line := as_line_on_log_axes(tree)):
+            predictions = self._charged_predictions(tree)
+            sizes = predictions / (np.abs(predictions).max() or 1.0)
+            weights = self.likelihood.row_weights(self.table, predictions) * sizes**2
+            if 0 < weights.sum() < math.inf:
+                cost = min(cost, line.cost(self.table.X, weights, alone[line.scale_position], self._choices))
+        return cost, shared
+
+    def outliers(self, tree: Sequence[Node]) -> Outliers | None:
+        """Under Student's t, the rows that lie so far off that the criterion states them one by one."""
+        if self.data.observed.kind != ROBUST:
+            return None
+        return stated_outliers(self.data, self._charged_predictions(tree), self.floor(tree))
+
+    def _charged_predictions(self, tree: Sequence[Node]) -> np.ndarray:
+        charge(4e-5 + len(tree) * (1e-6 + 1e-9 * self.data.cost_of_rows))
+        return self.predict(tree)
 
     def _nats(self, tree: Sequence[Node], misfit: float) -> tuple[float, float]:
         """The rows' negative log-likelihood, and how many independent rows each is worth."""
@@ -309,7 +338,8 @@ class Task:
         """The criterion up to a constant, without a pass over the rows: every number matters as the formula does."""
         floored = max(misfit, self.floor(tree))
         significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
-        return self._nats(tree, misfit)[0] + formula_cost(tree, self._choices, significances)
+        surcharge = self.space.surcharge(tree) if self.space else 0.0
+        return self._nats(tree, misfit)[0] + formula_cost(tree, self._choices, significances) + surcharge
 
     def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
         """Whether only rounding is left, and not because every row has a number of its own."""

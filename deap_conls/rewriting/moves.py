@@ -20,6 +20,7 @@ _NEAREST_SNAP = 3e-3
 _FALL_PER_NAT = 1.5
 # Numbers this close to simple ones are those of an exact law, and are also tried all together.
 _EXACT_SNAP = 1e-6
+_ROWS_FOR_MEDIANS = 200
 
 
 class Move(NamedTuple):
@@ -28,7 +29,8 @@ class Move(NamedTuple):
 
 
 def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
-    """Each subtree replaced with its median on these rows, and with each of its arguments."""
+    """Each subtree replaced with its median on the first of these rows, and with each of its arguments."""
+    X = X[:_ROWS_FOR_MEDIANS]
     stack: list[np.ndarray | float] = []
     for start in reversed(range(len(tree))):
         node = tree[start]

@@ -27,7 +27,6 @@ _FULLY_FITTED_MOVES = 4
 _WORK_PER_BATCH = 10_000_000
 _MOST_MOVES_PER_BATCH = 64
 _SHORT_FIT_ITERATIONS = 6
-_ROWS_FOR_MEDIANS = 200
 # The shortest form is preferred unless another scores better by this many nats.
 _WORTH_OF_READING_WELL = 6.0
 # Merging numbers changes the rounding, which may raise the misfit by this factor.
@@ -63,15 +62,23 @@ class Simplifier:
                 candidate = task.scored(fitted)
                 if task.allows(candidate.tree):
                     return task.shrunk(candidate) if iterations else candidate
-                unproved = unproved or (form if task.unconstrained().allows(form) else None)
+                unproved = unproved or form
         if task.constraints is not None and not task.keeps_constraints(tree):
-            return task.scored(task.constraints.mended(task, unproved or tree) or tree)
+            return self._without_zeros(task.constraints.mended(task, unproved or tree) or tree)
         # A formula that keeps the constraints may not keep them once it is refitted.
         return task.scored(unproved if unproved and task.keeps_constraints(unproved) else tree)
 
+    def _without_zeros(self, tree: Sequence[Node]) -> Candidate:
+        """Without the terms that mending has left with a weight of 0."""
+        if any(type(node) is Constant and node.number == 0 for node in tree):
+            tree = next(filter(self.task.allows, self._forms(tree)), tree)
+        return self.task.scored(tree)
+
     def _forms(self, tree: Sequence[Node]) -> list[Nodes]:
         """Shortest first, but for those whose terms cancel, as those of (x - 1212)**2 do when it is multiplied out."""
-        forms = list(dict.fromkeys(folded_forms(tree, self.task.positive_columns, self._shift_phases)))
+        space = self.task.space
+        folded = dict.fromkeys(folded_forms(tree, self.task.positive_columns, self._shift_phases))
+        forms = [form for form in folded if space is None or space.allows(form)]
         if len(forms) < 2:
             return forms
         scores = {form: self.task.scored(form).score for form in forms}
@@ -119,7 +126,7 @@ class Simplifier:
         if expanded and expanded != candidate.tree and len(expanded) <= 2 * len(candidate.tree) + 10:
             forms.append(expanded)
         for form in forms:
-            yield from prunings(holding(form), self.task.table.X[:_ROWS_FOR_MEDIANS])
+            yield from prunings(holding(form), self.task.table.X)
 
     def _most_promising(self, moves: Iterable[Move], length: int, deadline: float) -> list[Move]:
         task = self.task
