@@ -242,8 +242,6 @@ class FFX(Strand):
 
     def propose(self, context: ProposalContext) -> Job | None:
         branch = context.branch
-        if self.running:
-            return None
         if noise_name(branch) not in self.done_under:
             self.done_under.append(noise_name(branch))
             self.models = {}

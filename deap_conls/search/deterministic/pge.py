@@ -258,8 +258,6 @@ class PGE(Strand):
     next_job: Expand | None = None  # but for its parent, which the queue supplies
 
     def propose(self, context: ProposalContext) -> Job | None:
-        if self.running:
-            return None
         if noise_name(context.branch) not in self.done_under:
             return self._first_job(context)
         assert self.next_job is not None

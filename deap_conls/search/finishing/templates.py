@@ -13,7 +13,7 @@ from ...knowledge.template import Filling, Template
 from ...results.model import Model
 from ...trees.nodes import Column, Constant, Node, Variable
 from ..pool import Pool
-from ..structure.holes import fitted_form
+from ..structure.fillings import fitted_form
 from .finalists import Finalist, Finalists, TemplateParts
 from .simplifying import leaders_and_front
 

@@ -121,8 +121,6 @@ class Reducing(Strand):
     def propose(self, context: ProposalContext) -> Job | None:
         branch = context.branch
         inner = self.inner
-        if self.running:
-            return None
         if inner and inner.leader and self.reduction and inner.leader.score != self.lifted:
             self.lifted = inner.leader.score
             return Lift(self.reduction, leading_trees(inner))

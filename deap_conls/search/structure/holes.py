@@ -10,12 +10,12 @@ import numpy as np
 
 from ...data.tables import Table
 from ...fitting.forms.best_fit import best_fit
-from ...fitting.forms.form import Form, FormCurve
+from ...fitting.forms.form import FormCurve
 from ...fitting.task import Task
 from ...knowledge.template import Filling, Template
 from ...runtime.work import clock, metered
 from ...trees.building import variable_of
-from ...trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
+from ...trees.nodes import Constant, Node, Nodes
 from ...trees.structural_numbers import first_factor, summands
 from ..algorithms import strands_of_algorithm
 from ..evolution import Evolution
@@ -26,16 +26,17 @@ from ..problem import Problem, Subtask, TaskKey
 from ..schedule.storable import storable
 from ..schedule.strands import Branch, Job, ProposalContext, Strand
 from .branches import leading_trees, open_branch
+from .fillings import keep_fillings, simplify_leader
 from .flexible import PolynomialHoles
 
-_FITTING_STEPS = 40
 _SHARE = 4.0
 # Not 1, which would pass for a simple number, and so not be fitted.
 _FIRST_NUMBER = 1.1
 _FIRST_WORK_PER_HOLE = 0.4
 _SECONDS_TO_FILL = 0.15
-# While a hole is searched, the others are polynomials, or the best formulas so far, or straight lines.
-_OTHERS = ("flexible", "settled", "straight")
+# While a hole is searched, the others are polynomials, or straight lines, or the best formulas so far.
+# Holes can trade whole functions, as f and g can in f(x)**g(x), and a straight line for one settles the other.
+_OTHERS = ("flexible", "straight", "settled")
 
 
 def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
@@ -47,32 +48,6 @@ def _variants(tree: Sequence[Node]) -> Iterator[list[Node]]:
     first = first_factor(tree)
     if first and tree[first - 1].name == "mul" and type(tree[first]) is Constant:
         yield [*tree[: first - 1], *tree[first + 1 :]]
-
-
-def _without_a_term(tree: Sequence[Node]) -> Iterator[list[Node]]:
-    for i, node in enumerate(tree):
-        if node.arity and node.name in ("add", "sub"):
-            second, end = subtree_end(tree, i + 1), subtree_end(tree, i)
-            yield [*tree[:i], *tree[i + 1 : second], *tree[end:]]
-            yield [*tree[:i], *([OPERATORS["neg"]] if node.name == "sub" else []), *tree[second:]]
-
-
-def fitted_form(task: Task, form: Form, start: np.ndarray) -> np.ndarray | None:
-    """The fitted parameters, with no more digits than matter. None if the form has no value or breaks a constraint."""
-    regression = FormCurve(form, task.table).regression(task.loss)
-    if not regression.cost(start) < math.inf:
-        return None
-    floor = task.floor(form.tree)
-    # An exact fit has nothing to gain, and numbers that cancel would only drift.
-    values = start if regression.cost(start) <= floor else regression.solve(start, _FITTING_STEPS)[0]
-    cost = regression.cost(values)
-    allowed_cost = floor if cost <= floor else cost * (1 + 1e-9)
-    for digits in (4, 6, 8, 10, 12):
-        rounded = np.array([float(f"{value:.{digits}g}") for value in values])
-        if regression.cost(rounded) <= allowed_cost:
-            values = rounded
-            break
-    return values if task.constraints is None else task.constraints.imposed_on(task, form, values)
 
 
 def _uniform_filling(template: Template, is_straight: bool) -> Filling:
@@ -90,47 +65,13 @@ def _with_best_numbers(template: Template, task: Task, filling: Filling) -> Fill
     return template.with_values(filling, values)
 
 
-def _keep_fillings(pool: Pool, fillings: Sequence[Filling], deadline: float) -> Filling | None:
-    """Fits them, keeps them in the pool and returns the best. The first is fitted however late it is."""
-    task = pool.sample
-    template = pool.problem.template
-    scored = []
-    assert template is not None
-    for place, filling in enumerate(fillings):
-        if place and clock() >= deadline:
-            break
-        form, values = template.filled(filling)
-        if (fitted := fitted_form(task, form, np.array(values))) is not None:
-            with suppress(ValueError):  # past a formula's limits
-                candidate = task.scored(form.with_values(fitted))
-                filled = template.with_values(filling, fitted.tolist())
-                pool.keep([candidate])
-                pool.state.fillings = pool.state.fillings | {candidate.tree: filled}
-                scored.append((candidate.score, place, filled))
-    return min(scored)[2] if scored else None
-
-
 def start_from(problem: Problem, root: Branch, fillings: Sequence[Filling]) -> None:
     """Puts an earlier search's fillings into a new one's pool. Their work was counted when it was first done."""
     with metered():
         pool = Pool(problem, root.state)
-        _keep_fillings(pool, fillings, math.inf)
+        keep_fillings(pool, fillings, math.inf)
         pool.state.is_solved = pool.is_solved()
     root.state = pool.state
-
-
-def _prune(pool: Pool, deadline: float) -> None:
-    """Drops terms that a hole needed only while the other holes were still wrong."""
-    pruned = None
-    while pool.ranked() and (leader := pool.leader.tree) != pruned and clock() < deadline:
-        filling = pool.state.fillings[leader]
-        pruned = leader
-        trials = [
-            filling._replace(holes={**filling.holes, hole: shorter})
-            for hole, tree in filling.holes.items()
-            for shorter in (*_without_a_term(tree), *list(_variants(tree))[1:])
-        ]
-        _keep_fillings(pool, trials, deadline)
 
 
 def _reviewed(pool: Pool, deadline: float) -> PoolState:
@@ -141,7 +82,7 @@ def _reviewed(pool: Pool, deadline: float) -> PoolState:
         if noise != pool.task.likelihood:
             fillings = [state.fillings[candidate.tree] for candidate in pool.ranked()]
             pool.use(replace(state.task_key, noise=noise))
-            _keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
+            keep_fillings(pool, fillings, deadline + _SECONDS_TO_FILL)
         state.reviewed_at = pool.leader.score
     state.fillings = {candidate.tree: state.fillings[candidate.tree] for candidate in pool.ranked()}
     state.is_solved = pool.is_solved()
@@ -176,8 +117,8 @@ class Open(Job):
                 _with_best_numbers(template, pool.sample, straight if self.others == "straight" else flat)
             ]
             # A constant hole may break a constraint that any other would keep.
-            if _keep_fillings(pool, starts, math.inf) is None:
-                _keep_fillings(pool, [_with_best_numbers(template, pool.sample, straight)], math.inf)
+            if keep_fillings(pool, starts, math.inf) is None:
+                keep_fillings(pool, [_with_best_numbers(template, pool.sample, straight)], math.inf)
             if self.others == "flexible":  # constant holes can lead the template's constants astray
                 starts.insert(0, flat)
         if not self.holes:
@@ -214,8 +155,8 @@ class Fill(Job):
         best = self.origin._replace(holes={**self.origin.holes, **leaders})
         for hole, trees in self.options.items():
             trials = [best._replace(holes={**best.holes, hole: v}) for tree in trees for v in _variants(tree)]
-            best = _keep_fillings(pool, trials, clock() + self.seconds) or best
-        _prune(pool, clock() + self.seconds)
+            best = keep_fillings(pool, trials, clock() + self.seconds) or best
+        simplify_leader(pool, clock() + self.seconds)
         return _reviewed(pool, clock())
 
 
@@ -240,8 +181,6 @@ class Holes(Strand):
     def propose(self, context: ProposalContext) -> Job | None:
         template = context.problem.template
         assert template is not None
-        if self.running:
-            return None
         if self._has_news():
             self.filled = self._scores()
             return self._filling(context.branch)
