@@ -21,6 +21,7 @@ from ..trees.text import as_written
 
 # A column that lies this many of its own ranges from zero gets an origin, since all its powers are nearly one line.
 _FAR = 10.0
+_EQUAL_SCORES = 1e-3  # in nats
 _ADD, _SUB = OPERATORS["add"], OPERATORS["sub"]
 
 
@@ -98,15 +99,19 @@ class Frame(NamedTuple):
         return _with_shifts(tree, [-origin for origin in self.origins])
 
     def leaving(self, candidate: Candidate, given: Task, deadline: float = math.inf) -> Candidate:
-        """A candidate of the `shifted` task, on the user's. An origin is no fitted number, so the score stays."""
+        """A candidate of the `shifted` task, on the user's. Its score gains nothing by that.
+
+        Far from its zero a column is nearly constant, so some cheap multiple of it can always pass for an offset.
+        """
         tree = self.unshifted(candidate.tree)
         if tree == candidate.tree:
             return candidate
         simplifier = Simplifier(given)
         plain = simplifier.polish(simplifier.tidy(simplifier.fold(tree), deadline), 10)
-        # Then the law is in the user's own zero, as 1/x is.
-        if (plain.score < candidate.score + 1e-3 and len(plain.tree) < len(tree)) or not given.allows(tree):
-            return plain
+        # Then the law counts from the user's own zero, as 1/x does.
+        is_simpler = len(plain.tree) < len(tree)
+        if not given.allows(tree) or (is_simpler and plain.score < candidate.score + _EQUAL_SCORES):
+            return plain._replace(score=max(plain.score, candidate.score))
         return candidate._replace(tree=tree)
 
 
