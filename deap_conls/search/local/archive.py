@@ -61,7 +61,6 @@ class Archive:
 
     def merge(self, climbed: Climbed) -> list[Formula]:
         """Returns the new records."""
-        # Jobs that are under way hold the old arrays.
         self.tried = self.tried | climbed.tried
         self.thresholds = self.thresholds.copy()
         self.favourites = sorted([*self.favourites, *(priced for priced, _ in climbed.favourites)])[

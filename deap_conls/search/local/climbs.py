@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
-from ...fitting.likelihoods import Likelihood, Robust
+from ...fitting.likelihoods import Likelihood, Relative, Robust
 from ...rewriting.familiar import fitted_other_forms
 from ...rewriting.simplifier import Simplifier
+from ...runtime.work import after
 from ...trees.nodes import Nodes
 from ..problem import Problem, TaskKey
 from ..schedule.sequence import slice_of
@@ -20,6 +22,8 @@ _MOST_BORROWED = 8  # leaders of other targets
 _FIRST_DEPTH, _GREATEST_DEPTH = 1.5, 10.0  # the nominal seconds of one climb
 _LEAST_SHARE, _SHARE_APART, _SHARE_OF_NEEDED_ROWS = 0.5, 6.0, 8.0
 _SHARE_OF_PLAIN_NOISE = 4.0
+_SHARE_OF_OTHER_NOISE = 1.5
+_SHARE_FOR_FAVOURITES = 0.6  # of the time that is left when a search ends
 _ROWS_PER_SECOND = 2000  # that are needed where no formula explains anything
 # Few rows serve only data without noise, and a misfit that lasts is probably noise. So their extra share has
 # halved after this many nominal seconds at a large misfit, and later in proportion at a smaller one.
@@ -75,8 +79,6 @@ class Climbs(Strand):
             self._task_key(branch)
         )
         is_exhausted = archive is not None and not any(archive.queues)
-        if is_exhausted and self.running and not is_stale:
-            return None
         if is_first := archive is None or is_stale or is_exhausted or archive.seconds_left <= 0:
             self.archive = archive = self._restarted(context, deeper=not is_stale)
         assert archive is not None
@@ -121,57 +123,69 @@ class Climbs(Strand):
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
-        is_current = job.subsample.seed == self.archive.subsample.seed
         source = f"{type(self).__name__} {self.rows} {self.is_apart}"
-        for misfit, size, _ in self.archive.merge(result) if is_current else result.best:
+        for misfit, size, _ in self.archive.merge(result):
             if size in result.trees:
                 branch.waiting[f"{source} {size}"] = result.trees[size]
                 branch.is_promising |= misfit <= EXACT
         for priced, tree in result.favourites:
-            if is_current and priced in self.archive.favourites:
+            if priced in self.archive.favourites:
                 branch.waiting[f"{source} favourite {priced}"] = tree
 
 
-@storable
 @dataclass
-class RobustClimbs(Climbs):
-    """Among few rows, one outlier decides which formulas least squares likes, and none of those would expose it.
+class _ClimbsUnderOtherNoise(Climbs):
+    """Among few rows, least squares likes formulas that follow one outlier, or the scatter of the largest targets.
 
-    So this strand climbs under heavy tails, and keeps its favourites for the last choice of the noise.
+    None of those would show what the noise is like. So this strand climbs under another noise, and keeps its
+    favourites for the last choice of the noise.
     """
 
+    noise: ClassVar[Likelihood]
     is_apart: bool = True
     favourites: list[tuple[float, Nodes]] = field(default_factory=list)
 
     def share(self, branch: Branch) -> float:
-        return (
-            3 * _LEAST_SHARE
-            if Robust() in branch.state.noises and not isinstance(branch.task_key.noise, Robust)
-            else 0.0
-        )
+        is_in_use = isinstance(branch.task_key.noise, type(self.noise))
+        return _SHARE_OF_OTHER_NOISE if self.noise in branch.state.noises and not is_in_use else 0.0
 
     def _task_key(self, branch: Branch) -> TaskKey:
-        return replace(branch.task_key, noise=Robust())
+        return replace(branch.task_key, noise=self.noise)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         assert self.archive is not None
-        if job.subsample.seed == self.archive.subsample.seed:
-            self.archive.merge(result)
+        self.archive.merge(result)
         self.favourites = sorted([*self.favourites, *result.favourites], key=lambda entry: entry[0])[
             : 2 * KEPT_FAVOURITES
         ]
 
     def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         """Among so few rows one number too many decides, and a climb gives every formula an offset."""
+        if not self.favourites:
+            return
         task, best_by_noise = problem.sample(self._task_key(branch)), list(branch.state.best_by_noise)
         simplifier = Simplifier(task)
-        folded = {c.score: c for c in (simplifier.fold(tree) for _, tree in self.favourites)}
+        deadline = after(_SHARE_FOR_FAVOURITES, deadline)
+        # Two spellings of one formula have the same score.
+        folded = {round(c.score, 2): c for c in (simplifier.fold(tree) for _, tree in self.favourites)}
         for score in sorted(folded):
             forms = fitted_other_forms(folded[score].tree, task, math.inf, deadline)
             best_by_noise.append(
                 min([simplifier.tidy(folded[score], deadline), *forms], key=lambda c: c.score).tree
             )
         branch.state = replace(branch.state, best_by_noise=best_by_noise)
+
+
+@storable
+@dataclass
+class RobustClimbs(_ClimbsUnderOtherNoise):
+    noise = Robust()
+
+
+@storable
+@dataclass
+class RelativeClimbs(_ClimbsUnderOtherNoise):
+    noise = Relative()
 
 
 @storable
@@ -213,9 +227,6 @@ def climbs_for(rows: int) -> list[Climbs]:
     while counts[-1] < min(rows, _MOST_ROWS):
         counts.append(_ROWS_STEP * counts[-1])
     climbs = [Climbs(is_apart=True), *(Climbs(rows=count, is_top=count == counts[-1]) for count in counts)]
-    return [
-        *climbs,
-        RobustClimbs()
-        if rows <= FEWEST_ROWS
-        else LeastSquaresClimbs(rows=min(counts[-1], _MOST_ROWS // _ROWS_STEP)),
-    ]
+    if rows <= FEWEST_ROWS:
+        return [*climbs, RobustClimbs(), RelativeClimbs()]
+    return [*climbs, LeastSquaresClimbs(rows=min(counts[-1], _MOST_ROWS // _ROWS_STEP))]

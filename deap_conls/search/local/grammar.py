@@ -108,6 +108,9 @@ class Language:
                     nesting[code, inner] = dict(limits.nesting).get(other.name, NO_LIMIT)
                 for slot, most in enumerate(limits.arguments):
                     arguments[code, slot] = ONLY_A_CONSTANT if most == "constant" else most or NO_LIMIT
+        if names.isdisjoint(("square", "pow")):
+            # A square will be written as a product, which doubles its argument, so few can be nested.
+            nesting[structure.SQUARE, structure.SQUARE] = 1
         wraps = [
             (code, slot, _OTHER_ARGUMENT, form, gain)
             for code, function in enumerate(self.functions)

@@ -51,7 +51,11 @@ def mutLocalSearch(individual: Tree, conls: Callable[..., object], max_length: i
         local.expect(thresholds)
         local.climb([] if local.unexplored() else local.leaves(), _WORK, most_parents=len(local.unexplored()))
         neighbours = [task.with_scaling(language.unpack(formula.packed)) for formula in local.best()]
-        for candidate in sorted(map(task.scored, neighbours), key=lambda candidate: candidate.score):
+        # A neighbour's factors may overflow when they are moved out of it.
+        finite = [
+            tree for tree in neighbours if all(node.arity or math.isfinite(node.number) for node in tree)
+        ]
+        for candidate in sorted(map(task.scored, finite), key=lambda candidate: candidate.score):
             written = candidate.tree if not evaluator._data.scaled else without_scaling(list(candidate.tree))
             with suppress(ValueError):  # a function that the set lacks
                 tree = tree_for(written, evaluator._pset, translate.names)
