@@ -115,16 +115,32 @@ def ranges_in(
         function = node.function
         slope = None
         arguments = {symbol: value for symbol, (value, _) in zip(function.arguments, children, strict=True)}
+        value = _range_of(function.expression, arguments)
         for k, (_, inner) in enumerate(children):
             if inner is not None:
-                term = _product(_range_of(_partial(node, k), arguments), inner)
+                partial = (
+                    _slope_of_jump(node, value)
+                    if function.has_jumps
+                    else _range_of(_partial(node, k), arguments)
+                )
+                term = _product(partial, inner)
                 slope = term if slope is None else _sum(slope, term)
-        return _range_of(function.expression, arguments), slope
+        return value, slope
 
     with np.errstate(all="ignore"):
         value, slope = fold(tree, leaf, branch)
     low, high, least, most = np.broadcast_arrays(*value, *(slope or _point(0.0)), lows[:, 0])[:4]
     return (low, high), (least, most)
+
+
+def _slope_of_jump(node: Node, value: Interval) -> Interval:
+    """A derivative leaves out the jumps, each of which is an endless slope."""
+    if (
+        node.function.expression.func in (sympy.sign, sympy.Heaviside)
+        and node.function.expression.args[0].is_Symbol
+    ):
+        return np.zeros_like(value[0]), np.where(value[0] < value[1], math.inf, 0.0)
+    return np.array([-math.inf]), np.array([math.inf])
 
 
 def _partial(node: Node, argument: int) -> sympy.Expr:

@@ -21,6 +21,7 @@ _PROBES = 256
 _PROBES_PER_KNOWN_POINT = 16
 # A penalty only comes close to a known point, so Newton's method takes this many last steps.
 _NEWTON_STEPS = 4
+_VANISHED = 1e-12  # a number that they shrink by this factor is on its way to 0
 # Rounding may leave this much slack in an equality, and this much negative slack in an inequality.
 _EQUALITY_TOLERANCE = 1e-6
 _INEQUALITY_TOLERANCE = 1e-7
@@ -97,6 +98,7 @@ class Shape:
             return probes.linear_part(form.jacobian(values, probes.X))
 
         def through_known_points(values: np.ndarray) -> np.ndarray:
+            before = np.abs(values)
             for _ in range(_NEWTON_STEPS):
                 sizes = np.maximum(np.abs(values), 1e-300)
                 system = np.nan_to_num(slopes(values)[probes.is_equality] * sizes)
@@ -104,7 +106,7 @@ class Shape:
                     values
                     - sizes * np.linalg.lstsq(system, slacks(values)[probes.is_equality], rcond=1e-10)[0]
                 )
-            return values
+            return np.where(np.abs(values) < _VANISHED * before, 0.0, values)
 
         for margin in _MARGINS:
             margins = np.where(probes.keeps_distance & ~probes.is_equality, margin, 0.0)

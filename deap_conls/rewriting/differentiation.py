@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from ..trees.conditions import IF_ELSE
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, fold
 from ..trees.text import MAX_NODES
 from .folding import rewrite
@@ -16,6 +17,10 @@ def differentiate(tree: Sequence[Node], positions: Collection[int]) -> Sequence[
         return [node], [Constant(1.0)] if varies else None
 
     def branch(node: Node, *children: _Pair) -> _Pair:
+        subtree = [node, *(part for child, _ in children for part in child)]
+        if node == IF_ELSE:  # the branch that is not taken need have no derivative
+            first, second = (inner or [Constant(0.0)] for _, inner in children[1:])
+            return subtree, [node, *children[0][0], *first, *second]
         function = node.function
         total = None
         slots = {symbol: Variable(Column(i, "", "")) for i, symbol in enumerate(function.arguments)}
@@ -36,7 +41,7 @@ def differentiate(tree: Sequence[Node], positions: Collection[int]) -> Sequence[
             total = term + inner if total is None else [OPERATORS["add"], *total, *term, *inner]
             if len(total) > 10 * MAX_NODES:
                 raise ValueError(f"The derivative would exceed the limit of {MAX_NODES:,} nodes.")
-        return [node, *(part for child, _ in children for part in child)], total
+        return subtree, total
 
     derivative = fold(tree, leaf, branch)[1] or [Constant(0.0)]
     return rewrite(derivative, (), expand=False) or derivative
