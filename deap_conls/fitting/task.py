@@ -43,6 +43,7 @@ from .space import Space
 _BOXES = 400
 # Above this shared variance, shrinking would move a weight by less than a fiftieth of its standard error.
 _NEGLIGIBLE_SHRINKAGE = 2500.0
+_ITERATIONS_FOR_OTHER_NOISE = 12
 
 
 class Candidate(NamedTuple):
@@ -212,9 +213,11 @@ class Task:
     def fit_from_least_squares(self, tree: Sequence[Node], iterations: int = 3) -> tuple[list[Node], float]:
         """Goes on from a solution of the linearized task, which another likelihood may have to move far."""
         is_linearized = self.data.loss != Likelihood()
-        ((fitted, misfit),) = self.fit([tree], iterations + 12 * is_linearized)
+        if is_linearized:
+            iterations += _ITERATIONS_FOR_OTHER_NOISE
+        ((fitted, misfit),) = self.fit([tree], iterations)
         if misfit == math.inf and is_linearized:  # as where the mean of counts is negative
-            ((fitted, misfit),) = self.fit([self.with_scaling(tree)], iterations + 12)
+            ((fitted, misfit),) = self.fit([self.with_scaling(tree)], iterations)
         return fitted, misfit
 
     def is_bounded(self, tree: Sequence[Node]) -> bool:
@@ -301,7 +304,9 @@ class Task:
                 np.array([signs[i] * self.predict(tree[i : subtree_end(tree, i)]) for i in starts.values()])
                 * roots
             )
-            spreads = np.sum(terms**2, axis=1) - (offset is not None) * (terms @ roots) ** 2 / (roots @ roots)
+            spreads = np.sum(terms**2, axis=1)
+            if offset is not None:  # it takes up the terms' means
+                spreads -= (terms @ roots) ** 2 / (roots @ roots)
             ridges = np.where(np.isin(free, shared.positions), spreads / shared.variance, 0.0)
             system = np.column_stack([terms, np.diag(np.sqrt(np.maximum(ridges, 0.0)))]).T
             if not np.isfinite(system).all():

@@ -29,6 +29,7 @@ _INEQUALITY_TOLERANCE = 1e-7
 _POINT_TOLERANCE = 1e-9
 # A fit keeps these distances from a breach, in turn, since intervals cannot prove a bound that is touched.
 _MARGINS = (1e-4, 3e-3, 3e-2)
+_PENALTY = 1e3  # how many times more a breach at one probe weighs than all residuals together
 _STEP = 1e-4  # of a column's range, between the two probes that stand for a slope
 
 
@@ -87,7 +88,8 @@ class Shape:
             return None
         regression = FormCurve(form, task.table).regression(task.loss)
         probes = Probes(self, self._box_for(task))
-        weight = 1e3 * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
+        # The penalty keeps in proportion to the residuals, within bounds for very poor and very good fits.
+        weight = _PENALTY * math.sqrt(max(min(regression.cost(start), 1.0), 1e-2))
 
         def slacks(values: np.ndarray) -> np.ndarray:
             return np.nan_to_num(

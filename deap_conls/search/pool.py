@@ -26,8 +26,10 @@ _HARD_ROWS = 50
 _HARD_DISTANCE = 10.0  # times the median distance, which normal noise never reaches
 # Kept beside those that no shorter one beats, since pruning may yet make one of them the best.
 _RUNNERS_UP = 12
-_ALWAYS_REFITTED, _REFITTED_WORK = 4, 2_000_000  # leaders; and rows times nodes times place
+# Under a new noise these leaders are refitted, and any other formula whose rows times nodes times rank are fewer.
+_ALWAYS_REFITTED, _REFITTED_WORK = 4, 2_000_000
 _LEAST_LENGTH_AFTER_FOLDING = 0.75  # as a share of the nodes
+_EQUAL_MISFITS = 1.0001  # as a ratio
 _LEAST_ROWS_FOR_LEVELS, _ROWS_PER_LEVEL = 8000, 50
 # A formula that has no value on up to this share of the rows suggests that those rows are mistakes.
 FEW_ROWS = 0.01
@@ -49,9 +51,8 @@ class PoolState:
     leaves_only_noise: bool = False
     is_solved: bool = False
     is_exact_by_group: bool = False
-    least_squares_leaders: list[Nodes] = field(
-        default_factory=list
-    )  # the best by least squares, under another noise
+    # The best by least squares, while another noise steers the search.
+    least_squares_leaders: list[Nodes] = field(default_factory=list)
     has_more_rows: bool = False  # whether the sample of a large table is the larger one
 
     @property
@@ -143,7 +144,9 @@ class Pool:
         ranked, length = self.ranked(), _LEAST_LENGTH_AFTER_FOLDING * len(candidate.tree)
         if len(ranked) < _RUNNERS_UP or candidate.score < ranked[_RUNNERS_UP - 1].score:
             return True
-        return all(len(other.tree) > length or other.misfit > 1.0001 * candidate.misfit for other in ranked)
+        return all(
+            len(other.tree) > length or other.misfit > _EQUAL_MISFITS * candidate.misfit for other in ranked
+        )
 
     def _mended(self, candidate: Candidate) -> Candidate:
         """A formula that fails on a few rows, with the size of each variable that is negative there."""

@@ -33,22 +33,32 @@ from .structure import (
 )
 from .terms import Terms, draw_terms, list_best_terms, screen, tangent_basis
 
-# Misfits whose logarithms differ by less than one over this are of one formula, written in two ways.
-_RESOLUTION = 3000
-# A formula makes its equals repeats, up to this much larger.
+# Two formulas count as one if their misfits agree to one part in this many, and their first residuals in sign.
+_RESOLUTION, _COMPARED_SIGNS = 3000, 4
+# Once a formula is queued, its other spellings are skipped if they are larger by up to this size.
 _EQUAL_SIZES = 6
+# A formula under this share of its size's least misfit is queued even if its hash was seen, which may be by chance.
+_CLEAR_RECORD = 0.99
+_NEAR_THE_BEST = 1.001  # a factor on the least misfit of a size
 # Beside the passes over the rows, making and compiling an edit costs about this many passes over 32.
 _WORK_PER_EDIT, _WORK_PER_FIT = 10, 60
 _WORK_PER_TERM = 30
 _FITS_PER_NODE = 60  # about as many of a node's edits are new
 # The screened terms that are fitted at each node.
 _TERMS, TERMS_FOR_THE_BEST = 3, 20
+# Where the work allows only a share of the edits, added terms are screened at this many times that share of the nodes.
+_SCREENED_NODES = 4
+# The chance that a formula is explored a second time, with its extreme factors reset.
 _SECOND_STARTS = 0.4
+# A factor is extreme if it is this many times too large or too small. Its new logarithm scatters by the second number.
+_EXTREME, _RESET_SCATTER = 3, 0.7
 # No formula has size 0. That queue has the best of any size by a rough form of the criterion, which
 # may prefer a formula that is not the most accurate of its size. They are not explored from there.
 FAVOURITES = 0
 _ROUNDING = 1e-24
-_NATS_PER_NUMBER = 3.5  # what a fitted number costs before any of its digits
+# What a fitted number costs before any of its digits: the criterion's 2 nats, and about 1.5 for the product
+# and the sum that bring it in.
+_NATS_PER_NUMBER = 3.5
 _LARGEST_LOGARITHM = 600.0  # of a factor that must not overflow
 
 
@@ -131,10 +141,11 @@ def _priced_misfit(workspace: Workspace, tree: Draft, length: int, misfit: float
 def _offer(workspace: Workspace, queues: Queues, tree: Draft, length: int, size: int, misfit: float) -> None:
     """Queues the formula unless one that is no larger has left the same residuals."""
     machine, signs = workspace.child, 0
-    for row in range(4):
-        signs = 2 * signs + (load_scalar(register(machine, RESIDUALS) + 8 * row) > 0)
-    key = scrambled(16 * int(math.log(misfit + 1e-300) * _RESOLUTION) + signs)
-    if _is_new(queues.tried, key + size) or misfit < 0.99 * queues.misfits[size, 0] < math.inf:
+    for row in range(_COMPARED_SIGNS):
+        residual = load_scalar(register(machine, RESIDUALS) + 8 * row)
+        signs = (signs << 1) | (1 if residual > 0 else 0)
+    key = scrambled((int(math.log(misfit + 1e-300) * _RESOLUTION) << _COMPARED_SIGNS) + signs)
+    if _is_new(queues.tried, key + size) or misfit < _CLEAR_RECORD * queues.misfits[size, 0] < math.inf:
         for larger in range(size + 1, size + _EQUAL_SIZES + 1):
             _is_new(queues.tried, key + larger)
         _enqueue(queues, tree, length, size, misfit)
@@ -179,6 +190,7 @@ def _try_edits(workspace: Workspace, queues: Queues, count: int, i: int, share: 
         size = measure(tree, length, machine.layout, workspace.grammar)
         if not (0 < size < len(queues.thresholds) and queues.thresholds[size] > 0):
             continue
+        # The size, the edit's variant and the start have bits of their own, so that each is tried once.
         key = scrambled(structure_hash(tree, length, machine.layout, workspace.grammar.traits)) + 64 * size
         if not _is_new(queues.tried, key + 4096 * notes[VARIANT, e] + start):
             continue
@@ -222,7 +234,7 @@ def _expand(workspace: Workspace, queues: Queues, count: int, work: float, start
     left = dot(workspace.basis, workspace.basis, size)
     work_per_fit = 3 * (4 * count + parameters * (parameters + 11) / 2)
     share = work / (count * _FITS_PER_NODE * work_per_fit)
-    is_best = misfit < 1.001 * queues.misfits[own_size, 0]
+    is_best = misfit < _NEAR_THE_BEST * queues.misfits[own_size, 0]
     tried_terms = max(1, int(min(share, 1.0) * (TERMS_FOR_THE_BEST if is_best else _TERMS)))
     for i in range(count):
         above = _code_above(tree, layout, i)
@@ -232,7 +244,7 @@ def _expand(workspace: Workspace, queues: Queues, count: int, work: float, start
             if (
                 is_part
                 or is_constant(tree[i].code)
-                or (i and not as_factor and uniform(workspace.random) > 4 * share)
+                or (i and not as_factor and uniform(workspace.random) > _SCREENED_NODES * share)
             ):
                 continue
             multiply(product, layout[ADJOINT, i], layout[VALUE, i], size)
@@ -288,8 +300,10 @@ def _reset_extreme_factors(tree: Draft, count: int, machine: Machine, random: In
                 values_of(machine, tree, count)
                 ordinary = spread_of(layout[VALUE, i + 1], machine.size).size if tree[i].code == SUM else 1.0
                 ratio = ordinary / spread_of(layout[VALUE, child], machine.size).size
-                if not 1 / 3 < ratio < 3:
-                    tree[child].number *= ratio * math.exp(1.4 * uniform(random) - 0.7)
+                if not 1 / _EXTREME < ratio < _EXTREME:
+                    tree[child].number *= ratio * math.exp(
+                        2 * _RESET_SCATTER * uniform(random) - _RESET_SCATTER
+                    )
                     has_changed = True
             child = layout[END, child]
     return has_changed

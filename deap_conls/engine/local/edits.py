@@ -29,12 +29,15 @@ from .structure import (
 # The columns of `Grammar.wraps`. The subtree u is argument SLOT of the function CODE, whose other
 # arguments are constants that start at OTHER. It comes in as GAIN times the FORM, scaled to a size of 1.
 CODE, SLOT, OTHER, FORM, GAIN = range(5)
-# u; u by its range; u + c, off zero; u - c, through zero; (u - c)**2; and u**2 + c.
+# The forms, in order: u; u over its range; u + c, which stays off zero; u - c, which passes through zero;
+# (u - c)**2; and u**2 + c.
 PLAIN, SPANNING, RAISED, CENTRED, CENTRED_SQUARE, RAISED_SQUARE = range(6)
 # The rows of `Edits.notes`. An edit that is not MATCHED is scaled to the subtree that it replaces.
 LENGTH, MATCHED, VARIANT = range(3)
 # A new term starts this small beside the old, so that the child starts near its parent.
 _SMALL = 0.05
+# The starts of a wrapped subtree scatter by up to e to this power, so that a second try differs from the first.
+_NEAR_REACH = 0.3
 _MOST_COLUMNS = 8
 _LONGEST_BORROWED = 7
 
@@ -125,7 +128,7 @@ def _wraps(
         arity = int(grammar.traits[int(recipe[CODE]), ARITY])
         note(
             edits,
-            wrap(edits.parts[edits.listed[0]], recipe, arity, tree, start, end, u, 0.3, random),
+            wrap(edits.parts[edits.listed[0]], recipe, arity, tree, start, end, u, _NEAR_REACH, random),
             False,
             int(recipe[GAIN]),
         )
@@ -188,7 +191,8 @@ def list_edits(
             varying, last = varying + 1, child
         child = layout[END, child]
     if varying == 1 and code != SUM:  # another function, which brings its own shift
-        last += tree[last].code == SUM and is_constant(tree[layout[END, last + 1]].code)
+        if tree[last].code == SUM and is_constant(tree[layout[END, last + 1]].code):
+            last += 1
         _wraps(edits, grammar, tree, last, layout[END, last], spread_of(layout[VALUE, last], size), random)
     for operation in range(QUOTIENT + 1 if varying == 2 else 0):
         if allowed[operation] and operation != code and tree[i].arity == 2:

@@ -32,12 +32,15 @@ from .structure import PARAMETER, VALUE
 
 _MOST_STEPS, _MOST_ATTEMPTS = 25, 4
 _FIRST_DAMPING = 1e-3
+_LEAST_GAIN = 1e-6  # as a share of the misfit; a step that promises less is not taken
 # A step that leaves more than this share of the misfit is the last.
 _CONVERGED = 0.999
 _EXACT = 1e-28
 # A fit is given up if the threshold is out of reach for this many steps as good as the next one promises
 # to be, or for this many as good as the last one was.
 _PROMISED_STEPS, _TAKEN_STEPS = 3, 6
+# In passes over a register: solving for the scale and the offset, weighing the rows, and finding a rough scale.
+_WORK_TO_SCALE, _WORK_TO_WEIGH, _WORK_TO_RESCALE = 8, 30, 90
 # The rows of `Solver.vectors`.
 _GRADIENT, _STEP, _START, _PIVOTS = range(4)
 # The entries of `Solver.state`. WORK counts passes over a register.
@@ -104,11 +107,11 @@ def _reweighted(values: int, registers: int, size: int, solver: Solver, to_beat:
     scaling, copy = (state[SLOPE], state[CENTRE], state[LEVEL]), address_of(work[noise.VALUES])
     combine(copy, values, 1.0, values, 0.0, size)
     misfit = noise.weigh(work, scaling, observed)
-    state[WORK] += 30
+    state[WORK] += _WORK_TO_WEIGH
     if to_beat == math.inf and (misfit > 1 or observed.kind == noise.RELATIVE):
         # Weights from another formula say little where the values span decades.
         other_misfit, other = noise.rough_scaling(work, observed)
-        state[WORK] += 90
+        state[WORK] += _WORK_TO_RESCALE
         if other_misfit < misfit:
             misfit, scaling = other_misfit, other
         else:
@@ -128,7 +131,7 @@ def _reweighted(values: int, registers: int, size: int, solver: Solver, to_beat:
 @inlined
 def _misfit(machine: Machine, solver: Solver, to_beat: float) -> float:
     values = machine.layout[VALUE, 0]
-    solver.state[WORK] += run(machine, VALUES) + 8
+    solver.state[WORK] += run(machine, VALUES) + _WORK_TO_SCALE
     misfit = _least_squares(values, machine.registers, machine.size, solver.state)
     if solver.observed.kind == noise.SQUARED or misfit == math.inf:
         return misfit
@@ -193,7 +196,7 @@ def fit(machine: Machine, solver: Solver, tree: Draft, count: int, threshold: fl
         for attempt in range(_MOST_ATTEMPTS):
             gain = _solve(parameters, damping, solver.products, solver.lower, vectors)
             is_hopeless = attempt == 0 and misfit * max(1 - gain / misfit, 0.0) ** _PROMISED_STEPS > threshold
-            if is_hopeless or not gain > 1e-6 * misfit:
+            if is_hopeless or not gain > _LEAST_GAIN * misfit:
                 break
             for k in range(parameters):
                 tree[positions[k]].number = vectors[_START, k] * (1 + vectors[_STEP, k] * per_slope)

@@ -136,7 +136,8 @@ def compile_derivatives(machine: Machine, tree: Draft, count: int, free: int, ev
     layout, size, ones = machine.layout, machine.size, register(machine, ONES)
     layout[ADJOINT, 0], first, parameters = register(machine, ROOTS), free, 0
     for i in range(count):
-        free += size * is_fitted(tree, i)
+        if is_fitted(tree, i):
+            free += size
     for i in range(count):
         if not (everywhere or layout[VARIES, i]):
             continue

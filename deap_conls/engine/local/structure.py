@@ -86,7 +86,9 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
         if code < 0:
             if is_term and is_constant(code):
                 return -1
-            size += is_fitted(tree, i) + (code == WEIGHTED_VARIABLE)
+            size += is_fitted(tree, i)
+            if code == WEIGHTED_VARIABLE:
+                size += 1
             continue
         size += is_fitted(tree, i) + int(traits[code, SIZE])
         if is_fitted(tree, i) and code != SUM:
@@ -94,12 +96,13 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
             first = i
             while tree[first].code == PRODUCT or tree[first].code == QUOTIENT:
                 first += 1
-            length += 2 * (tree[first].code >= 0)
+            if tree[first].code >= 0:
+                length += 2
         fitted = 0 if is_term and traits[code, LOGARITHMIC] else int(traits[code, FITTED])
         child = i + 1
         for k in range(tree[i].arity):
-            tree[child].flag = (fitted >> k) & (tree[child].code != FIXED_CONSTANT)
-            layout[IS_TERM, child] = is_term & (code == SUM)
+            tree[child].flag = 0 if tree[child].code == FIXED_CONSTANT else (fitted >> k) & 1
+            layout[IS_TERM, child] = is_term if code == SUM else 0
             if layout[END, child] - child > grammar.arguments[code, k] and not is_constant(tree[child].code):
                 return -1
             child = layout[END, child]

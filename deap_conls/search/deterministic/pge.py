@@ -52,6 +52,8 @@ _FURTHER_STEPS = Steps(100, 1e-5)
 # A form's score is a rough description length, which counts no more rows than these.
 _MOST_SCORED_ROWS = 100
 _NATS_PER_NODE = 3
+# Taken in turn, as shares of the way from the simplest form to the one with the best score.
+_PLACES_ON_FRONT = (1, 1 / 3, 0, 2 / 3)
 
 
 @storable
@@ -94,7 +96,7 @@ class ParetoQueue:
         if not front:
             return None
         best = min(range(len(front)), key=lambda i: self.heaps[front[i]][0].score)
-        chosen = front[round(best * (1, 1 / 3, 0, 2 / 3)[place % 4])]
+        chosen = front[round(best * _PLACES_ON_FRONT[place % len(_PLACES_ON_FRONT)])]
         entry = heapq.heappop(self.heaps[chosen])
         if not self.heaps[chosen]:
             del self.heaps[chosen]

@@ -12,7 +12,9 @@ from .local_search import Formula, width_for
 
 EXACT = 1e-22  # a misfit that only rounding explains
 _CHANCE_TO_EXPLORE_AGAIN = 0.25
-# They size the bits for what has been tried, so that few new structures pass for old ones.
+# A full queue is explored in this many jobs, up to the small size and above it.
+_SMALL_SIZE, _JOBS_FOR_SMALL_QUEUE, _JOBS_FOR_LARGE_QUEUE = 10, 8, 50
+# Each structure that was tried sets one bit. With this many bits for each, few new ones pass for old ones.
 _FITS_PER_SECOND, _BITS_PER_FIT = 300_000, 12
 
 
@@ -28,7 +30,7 @@ class Archive:
     seconds_left: float
     best: dict[int, Formula] = field(default_factory=dict)  # explored or not
     favourites: list[float] = field(default_factory=list)  # their priced misfits
-    # The pool's candidates that it was given, by their scores.
+    # The scores of the pool's candidates that it was given, so that none is fitted twice.
     heard_of: list[float] = field(default_factory=list)
 
     @classmethod
@@ -54,7 +56,8 @@ class Archive:
         again = np.random.default_rng(seed).random(len(self.thresholds)) < _CHANCE_TO_EXPLORE_AGAIN
         parents = [formula for size, formula in self.best.items() if again[size] and self.thresholds[size]]
         for size, queue in enumerate(self.queues):
-            count = max(width_for(self.subsample.rows) // (8 if size <= 10 else 50), 1)
+            jobs = _JOBS_FOR_SMALL_QUEUE if size <= _SMALL_SIZE else _JOBS_FOR_LARGE_QUEUE
+            count = max(width_for(self.subsample.rows) // jobs, 1)
             parents += queue[:count]
             del queue[:count]
         return parents

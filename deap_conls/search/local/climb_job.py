@@ -20,13 +20,15 @@ from .local_search import Formula, LocalSearch
 
 # As many rows tell structures apart on exact data. With noise it takes more.
 FEWEST_ROWS = 32
-# Of any size, by the criterion. They need not be the most accurate of their size.
+# The favourites are the best formulas of any size by the criterion, which need not be the most accurate of their size.
 KEPT_FAVOURITES = 4
 # Nominal seconds. A pass is one operation on 32 rows.
 _SECONDS_PER_JOB, _SECONDS_PER_PASS, _SECONDS_TO_START_A_PASS = 1e-3, 5e-9, 6e-9
 _KNEE = 12  # the size up to which the fewest rows spend their work evenly
 _GROWTH_OF_THE_KNEE = 0.45  # as a power of the rows
 _LARGEST_IN_KNEES = 2.6
+_SIZE_PER_NODE = 1.5  # at most, since a size counts fitted numbers twice
+_SIZE_OF_MOST_WORK = 30  # a larger formula gets only a share of its edits, and so takes no longer
 _NEW_RECORD = 0.999  # the most that a misfit may be of the old one
 _MOST_COLUMNS_WITH_WAVES, _WAVES = 4, 3
 
@@ -48,9 +50,9 @@ def chances_by_size(rows: int, max_length: int) -> np.ndarray:
     """
     multiple = max(rows / FEWEST_ROWS, 0.25)
     knee = _KNEE * multiple**_GROWTH_OF_THE_KNEE
-    sizes = np.arange(int(min(_LARGEST_IN_KNEES * knee, 1.5 * max_length + 2)))
+    sizes = np.arange(int(min(_LARGEST_IN_KNEES * knee, _SIZE_PER_NODE * max_length + 2)))
     work = 1 / (1 + np.maximum(sizes - knee, 0) / (1 + math.log2(max(multiple, 1.0))))
-    return work / np.minimum(sizes + 2.0, 30) ** 2
+    return work / np.minimum(sizes + 2.0, _SIZE_OF_MOST_WORK) ** 2
 
 
 def _waves(task: Task, leader: Nodes | None) -> list[Expression]:

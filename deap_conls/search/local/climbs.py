@@ -25,8 +25,9 @@ _SHARE_OF_PLAIN_NOISE = 4.0
 _SHARE_OF_OTHER_NOISE = 1.5
 _SHARE_FOR_FAVOURITES = 0.6  # of the time that is left when a search ends
 _ROWS_PER_SECOND = 2000  # that are needed where no formula explains anything
-# Few rows serve only data without noise, and a misfit that lasts is probably noise. So their extra share has
-# halved after this many nominal seconds at a large misfit, and later in proportion at a smaller one.
+# Climbs on the fewest rows get an extra share, which pays only if the data has no noise. A misfit that lasts is
+# probably noise, so that share falls with time. It has halved after these nominal seconds if the misfit is
+# at least `_LARGE_MISFIT`, and later in proportion if it is smaller.
 _HALVING_SECONDS = 1 / 3
 _LARGE_MISFIT = 0.01
 _ODDS_OF_NOISE = 3  # the extra share is divided by this where the residuals show no pattern
@@ -37,7 +38,7 @@ def _least_misfit(branch: Branch) -> float:
 
 
 def rows_needed(branch: Branch) -> float:
-    """To see a gain. They grow with the misfit that is left, and with time: a misfit that lasts is taken for noise."""
+    """The rows that it takes to see a gain. A misfit that lasts is taken for noise, so they grow with it and with time."""
     return max(_ROWS_PER_SECOND * math.sqrt(_least_misfit(branch)) * branch.spent, FEWEST_ROWS)
 
 

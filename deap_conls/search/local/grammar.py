@@ -21,6 +21,9 @@ _PROBES = np.array([0.23, 0.37, 0.61])
 _OTHER_ARGUMENT = 1.01
 # In radians across an argument's range: part of a slope, about half a period, and more than one.
 _ANGLES = (1.0, 3.5, 8.0)
+# Factors on an argument of size 1. They give a gentle bend, a bell that falls to 5% at the ends of the range,
+# and a step that takes about half of the range.
+_GENTLE_GAIN, _BELL_GAIN, _STEP_GAIN = 0.7, -12.0, 4.0
 Record = tuple[int, int, int, int, float]
 
 
@@ -59,11 +62,11 @@ class _Behaviour:
             elif self.degree < 1:
                 yield edits.RAISED_SQUARE, 1.0
         else:
-            yield edits.PLAIN, 0.7
+            yield edits.PLAIN, _GENTLE_GAIN
             if not self.is_symmetric:
                 yield edits.PLAIN, -1.0
             # An exponential takes no shift, but has a place and a width in the square of one.
-            yield (edits.CENTRED_SQUARE, -12.0) if self.is_exponential else (edits.CENTRED, 4.0)
+            yield (edits.CENTRED_SQUARE, _BELL_GAIN) if self.is_exponential else (edits.CENTRED, _STEP_GAIN)
 
 
 _behaviour = cache(_Behaviour)
@@ -74,14 +77,14 @@ def _traits(function: Function, is_allowed: bool) -> list[float]:
     fitted = sum(1 << slot for slot, behaviour in enumerate(behaviours) if not behaviour.is_power)
     is_unary, first = function.arity == 1, behaviours[0]
     # Waves and free exponents bend into almost anything, and count as one node more.
-    size = 1 + (first.is_periodic or function.name == "pow")
+    size = 2 if first.is_periodic or function.name == "pow" else 1
     fitted = 0b10 if function.name == "add" else fitted
     return [
         is_allowed,
         function.arity,
         size,
         fitted,
-        first.degree * is_unary,
+        first.degree if is_unary else 0.0,
         first.is_logarithmic and is_unary,
         function_cost(function.name),
     ]
@@ -155,9 +158,8 @@ class Language:
 
     def unpack(self, packed: bytes) -> list[Node]:
         """The formula up to its scale and offset, with a number wherever one is fitted and nowhere else."""
-        stack: list[
-            tuple[float, list[Node], bool]
-        ] = []  # a factor, the tree that it multiplies, and if it is fitted
+        # Each entry has a factor, the tree that it multiplies, and whether the factor is fitted.
+        stack: list[tuple[float, list[Node], bool]] = []
         for code, arity, is_fitted, column, factor in np.frombuffer(packed, RECORD)[::-1].tolist():
             children = [stack.pop() for _ in range(arity)]
             if code < 0:

@@ -19,7 +19,10 @@ from ..schedule.storable import storable
 from .grammar import Language
 
 _TERMS = 400
-# A fit of a few steps cannot leave a row that it passes through, unless the absolute error is rounded there.
+_WIDEST_QUEUE, _NARROWEST_QUEUE = 100, 4
+# The most of a job's work that goes to one formula, on the fewest rows and on more.
+_SHARE_ON_FEWEST_ROWS, _SHARE_ON_MORE_ROWS = 0.5, 0.2
+# The absolute error has a kink at 0, at which a short fit would stick. It is rounded off within this distance.
 _ROUNDED_KINK = 0.05
 
 
@@ -35,7 +38,7 @@ def width_for(rows: int) -> int:
 
     A short queue has a strict threshold, and most fits are then given up after one step.
     """
-    return max(100 * programs.STRIDE // max(rows, programs.STRIDE), 4)
+    return max(_WIDEST_QUEUE * programs.STRIDE // max(rows, programs.STRIDE), _NARROWEST_QUEUE)
 
 
 def _aligned(*shape: int) -> np.ndarray:
@@ -184,7 +187,7 @@ class LocalSearch:
                 self.queues,
                 *_drafts(trees, len(trees), self._longest),
                 passes,
-                passes * (0.5 if self.rows == programs.STRIDE else 0.2),
+                passes * (_SHARE_ON_FEWEST_ROWS if self.rows == programs.STRIDE else _SHARE_ON_MORE_ROWS),
                 most_parents,
                 exact,
             )

@@ -14,6 +14,9 @@ from ...trees.nodes import Nodes
 from .reduction import Reduction
 
 _MOST_SUBSETS = 3000
+_MOST_FACTORS = 40
+# Among factors that leave the same scatter the shortest wins: this many nodes weigh as much as a scatter of e.
+_NODES_PER_SCATTER = 100
 
 
 def _products(dimensions: np.ndarray, wanted: np.ndarray | None) -> Iterator[np.ndarray]:
@@ -82,14 +85,14 @@ def dimensionless_groups(task: Task, leader: Nodes) -> Reduction | None:
         return None
     factors = [
         _product_of(columns, p, units.size(tuple(p @ exponents)) / units.size(units.target))
-        for p in usable[:40]
+        for p in usable[:_MOST_FACTORS]
     ]
     # The factor that leaves the least for the groups to explain.
     y = task.table.y + units.target_zero
     factor = min(
         factors,
         key=lambda f: (
-            len(f.tree) / 100
+            len(f.tree) / _NODES_PER_SCATTER
             + float(np.nan_to_num(np.log(np.abs(y / task.predict(f.tree)) + 1e-300).std(), nan=np.inf))
         ),
     )
