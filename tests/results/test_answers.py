@@ -55,10 +55,9 @@ def test_absolute_zero_stays_fixed_in_a_found_formula(rng):
     assert row["parameters"] == 3 and row["formula"].count("273.15") == 2
 
 
-@pytest.mark.filterwarnings("ignore:The fit has not converged")
 def test_a_summary_survives_errors_that_overflow(rng):
-    x, start = np.linspace(700, 701, 30), {"a": 1e305, "k": 1.0, "n": 0.01}
-    y = 1e305 * np.exp(-x) * (1 + 0.03 * rng.normal(size=30))
+    x, start = np.linspace(690, 690.1, 30), {"a": 6e299, "k": 1.0, "n": 0.0}
+    y = 6e299 * np.exp(-x) * (1 + 1e-4 * rng.normal(size=30))
     fit = dc.fit_formula("a*exp(-k*x)*x**n", x, y, start, loss="relative_error", restarts=0)
     assert "Noise: relative" in fit.summary()
 
