@@ -39,6 +39,12 @@ def draw(symbols: Sequence[Symbol]) -> Symbol:
 
 class Grammar:
     def __init__(self, pset: PrimitiveSet) -> None:
+        for primitive in pset.primitives[pset.ret]:
+            if not all(issubclass(pset.ret, kind) for kind in primitive.args):
+                raise ValueError(
+                    f"Our operators know no types, and {primitive.name!r} takes another type than it returns. "
+                    "Use DEAP's operators with a typed set."
+                )
         ours = isinstance(pset, WeightedPrimitiveSet)
         frequencies = pset.frequencies if ours else {}
         self.size = (pset.prims_count, pset.terms_count)

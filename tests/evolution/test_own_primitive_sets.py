@@ -212,6 +212,11 @@ def test_a_typed_set_with_conditions_runs_resumes_and_gives_formulas(tmp_path):
     assert log.front[-1].nmse(X, Y) * Y.var() <= log[-1]["best"] + 1e-12
 
 
+def test_our_operators_refuse_a_typed_set():
+    with pytest.raises(ValueError, match="no types.*'choose'"):
+        dc.genPTC2(typed_set(), 10)
+
+
 def test_truth_values_and_typed_whole_numbers_are_not_fitted():
     pset = typed_set()
     pset.addPrimitive(lambda x, n: math.prod([x] * n), [float, int], float, name="repeated")
