@@ -12,6 +12,8 @@ from .scipy_solver import fit_with_scipy
 
 # Nelder-Mead needs about this many calls for each number, where Levenberg-Marquardt takes a step.
 _CALLS_PER_STEP = 4
+# Each number is moved by this share of itself to see whether it can gain more than the second share of the misfit.
+_PROBING_STEP, _NEGLIGIBLE_GAIN = 1e-5, 1e-6
 
 
 def _fit_compiled(
@@ -64,6 +66,16 @@ def _fit_own_loss(batch: Batch, index: int, data: Dataset, before: np.ndarray, i
     batch.numbers[free] = search_directly(misfit, start, iterations)[:count]
 
 
+def _is_at_minimum(misfit: Callable[[np.ndarray], float], start: np.ndarray, here: float) -> bool:
+    """Whether a parabola along each number promises next to nothing, as where the solver's loss has the same minimum."""
+    for step in np.diag(_PROBING_STEP * np.where(start == 0, 1.0, start)):
+        above, below = misfit(start + step), misfit(start - step)
+        curvature = above + below - 2 * here
+        if not (above - below) ** 2 <= 8 * curvature * _NEGLIGIBLE_GAIN * here < math.inf:
+            return False
+    return True
+
+
 def search_directly(misfit: Callable[[np.ndarray], float], start: np.ndarray, iterations: int) -> np.ndarray:
     """Nelder-Mead, for about as much gain as this many steps of a solver bring."""
     from scipy.optimize import minimize
@@ -77,7 +89,7 @@ def search_directly(misfit: Callable[[np.ndarray], float], start: np.ndarray, it
     }
     with np.errstate(all="ignore"):
         first = misfit(start)
-        if not 0 < first < math.inf:
+        if not 0 < first < math.inf or _is_at_minimum(misfit, start, first):
             return start
         return minimize(misfit, start, method="Nelder-Mead", options=options | {"fatol": 1e-12 * first}).x
 

@@ -61,7 +61,8 @@ def test_the_search_finds_a_quantile_that_is_not_parallel_to_the_mean():
     spreading = 2 * x + x * np.random.default_rng(1).normal(size=len(x))
     regressor = dc.SymbolicRegressor(loss=("quantile", 0.9), max_evaluations=1000).fit({"x": x}, spreading)
     assert np.mean(spreading < regressor.predict({"x": x})) == pytest.approx(0.9, abs=0.015)
-    np.testing.assert_allclose(regressor.predict({"x": [1, 3]}), [3.28, 9.84], rtol=0.08)
+    slope = sm.QuantReg(spreading, x).fit(0.9).params[0]
+    np.testing.assert_allclose(regressor.predict({"x": [1, 3]}), [slope, 3 * slope], rtol=0.01)
 
 
 @pytest.mark.parametrize("loss", [("quantile", 90), ("quantile", "0.9"), ("quantile",), ("huber", 1.0)])

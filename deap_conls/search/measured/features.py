@@ -22,7 +22,8 @@ from .multi_gene import GenePool
 
 # No two features may correlate more than this.
 _MOST_ALIKE = 0.95
-_NATS_PER_NODE = 0.5
+# At a third of this, products that fit a small table by luck displace its columns.
+_NATS_PER_NODE = 1.5
 _ROUNDING = 1e-12  # as a share of the target's variance
 # A feature must have a value this far beyond the training rows: a share of each column's range, and
 # towards zero a factor on a column that keeps its sign.
