@@ -22,7 +22,7 @@ Span = tuple[float | None, float | None]
 # Data contradicts a direction if its trend the other way is this many standard errors.
 _CLEAR_TREND = 4.0
 _ROWS_FOR_TREND = 5000
-# It contradicts a known point if its mean there is off by this share of the target's deviation.
+# It contradicts a bound or a known point if it is off by this share of the target's deviation. Less may be noise.
 _CLEAR_MISS = 0.5
 
 
@@ -176,9 +176,10 @@ def _input_of(table: Table, column: str) -> int:
 
 def _contradictions(shape: Shape, task: Task) -> Iterator[str]:
     table = task.sample(_ROWS_FOR_TREND).table
-    outside = (task.table.y < shape.bounds[0]) | (task.table.y > shape.bounds[1])
+    margin = _CLEAR_MISS * shape.scale
+    outside = (task.table.y < shape.bounds[0] - margin) | (task.table.y > shape.bounds[1] + margin)
     if outside.any() and task.likelihood.may_exceed:
-        yield f"{outside.sum()} row(s) lie outside target_bounds, such as row {task.table.label(int(outside.argmax()))}"
+        yield f"{outside.sum()} row(s) lie far outside target_bounds, such as row {task.table.label(int(outside.argmax()))}"
     design = np.column_stack([table.X - table.X.mean(axis=0), np.ones(len(table.y))])
     design /= np.maximum(np.abs(design).max(axis=0), 1e-300)
     inverse = np.linalg.pinv(design)
@@ -190,9 +191,5 @@ def _contradictions(shape: Shape, task: Task) -> Iterator[str]:
             yield f"the target {'falls' if sign > 0 else 'rises'} with {source_of(table.names[column])!r}"
     for where, value in shape.points:
         rows = (table.X[:, list(where)] == list(where.values())).all(axis=1)
-        if (
-            rows.any()
-            and task.likelihood.may_exceed
-            and abs(table.y[rows].mean() - value) > _CLEAR_MISS * shape.scale
-        ):
+        if rows.any() and task.likelihood.may_exceed and abs(table.y[rows].mean() - value) > margin:
             yield f"at the known point with the value {value:g}, the target is {table.y[rows].mean():.4g}"
