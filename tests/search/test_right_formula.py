@@ -126,10 +126,16 @@ def test_holes_are_left_without_roots_of_squares(rng):
     assert simplified_holes("f(u) + g(v)", {"u": u, "v": v}, u + v**2, holes) == "u + v**2"
 
 
-def test_a_power_moves_from_one_hole_to_the_other(rng):
+@pytest.mark.parametrize(
+    "holes",
+    [
+        {"B": f"{7**0.57}*u0**0.57*(u0 + {5 / 7})**0.57", "E": f"{0.12 / 0.57}*u0"},
+        {"B": f"{5**0.36}*(u0 + 1.4*u0**2 - 4e-15)**0.36", "E": "u0/3"},
+    ],
+)
+def test_a_power_moves_from_one_hole_to_the_other(rng, holes):
     x = rng.uniform(1, 10, 100)
     y = (7 * x**2 + 5 * x) ** (0.12 * np.log(x))
-    holes = {"B": f"{7**0.57}*u0**0.57*(u0 + {5 / 7})**0.57", "E": "0.21*u0"}
     assert simplified_holes("B(x)**E(log(x))", {"x": x}, y, holes) == "(5*x + 7*x**2)**(0.12*log(x))"
 
 

@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -93,13 +94,23 @@ class _Hole:
         yield list(tree)
         yield from (move.tree for move in prunings(holding(tree), self.X))
         yield from (move.tree for move in snaps(holding(tree)))
-        # Another hole may be able to take over a power of this one, as g can in f(x)**g(x).
-        for exponent in dict.fromkeys(_exponents_in(tree)):
-            root = self.folded(call("pow", Expression(tree), 1 / exponent).tree)
-            # Rounding makes equal exponents cancel.
-            yield list(
-                self.folded([Constant(float(f"{n.number:.8g}")) if type(n) is Constant else n for n in root])
-            )
+
+    def root(self, tree: Sequence[Node], exponent: float) -> Nodes:
+        """With its numbers rounded, so that equal exponents cancel."""
+        root = self.folded(call("pow", Expression(tree), 1 / exponent).tree)
+        return self.folded([Constant(float(f"{n.number:.10g}")) if type(n) is Constant else n for n in root])
+
+
+def _neighbours(filling: Filling, holes: Mapping[str, _Hole]) -> Iterator[Filling]:
+    for name, tree in filling.holes.items():
+        for moved in holes[name].moves(tree):
+            yield filling._replace(holes={**filling.holes, name: moved})
+        # A power of this hole may be a factor of another, as in f(x)**g(x) and log(f(x))*g(x).
+        for exponent, other in product(dict.fromkeys(_exponents_in(tree)), filling.holes):
+            if other != name:
+                scaled = holes[other].folded((exponent * Expression(filling.holes[other])).tree)
+                root = holes[name].root(tree, exponent)
+                yield filling._replace(holes={**filling.holes, name: root, other: scaled})
 
 
 def _with_free_parameters(template: Template, filling: Filling) -> list[Node]:
@@ -117,13 +128,7 @@ def simplify_leader(pool: Pool, deadline: float) -> None:
     assert template is not None
     holes = {name: _Hole(template, pool.sample, name) for name in template.holes}
     while pool.ranked():
-        leader = pool.leader.tree
-        filling = pool.state.fillings[leader]
-        trials = [
-            filling._replace(holes={**filling.holes, name: moved})
-            for name, tree in filling.holes.items()
-            for moved in holes[name].moves(tree)
-        ]
+        trials = list(_neighbours(pool.state.fillings[pool.leader.tree], holes))
         fits = rows.fit([_with_free_parameters(template, trial) for trial in trials], _SCREENING_STEPS)
         scores = [rows.rough_score(*fit) if fit[1] < math.inf else math.inf for fit in fits]
         best = []
