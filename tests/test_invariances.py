@@ -51,12 +51,12 @@ def test_a_search_ignores_the_order_of_rows_and_columns(seed):
 
 @settings(max_examples=4)
 @given(seeds)
-def test_a_search_takes_weight_2_as_a_row_twice_and_weight_0_as_no_row(seed):
+def test_a_search_takes_whole_weights_as_precisions_and_weight_0_as_no_row(seed):
     X, y, rng = table(seed)
-    counts = rng.integers(0, 3, len(y))
-    wild = X.assign(v=X.v.where(counts > 0, 100.0))
-    rows = X.index.repeat(counts)
-    assert_same_search(searched(wild, y, sample_weight=counts), searched(X.loc[rows], y[rows]), X)
+    weights = rng.integers(0, 3, len(y))
+    wild, kept = X.assign(v=X.v.where(weights > 0, 100.0)), weights > 0
+    other = searched(X[kept], y[kept], sample_weight=weights[kept] / 8)
+    assert_same_search(searched(wild, y, sample_weight=weights), other, X)
 
 
 @settings(max_examples=4)
@@ -98,9 +98,10 @@ def test_a_fit_ignores_the_scale_of_weights_and_the_order_of_rows(seed, loss, fa
 
 
 @settings(max_examples=15)
-@given(seeds, LOSSES)
-def test_a_fit_takes_whole_weights_as_counts(seed, loss):
+@given(seeds)
+def test_a_fit_of_counts_takes_weight_2_as_a_row_twice(seed):
     X, y, rng = table(seed)
+    y, loss = y.round(), "poisson"
     counts = rng.integers(0, 4, len(y))
     rows = X.index.repeat(counts)
     assert_same_fit(fitted(X, y, sample_weight=counts, loss=loss), fitted(X.loc[rows], y[rows], loss=loss), X)

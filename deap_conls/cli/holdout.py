@@ -1,6 +1,7 @@
 """The rows that `deap-conls fit` holds out of its first search, and the scores on them."""
 
 import math
+import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Hashable
@@ -10,8 +11,12 @@ import pandas as pd
 from sklearn.metrics import accuracy_score, d2_tweedie_score, log_loss
 
 from ..data.derived import Measured, PerLevel, source_of
+from ..data.encoding import encoded_table
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
+from ..fitting.likelihoods import cost_of_a_setting
+from ..fitting.observations.drift import Timeline
+from ..fitting.observations.missed_curves import DriftTest, first_stretch
 from ..results.front import Front
 from ..results.model import Model
 from ..runtime.checks import check_range
@@ -24,10 +29,41 @@ Estimator = SymbolicRegressor | SymbolicClassifier
 _FEWEST_ROWS_TO_HOLD_OUT = 20
 _DEFAULT_SHARE = 0.2
 _LARGEST_SHARE = 0.9
+_BLOCKS = 3
+# Polynomials of these degrees stand in for the formulas that no search has found yet.
+_DEGREES = (0, 1, 2, 4, 8, 16)
+
+
+def _places_in_drift(data: Selection, group: str | None) -> np.ndarray | None:
+    """If the rows have an order in which the noise seems to drift: each one's place in its group, from 0 to 1."""
+    with warnings.catch_warnings(action="ignore"):  # the search will give them
+        table = encoded_table(data.X, data.y, group=group)
+    if table.order is None or data.sigma is not None:
+        return None
+    rows = table.take(first_stretch(table))
+    times = Timeline(rows).times
+    inputs = (rows.X - rows.X.mean(axis=0)) / np.maximum(np.ptp(rows.X, axis=0), 1e-300)
+    others = inputs[:, np.any(times[:, None] - rows.X, axis=0)]
+    formulas = []
+    for degree in _DEGREES:
+        terms = np.polynomial.legendre.legvander(2 * (times - times.min()) / np.ptp(times) - 1, degree)
+        design = np.column_stack([terms, others])
+        left = rows.y - design @ np.linalg.lstsq(design, rows.y)[0]
+        if 2 * design.shape[1] < len(left) and (squares := left @ left):
+            formulas.append((0.5 * len(left) * math.log(squares) + degree * cost_of_a_setting(rows), left))
+    if not DriftTest(rows).memory(formulas):
+        return None
+    places = np.zeros(len(table.y))
+    for own in Timeline(table).series():
+        places[own] = (np.arange(len(own)) + 0.5) / len(own)
+    return places
 
 
 def split(data: Selection, options: Namespace) -> tuple[Selection, Selection | None]:
-    """The training rows, and those that are held out: a random share, or with `--time` the last of each group."""
+    """The training rows, and those that are held out: a random share, or with `--time` the last of each group.
+
+    Where the noise seems to drift, they are a few blocks, since a neighbour would give a row's noise away.
+    """
     rows = len(data.y)
     share = options.holdout
     if share is None:
@@ -39,6 +75,8 @@ def split(data: Selection, options: Namespace) -> tuple[Selection, Selection | N
         times = data.X[find_column(data.X, options.time)]
         series = times.groupby(data.X[group], dropna=False) if group else times
         held = (series.rank(pct=True, method="first").round(9) > round(1 - share, 9)).to_numpy(copy=True)
+    elif share and not options.classify and (places := _places_in_drift(data, group)) is not None:
+        held = np.abs(places * _BLOCKS % 1 - 0.5) < share / 2
     else:
         count = min(math.ceil(share * rows), rows - 1)
         held = np.isin(np.arange(rows), np.random.default_rng(options.random_state).permutation(rows)[:count])

@@ -10,6 +10,8 @@ _LARGEST_CHECKED_TABLE = 2_000_000  # cells
 _LEAST_SHARE_OF_COPIES = 0.1
 # With fewer distinct rows, a formula that passes through them all could not be told from an exact law.
 _FEWEST_ORIGINALS = 8
+# Between neighbouring replicates. With more, chance would hardly make a tenth of them tie.
+_MOST_STEPS = 30
 
 
 def equal_rows(table: Table, columns: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -28,7 +30,7 @@ def equal_rows(table: Table, columns: Sequence[int]) -> tuple[np.ndarray, np.nda
 def _is_coarse(originals: Table) -> bool:
     """Whether readings tie by chance, as counts and rounded replicates do.
 
-    Then different rows share their targets, or replicates lie on neighbouring values.
+    Then different rows share their targets, or replicates differ by whole steps of the instrument.
     """
     values = np.unique(originals.y)
     if len(values) <= len(originals.y) / 2:
@@ -36,8 +38,8 @@ def _is_coarse(originals: Table) -> bool:
     cells = np.column_stack([originals.X, *(category.codes for category in originals.categories)])
     order = np.lexsort([originals.y, *cells.T])
     is_replicate = (cells[order[1:]] == cells[order[:-1]]).all(axis=1)
-    steps = np.diff(originals.y[order])[is_replicate]
-    return bool(len(steps) and np.median(steps) < 2.5 * np.diff(values).min())
+    steps = np.diff(originals.y[order])[is_replicate] / (np.diff(values).min() if (values % 1).any() else 1)
+    return bool(len(steps) and np.median(steps) < _MOST_STEPS and np.allclose(steps, steps.round(), 0, 1e-3))
 
 
 def copies_in(table: Table) -> tuple[np.ndarray, np.ndarray] | None:

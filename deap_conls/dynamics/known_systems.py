@@ -100,13 +100,15 @@ class DynamicsFit(Fit[Model]):
         return derivative_in_latex(target, self._layout)
 
     def _warnings(self) -> list[str]:
-        # Where drift was found, the errors allow for it, and the noise's own lines say so.
-        drifting = [
-            name for name in self._drifting if not (name in self._noises and self._noises[name].correlation)
-        ]
-        pattern = f"The residuals of {', '.join(drifting)} show a pattern in time: "
-        pattern += "the system misses something, and the errors are too small."
-        return [*dict.fromkeys(super()._warnings()), *([pattern] if drifting else [])]
+        found = list(dict.fromkeys(super()._warnings()))
+        if self._drifting:
+            names, ending = ", ".join(self._drifting), ", and the errors are too small."
+            if all(name in self._noises and self._noises[name].correlation for name in self._drifting):
+                ending = ", or the noise drifts. The errors allow for drift."
+            found.append(
+                f"The residuals of {names} show a pattern in time: the system misses something{ending}"
+            )
+        return found
 
     def predict(self, X: TableLike) -> NoReturn:
         """A state depends on where it started, so use `simulate`."""

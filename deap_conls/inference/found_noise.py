@@ -16,7 +16,7 @@ from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.descent import Matrix, scaled_rows
 from ..fitting.likelihoods import Likelihood, NoiseSize, cost_of_a_setting
-from ..fitting.observations.missed_curves import DriftTest
+from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import C, Regression, Target
 from .noise_candidates import Comparison, automatic_noises
@@ -25,6 +25,9 @@ from .scatter import Trend, even_residuals, trend_in
 _FEWEST_SPARE_ROWS = 5
 # A fit under heavy tails could pass through most rows, and call the others outliers.
 _LEAST_ROWS_PER_PARAMETER = 3
+_ADVICE = (
+    'The errors follow this noise, but the fit is that of least squares. loss="{}" would be more precise.'
+)
 _STEPS, _TOLERANCE = 25, 1e-4
 
 
@@ -61,11 +64,10 @@ class FollowingScatter(Observation):
         size = shown.noise_size(curve, best, fitted)
         advice = ""
         if shown.has_drift and not self.has_drift:
-            advice = "The noise drifts, or the formula misses something. The errors allow for drift"
-            advice += ', and loss="auto" would fit under it.'
+            if is_drift(self.table, shown.data.weigh(curve.predict(best))[1]):
+                advice = _ADVICE.format("auto")
         elif shown.likelihood.name != self.likelihood.name:
-            advice = "The errors follow this noise, but the constants are those of least squares. "
-            advice += f'loss="{shown.likelihood.name}" would be more precise.'
+            advice = _ADVICE.format(shown.likelihood.name)
         return own._replace(scale=size.scale, warning=advice)
 
     def score_covariance(
@@ -189,10 +191,8 @@ def _with_drift(target: Target[Curve], parameters: np.ndarray) -> Observation:
         return observation
     bar = cost_of_a_setting(table)
     if normal is not observation:
-        gain = normal.data.nats(normal.weigh(curve, own).misfit)
-        bar += max(
-            gain - observation.data.nats(observation.weigh(curve, own).misfit) - cost_of_a_setting(table), 0
-        )
+        plain, other = (each.data.nats(each.weigh(curve, own).misfit) for each in (normal, observation))
+        bar = max(bar, plain - other)
     if residuals.possible_drifts().gain < bar:
         return observation
     return normal.under(replace(normal.likelihood, memory=residuals.likeliest_memory()))
@@ -210,10 +210,10 @@ def with_found_noise(
     regression: Regression[C], parameters: np.ndarray, converged: bool, refit: bool
 ) -> tuple[Regression[C], np.ndarray, bool]:
     """From a fit of least squares: the fit under the likeliest noise, or without `refit` the same with its errors."""
-    if not refit and not all(t.observation.has_plain_residuals for t in regression.targets):
+    # Known errors are taken at their word. Under limits or errors in x, another noise would need other constants.
+    observations = [target.observation for target in regression.targets]
+    if not refit and any(own.data.known_misfit or not own.has_plain_residuals for own in observations):
         return regression, parameters, converged
-    if not refit and any(t.observation.data.known_misfit for t in regression.targets):
-        return regression, parameters, converged  # sigma is taken at its word
 
     noises = _likeliest_families(regression, parameters)
     likeliest, best, is_converged = regression, parameters, converged
@@ -228,10 +228,10 @@ def with_found_noise(
         if noises != [target.observation.likelihood for target in likeliest.targets]:
             likeliest, best, is_converged = under_noises(likeliest, noises, best)
         regression, parameters, converged = likeliest, best, is_converged
+        # What is left is drift that may be a missed curve. Only the errors allow for that.
         shown = [
-            # A sandwich needs residuals that are the measurements less the predictions.
-            new if new.has_drift and not old.has_drift and old.likelihood == Likelihood() else old
-            for old, new in zip((target.observation for target in regression.targets), shown, strict=True)
+            target.observation if target.observation.has_drift else _with_drift(target, best)
+            for target in regression.targets
         ]
     targets = [
         _following(target, Shown(observation, best[target.places]), parameters)
@@ -245,7 +245,7 @@ def _is_drift(target: Target[Curve], drifting: Observation, parameters: np.ndarr
     if drifting is target.observation or not drifting.has_drift:
         return False
     residuals = drifting.data.weigh(target.curve.predict(parameters[target.places]))[1]
-    return bool(DriftTest(drifting.table).memory([(0.0, residuals)]))
+    return is_drift(drifting.table, residuals)
 
 
 def _following(target: Target[C], shown: Shown, parameters: np.ndarray) -> Target[C]:

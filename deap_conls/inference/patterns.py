@@ -8,6 +8,7 @@ from ..data.derived import is_measured, source_of
 from ..fitting.covariance import covariance_of, unit_columns
 from ..fitting.curves import Curve
 from ..fitting.likelihoods import DEVIATIONS_PER_MAD
+from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
 from .scatter import Trend
 
@@ -88,14 +89,17 @@ def evidence_of_a_pattern(curve: Curve, observation: Observation, values: np.nda
 
 def pattern_in(curve: Curve, observation: Observation, values: np.ndarray, trend: Trend) -> str | None:
     """A plain sentence if there is one."""
-    if observation.correlation and not observation.has_plain_residuals:
-        return None  # such residuals keep their drift, which is no fault of the formula
+    shown, best = observation.as_shown(values)
+    if not shown.correlation:
+        observation, values = shown, best
+    elif not shown.has_plain_residuals or is_drift(shown.table, shown.data.weigh(curve.predict(best))[1]):
+        return None  # drift is no fault of the formula
     chances = _chances(curve, observation, values, trend)
     found = [name for name in sorted(chances, key=chances.__getitem__) if chances[name] < _FALSE_ALARM]
     if not found:
         return None
-    drift = "" if observation.has_drift else ", or the noise drifts (then name the time column)"
-    return (
-        f"The residuals show a pattern along {' and '.join(found[:3])}: the formula misses something{drift}. "
-        "The errors assume that it does not."
-    )
+    pattern = f"The residuals show a pattern along {' and '.join(found[:3])}: the formula misses something"
+    if shown.correlation:
+        return f"{pattern}. The errors allow for that as if it were drift."
+    drift = "" if shown.has_drift else ", or the noise drifts"
+    return f"{pattern}{drift}. The errors assume that it does not."

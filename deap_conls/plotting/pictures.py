@@ -18,7 +18,7 @@ from ..data.derived import Elapsed, as_column, is_measured, level_label, source_
 from ..data.encoding import read_inputs
 from ..data.levels import Level, level_codes
 from ..data.tables import Table, TableLike
-from ..fitting.likelihoods import Poisson, Relative, gaps_of
+from ..fitting.likelihoods import gaps_of
 from ..results.classes import ClassFormulas
 from ..results.fit import LONE, Fit
 from ..results.model import Model
@@ -193,9 +193,7 @@ def fit_figure(
     bottom.axhline(0, color="grey", linewidth=0.8)
     top.set(yscale="log" if _is_logarithmic(adjusted) else "linear", **({"xscale": "log"} if log_x else {}))
     top.set_ylabel(_label(target, 36))
-    kind = {Relative.name: "relative\nresidual", Poisson.name: "Pearson\nresidual"}.get(
-        model.loss, "residual"
-    )
+    kind = likelihood.residual_name.replace(" ", "\n")
     bottom.set(
         xlabel=_label(rows.label, 70),
         ylabel=kind if bars is None else "residual\n/ sigma",

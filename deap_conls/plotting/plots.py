@@ -15,7 +15,6 @@ from ..data.columns import numeric_column
 from ..data.derived import as_column
 from ..data.encoding import read_inputs
 from ..data.tables import TableLike
-from ..fitting.likelihoods import Poisson, Relative
 from ..fitting.objectives import NMSE_FLOOR
 from ..results.front import Front
 from ..results.model import Model
@@ -69,7 +68,7 @@ def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def _follow_noise(model: Model, observed: np.ndarray, *setters: Callable[..., None]) -> None:
-    if not isinstance(model.training.likelihood, Relative):
+    if not model.training.likelihood.is_logarithmic:
         return
     for set_scale in setters:
         if observed.min() > 0:
@@ -93,9 +92,7 @@ def residuals(
     """Observed less predicted, against predicted, on the scale on which the model's noise is even."""
     table, predictions = model.table_of(X, y, sigma=sigma), model.predict(X)
     if table.sigma is None:
-        label = {Relative.name: "relative residual", Poisson.name: "Pearson residual"}.get(
-            model.loss, "residual"
-        )
+        label = model.training.likelihood.residual_name
         values = model.training.likelihood.residuals(table.y, predictions)
     else:
         label, values = "residual / sigma", (table.y - predictions) / table.sigma

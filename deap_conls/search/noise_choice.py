@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.tables import Table
-from ..fitting.likelihoods import LIKELIHOODS, Likelihood, Loss, Relative, gaps_of
+from ..fitting.likelihoods import LIKELIHOODS, Likelihood, Loss, gaps_of
 from ..fitting.task import Candidate, Task
-from ..inference import noise_candidates
 from ..inference.noise_candidates import Comparison, automatic_noises
 from ..rewriting.simplifier import Simplifier
 from ..trees.nodes import Nodes, Variable
@@ -73,14 +72,8 @@ def _noises_that_may_steer(task: Task, noises: Sequence[Likelihood], leader: Nod
     return [
         noise
         for noise in noises
-        if noise == Likelihood()
-        or (is_wide and isinstance(noise, Relative))
-        or type(noise) is type(task.likelihood)
+        if noise == Likelihood() or (is_wide and noise.is_logarithmic) or type(noise) is type(task.likelihood)
     ]
-
-
-def cost_of_noise(noise: Likelihood, noises: Sequence[Likelihood], task: Task) -> float:
-    return noise_candidates.cost_of_noise(noise, noises, task.table)
 
 
 def likeliest_noise(

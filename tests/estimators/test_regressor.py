@@ -24,7 +24,12 @@ def quick(**options):
     return dc.SymbolicRegressor(**{"max_evaluations": 1500, "population_size": 40, **options})
 
 
-@parametrize_with_checks([quick(max_evaluations=150, max_length=12)])
+@parametrize_with_checks(
+    [quick(max_evaluations=150, max_length=12)],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "Weights on a measured target are precisions, not repeats."
+    },
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -38,7 +38,7 @@ def test_balancing_weights_add_no_evidence(rng):
 
 def test_pasted_rows_and_copied_columns_get_a_warning(x):
     with pytest.warns(UserWarning, match="exact copies"):
-        fit({"x": np.tile(x, 3)}, np.tile(np.exp(x), 3))
+        dc.fit_formula("a*x", np.tile(x, 3), np.tile(np.exp(x), 3))
     with pytest.warns(UserWarning, match="copies of each other"):
         fit({"x": x, "again": x}, 2 * x)
 

@@ -41,6 +41,7 @@ class Poisson(Likelihood):
     clumping: float = 0.0
     may_clump: bool = False  # whether `calibrated` fits that
     name = "poisson"
+    residual_name = "Pearson residual"
     kind = kernels.POISSON
     is_normal = False
     is_discrete = True

@@ -57,6 +57,7 @@ class Likelihood:
     """Normal noise of one size, or of each row's `sigma`. The other likelihoods say how they differ."""
 
     name: ClassVar[str] = "squared_error"
+    residual_name: ClassVar[str] = "residual"
     kind: ClassVar[int] = kernels.SQUARED
     entropy: ClassVar[float] = NORMAL_ENTROPY
     # The degree of the loss in the errors: the reported loss is the error to half this power.
@@ -65,6 +66,8 @@ class Likelihood:
     may_exceed: ClassVar[bool] = True
     # Whether it is normal on some scale, as drift, limits and errors in x need it to be.
     is_normal: ClassVar[bool] = True
+    # Whether it is even on the scale of the logarithm, so that small targets have as much say as large ones.
+    is_logarithmic: ClassVar[bool] = False
     # Whether the targets are counts or classes, which have probabilities and no density.
     is_discrete: ClassVar[bool] = False
     # Whether it expects some rows to lie far off. Those are reported as outliers.

@@ -20,7 +20,9 @@ class Relative(Likelihood):
 
     floor: float = 0.0
     name = "relative_error"
+    residual_name = "relative residual"
     kind = kernels.RELATIVE
+    is_logarithmic = True
 
     @staticmethod
     def _lowest_floor(y: np.ndarray) -> float:

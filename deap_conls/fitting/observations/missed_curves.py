@@ -14,7 +14,7 @@ from ...data.tables import Table
 from ..likelihoods import cost_of_a_setting
 from .drift import Timeline
 
-_HIGHEST_DEGREE = 64
+_HIGHEST_DEGREE, _MOST_ROWS = 64, 20_000
 # A term's variance, in units of the noise's, is a size times exp(-(degree/reach)²). These are tried.
 _SIZES, _REACHES = np.geomspace(1, 1e10, 21), np.geomspace(1, 2 * _HIGHEST_DEGREE, 15)
 # In nats. Any stretch of drift has some smooth curve that suits it, so the curve must be this much likelier.
@@ -25,6 +25,17 @@ _DISCOUNT = 0.2
 # What drift leaves must look like noise. Jumps and sharp peaks leave a few large values, whose mean size is
 # less than this share of their root mean square (0.8 for normal noise), and fast waves leave correlated ones.
 _LEAST_MEAN_SIZE, _LARGEST_CORRELATION = 0.6, 0.5
+
+
+def first_stretch(table: Table) -> np.ndarray:
+    """Enough rows for a `DriftTest`. A random sample of a long series would have no neighbours."""
+    return Timeline(table).order[:_MOST_ROWS]
+
+
+def is_drift(table: Table, residuals: np.ndarray) -> bool:
+    """Whether one formula's residuals are better explained by drift than by independent noise or a missed curve."""
+    rows = first_stretch(table)
+    return bool(DriftTest(table.take(rows)).memory([(0.0, residuals[rows])]))
 
 
 class DriftTest:

@@ -8,8 +8,7 @@ import math
 from dataclasses import replace
 
 from ...fitting.likelihoods import Likelihood
-from ...fitting.observations.drift import Timeline
-from ...fitting.observations.missed_curves import DriftTest
+from ...fitting.observations.missed_curves import DriftTest, first_stretch
 from ...fitting.task import Task
 from ...inference.noise_candidates import cost_of_noise
 from ...rewriting.simplifier import Simplifier
@@ -17,15 +16,7 @@ from ...runtime.work import charge, clock
 from ...trees.structural_numbers import holding, is_per_level
 from .finalists import GRACE, Finalist, Finalists
 
-_MOST_ROWS = 20_000
 _PRUNED_LEADERS = 3
-
-
-def _first_stretch(task: Task) -> Task:
-    """A random sample of a long series would have no neighbours."""
-    if len(task.table.y) <= _MOST_ROWS:
-        return task
-    return replace(task, table=task.table.take(Timeline(task.table).order[:_MOST_ROWS]), box=task.ranges)
 
 
 def _scored_on(task: Task, members: list[Finalist], refit: bool) -> list[Finalist]:
@@ -48,7 +39,9 @@ def with_drift_if_found(finalists: Finalists, deadline: float) -> Finalists:
     if task.is_exact(best.tree, best.candidate.misfit):
         return finalists
 
-    found = _first_stretch(task)
+    found, stretch = task, first_stretch(task.table)
+    if len(stretch) < len(task.table.y):
+        found = replace(task, table=task.table.take(stretch), box=task.ranges)
     rows, members, to_beat = found, finalists.members, math.inf
     if not task.likelihood.is_normal:
         rows = found.under(Likelihood())
