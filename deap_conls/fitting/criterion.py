@@ -122,11 +122,11 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
             # most sensitive place, and then pointed to.
             if abs(node.number) in stated and len(repr(node.number)) > 8:
                 total += math.log(2 * len(stated)) + max(
-                    _number_cost(significance) - stated[abs(node.number)], 0.0
+                    number_cost(significance) - stated[abs(node.number)], 0.0
                 )
             else:
-                total += _number_cost(significance)
-            stated[abs(node.number)] = max(stated.get(abs(node.number), 0.0), _number_cost(significance))
+                total += number_cost(significance)
+            stated[abs(node.number)] = max(stated.get(abs(node.number), 0.0), number_cost(significance))
     return total
 
 
@@ -144,7 +144,7 @@ def few_rows_cost(tree: Sequence[Node], shared: int, rows: float) -> float:
     return used * (used + 1) / max(rows - used - 1, 1.0)
 
 
-def _number_cost(significance: float) -> float:
+def number_cost(significance: float) -> float:
     return _FITTED_NUMBER_COST + 0.5 * math.log1p(significance / 12)
 
 
@@ -154,7 +154,7 @@ def _per_level_cost(constants: PerLevel, significance: float) -> float:
     numbers = numbers / (np.abs(numbers).max() or 1.0)
     varying = significance * float(numbers.var() / (np.mean(numbers**2) or 1.0))
     each = cost_per_shared_number(varying / len(numbers))
-    return _number_cost(significance - varying) + _SCALE_COST + (len(numbers) - 1) * each
+    return number_cost(significance - varying) + _SCALE_COST + (len(numbers) - 1) * each
 
 
 class SharedScale(NamedTuple):
@@ -172,7 +172,7 @@ def shared_scale(tree: Sequence[Node], columns: int, significances: Sequence[flo
     for count, (start, position) in enumerate(weights, 1):
         variables = (node for node in tree[start : subtree_end(tree, start)] if isinstance(node, Variable))
         named |= {node.column.position for node, _ in zip(variables, range(1), strict=False)}
-        separately += _number_cost(significances[position]) + _SYMBOL_COSTS["add"] + _SYMBOL_COSTS["mul"]
+        separately += number_cost(significances[position]) + _SYMBOL_COSTS["add"] + _SYMBOL_COSTS["mul"]
         total += significances[position]
         # Half of the code space goes to the set of all columns, and the other half evenly to each size.
         as_set = math.log(2 * (columns * math.comb(columns, len(named)) if len(named) < columns else 1))

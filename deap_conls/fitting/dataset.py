@@ -14,6 +14,7 @@ from ..engine.batches import CENTRE, LEVEL, MISFIT, SLOPE, score_trees
 from ..engine.blocks import pack_blocks, padded
 from ..engine.machine.rules import Library, library_for
 from ..engine.machine.tape import Tape, build_tape
+from ..runtime.work import charge
 from ..trees.encoding import PLAIN_VARIABLE, RECORD
 from ..trees.nodes import Node
 from .likelihoods import Loss, find_likelihood
@@ -89,9 +90,8 @@ class Dataset:
 
     @property
     def cost_of_rows(self) -> float:
-        """For the count of work. A user's loss function is called from Python, many times over."""
-        rows = len(self.table.y) + 100
-        return 20 * (rows + 1000) if self.own_loss else rows * (1 + (self.observed.kind != noise.SQUARED) / 2)
+        """For the count of work. Any noise but the plain one weighs the rows in a pass of its own."""
+        return (len(self.table.y) + 100) * (1.0 if self.observed.kind == noise.SQUARED else 1.5)
 
     @property
     def first_scaling(self) -> noise.Scaling:
@@ -151,6 +151,7 @@ class Dataset:
             return self.weigh(predictions)[0]
         if not np.isfinite(predictions).all():
             return math.inf
+        charge(1.5e-5 + 1.5e-8 * len(predictions))
         perfect, null, degree = self._own_scale
         with np.errstate(all="ignore"):
             excess = np.maximum((self.own_loss(self.table, predictions) - perfect) / null, 0.0)

@@ -11,6 +11,7 @@ from ..fitting.curves import Curve
 from ..fitting.descent import Matrix
 from ..fitting.likelihoods import NoiseSize
 from ..fitting.regression import Regression
+from .uneven_noise import factor_under_uneven_noise
 
 # Of a target's spread. Beside other targets, an exact one weighs as if it had this much noise.
 _LEAST_NOISE = 1e-13
@@ -80,6 +81,12 @@ def _with_sandwich(
         return first.data.own_loss.sandwich(
             first.table, curve.predict(values), curve.gradients(values), factor
         )
+    if len(targets) == 1:
+        uneven = factor_under_uneven_noise(
+            regression.curve, first, values, factor / precisions[0], jacobians[0]
+        )
+        if uneven is not None:
+            return uneven
     shares_input_errors = len(targets) > 1 and bool(first.table.sigma_x)
     if not (shares_input_errors or any(target.observation.needs_sandwich for target in targets)):
         return factor

@@ -57,8 +57,14 @@ def cost_of_noise(noise: Likelihood, noises: Sequence[Likelihood], table: Table)
     return cost_of_a_setting(table) * settings
 
 
+def _is_rounded(values: np.ndarray) -> bool:
+    """Whether they are all whole steps apart."""
+    steps = np.diff(np.unique(values))
+    return np.allclose(steps / steps.min(), np.round(steps / steps.min()), 0, 1e-3)
+
+
 def _with_ties_spread(table: Table) -> Table:
-    """Equal targets, spread evenly over the span that holds as many other rows, or over the step between counts.
+    """Equal targets, spread evenly over the span that holds as many other rows, or over one step of their rounding.
 
     A density can grow without limit on a value that many rows share, such as 0 or a whole number.
     That would say nothing about the noise, and would make outliers of all the other rows.
@@ -67,8 +73,8 @@ def _with_ties_spread(table: Table) -> Table:
     first, last = np.searchsorted(ordered, table.y, "left"), np.searchsorted(ordered, table.y, "right") - 1
     reach = (last - first + 1) // 2
     widths = ordered[np.minimum(last + reach, len(ordered) - 1)] - ordered[np.maximum(first - reach, 0)]
-    if _may_be_counts(table):
-        widths = np.minimum(widths, 1.0)
+    if np.ptp(ordered) and (_may_be_counts(table) or (np.mean(reach > 0) > 0.5 and _is_rounded(ordered))):
+        widths = np.minimum(widths, np.diff(np.unique(ordered)).min())
     # Two or three equal targets come from a symmetric law on a grid as often as from rounding.
     widths = np.where((reach > 1) & (True if table.censored is None else table.censored == 0), widths, 0.0)
     return replace(table, y=table.y + widths * (np.arange(len(ordered)) * _GOLDEN_SECTION % 1 - 0.5))

@@ -88,6 +88,9 @@ def likeliest_noise(
     for noise in noises:
         likelihood = comparison.calibrated(noise, task.predict(trees[0]))
         best = _best_under(task.under(likelihood), trees, 10)
+        if noise.is_logarithmic and not steering:
+            # The leader's errors on small targets pass for a floor, under which the leader would win again.
+            best = min(best, _best_under(task.under(noise), trees, 10), key=lambda candidate: candidate.score)
         if (again := comparison.calibrated(noise, task.predict(best.tree))) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
         compared = replace(task, table=comparison.table_for(noise), loss=likelihood)

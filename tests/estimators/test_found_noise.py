@@ -68,7 +68,7 @@ def test_clumping_counts_are_fitted_as_statsmodels_does(rng):
 @pytest.mark.filterwarnings("ignore:No formula describes")
 @pytest.mark.parametrize("times", [pd.date_range("2020-01-01", periods=100), np.arange(1920, 2020)])
 def test_drift_against_dates_or_years_is_a_constant(times, rng):
-    regressor = searched(pd.DataFrame({"when": times}), 10 + drifting(rng, 100), 1000)
+    regressor = searched(pd.DataFrame({"when": times}), 10 + drifting(rng, 100), 500)
     assert not regressor.model_.variables and regressor.noise_.correlation == pytest.approx(0.8, abs=0.15)
     # Folds of single rows would score about 0, as each has the mean of the others.
     assert regressor._findings()[0]._scores[0] < -0.02

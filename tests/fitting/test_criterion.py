@@ -64,12 +64,12 @@ def test_a_pole_between_the_rows_costs_a_bit_a_row():
     )
 
 
-def test_whole_weights_add_evidence_and_relative_ones_do_not():
+def test_weights_on_a_measured_target_add_no_evidence():
     def gain(weights):
         return score("2.5", x + NOISE, weights=weights) - score("x", x + NOISE, weights=weights)
 
     weights = np.tile([1.0, 3.0], 20)
-    assert gain(weights) == pytest.approx(2 * gain(weights / 7), rel=0.02)
+    assert gain(weights) == pytest.approx(gain(weights / 7))
     assert gain(weights / 7) == pytest.approx(gain(weights * 0.7))
 
 
