@@ -92,7 +92,7 @@ def _one_core(evaluations):
     sizes = []
     for lane in lanes.values():
         lane.live()
-        sizes.append(len(cloudpickle.dumps(lane.for_worker())))
+        sizes.append(len(cloudpickle.dumps(lane.for_worker(is_compressed=True))))
         lane.live()
     return {
         "seconds": seconds,

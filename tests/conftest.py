@@ -55,7 +55,7 @@ def short_lanes(monkeypatch):
         "OPENING": 0.1,
         "WORKERS_START": 0.05,
         "_BUDGETS": (0, 0),
-        "_SHORTEST_LEG": 0.06,
+        "_SHORTEST_LEG": 0.03,
     }.items():
         monkeypatch.setattr(marks, name, value)
     results, result, step = [], Workers.result, Runner._step

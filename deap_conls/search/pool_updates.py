@@ -9,7 +9,7 @@ import numpy as np
 from ..rewriting.familiar import other_forms
 from ..runtime.work import clock
 from ..trees.nodes import Nodes
-from ..trees.structural_numbers import holding
+from ..trees.structural_numbers import holding, skeleton
 from .local.climbs import rows_needed
 from .measured.groups import even_out_groups
 from .pool import Pool, PoolState
@@ -25,6 +25,7 @@ _STEPS = 8
 _MOST_LEFT = 30
 STARTS = "start"  # the source of the formulas that the user gave
 _TINY = 1e-30
+_NATS_PER_NODE = 2.0  # about what the criterion charges
 # In nats. A leader that has gained less for each row has nothing new to tell of the noise.
 _NEWS_PER_ROW = 0.05
 _PROGRESS = 2.0
@@ -69,12 +70,24 @@ def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str
 
     The strands offer more than there is time for. So the turn goes to the formula that, as it stands,
     gains most on the pool's formulas of its length. Every other turn goes to the shortest, which is
-    quickly scored, and which may look poor only because it was fitted under another noise.
+    quickly scored, and which may look poor only because it was fitted under another noise. Formulas that
+    promise to overtake the leader come before the others that gain.
     """
-    scored = pool.problem.sample(pool.state.task_key).fit(list(formulas.values()), 0)
+    sample = pool.problem.sample(pool.state.task_key)
+    scored = sample.fit(list(formulas.values()), 0)
     misfits = {key: misfit for key, (_, misfit) in zip(formulas, scored, strict=True)}
     # The user's numbers may be guesses.
     misfits |= {key: 0.0 for key in formulas if key.startswith(STARTS)}
+    # Several strands find the same form, and only its best fit is worth scoring.
+    best_of_form = dict[object, str]()
+    for key in sorted(misfits, key=misfits.__getitem__):
+        best_of_form.setdefault(key if key.startswith(STARTS) else skeleton(formulas[key]), key)
+    misfits = {key: misfits[key] for key in best_of_form.values()}
+
+    def rough_score(tree: Nodes, misfit: float) -> float:
+        return sample.data.nats(max(misfit, sample.floor.least)) + _NATS_PER_NODE * len(tree)
+
+    scores = {key: rough_score(formulas[key], misfit) for key, misfit in misfits.items()}
 
     def in_turns() -> list[str]:
         least = np.full(1 + max(map(len, formulas.values()), default=0), max(pool.leader.misfit, 1.0))
@@ -84,6 +97,9 @@ def take_in(pool: Pool, formulas: dict[str, Nodes], deadline: float) -> list[str
         # A formula without a value on some row may yet be mended, and counts as a tie.
         promising = sorted(misfits, key=lambda key: ratios[key] if ratios[key] < math.inf else 1.0)
         shortest = sorted(misfits, key=lambda key: len(formulas[key]))
+        to_beat = rough_score(pool.leader.tree, pool.leader.misfit)
+        overtaking = sorted((key for key in misfits if scores[key] < to_beat), key=scores.__getitem__)
+        promising = list(dict.fromkeys([*overtaking, *promising]))
         return list(dict.fromkeys(chain(*zip(promising, shortest, strict=True))))
 
     while misfits:

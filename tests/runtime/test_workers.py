@@ -1,5 +1,6 @@
 """Kept processes, with calls that need none of the search's imports."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -128,3 +129,18 @@ def test_a_script_needs_no_guard_and_its_workers_end_when_it_is_killed(tmp_path)
     started, pid = result.stdout.split()
     assert started == "started" and has_ended(int(pid))
     assert not list(tmp_path.glob("deap_conls-*"))
+
+
+def use_a_worker():
+    with workers_for(None, 2, None) as workers:
+        ready(workers)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_of_multiprocessing_does_not_wait_for_its_kept_workers():
+    child = multiprocessing.get_context("fork").Process(target=use_a_worker)
+    child.start()
+    child.join(30)
+    code = child.exitcode
+    child.kill()
+    assert code == 0

@@ -50,6 +50,7 @@ class Workers(Generic[Shared]):
 
     most: float = 0
     delay = 0.0
+    is_remote = False
 
     def __init__(self, shared: Shared) -> None:
         self.shared = shared

@@ -56,6 +56,7 @@ class Cluster(Workers[Shared]):
     """
 
     most = math.inf
+    is_remote = True
 
     def __init__(self, shared: Shared, client: Client) -> None:
         super().__init__(shared)

@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -25,6 +26,7 @@ from .shared_files import SharedFolder, counter_in, object_in
 
 _IDLE_SECONDS = 300  # after which a kept process ends
 _ORPHAN_SECONDS = 0.25
+_BEFORE_QUEUES_CLOSE = 20  # a priority among the finalizers of `multiprocessing`
 # BLAS adds in another order on more threads.
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -82,14 +84,15 @@ def _take_kept() -> list[ProcessPoolExecutor]:
 
 
 @cache
-def _kill_kept_at_exit() -> None:
-    """Otherwise loky would wait for those that are still starting. It does so before `atexit` has its turn."""
+def _kill_kept_at_exit(owner: int) -> None:
+    """Before `atexit` has its turn, loky and a child of `multiprocessing` would both wait for them to end."""
 
-    def kill() -> None:
+    def kill(wait: bool) -> None:
         for executor in _take_kept():
-            executor.shutdown(wait=False, kill_workers=True)
+            executor.shutdown(wait, kill_workers=True)
 
-    threading._register_atexit(kill)  # type: ignore[attr-defined]
+    threading._register_atexit(kill, False)  # type: ignore[attr-defined]
+    Finalize(None, kill, (True,), exitpriority=_BEFORE_QUEUES_CLOSE)
 
 
 @dataclass
@@ -130,7 +133,7 @@ class Processes(Workers[Shared]):
             self._folder = SharedFolder(self.shared)
             for _ in range(int(min(self.most, most))):
                 self._processes.append(self._enlisted())
-            _kill_kept_at_exit()
+            _kill_kept_at_exit(os.getpid())
         except Exception as error:  # such as a loss that cannot be pickled, or a caller that is a daemon
             self._note(error)
 

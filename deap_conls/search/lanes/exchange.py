@@ -19,11 +19,12 @@ from ..problem import Problem
 from ..schedule.sequence import Schedule
 from ..schedule.strands import Branch
 from . import marks
-from .lane import Lane, Leg, News, Report, run_leg
+from .lane import Lane, Leg, News, Report, Stowing, run_leg
 from .merging import merged
 
 # In the caller. More are stowed between their legs, which saves memory, and time at a checkpoint.
-_MOST_LIVE_LANES = 2
+_MOST_LIVE_LANES = 4
+_MOST_UNCOMPRESSED_LANES = 8
 _ROUNDING = 1e-9  # of sums of nominal seconds
 _PLACE_BITS = 48  # below them, a seed tells searches and warm starts apart
 # Of the time for finishing: what the lanes take when max_time has cut them off, and how long they are waited for.
@@ -125,8 +126,13 @@ class Exchange:
             if self._own is None and (has_failed or self._caller_works()):
                 self._own = lane
             elif not has_failed and seconds > 0 and self.workers.has_room():
-                leg = Leg(lane.for_worker(), seconds, _LANES_SHARE * self.finishing_seconds, self.with_caches)
+                stowing = self._stowing()
+                sent = lane.for_worker(stowing.is_compressed)
+                leg = Leg(sent, seconds, _LANES_SHARE * self.finishing_seconds, stowing)
                 self._calls[lane.place] = self.workers.submit(run_leg, leg)
+
+    def _stowing(self) -> Stowing:
+        return Stowing(self.with_caches, self.workers.is_remote or len(self.lanes) > _MOST_UNCOMPRESSED_LANES)
 
     def _take_own_report(self, end: float | None) -> None:
         lane, self._own = self._own, None
@@ -134,7 +140,7 @@ class Exchange:
         self._reports[lane.place] = lane.report(self.problem, end)
         self._failed.discard(lane.place)
         if len(self.lanes) > _MOST_LIVE_LANES and end is None:
-            lane.stow(self.with_caches)
+            lane.stow(self._stowing())
 
     def _collect(self) -> None:
         for position, lane in enumerate(self.lanes):

@@ -36,6 +36,11 @@ class News(NamedTuple):
     formulas: dict[str, Nodes]  # from callbacks
 
 
+class Stowing(NamedTuple):
+    with_cache: bool
+    is_compressed: bool  # to a quarter, which doubles the time that it takes
+
+
 class Stowed(NamedTuple):
     """A lane's schedule between two legs. The caller keeps it without looking into it, so any worker can go on."""
 
@@ -43,8 +48,8 @@ class Stowed(NamedTuple):
     cache: Json | None  # for a checkpoint
 
     @classmethod
-    def of(cls, schedule: Schedule, cache: Json | None) -> "Stowed":
-        return cls(zlib.compress(cloudpickle.dumps(schedule), 1), cache)
+    def of(cls, schedule: Schedule, cache: Json | None, is_compressed: bool = True) -> "Stowed":
+        return cls(zlib.compress(cloudpickle.dumps(schedule), int(is_compressed)), cache)
 
     def opened(self) -> Schedule:
         return cloudpickle.loads(zlib.decompress(self.pickled))
@@ -67,12 +72,14 @@ class Lane:
         assert isinstance(self.schedule, Schedule)
         return self.schedule
 
-    def stow(self, with_cache: bool) -> None:
+    def stow(self, how: Stowing) -> None:
         if isinstance(self.schedule, Schedule):
-            self.schedule = Stowed.of(self.schedule, self.cache() if with_cache else None)
+            self.schedule = Stowed.of(
+                self.schedule, self.cache() if how.with_cache else None, how.is_compressed
+            )
 
-    def for_worker(self) -> "Lane":
-        self.stow(with_cache=False)
+    def for_worker(self, is_compressed: bool) -> "Lane":
+        self.stow(Stowing(False, is_compressed))
         assert isinstance(self.schedule, Stowed)
         return replace(self, schedule=Stowed(self.schedule.pickled, None))
 
@@ -144,7 +151,7 @@ class Leg(NamedTuple):
     lane: Lane
     seconds: float  # until it is cut off
     finishing_seconds: float  # after that
-    with_cache: bool
+    stowing: Stowing
 
 
 def prepare() -> None:
@@ -164,5 +171,5 @@ def run_leg(problem: Problem, leg: Leg, is_abandoned: Callable[[], bool]) -> tup
     if is_abandoned():
         raise Abandoned
     report = lane.report(problem, end + leg.finishing_seconds if is_over() else None)
-    lane.stow(leg.with_cache)
+    lane.stow(leg.stowing)
     return lane, report

@@ -27,7 +27,9 @@ def most_lanes(evaluations: float, seconds: float, workers: float) -> float:
 def leg_length(spent: float, left: float, lanes: int) -> float:
     """For a lane that has `spent` so much. Legs shrink as the work that is `left` does, so the lanes end together."""
     longest = _LONGEST_LEG * max(lanes / _LANES_FOR_LONGEST_LEG, 1.0)
-    return min(max(min(_LEG_SHARE * spent, longest, left / lanes), _SHORTEST_LEG), left)
+    # Each leg on a worker costs a tenth of a second. Short ones serve the default budget, which may end early.
+    shortest = _SHORTEST_LEG if lanes <= 2 else 2 * _SHORTEST_LEG
+    return min(max(min(_LEG_SHARE * spent, longest, left / lanes), shortest), left)
 
 
 def listens(place: int) -> bool:

@@ -41,7 +41,6 @@ class Strand:
     """A line of work. The schedule serves the strand whose work so far is least for its share."""
 
     due: float = 0.0  # its work over its share
-    running = 0
 
     def share(self, branch: "Branch") -> float:
         return 1.0
