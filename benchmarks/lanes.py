@@ -126,7 +126,7 @@ def _two_searches(evaluations):
 
 def cores(options):
     """Two searches that share nothing show what this machine's second core gives at best."""
-    evaluations = options.evaluations or 300_000
+    evaluations = options.evaluations or 420_000
     one, two, apart = (
         kept(options, f"{measure.__name__[1:]}.{evaluations}", measure, evaluations)
         for measure in (_one_core, _two_cores, _two_searches)
@@ -213,7 +213,7 @@ def memory(options):
 
 def projection(options):
     """For a search of a minute on all the cores, from the processor's seconds of one core."""
-    evaluations = options.evaluations or 300_000
+    evaluations = options.evaluations or 420_000
     run = kept(options, f"one_core.{evaluations}", _one_core, evaluations)
     parts = run["processor"]
     parallel = parts["legs"] + parts["reports"]
@@ -300,7 +300,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
     parser.add_argument("--results", default="results/lanes")
-    parser.add_argument("--evaluations", type=int, help="default: 300,000, and 480,000 for quality")
+    parser.add_argument("--evaluations", type=int, help="default: 420,000, and 480,000 for quality")
     parser.add_argument("--workers", type=int, default=16, help="of the cluster")
     parser.add_argument("--seconds", type=int, default=60, help="on the cluster")
     parser.add_argument("--data-dir")
