@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..engine.noise import DEGREES
-from .criterion import number_cost as number_cost
+from .criterion import number_cost
 from .dataset import Dataset
 from .likelihoods import DEVIATIONS_PER_MAD
 

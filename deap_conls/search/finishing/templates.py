@@ -8,7 +8,6 @@ import numpy as np
 from ...data.derived import PerLevel, level_label
 from ...fitting.forms.sharing import choose_sharing
 from ...fitting.task import Candidate, Task
-from ...inference.uncertainty import typical_value
 from ...knowledge.template import Filling, Template
 from ...results.model import Model
 from ...trees.nodes import Column, Constant, Node, Variable
@@ -97,7 +96,7 @@ def _parameters(leaves: Mapping[str, Node]) -> dict[str, float]:
     parameters = {}
     for name, leaf in leaves.items():
         if isinstance(leaf, Variable) and isinstance(leaf.column.name, PerLevel):
-            parameters[name] = typical_value(leaf.column.name)
+            parameters[name] = float(np.mean(list(leaf.column.name.numbers.values())))
             parameters |= {
                 f"{name}[{level_label(level)}]": number for level, number in leaf.column.name.numbers.items()
             }
