@@ -73,11 +73,11 @@ class Cluster(Workers[Shared]):
     def start(self, prepare: Callable[[], object] = bool, most: float = math.inf) -> None:
         if self._thread is not None:
             return
+        holder: _Holder | None = None
         try:
             holder = _Holder(self.shared)
         except Exception as error:  # such as a loss that cannot be pickled
             self._note(error)
-            holder = None
         self._thread = threading.Thread(target=self._attend, args=(holder,), name=self._name, daemon=True)
         self._thread.start()
 
