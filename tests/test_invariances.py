@@ -104,7 +104,8 @@ def test_a_fit_of_counts_takes_weight_2_as_a_row_twice(seed):
     y, loss = y.round(), "poisson"
     counts = rng.integers(0, 4, len(y))
     rows = X.index.repeat(counts)
-    assert_same_fit(fitted(X, y, sample_weight=counts, loss=loss), fitted(X.loc[rows], y[rows], loss=loss), X)
+    weighted = dc.fit_formula("a + b*u", X, y, sample_weight=counts, loss=loss)
+    assert_same_fit(weighted, dc.fit_formula("a + b*u", X.loc[rows], y[rows], loss=loss), X)
 
 
 @settings(max_examples=15)
