@@ -60,6 +60,8 @@ def rows_in_tails(table: Table, columns: Sequence[int]) -> np.ndarray:
         order = np.argsort(values, kind="stable")
         lowest, highest = order[:nearest], order[::-1][:nearest]
         below = np.exp(_beyond(np.log(values[lowest]))) if values.min() > 0 else _beyond(values[lowest])
+        if values.min() == 0:  # a time or a dose that starts at 0 goes no lower
+            below = np.zeros(_ROWS_PER_TAIL)
         for rows, moved in ((lowest, below), (highest, _beyond(values[highest]))):
             parts.append(table.X[rng.choice(rows, _ROWS_PER_TAIL)])
             parts[-1][:, column] = moved

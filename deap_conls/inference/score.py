@@ -30,6 +30,7 @@ _FEWEST_CYCLES = 0.85
 # Ridge regression gets this many nats on up to so many rows, and beyond them ever fewer.
 _RIDGE_NATS, _ROWS_FOR_ALL_RIDGE_NATS = 12.0, 40
 _FEWEST_RIDGE_COLUMNS, _MOST_RIDGE_COLUMNS = 3, 40
+_MOST_BITS_FOR_COLUMNS = 6
 _FALSE_ALARM = 0.05
 
 
@@ -44,6 +45,9 @@ def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     def cost(candidate: Candidate) -> float:
         tree = candidate.tree
         if task.observation.has_drift or task.is_exact(tree, candidate.misfit):
+            return 0.0
+        # A formula that parts two classes without a miss leaves residuals only at the border, which are no pattern.
+        if not task.likelihood.may_exceed and ((rows.predict(tree) > 0) == (rows.table.y > 0.5)).all():
             return 0.0
         charge(2e-3)
         numbers = [i for i, node in enumerate(tree) if is_fitted(node)]
@@ -126,11 +130,23 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     return list(map(cost, candidates))
 
 
+def all_columns_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    """On many rows, a sum of all columns pays a bit for each, as a choice among them would.
+
+    The criterion names all columns at once for next to nothing, so idle ones ride along with weak ones. That
+    helps the predictions on few rows. On many, a few nats are worth less than knowing which columns matter.
+    """
+    has_many_rows = task.table.count > _RIDGE_NATS * _ROWS_FOR_ALL_RIDGE_NATS
+    nats = math.log(2) * min(_input_count(task) + 1, _MOST_BITS_FOR_COLUMNS) if has_many_rows else 0.0
+    return [nats if c.shared.positions and _is_sum_of_all_columns(c, task) else 0.0 for c in candidates]
+
+
 COSTS: dict[str, Cost] = {
     "blow_up": blow_up_costs,
     "wave": wave_costs,
     "pattern": pattern_costs,
     "ridge": ridge_costs,
+    "all_columns": all_columns_costs,
 }
 
 
