@@ -1,4 +1,4 @@
-"""What a user of the estimator waits for: compiling, Python, cores, the time limit, and large tables.
+"""What a user of the estimator waits for: compiling, Python, the time limit, and large tables.
 
 python benchmarks/waiting.py [PART ...]
 """
@@ -83,25 +83,6 @@ def compiled_share():
         kernel.dispatcher = dispatcher
     largest = ", ".join(f"{name} {spent[name] / whole:.0%}" for name in sorted(spent, key=spent.get)[:-4:-1])
     print(f"10 s on 500 rows: {sum(spent.values()) / whole:.0%} in our kernels ({largest})")
-
-
-def _search_alone(barrier):
-    X, y = measured(500)
-    dc.SymbolicRegressor(max_evaluations=1000).fit(X, y)
-    barrier.wait()
-    return seconds_of(dc.SymbolicRegressor(max_evaluations=80_000).fit, X, y)
-
-
-def cores():
-    regressors = [dc.SymbolicRegressor(max_evaluations=80_000, n_jobs=n) for n in (1, 2)]
-    one, two = (seconds_of(regressor.fit, *measured(500)) for regressor in regressors)
-    # Two searches that share nothing show what this machine's second core gives at best.
-    with get_context("spawn").Manager() as manager, ProcessPoolExecutor(2, get_context("spawn")) as processes:
-        apart = 2 * one / max(processes.map(_search_alone, [manager.Barrier(2)] * 2))
-    print(
-        f"One core {one:.1f} s, two {two:.1f} s: {one / two:.2f} times as fast, and two separate searches {apart:.2f}; "
-        f"the same front: {regressors[0].front_ == regressors[1].front_}"
-    )
 
 
 def local_search():
@@ -200,7 +181,7 @@ if __name__ == "__main__":
     dc.SymbolicRegressor(max_time=1).fit(*measured(100))
     parts = {
         part.__name__: part
-        for part in (first_fit, compiled_share, cores, local_search, settling, overrun, million_rows, tenfold)
+        for part in (first_fit, compiled_share, local_search, settling, overrun, million_rows, tenfold)
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -245,7 +245,7 @@ class CoNLS:
             return list(zip(fitness.tolist(), strict=True))
         batch = self._data.encode([self._translate(tree) for tree in individuals])
         scores, losses = self._judge(batch, everyone, objective)
-        values = (self._data.values(batch.tape(i)) if losses[i] < np.inf else None for i in everyone)
+        values = (self._data.values(batch.tape(i)) if losses[i] < np.inf else None for i in everyone.tolist())
         return list(map(objective.errors, values, scores))
 
     def _evaluate_as_programs(

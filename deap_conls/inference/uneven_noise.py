@@ -39,5 +39,5 @@ def factor_under_uneven_noise(
         curvatures = np.where(np.abs(residuals) <= corner, 1.0, 1e-3)
         slopes = np.clip(residuals, -corner, corner) / np.maximum(1 - leverages, 0.1)
     curvature = directions.T @ (directions * curvatures[:, None])
-    root_of_middle = np.linalg.qr(directions * slopes[:, None], "r").T
+    root_of_middle = np.transpose(np.linalg.qr(directions * slopes[:, None], "r"))
     return factor @ np.linalg.solve(curvature, root_of_middle)

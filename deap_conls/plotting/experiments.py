@@ -41,7 +41,7 @@ def experiment(runs: "pd.DataFrame", ax: Axes | None = None, *, by: str = "test_
     bars = [ax.plot([], [], color=f"C{number}")[0] for number in range(len(algorithms))]
     for text in ax.legend(bars, list(map(str, algorithms))).get_texts():
         text.set_parse_math(False)
-    slant = {"rotation": 45, "ha": "right"} if len(problems) > 4 else {}
-    ax.set_xticks(range(len(problems)), problems, parse_math=False, **slant)
+    rotation, alignment = (45, "right") if len(problems) > 4 else (0, "center")
+    ax.set_xticks(range(len(problems)), problems, parse_math=False, rotation=rotation, ha=alignment)
     ax.set(ylabel=_LABELS[by], yscale="log" if by.endswith("nmse") else "linear")
     return ax

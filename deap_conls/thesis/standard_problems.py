@@ -1,7 +1,7 @@
 """The Nguyen, Keijzer, Korns and Vladislavleva problems that the thesis does not use.
 
-The formulas and ranges are those that McDermott et al. collected in "Genetic programming needs better
-benchmarks" (2012). The Nguyen problems have no test rows there, and get 500 from the training range.
+The Nguyen problems have no test rows of their own, and get 500 from the training range. The tests compare six
+of Vladislavleva's formulas with `deap.benchmarks`. The other formulas, and the ranges, have not been checked against a source.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,8 @@ def _steps(*axes: tuple[float, float, float]) -> Sampler:
 
 
 def _in_box(rows: int, *ranges: tuple[float, float]) -> Sampler:
-    return lambda rng: rng.uniform(*np.transpose(ranges), (rows, len(ranges)))
+    low, high = np.transpose(ranges)
+    return lambda rng: rng.uniform(low, high, (rows, len(ranges)))
 
 
 def _nguyen(target: Target, columns: int = 1, low: float = -1, high: float = 1) -> Generator:

@@ -151,7 +151,7 @@ class Translator:
                 f"A formula cannot hold the primitive {node.name!r} until you {how_to_declare(node.name, node.arity)}"
             )
         if not node.arity and isinstance(node.value, Real):
-            return Constant(node.value, not holds_number(node))
+            return Constant(float(node.value), not holds_number(node))
         if not node.arity and isinstance(node.value, str) and node.value in self.symbols:
             return self.symbols[node.value]
         raise ValueError(f"The node {node.name!r} is not a function, column or number of this set.")

@@ -44,11 +44,19 @@ def many_weak_columns():
     return X, y, fitted(f"a + {everything}", X, y), fitted("a + b*u", X, y)
 
 
+def two_weak_columns_and_two_strays_on_many_rows():
+    rng = np.random.default_rng(1)
+    X = dict(zip("uvwx", rng.normal(size=(4, 600)), strict=True))
+    y = 5.3 + 0.17 * (X["u"] + X["v"]) + rng.normal(size=600)
+    return X, y, fitted("a + b*u + c*v", X, y), fitted("a + b*u + c*v + d*w + e*x", X, y)
+
+
 CASES = {
     "blow_up": a_pole_just_below_the_rows,
     "wave": half_a_wave_for_a_bend,
     "pattern": a_rise_and_fall_among_few_rows,
     "ridge": many_weak_columns,
+    "all_columns": two_weak_columns_and_two_strays_on_many_rows,
 }
 
 

@@ -57,7 +57,9 @@ LIKELIHOODS: dict[str, Likelihood] = {
 
 
 def likelihood_from_json(entry: Json) -> Likelihood:
-    numbers = {name: float(value) for name, value in entry.items() if name not in ("loss", "gap_ratios")}
+    numbers: Json = {
+        name: float(value) for name, value in entry.items() if name not in ("loss", "gap_ratios")
+    }
     ratios = tuple((str(column), float(ratio)) for column, ratio in entry.get("gap_ratios", ()))
     return type(LIKELIHOODS[entry["loss"]])(gap_ratios=ratios, **numbers)
 

@@ -9,7 +9,6 @@ from ...fitting.criterion import COST_OF_A_TERM
 from ...fitting.forms.parameters import regression_of
 from ...fitting.likelihoods import Loss
 from ...runtime.work import charge, clock
-from .drift import with_drift_if_found
 from .finalists import Finalists
 
 _ALWAYS_REFITTED = 2  # leaders, however late it is
@@ -18,7 +17,6 @@ _LEAST_SECONDS_FOR_A_REFIT = 0.3
 
 def refitted_as_measured(finalists: Finalists, deadline: float) -> Finalists:
     """The noise of the best formula, with its drift, becomes that of the result."""
-    finalists = with_drift_if_found(finalists, deadline)
     task = finalists.task
     if not (task.observation.has_drift or task.observation.is_beyond_kernels):
         return finalists

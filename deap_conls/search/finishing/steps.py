@@ -16,6 +16,7 @@ from ..pool_updates import last_pool
 from ..problem import Problem
 from ..schedule.strands import Branch
 from .all_rows import SECONDS_PER_ROW, on_all_rows
+from .drift import with_drift_if_found
 from .finalists import Finalists, Step, TemplateParts
 from .least_squares import with_least_squares_fits
 from .levels import with_constants_by_level
@@ -67,7 +68,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
     share = on_sample * before_least_squares
     steps: list[tuple[Step, float]]
     if pool.has_template:
-        steps = [(filled_templates, share)]
+        steps = [(filled_templates, share), (with_drift_if_found, 1.0)]
     elif table.categories:
         steps = [(simplified, 0.3 * share), (with_constants_by_level, share)]
     else:
@@ -76,6 +77,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
         steps += [
             (on_all_rows, before_least_squares),
             (with_ridge_regression, 1.0),
+            (with_drift_if_found, 1.0),
             (refitted_as_measured, 1.0),
             (with_least_squares_fits, 0.8),
         ]
