@@ -73,7 +73,8 @@ def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
 
     In the tails, whatever lies outside the target's range counts as an error. Log-odds may be of any size, and pay nothing.
     """
-    table = task.sample(_SAMPLED_ROWS).table
+    # Equal rows count one by one, since a value that many of them share is the end of a design, and has no tail.
+    table = task.sample(_SAMPLED_ROWS).table.unmerged(_SAMPLED_ROWS)
     low, high = table.y.min(), table.y.max()
     if not task.likelihood.may_exceed or low == high:
         return [0.0] * len(candidates)
@@ -91,7 +92,7 @@ def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
 
     def doublings(candidate: Candidate) -> float:
         errors = excess(evaluate(candidate.tree, in_tails.T, len(in_tails))) / table.target_moments()[1]
-        added_nmse = float(np.sum(errors**2)) / _ROWS_PER_TAIL / (len(task.table.y) + 1)
+        added_nmse = float(np.sum(errors**2)) / _ROWS_PER_TAIL / (task.table.count + 1)
         if math.isnan(added_nmse):
             return _MOST_DOUBLINGS
         nmse = min(max(candidate.misfit, _HARMLESS_NMSE), 1.0)
