@@ -25,7 +25,7 @@ from ..data.derived import PerLevel
 from ..data.tables import Table
 from ..trees.nodes import Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import is_fitted, offset_of, term_weights
+from ..trees.structural_numbers import is_fitted, offset_of, summands, term_weights
 from .shrinkage import cost_per_shared_number, shared_variance
 
 _SYMBOL_COSTS = {
@@ -140,7 +140,11 @@ def few_rows_cost(tree: Sequence[Node], shared: int, rows: float) -> float:
     functions = (
         sum(node.arity > 0 or (type(node) is Constant and not is_fitted(node)) for node in tree) - 2 * shared
     )
-    used = sum(map(is_fitted, tree)) - shared + max(functions, 0) / 4
+    # An offset was fitted before a simple number was chosen for it, and lies near one by chance.
+    has_simple_offset = len(tree) > 1 and any(
+        type(tree[i]) is Constant and not is_fitted(tree[i]) for i in summands(tree)
+    )
+    used = sum(map(is_fitted, tree)) + has_simple_offset - shared + max(functions, 0) / 4
     return used * (used + 1) / max(rows - used - 1, 1.0)
 
 

@@ -237,9 +237,11 @@ class Task:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
         nats, independent_share = self._nats(tree, misfit)
-        outliers = self.outliers(tree)
-        if outliers and (with_outliers := self._nats(tree, outliers.misfit)[0] + outliers.cost) < nats:
-            nats, floored = with_outliers, max(outliers.misfit, self.floor(tree))
+        if outliers := self.outliers(tree):
+            with_outliers = self._nats(tree, outliers.misfit)[0] + outliers.cost
+            # Raising a misfit to the floor of rounding has wiped out what its outliers cost.
+            if with_outliers < nats or misfit < floored:
+                nats, floored = with_outliers, max(outliers.misfit, self.floor(tree))
         information = independent_share * data.information(floored, count_parameters(tree))
         # An effect that overflows is at least as large as the target's own spread.
         effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * information

@@ -16,7 +16,7 @@ from ..fitting.criterion import COST_OF_A_TERM
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Candidate, Task
 from ..runtime.work import charge
-from ..trees.nodes import Nodes, Variable, subtree_end
+from ..trees.nodes import Constant, Nodes, Variable, subtree_end
 from ..trees.structural_numbers import is_fitted, is_per_level
 from .extrapolation import blow_up_costs, cost_of_risk
 from .patterns import evidence_of_a_pattern
@@ -87,13 +87,14 @@ def _input_count(task: Task) -> int:
 
 
 def _is_sum_of_all_columns(candidate: Candidate, task: Task) -> bool:
-    """Or the exponential of such a sum."""
-    tree = candidate.tree[1:] if candidate.tree[0].name == "exp" else candidate.tree
+    """With a weight for each and an offset, or the exponential of such a sum, which may do without the offset."""
+    is_exponential = candidate.tree[0].name == "exp"
+    tree = candidate.tree[1:] if is_exponential else candidate.tree
     inputs = [node for node in tree if isinstance(node, Variable) and not is_per_level(node)]
     return (
         all(node.name in ("add", "sub", "mul", "neg") for node in tree if node.arity)
         and len(set(inputs)) == len(inputs) >= min(_input_count(task), _MOST_RIDGE_COLUMNS)
-        and sum(map(is_fitted, tree)) > len(inputs)
+        and sum(type(node) is Constant for node in tree) + is_exponential > len(inputs)
     )
 
 
@@ -124,7 +125,7 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
         if _is_sum_of_all_columns(candidate, task) and (
             some_column_matters or _beats_a_constant(candidate, task)
         ):
-            return -nats * min(2 * math.sqrt(candidate.misfit), 1.0)
+            return -nats * min(2 * math.sqrt(min(candidate.misfit, best.misfit)), 1.0)
         return 0.0
 
     return list(map(cost, candidates))
