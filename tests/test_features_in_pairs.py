@@ -77,7 +77,7 @@ FEATURES = {
 NOT_NORMAL = ("absolute_error", "robust", "huber", "quantile", "poisson", "function")
 REFUSED = {
     "sigma": ("relative_error", "poisson", "function"),
-    "time": (*NOT_NORMAL, "counts"),
+    "time": NOT_NORMAL,
     "censored": NOT_NORMAL,
     "sigma_x": NOT_NORMAL,
     "targets": ("template", "monotonic", "target_bounds", "known_points", "censored"),

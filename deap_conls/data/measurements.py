@@ -42,7 +42,7 @@ class Measurements(NamedTuple):
 
     def added_to(self, table: Table) -> Table:
         if self.censored is not None:
-            table = replace(table, censored=_sides(self.censored, table))
+            table = replace(table, censored=checked_sides(self.censored, table))
         if self.sigma_x is not None:
             table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
         if self.time is not None:
@@ -64,7 +64,7 @@ def _measured_input(name: str, argument: str, table: Table) -> int:
     return places[-1]
 
 
-def _sides(censored: ArrayLike, table: Table) -> np.ndarray | None:
+def checked_sides(censored: ArrayLike, table: Table) -> np.ndarray | None:
     if np.asarray(censored).dtype == bool:
         raise ValueError(
             "censored must be -1 (below y), 0 or 1 (above y); true and false do not say which side."

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .columns import RawColumn, numeric_column
 from .encoding import rows_of
-from .measurements import Measurements
+from .measurements import Measurements, checked_sides
 from .tables import Table, checked_sigma, split_columns
 
 MAX_TARGETS = 100
@@ -60,6 +60,19 @@ def by_target(
     }
 
 
+def _limits_by_target(
+    censored: ByTarget | None, targets: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray | None]:
+    """A dict may leave out the targets that have no limits."""
+    if isinstance(censored, Mapping):
+        censored = {name: np.zeros(len(y)) for name, y in targets.items()} | dict(censored)
+    elif censored is not None and len(targets) > 1 and np.ndim(censored) == 1:
+        raise ValueError(
+            "With several targets, censored must say whose limits these are: give a dict by target."
+        )
+    return by_target(censored, "censored", targets)
+
+
 class TargetRows(NamedTuple):
     """What the user gave for the rows in which one target was measured."""
 
@@ -95,14 +108,11 @@ def rows_by_target(
             raise ValueError(f"X and the target {name!r} differ in their number of rows.")
     if not targets:
         raise ValueError("The dict of formulas is empty.")
-    arguments: dict[str, ByTarget | None] = {"sample_weight": weights, "sigma": sigma, "censored": censored}
-    if isinstance(censored, Mapping):
-        arguments["censored"] = {name: np.zeros(len(y)) for name, y in targets.items()} | dict(censored)
-    elif censored is not None and len(targets) > 1 and np.ndim(censored) == 1:
-        raise ValueError(
-            "With several targets, censored must say whose limits these are: give a dict by target."
-        )
-    given = [by_target(values, argument, targets) for argument, values in arguments.items()]
+    given = [
+        by_target(weights, "sample_weight", targets),
+        by_target(sigma, "sigma", targets),
+        _limits_by_target(censored, targets),
+    ]
     result = {}
     for name, y in targets.items():
         known = np.flatnonzero(~np.isnan(y))
@@ -114,9 +124,13 @@ def rows_by_target(
 
 
 def tables_for(
-    targets: Mapping[str, np.ndarray], sigma: ArrayLike | None, read: Callable[[np.ndarray], Table]
+    targets: Mapping[str, np.ndarray],
+    sigma: ArrayLike | None,
+    censored: ByTarget | None,
+    read: Callable[[np.ndarray], Table],
 ) -> dict[str, Table]:
     """`read` makes the table of the inputs, with each row's position as its target."""
+    limits = _limits_by_target(censored, targets)
     has_any = ~np.isnan(list(targets.values())).all(axis=0)
     shared, tables = read(np.where(has_any, np.arange(has_any.size), np.nan)), {}
     for name, deviations in by_target(sigma, "sigma", targets).items():
@@ -125,6 +139,8 @@ def tables_for(
         # How weights are read depends on the target.
         table = replace(table, y=targets[name][rows]).as_measured()
         table = table.as_counts() if table.holds_counts and table.times is None else table
+        if (sides := limits[name]) is not None:
+            table = replace(table, censored=checked_sides(sides[rows], table))
         tables[name] = (
             table if deviations is None else replace(table, sigma=checked_sigma(deviations[rows], table))
         )

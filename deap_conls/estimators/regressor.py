@@ -231,9 +231,10 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         self._refuse_for_several(
             ("template", "target_unit", "target_bounds", "known_points", "monotonic"), "a single target"
         )
-        if measurements.censored is not None:
-            raise ValueError("censored is about one target, and cannot be combined with several.")
-        return tables_for(targets, sigma, lambda places: self._read(X, places, weights, None, measurements))
+        shared = measurements._replace(censored=None)
+        return tables_for(
+            targets, sigma, measurements.censored, lambda places: self._read(X, places, weights, None, shared)
+        )
 
     def _models(self) -> Iterable[Model]:
         return self.models_.values()

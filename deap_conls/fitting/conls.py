@@ -32,6 +32,8 @@ from .task import Screen, Task
 
 _BOXES_PER_TREE = 64
 
+_MOST_OBJECTIVES = 5  # a fitness with more weights, one for each row, is meant for lexicase selection
+
 
 class CoNLS:
     """Fit a tree's constants, write them into the tree, and return its fitness as a 1-tuple.
@@ -194,6 +196,10 @@ class CoNLS:
             raise ValueError(
                 f'objective="errors" gives a value for each row, so the fitness needs weights=(-1.0,)*'
                 f"{len(self.weights)}, and it has {len(weights)} weight(s)."
+            )
+        if self._follows_weights and len(weights) == len(self._data.table.y) > _MOST_OBJECTIVES:
+            raise ValueError(
+                'The fitness has a weight for each row. For lexicase selection, pass objective="errors" to CoNLS.'
             )
         if not weights or any(weight * self.weights[0] > 0 for weight in weights):
             return objective

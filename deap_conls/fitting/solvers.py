@@ -71,7 +71,7 @@ def _is_at_minimum(misfit: Callable[[np.ndarray], float], start: np.ndarray, her
     for step in np.diag(_PROBING_STEP * np.where(start == 0, 1.0, start)):
         above, below = misfit(start + step), misfit(start - step)
         curvature = above + below - 2 * here
-        if not (above - below) ** 2 <= 8 * curvature * _NEGLIGIBLE_GAIN * here < math.inf:
+        if not (above - below) * (above - below) <= 8 * curvature * _NEGLIGIBLE_GAIN * here < math.inf:
             return False
     return True
 

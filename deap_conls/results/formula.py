@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.derived import Derived, Filled, Measured, PerLevel, source_of
+from ..data.measurements import checked_sides
 from ..data.schema import Ranges, Schema, ranges_of
 from ..data.tables import Table, TableLike, pick_columns
 from ..fitting.likelihoods import Likelihood, Loss
@@ -153,10 +154,12 @@ class Formula:
         y: ArrayLike | None,
         sample_weight: ArrayLike | None = None,
         sigma: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
     ) -> Table:
         """The rows as this formula and its noise read them."""
         flagged = [column for column, _ in self.training.likelihood.gap_ratios]
-        return self.schema.table(X, y, sample_weight, sigma, flagged)
+        table = self.schema.table(X, y, sample_weight, sigma, flagged)
+        return table if censored is None else replace(table, censored=checked_sides(censored, table))
 
     def loss_for(self, loss: Loss | None, table: Table) -> Loss:
         """The formula's own noise, unless the caller names another or gives each row's."""

@@ -249,6 +249,7 @@ class Model(Formula):
         sample_weight: ArrayLike | None = None,
         loss: Loss | None = None,
         sigma: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
         prune: bool = True,
         snap: bool = True,
         tolerance: float = 1e-12,
@@ -269,7 +270,7 @@ class Model(Formula):
         check_range("timeout", timeout, 0, above_low=True)
         task = None
         if X is not None:
-            table = self.table_of(X, y, sample_weight, sigma)
+            table = self.table_of(X, y, sample_weight, sigma, censored)
             # The poles of a formula that the user brings are the user's business.
             task = Task(table, self.loss_for(loss, table), charges_poles=False, tolerance=tolerance)
             task = self._usable_knowledge().applied_to(task, quietly=True)
@@ -295,15 +296,17 @@ class Model(Formula):
         sample_weight: ArrayLike | None = None,
         loss: Loss | None = None,
         sigma: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
         restarts: int = 0,
         seed: int = 0,
     ) -> "Fit[Model]":
         """Fit the numbers, as c0, c1, ..., and give their uncertainties as `fit_formula` does.
 
         Whole exponents and pi stay, as do whole numbers that the other numbers make redundant.
-        The default `loss` is the model's own.
+        The default `loss` is the model's own. `sample_weight`, `sigma` and `censored` describe these rows,
+        so give them again.
         """
-        table = self.table_of(X, y, sample_weight, sigma)
+        table = self.table_of(X, y, sample_weight, sigma, censored)
         return refit_on(self, table, self.loss_for(loss, table), restarts, seed)
 
     def variable_impacts(

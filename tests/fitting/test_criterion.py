@@ -89,4 +89,7 @@ def test_a_formula_that_explodes_on_a_new_combination_of_ordinary_inputs_pays():
     tame, wild = (
         task.scored(dc.Model.parse(text, ["a", "b"]).nodes) for text in ("a", "a + 0.01*exp(9*(a - b))")
     )
-    assert blow_up_costs([tame, wild], task) == pytest.approx([0, 40 * math.log(2) * math.sqrt(wild.misfit)])
+    of_tame, of_wild = blow_up_costs([tame, wild], task)
+    # One risk for the new combinations, and the most that tails can cost.
+    assert of_wild == pytest.approx((1 + 4) * 40 * math.log(2) * math.sqrt(wild.misfit))
+    assert of_tame < 0.5

@@ -72,7 +72,8 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
         return _judged(task, curve, start)
 
     best = _judged(task, LevelCurve(form, table, [Effect(slot, None) for slot in slots]), values, 0)
-    while best.score < math.inf and clock() < deadline:
+    # However late it is, one effect is tried, or slow fits would take the groups' differences for noise.
+    while best.score < math.inf and (clock() < deadline or len(best.curve.effects) == len(values)):
         gains, effects = (
             best.curve.gains(task.data, best.parameters, slots, table.categories),
             best.curve.effects,

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from deap.gp import PrimitiveTree
 
 from ...complexity.lookup import find_measures
 from ...engine.batches import MISFIT, SLOPE
@@ -160,7 +161,7 @@ class Expand(Job):
         best: dict[int, tuple[float, FittedForm]] = {}
         for child, fitted in _fit(children, task, len(self.seen)):
             if child.key not in best or fitted.misfit < best[child.key][1].misfit:
-                best[child.key] = (measure(child.tree), fitted)
+                best[child.key] = (measure(PrimitiveTree(child.tree)), fitted)
 
         records = self._new_records(best.values(), nodes)
         exact = [len(tree) for misfit, tree in records.values() if is_exact(task, tree, misfit)]
