@@ -48,9 +48,22 @@ class Label(sympy.AtomicExpr):
         return f"Str({self.text!r})"
 
 
+class DiffersFromItself(sympy.Ne):
+    """Only NaN does. sympy would decide a plain `Ne(x, x)` whenever it rebuilds it, as in a power, and drop the gap."""
+
+    def __new__(cls, lhs: sympy.Basic, rhs: sympy.Basic, **options: bool) -> sympy.Basic:  # type: ignore[misc]
+        if lhs.is_Symbol and lhs == rhs:
+            return super().__new__(cls, lhs, rhs, evaluate=False)
+        return sympy.Ne(lhs, rhs, **options)
+
+    @property
+    def negated(self) -> sympy.Basic:
+        return sympy.Eq(*self.args, evaluate=False)
+
+
 def _is(column: sympy.Symbol, level: Level) -> sympy.Basic:
     if level is None:
-        return sympy.Ne(column, column, evaluate=False)  # only NaN differs from itself
+        return DiffersFromItself(column, column)
     return sympy.Eq(column, Label(level) if isinstance(level, str) else sympy_number(level), evaluate=False)
 
 

@@ -322,3 +322,14 @@ def test_torch_is_saved_and_predicts_and_differentiates(tmp_path):
     assert float(module.constants.grad[0]) == pytest.approx(
         np.sum(np.exp(-0.3 * ROWS[:, 0]) / (1 + ROWS[:, 1] ** 2))
     )
+
+
+@pytest.mark.parametrize("text", ["5/sqrt({})", "{}**2", "x/{}", "exp(-{})"])
+def test_sympy_keeps_a_filled_gap_inside_any_function(text):
+    model, X = (
+        dc.Model.parse(text.format("(z if known else 2.5)")),
+        {"x": np.ones(2), "z": np.array([4, np.nan])},
+    )
+    function = sympy.lambdify(sympy.symbols("x z"), model.to_sympy())
+    np.testing.assert_allclose(function(*X.values()), model.predict(X))
+    np.testing.assert_allclose(dc.Model.from_sympy(model.to_sympy()).predict(X), model.predict(X))

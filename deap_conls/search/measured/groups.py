@@ -45,6 +45,10 @@ def _distinct(trees: Iterable[Nodes]) -> list[Nodes]:
 
 def best_sharings(task: Task, forms: Sequence[Nodes], deadline: float) -> list[Sharing]:
     """Best first. The first form is tried however late it is."""
+    if task.table.sigma_x:
+        # As in the kernels, the inputs count as exact. Until the target's own noise is known, their errors would
+        # have to explain the groups' differences, and would make the curve far too steep.
+        task = replace(task, table=replace(task.table, sigma_x={}))
     sharings = []
     for place, form in enumerate(forms):
         if place == 0 or clock() < deadline:
