@@ -148,7 +148,7 @@ class Selection:
             list(values.values())
         )
 
-    def _trial(self, attempt: tuple[Trees, float], _: Callable[[], bool]) -> Trial:
+    def _trial(self, attempt: tuple[Trees, float], _is_abandoned: Callable[[], bool]) -> Trial:
         """Fits a system, but gives up early on one that will not beat the score beside it."""
         trees, to_beat = attempt
         shooting, values = self._shooting(trees, self.pieces)

@@ -27,6 +27,7 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
 
     It runs `SymbolicRegressor`'s search, and takes the parts of its formulas whose weighted sum fits best.
     No two features correlate by more than 0.95, and each has a value well beyond the training ranges.
+    A column that keeps its sign is expected to go on doing so, and a feature such as `1/x` has no value at 0.
 
     Parameters
     ----------

@@ -296,3 +296,12 @@ def test_declared_functions_are_written_out_and_simplified():
     )
     assert str(dc.Model.from_individual(read("seven(mul(x, 7), x)", pset), pset).simplify()) == "7"
     assert str(dc.Model.parse("declared_ratio(7*x, x)").simplify()) == "7"
+
+
+def test_arguments_with_the_names_of_other_columns_are_refused(rng):
+    pset = gp.PrimitiveSet("MAIN", 2)
+    pset.renameArguments(ARG0="x0", ARG1="x1")
+    pset.addPrimitive(operator.mul, 2)
+    X = {"x1": rng.uniform(1, 3, 20), "x2": rng.uniform(1, 3, 20)}
+    with pytest.raises(ValueError, match="'x1' stands in the place of the column 'x2'"):
+        dc.CoNLS(pset, X, 3 * X["x2"])
