@@ -93,7 +93,7 @@ def _is_sum_of_all_columns(candidate: Candidate, task: Task) -> bool:
     inputs = [node for node in tree if isinstance(node, Variable) and not is_per_level(node)]
     return (
         all(node.name in ("add", "sub", "mul", "neg") for node in tree if node.arity)
-        and len(set(inputs)) == len(inputs) >= min(_input_count(task), _MOST_RIDGE_COLUMNS)
+        and len(set(inputs)) == len(inputs) >= min(_input_count(task), _MOST_RIDGE_COLUMNS) > 0
         and sum(type(node) is Constant for node in tree) + is_exponential > len(inputs)
     )
 
@@ -105,8 +105,10 @@ def _beats_a_constant(candidate: Candidate, task: Task) -> bool:
     columns = task.table.X[:, sorted({n.column.position for n in candidate.tree if isinstance(n, Variable)})]
     freedom = np.linalg.matrix_rank(unit_columns(columns - columns.mean(axis=0))[0])
     constant = task.scored(task.constant())
-    gain = task.data.nats(constant.misfit) - task.data.nats(max(candidate.misfit, task.floor(candidate.tree)))
-    return not task.observation.has_drift and bool(chdtrc(freedom, 2 * max(gain, 0.0)) < _FALSE_ALARM)
+    before, after = (task.data.nats(max(c.misfit, task.floor(c.tree))) for c in (constant, candidate))
+    return not task.observation.has_drift and bool(
+        chdtrc(freedom, 2 * max(before - after, 0.0)) < _FALSE_ALARM
+    )
 
 
 def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
