@@ -323,10 +323,10 @@ def make_table(
         raw = by_position(raw, names)
     elif positional and not raw.keys() >= set(names):
         by_position(raw, names)
-        for name, column in zip(names, raw, strict=True):
-            if name != column and name in raw:
+        for argument, column in zip(names, raw, strict=True):
+            if argument != column and argument in raw:
                 raise ValueError(
-                    f"The argument {name!r} stands in the place of the column {column!r}, but another column has its name. "
+                    f"The argument {argument!r} stands in the place of the column {column!r}, but another column has its name. "
                     "Name the arguments after the columns, or pass X as an array to match them by position."
                 )
         names = tuple(raw)
