@@ -74,10 +74,14 @@ def wave_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     return [cost_of_risk(c, task) if _bends(c.tree, rows) else 0.0 for c in candidates]
 
 
+def _has_few_rows(task: Task) -> bool:
+    """So that ridge regression gets a nat at least."""
+    return task.table.count <= _RIDGE_NATS * _ROWS_FOR_ALL_RIDGE_NATS
+
+
 def favours_ridge(task: Task) -> bool:
     """Whether the table has so many columns and so few rows that `ridge_costs` can change the choice."""
-    few_rows = task.table.count <= _RIDGE_NATS * _ROWS_FOR_ALL_RIDGE_NATS
-    return few_rows and len(task.table.names) >= _FEWEST_RIDGE_COLUMNS
+    return _has_few_rows(task) and len(task.table.names) >= _FEWEST_RIDGE_COLUMNS
 
 
 def _input_count(task: Task) -> int:
@@ -115,9 +119,13 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     """Negative, for a weighted sum of all columns on few noisy rows.
 
     It stands for the average of the many formulas that pick a few weak columns, and predicts better than
-    any one of them. It gets nothing unless the columns are shown to matter, alone or together.
+    any one of them. It gets nothing unless the columns are shown to matter, alone or together, and nothing
+    against constants by level, which are shrunk already.
     """
     if not favours_ridge(task):
+        return [0.0] * len(candidates)
+    others = [candidate for candidate in candidates if not _is_sum_of_all_columns(candidate, task)]
+    if others and any(map(is_per_level, min(others, key=lambda candidate: candidate.score).tree)):
         return [0.0] * len(candidates)
     best = min(candidates, key=lambda candidate: candidate.score)
     some_column_matters = any(isinstance(node, Variable) for node in best.tree)
@@ -139,8 +147,7 @@ def all_columns_costs(candidates: Sequence[Candidate], task: Task) -> list[float
     The criterion names all columns at once for next to nothing, so idle ones ride along with weak ones. That
     helps the predictions on few rows. On many, a few nats are worth less than knowing which columns matter.
     """
-    has_many_rows = task.table.count > _RIDGE_NATS * _ROWS_FOR_ALL_RIDGE_NATS
-    nats = math.log(2) * min(_input_count(task) + 1, _MOST_BITS_FOR_COLUMNS) if has_many_rows else 0.0
+    nats = 0.0 if _has_few_rows(task) else math.log(2) * min(_input_count(task) + 1, _MOST_BITS_FOR_COLUMNS)
     return [nats if c.shared.positions and _is_sum_of_all_columns(c, task) else 0.0 for c in candidates]
 
 
