@@ -119,7 +119,7 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
                 model.schema.raw_columns(rows), model.schema.inputs, regressor._medians
             )
             columns.append(model.predict(rows))
-            warn_of_rows_without_a_value(model, rows, columns[-1])
+            warn_of_rows_without_a_value(model, rows, columns[-1], "add such rows to the training data")
         return np.column_stack(columns)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:

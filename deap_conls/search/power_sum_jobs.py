@@ -86,6 +86,5 @@ class PowerSums(Strand):
     def absorb(self, branch: Branch, job: Grow, result: Grown) -> None:
         branch.offer(f"power sums {job.line and job.line[:3]}", result.formulas)
         branch.is_promising |= result.is_exact
-        if job.task_key == self.task_key:
-            self.lines += [line for line in result.lines if line.is_alive]
-            self.plain = self.plain | {line.power: line for line in result.lines if not line.has_calls}
+        self.lines += [line for line in result.lines if line.is_alive]
+        self.plain = self.plain | {line.power: line for line in result.lines if not line.has_calls}

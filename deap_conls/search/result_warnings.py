@@ -40,7 +40,9 @@ def warn_of_weaknesses(model: Model, result: Finished, was_interrupted: bool) ->
     return messages
 
 
-def warn_of_rows_without_a_value(model: Model, X: TableLike, predictions: np.ndarray) -> None:
+def warn_of_rows_without_a_value(
+    model: Model, X: TableLike, predictions: np.ndarray, remedy: str = "state a wider domain"
+) -> None:
     if not (undefined := ~np.isfinite(predictions)).any():
         return
     beyond = [
@@ -49,7 +51,7 @@ def warn_of_rows_without_a_value(model: Model, X: TableLike, predictions: np.nda
         if is_outside[undefined].any()
     ]
     cause = (
-        f"They go beyond the training range of {first_few(beyond)}; state a wider domain, and fit again."
+        f"They go beyond the training range of {first_few(beyond)}; {remedy}, and fit again."
         if beyond
         else "It has a pole or a gap there; choose another from the front."
     )

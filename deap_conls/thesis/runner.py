@@ -43,7 +43,7 @@ def read_trial(path: PathLike) -> Json:
 
 
 class Job(NamedTuple):
-    run: Callable[[], Json]
+    run: Callable[[], Json] | None  # it needs none if its result is kept already
     path: Path | None  # where its result is kept, if anywhere
     labels: Json  # what is stored beside the result
 
@@ -73,7 +73,7 @@ def run_jobs(jobs: Sequence[Job], n_jobs: int, client: "Client | None" = None) -
     }
     for folder in {job.path.parent for job in jobs if job.path}:
         folder.mkdir(parents=True, exist_ok=True)
-    work = [(index, job.run) for index, job in enumerate(jobs) if index not in results]
+    work = [(index, job.run) for index, job in enumerate(jobs) if job.run and index not in results]
     # A bar is shown only on a terminal.
     for index, result in tqdm(
         _in_parallel(work, n_jobs, client), total=len(work), unit="run", disable=None if work else True
@@ -87,12 +87,9 @@ def run_jobs(jobs: Sequence[Job], n_jobs: int, client: "Client | None" = None) -
 def _job(trial: Trial, folder: Path, data_dir: PathLike | None) -> Job:
     path = trial.path(folder)
     # The rows are read here, so that a missing file is reported before any work is done.
-    problem = None if path.exists() else load(trial.problem, trial.seed, data_dir)
-    run = (
-        partial(read_trial, path)
-        if problem is None
-        else partial(run_trial, trial.setting, problem, trial.seed)
-    )
+    run = None
+    if not path.exists():
+        run = partial(run_trial, trial.setting, load(trial.problem, trial.seed, data_dir), trial.seed)
     return Job(run, path, {"problem": trial.problem, "seed": trial.seed, "setting": asdict(trial.setting)})
 
 

@@ -101,7 +101,3 @@ class FormCurve(Curve):
         """`box` has the lowest and the highest value of each slot."""
         target = Target(self, Observation(Dataset(self.table, False, loss)))
         return Regression([target], None if box is None else self.for_each_parameter(box))
-
-
-def regression_of_form(form: Form, table: Table, loss: Loss) -> Regression[FormCurve]:
-    return FormCurve(form, table).regression(loss)
