@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..engine.blocks import pack_blocks, padded
 from ..engine.machine.rules import Library, library_for
 from ..engine.machine.tape import Tape, build_tape
 from ..runtime.work import charge
-from ..trees.encoding import PLAIN_VARIABLE, RECORD
+from ..trees.encoding import RECORD
 from ..trees.nodes import Node
 from .likelihoods import Loss, find_likelihood
 
@@ -35,11 +36,13 @@ class Batch(NamedTuple):
 
 def encode(trees: Sequence[Sequence[Node]], columns: int) -> Batch:
     nodes = np.frombuffer(b"".join([node.packed for tree in trees for node in tree]), RECORD)
-    if nodes["column"].max(initial=0) >= max(columns, 1):
-        raise ValueError(f"A tree uses column {nodes['column'].max()}, but the data has only {columns}.")
-    codes = np.flatnonzero(np.bincount(nodes["code"] - PLAIN_VARIABLE)[-PLAIN_VARIABLE:])
-    starts = np.cumsum([0, *map(len, trees)])
-    return Batch(nodes, nodes["number"].copy(), starts, library_for(codes.tolist()))
+    # Most batches are one short tree, for which NumPy's reductions take several times as long as Python's.
+    last_column = max(nodes["column"].tolist(), default=0)
+    if last_column >= max(columns, 1):
+        raise ValueError(f"A tree uses column {last_column}, but the data has only {columns}.")
+    functions = [code for code in set(nodes["code"].tolist()) if code >= 0]
+    starts = np.array([*accumulate(map(len, trees), initial=0)])
+    return Batch(nodes, nodes["number"].copy(), starts, library_for(functions))
 
 
 class Dataset:
@@ -134,7 +137,7 @@ class Dataset:
     def weigh(self, predictions: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The likelihood's misfit, each row's residual, and how fast that falls as its prediction rises."""
         work, rows = np.empty((3, len(self.observed.roots))), len(predictions)
-        work[noise.VALUES] = padded(predictions)
+        work[noise.VALUES, :rows], work[noise.VALUES, rows:] = predictions, predictions[-1]
         misfit = noise.weigh(work, (1 / self.unit, self.origin, 0.0), self.observed)
         return misfit, work[noise.RESIDUALS, :rows], work[noise.ROOTS, :rows] / self.unit
 

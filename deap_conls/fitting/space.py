@@ -9,7 +9,7 @@ from ..data.tables import Table
 from ..trees.conversion import tree_for
 from ..trees.functions import Function, by_function_name
 from ..trees.limits import ArgumentLimits, NestingLimits, first_breach
-from ..trees.nodes import Constant, Node, depth, subtree_end
+from ..trees.nodes import Constant, Node, Variable, depth, subtree_end
 from ..trees.primitive_sets import WeightedPrimitiveSet, primitive_set
 from ..trees.structural_numbers import is_per_level
 from .criterion import function_cost
@@ -69,9 +69,27 @@ class Space:
     def allows(self, written: Sequence[Node]) -> bool:
         """Whether a formula keeps the limits, both as a tree and as printed."""
         written = [Constant(1.5) if is_per_level(node) else node for node in written]
+        if self._is_plainly_allowed(written):
+            return True
         printed = [self.pset.mapping.get(node.name, node) if node.arity else node for node in written]
         breach = first_breach(printed)
         return not (breach and breach[1] == "nesting") and self.tree_of(written) is not None
+
+    def _is_plainly_allowed(self, written: Sequence[Node]) -> bool:
+        """Whether it is short, and made of the set's columns and of its functions that have no limits.
+
+        As a tree it is then no longer, so the search for one can be saved.
+        """
+        if len(written) > min(self.max_length, MAX_DEPTH):
+            return False
+        for node in written:
+            if node.arity:
+                own = self.pset.mapping.get(node.name)
+                if own != node or own.limits is not None:
+                    return False
+            elif type(node) is Variable and node.column.name not in self.pset.columns:
+                return False
+        return True
 
 
 def search_space(

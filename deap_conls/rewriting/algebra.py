@@ -8,6 +8,7 @@ coefficient of 1. This takes a fraction of a millisecond, where sympy takes many
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from ..runtime.work import charge
@@ -35,6 +36,7 @@ _LARGEST_REDUCED_PHASE = 100
 # Two numbers that cancel to within this share of their size leave only rounding, which counts as 0.
 _ROUNDING = 4e-16
 _SECONDS_PER_NODE = 2e-5  # nominal, as `runtime.work` counts them
+_NUMBER = itemgetter(1)
 
 
 def collect(terms: Iterable[tuple[Key, float]]) -> tuple[tuple[Key, float], ...]:
@@ -45,15 +47,22 @@ def collect(terms: Iterable[tuple[Key, float]]) -> tuple[tuple[Key, float], ...]
         if not math.isfinite(total):
             raise OverflowError
         totals[key] = 0.0 if abs(total) < _ROUNDING * abs(number) else total
-    return tuple(sorted(item for item in totals.items() if item[1]))
+    return tuple(sorted(filter(_NUMBER, totals.items())))
 
 
 def constant(number: float) -> Sum:
-    return collect([((), number)])
+    if not math.isfinite(number):
+        raise OverflowError
+    return (((), float(number)),) if number else ()
 
 
 def constant_value(expression: Sum) -> float | None:
-    return None if any(monomial for monomial, _ in expression) else sum((c for _, c in expression), 0.0)
+    value = 0.0
+    for monomial, coefficient in expression:
+        if monomial:
+            return None
+        value += coefficient
+    return value
 
 
 def scaled(expression: Sum, factor: float) -> Sum:
@@ -125,7 +134,7 @@ class Algebra:
     def _leaf(self, leaf: Node) -> Sum:
         if not isinstance(leaf, Variable):
             return constant(leaf.number)
-        self.nodes[leaf.column.position] = Variable(leaf.column)
+        self.nodes[leaf.column.position] = leaf if leaf.fixed else Variable(leaf.column)
         return scaled(_single((VARIABLE, leaf.column.position, ())), leaf.weight)
 
     def _branch(self, node: Node, *arguments: Sum) -> Sum:

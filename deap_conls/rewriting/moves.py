@@ -28,6 +28,13 @@ class Move(NamedTuple):
     snapped: tuple[tuple[float, float], ...] = ()
 
 
+def _median(values: np.ndarray | float) -> float:
+    """NumPy's own takes ten times as long on so few."""
+    ordered = np.sort(values)
+    half, is_odd = divmod(len(ordered), 2)
+    return float(ordered[half] if is_odd else (ordered[half - 1] + ordered[half]) / 2)
+
+
 def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
     """Each subtree replaced with its median on the first of these rows, and with each of its arguments."""
     X = X[:_ROWS_FOR_MEDIANS]
@@ -38,7 +45,7 @@ def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
         arguments = [stack.pop() for _ in range(node.arity)]
         stack.append(node.function(*arguments) if node.arity else leaf_value(node, X.T))
         if np.ndim(stack[-1]) and np.isfinite(stack[-1]).all():
-            yield Move([*tree[:start], Constant(float(np.median(stack[-1]))), *tree[end:]])
+            yield Move([*tree[:start], Constant(_median(stack[-1])), *tree[end:]])
         if node.arity == 1 and tree[start + 1].arity == 1:  # such as the root of a square
             yield Move(tree[:start] + tree[start + 2 :])
         child = start + 1

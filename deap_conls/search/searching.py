@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
+from ..runtime.garbage import rare_collections
 from ..runtime.interrupts import pressed, watching
 from ..runtime.work import clock, metered
 from ..runtime.workers.calls import Workers
@@ -45,7 +46,7 @@ def searching() -> Iterator[float]:
     """The surroundings of a search. Yields the time at which its budget started."""
     # Compiling, once after installation, is no part of the budget.
     started = time.monotonic() + load_kernels()
-    with watching(raising=False), threadpool_limits(1), np.errstate(all="ignore"):
+    with watching(raising=False), threadpool_limits(1), rare_collections(), np.errstate(all="ignore"):
         yield started
 
 

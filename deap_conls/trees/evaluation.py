@@ -20,8 +20,9 @@ def leaf_value(leaf: Node, columns: Columns) -> np.ndarray | float:
 def evaluate(tree: Sequence[Node], columns: Columns, rows: int) -> np.ndarray:
     """`columns[i]` holds the values of the variable at position i."""
     charge(1e-5 + len(tree) * (1.5e-6 + 2e-9 * rows))
+    values = np.empty(rows)
     with np.errstate(all="ignore"):
-        value = fold(
+        values[...] = fold(
             tree, lambda leaf: leaf_value(leaf, columns), lambda node, *a: node.function.on_floats(*a)
         )
-    return np.array(np.broadcast_to(value, rows), dtype=float)
+    return values

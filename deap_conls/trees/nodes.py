@@ -7,7 +7,8 @@ for the kernels in `packed`, which makes encoding a tree one `bytes.join`.
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from deap import gp
@@ -78,6 +79,11 @@ def operator_node(function: Function, limits: Limits | None) -> Operator:
 OPERATORS = {name: operator_node(function, None) for name, function in BUILT_IN.items()}
 
 
+def _read_only(slot: str) -> Any:
+    """A property that calls no Python function, since a search reads these millions of times."""
+    return property(attrgetter(slot))
+
+
 class Leaf(gp.Terminal):
     """A terminal with one number, which CO-NLS fits unless the leaf is `fixed`."""
 
@@ -87,14 +93,8 @@ class Leaf(gp.Terminal):
     packed: bytes
     arity = 0
     ret = object
-
-    @property
-    def number(self) -> float:
-        return self._number
-
-    @property
-    def fixed(self) -> bool:
-        return self._fixed
+    number: float = _read_only("_number")
+    fixed: bool = _read_only("_fixed")
 
     @property
     def name(self) -> str:
@@ -139,6 +139,8 @@ class Variable(Leaf):
     """`weight * variable` as one node. Without a weight it is the plain variable."""
 
     __slots__ = ("_column",)
+    column: Column = _read_only("_column")
+    weight: float = _read_only("_number")
 
     def __init__(self, column: Column, weight: float | None = None) -> None:
         self._column = column
@@ -146,14 +148,6 @@ class Variable(Leaf):
         self._number = number = 1.0 if weight is None else float(weight)
         code = PLAIN_VARIABLE if weight is None else WEIGHTED_VARIABLE
         self.packed = pack_record(code, 0, 0, column[0], number)
-
-    @property
-    def column(self) -> Column:
-        return self._column
-
-    @property
-    def weight(self) -> float:
-        return self._number
 
     @property
     def value(self) -> str:
@@ -203,6 +197,8 @@ def fold(tree: Sequence[Node], leaf: Callable[[Node], T], branch: Callable[..., 
             push(leaf(node))
         elif arity == 2:
             push(branch(node, pop(), pop()))
+        elif arity == 1:
+            push(branch(node, pop()))
         else:
             push(branch(node, *[pop() for _ in range(arity)]))
     return stack[0]

@@ -36,11 +36,11 @@ def structural_numbers(tree: Sequence[Node]) -> set[int]:
 
 def holding(tree: Sequence[Node], held: Callable[[float], object] = as_simple) -> list[Node]:
     """The tree with its structural numbers fixed, and those for which `held` is true."""
-    structural = structural_numbers(tree)
-    return [
-        Constant(node.number, i in structural or bool(held(node.number))) if type(node) is Constant else node
-        for i, node in enumerate(tree)
-    ]
+    structural, result = structural_numbers(tree), list(tree)
+    for i, node in enumerate(tree):
+        if type(node) is Constant and node.fixed != (i in structural or bool(held(node.number))):
+            result[i] = Constant(node.number, not node.fixed)
+    return result
 
 
 def count_parameters(tree: Sequence[Node]) -> int:

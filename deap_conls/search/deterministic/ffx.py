@@ -64,6 +64,7 @@ class _Design:
 
     def _supports(self, most: int) -> Iterator[np.ndarray]:
         """The bases that the elastic net uses, each time that its falling penalty changes them."""
+        from sklearn import config_context
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import enet_path
 
@@ -72,9 +73,11 @@ class _Design:
             return
         weights = np.zeros(len(self.bases))
         previous = np.empty(0, np.intp)
+        # It is never used. But None would draw from the global state, and a seed takes as long as a fit.
+        random_state = np.random.RandomState(0)
         for penalty in _PENALTIES * largest_penalty:
             charge(SECONDS_PER_FIT + _SECONDS_PER_BASIS * len(self.bases))
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
                 # Only the support matters, and it settles long before the coefficients do.
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 path = enet_path(
@@ -87,7 +90,7 @@ class _Design:
                     coef_init=weights,
                     check_input=False,
                     max_iter=100,
-                    random_state=0,  # unused, but None would draw from the global state
+                    random_state=random_state,
                 )
             weights = np.ascontiguousarray(path[1][:, 0])
             support = np.flatnonzero(weights)
