@@ -8,8 +8,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/deap-conls fit data/heat_transfer.csv --target Nu --max-evaluations 50000
 
+# The kernels are compiled first, or each of pytest's processes would do so. Those fill the cores, so BLAS gets one thread.
 test: $(VENV)/installed-test
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/python -m deap_conls.engine.precompile 1
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
@@ -37,5 +39,6 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-test: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile -e '.[test]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[test]'
 	touch $@ $(VENV)/installed

@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import signal
@@ -19,6 +20,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The manual's tests are the longest. At the end, one of them would keep a core busy while the others wait."""
+    items.sort(key=lambda item: item.path.name != "test_manual.py")
+
+
+def pytest_collection_finish():
+    """Each full collection of garbage would look through the million objects that the imports have made."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
