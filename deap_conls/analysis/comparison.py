@@ -19,7 +19,6 @@ from ..fitting.task import Task
 from ..results.fit import LONE, Fit
 from ..results.model import Model
 from ..results.refit import with_named_numbers
-from ..trees.evaluation import evaluate
 from ..trees.nodes import Variable
 from ..trees.parsing import parse
 from ..trees.structural_numbers import is_per_level
@@ -126,13 +125,12 @@ def _description_length(fit: Fit[Model], parameters: int, noise: Loss) -> float:
     Where a form explains nothing, that is the BIC's log(n)/2 (Hansen and Yu's gMDL).
     """
     task, (tree,) = Task(fit._table, noise).hosting([fit.model.tree_on(fit._table)])
-    misfit = max(task.data.misfit(task.predict(tree)), task.floor(tree))
+    misfit = task.data.misfit(task.predict(tree))
     if not misfit < math.inf:
         return math.inf
-    nats, independent_share = task.data.nats(misfit), 1.0
-    if misfit > task.floor(tree):
-        nats, independent_share = task.observation.nats(lambda X: evaluate(tree, X.T, len(X)), misfit)
-    return nats + parameters / 2 * math.log1p(independent_share * task.data.information(misfit, 0))
+    nats, independent_share = task.nats(tree, misfit)
+    information = independent_share * task.data.information(max(misfit, task.floor(tree)), 0)
+    return nats + parameters / 2 * math.log1p(information)
 
 
 def _cost_of_symbols(fit: Fit[Model]) -> float:

@@ -102,7 +102,7 @@ def run(options: Namespace) -> int:
     if options.initial and not equations:
         raise ValueError("--initial is for --equations. A search fits the starting states.")
     table, time, arguments = _read_series(options, equations)
-    if options.loss not in (None, "auto"):  # which is the default
+    if options.loss:
         arguments["loss"] = options.loss
     was_interrupted = False
     if equations:

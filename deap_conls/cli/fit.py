@@ -9,13 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
-import numpy as np
-
-from ..data.encoding import encoded_table
 from ..data.table_files import TableFile
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
-from ..fitting.likelihoods import find_likelihood
 from ..results.classes import ClassFormulas
 from ..results.exports.spreadsheet import column_letters
 from ..results.front import Front
@@ -71,15 +67,6 @@ def _estimator(options: Namespace, knowledge: Json) -> Estimator:
     return estimator.set_params(
         **{name: arguments[name] for name in estimator.get_params() if name in arguments}
     )
-
-
-def _check_all_rows(data: Selection, options: Namespace) -> None:
-    """A bad count or sigma in a row that is held out would otherwise be refused only after the first search."""
-    if not options.classify:
-        table = encoded_table({"": np.zeros(len(data.y))}, data.y, data.weights, data.sigma)
-        find_likelihood("squared_error" if options.loss in (None, "auto") else options.loss, table)
-    elif options.front and data.y.nunique() > 2:
-        raise ValueError("--front saves the alternatives to one formula, and so needs two classes.")
 
 
 def _fit(estimator: Estimator, rows: Selection) -> list[str]:
@@ -194,7 +181,8 @@ def run(options: Namespace) -> int:
     data = select(file, options, notes)
     estimator = _estimator(options, knowledge_of(options, data, file.units))
     named_forms(options)
-    _check_all_rows(data, options)
+    if options.classify and options.front and data.y.nunique() > 2:
+        raise ValueError("--front saves the alternatives to one formula, and so needs two classes.")
     for note in notes:
         print(note, file=sys.stderr)
 

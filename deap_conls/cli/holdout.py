@@ -12,9 +12,10 @@ from sklearn.metrics import accuracy_score, d2_tweedie_score, log_loss
 
 from ..data.derived import Measured, PerLevel, source_of
 from ..data.encoding import encoded_table
+from ..data.tables import Table
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
-from ..fitting.likelihoods import cost_of_a_setting
+from ..fitting.likelihoods import cost_of_a_setting, find_likelihood
 from ..fitting.observations.drift import Timeline
 from ..fitting.observations.missed_curves import DriftTest, first_stretch
 from ..results.front import Front
@@ -34,11 +35,17 @@ _BLOCKS = 3
 _DEGREES = (0, 1, 2, 4, 8, 16)
 
 
-def _places_in_drift(data: Selection, group: str | None) -> np.ndarray | None:
-    """If the rows have an order in which the noise seems to drift: each one's place in its group, from 0 to 1."""
+def _checked_table(data: Selection, group: str | None, loss: str | None) -> Table:
+    """A bad count or sigma in a row that is held out would otherwise be refused only after the first search."""
     with warnings.catch_warnings(action="ignore"):  # the search will give them
-        table = encoded_table(data.X, data.y, group=group)
-    if table.order is None or data.sigma is not None:
+        table = encoded_table(data.X, data.y, data.weights, data.sigma, group)
+    find_likelihood("squared_error" if loss is None or loss == "auto" else loss, table)
+    return table
+
+
+def _places_in_drift(table: Table) -> pd.Series | None:
+    """If the rows have an order in which the noise seems to drift: each one's place in its group, from 0 to 1."""
+    if table.order is None:
         return None
     rows = table.take(first_stretch(table))
     times = Timeline(rows).times
@@ -56,7 +63,7 @@ def _places_in_drift(data: Selection, group: str | None) -> np.ndarray | None:
     places = np.zeros(len(table.y))
     for own in Timeline(table).series():
         places[own] = (np.arange(len(own)) + 0.5) / len(own)
-    return places
+    return pd.Series(places, table.labels)
 
 
 def split(data: Selection, options: Namespace) -> tuple[Selection, Selection | None]:
@@ -71,12 +78,13 @@ def split(data: Selection, options: Namespace) -> tuple[Selection, Selection | N
     check_range("--holdout", share, 0, _LARGEST_SHARE)
     check_range("--seed", options.random_state, 0, 2**32 - 1)
     group = options.group and find_column(data.X, options.group)
+    table = _checked_table(data, group, options.loss) if share and not options.classify else None
     if options.time:
         times = data.X[find_column(data.X, options.time)]
         series = times.groupby(data.X[group], dropna=False) if group else times
         held = (series.rank(pct=True, method="first").round(9) > round(1 - share, 9)).to_numpy(copy=True)
-    elif share and not options.classify and (places := _places_in_drift(data, group)) is not None:
-        held = np.abs(places * _BLOCKS % 1 - 0.5) < share / 2
+    elif table is not None and (places := _places_in_drift(table)) is not None:
+        held = np.abs(places.reindex(data.y.index).to_numpy() * _BLOCKS % 1 - 0.5) < share / 2
     else:
         count = min(math.ceil(share * rows), rows - 1)
         held = np.isin(np.arange(rows), np.random.default_rng(options.random_state).permutation(rows)[:count])

@@ -185,7 +185,7 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
             "poisson",
         ),
         metavar="NOISE",
-        help="%(choices)s (default: auto, which finds out whether it is constant, relative or heavy-tailed)",
+        help="%(choices)s (default: auto, which finds the kind of noise)",
     )
     search.add_argument("--quantile", type=float, metavar="SHARE", help="with --loss quantile (default: 0.5)")
     search.add_argument(
@@ -251,7 +251,11 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         metavar="STATE=VALUE",
         help="with --equations: starts that are known",
     )
-    command.add_argument("--loss", choices=("auto", "by_state", "squared_error", "relative_error"))
+    command.add_argument(
+        "--loss",
+        choices=("auto", "by_state", "squared_error", "relative_error", "robust", "poisson"),
+        help="the last two only with --equations",
+    )
     command.add_argument("--max-time", type=float, metavar="SECONDS")
     command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")
     command.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")

@@ -14,6 +14,7 @@ from ..fitting.criterion import formula_cost
 from ..fitting.forms.parameters import free_numbers
 from ..fitting.likelihoods import Likelihood
 from ..fitting.task import Task
+from ..inference.found_noise import with_found_noise
 from ..inference.score import COSTS
 from ..results.fit import Solution
 from ..rewriting.folding import folded_forms
@@ -241,8 +242,8 @@ class Selection:
         while best is not None:
             best = first_better(best)
 
-    def final_fit(self) -> DynamicsFit:
-        """The best system that can be integrated over whole runs."""
+    def final_fit(self, finds_noise: bool) -> DynamicsFit:
+        """The best system that can be integrated over whole runs, if asked with errors that follow the scatter."""
         for trial in sorted(
             (trial for trial in self.trials.values() if trial.score < math.inf), key=lambda trial: trial.score
         ):
@@ -269,9 +270,11 @@ class Selection:
                 ]
                 shooting, best = replace(pieces, runs=labelled), pieces.unknowns(values, trial.starts)
             converged = trial.is_exact or shooting.regression.nats_to_gain(best) < _NEAR_THE_BEST
-            return DynamicsFit(
-                shooting, Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
-            )
+            solution = Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
+            if finds_noise:
+                with np.errstate(all="ignore"):
+                    solution = Solution(*with_found_noise(*solution, refit=False))
+            return DynamicsFit(shooting, solution)
         raise ValueError(
             "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
         )

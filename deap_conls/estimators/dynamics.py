@@ -64,7 +64,8 @@ class DynamicsRegressor(ClientEstimator):
     time, run, inputs, order
         As for `fit_dynamics`. The equations do not depend on the time itself; for that, give a copy of it as an input.
     loss
-        As for `fit_dynamics`. "auto" finds out whether the noise is relative.
+        "by_state", "squared_error" or "relative_error", as for `fit_dynamics`. "auto" finds out whether the noise is
+        relative. If it is not, the fit is by state, and its errors follow the likeliest noises.
     max_time, max_evaluations
         The budget, of which a third searches the rates and the rest compares systems. The default is 60,000 evaluations.
     units
@@ -174,7 +175,7 @@ class DynamicsRegressor(ClientEstimator):
             firsts.append({state: min(trees, key=len) for state, trees in finalists.items()})
             selection = Selection(layout, runs, smooth, tasks, loss)
             self._compare(selection, finalists, firsts, started)
-            self.fit_ = selection.final_fit()
+            self.fit_ = selection.final_fit(finds_noise=self.loss == "auto" and loss == "by_state")
         # A factor that has come out as exactly 1 is left out.
         tidy = {
             name: m.with_tree(min([m.nodes, *folded_forms(m.nodes, ())], key=len))

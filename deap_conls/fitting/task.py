@@ -236,9 +236,9 @@ class Task:
         if not misfit < math.inf:
             return Candidate(tree, math.inf, math.inf)
         floored = max(misfit, self.floor(tree))
-        nats, independent_share = self._nats(tree, misfit)
+        nats, independent_share = self.nats(tree, misfit)
         if outliers := self.outliers(tree):
-            with_outliers = self._nats(tree, outliers.misfit)[0] + outliers.cost
+            with_outliers = self.nats(tree, outliers.misfit)[0] + outliers.cost
             # Raising a misfit to the floor of rounding has wiped out what its outliers cost.
             if with_outliers < nats or misfit < floored:
                 nats, floored = with_outliers, max(outliers.misfit, self.floor(tree))
@@ -279,7 +279,7 @@ class Task:
         charge(4e-5 + len(tree) * (1e-6 + 1e-9 * self.data.cost_of_rows))
         return self.predict(tree)
 
-    def _nats(self, tree: Sequence[Node], misfit: float) -> tuple[float, float]:
+    def nats(self, tree: Sequence[Node], misfit: float) -> tuple[float, float]:
         """The rows' negative log-likelihood, and how many independent rows each is worth."""
         floor = self.floor(tree)
         if misfit < floor:
@@ -346,7 +346,7 @@ class Task:
         floored = max(misfit, self.floor(tree))
         significances = [self.table.count / max(floored, self.data.known_misfit)] * len(tree)
         surcharge = self.space.surcharge(tree) if self.space else 0.0
-        return self._nats(tree, misfit)[0] + formula_cost(tree, self._choices, significances) + surcharge
+        return self.nats(tree, misfit)[0] + formula_cost(tree, self._choices, significances) + surcharge
 
     def is_exact(self, tree: Sequence[Node], misfit: float) -> bool:
         """Whether only rounding is left, and not because every row has a number of its own."""

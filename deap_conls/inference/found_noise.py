@@ -91,8 +91,7 @@ class FollowingScatter(Observation):
 
 def _can_show_noise(target: Target[Curve], parameters: np.ndarray) -> bool:
     curve, observation, own = target.curve, target.observation, parameters[target.places]
-    exact = max(curve.rounding_floor(observation.table), 3 * observation.least_misfit)
-    if not exact < observation.weigh(curve, own).misfit < math.inf:
+    if not observation.exact_misfit(curve) < observation.weigh(curve, own).misfit < math.inf:
         return False
     rank = covariance_of(curve.gradients(own), curve.accuracy).factor.shape[1]
     return observation.data.count >= rank + _FEWEST_SPARE_ROWS
@@ -230,8 +229,8 @@ def with_found_noise(
         regression, parameters, converged = likeliest, best, is_converged
         # What is left is drift that may be a missed curve. Only the errors allow for that.
         shown = [
-            target.observation if target.observation.has_drift else _with_drift(target, best)
-            for target in regression.targets
+            new if new.has_drift and not target.observation.has_drift else target.observation
+            for target, new in zip(regression.targets, shown, strict=True)
         ]
     targets = [
         _following(target, Shown(observation, best[target.places]), parameters)

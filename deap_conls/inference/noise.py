@@ -80,8 +80,7 @@ def measure_noise(tree: Sequence[Node], task: Task) -> Noise:
 def noise_of(target: Target[Curve], parameters: np.ndarray, fitted: float, scale: float) -> Noise:
     """Around a fit that has used up `fitted` rows, and whose `NoiseSize` has this scale."""
     curve, (observation, own) = target.curve, target.observation.as_shown(parameters[target.places])
-    exact = max(curve.rounding_floor(observation.table), 3 * observation.least_misfit)
-    noise = noise_around(curve.predict(own), observation, fitted, exact)
+    noise = noise_around(curve.predict(own), observation, fitted, observation.exact_misfit(curve))
     if noise.scale and (observation.correlation or not observation.has_plain_residuals):
         # The size of such residuals is not that of the noise.
         return replace(noise, scale=scale, is_excessive=False)

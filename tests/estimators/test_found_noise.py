@@ -86,7 +86,7 @@ def test_drift_does_not_swallow_a_peak(noise, rng):
 def test_the_command_line_holds_out_blocks_only_under_drift(rng):
     def held_out(y):
         X = pd.DataFrame({"t": np.arange(120.0)})
-        options = Namespace(holdout=None, random_state=0, group=None, time=None, classify=False)
+        options = Namespace(holdout=None, random_state=0, group=None, time=None, classify=False, loss=None)
         return split(Selection(X, pd.Series(y), None, None, None, X[[]]), options)[1].y.index
 
     rows = held_out(drifting(rng, 120))

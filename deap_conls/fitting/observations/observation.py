@@ -104,6 +104,10 @@ class Observation:
         """The misfit that the predictions' own error causes."""
         return (self.resolution / self.spread) ** 2 if self.resolution else 0.0
 
+    def exact_misfit(self, curve: Curve) -> float:
+        """Up to this, a misfit is only rounding or the predictions' own error."""
+        return max(curve.rounding_floor(self.table), 3 * self.least_misfit)
+
     @cached_property
     def _timeline(self) -> Timeline:
         return Timeline(self.table)
