@@ -15,8 +15,8 @@ from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
 from ..inference import impacts
 from ..inference.noise import Noise, outliers_in
+from ..results.fit import Fit
 from ..results.model import Model
-from ..results.refit import refit_on
 from ..results.rounding import Text, rounded_to, with_error
 from ..runtime.listing import first_few
 from ..trees.building import variable_of
@@ -154,6 +154,7 @@ class Findings:
     def __init__(
         self,
         model: Model,
+        fit: Fit[Model],
         target: str,
         task: Task,
         noise: Noise | None,
@@ -170,10 +171,7 @@ class Findings:
         with np.errstate(all="ignore"):
             host, (tree,) = task.hosting([model.tree_on(task.table)])
             self.formula = f"{target} = {model:.{supported_digits(model, task)}short}"
-            self._fit, self._scores = (
-                refit_on(model, task.table, task.loss, move=False),
-                cross_validated(model, task),
-            )
+            self._fit, self._scores = fit, cross_validated(model, task)
             self._impacts = {
                 name: impacts.variable_impact(tree, host, name, "shuffle") for name in model.variables
             }

@@ -281,6 +281,7 @@ class SymbolicEstimator(ClientEstimator):
             fits,
             warn_of_weaknesses(model, result, logbook.stop_reason == "interrupted"),
             result.template_parts.get(model, TemplateParts({}, {})),
+            getattr(self, "loss", None) == "auto",
         )
         outcome.model = model.with_training(estimate=outcome.uncertainty)
         outcome.front = result.front.mapped(lambda entry: outcome.model if entry is model else entry)

@@ -47,13 +47,14 @@ class Outcome:
     fits: int  # this one, and those that it went on from
     warnings: list[str]
     parts: TemplateParts
+    finds_noise: bool = True  # or else the user has stated it
 
     def __post_init__(self) -> None:
         self.rivals = rivals_including(self.model, self.rivals, self.front, self.rows)
 
     def fit_of(self, model: Model) -> Fit[Model]:
         """With its numbers as they are."""
-        return refit_on(model, self.rows.table, self.rows.loss, move=False)
+        return refit_on(model, self.rows.table, self.rows.loss, move=False, may_drift=self.finds_noise)
 
     @cached_property
     def fit(self) -> Fit[Model]:
@@ -74,7 +75,7 @@ class Outcome:
             scatter = replace(
                 scatter, scale=scatter.scale * math.sqrt((table.count - fit._estimation.rank) / left)
             )
-            if self.rows.observation.is_plain:
+            if self.rows.observation.is_plain and not fit._noises[LONE].correlation:
                 with np.errstate(all="ignore"):
                     residuals, predictions = even_residuals(
                         fit._regression.curve, fit._regression.observation, fit._values
@@ -161,5 +162,13 @@ class Outcome:
 
     def findings(self, target: str, noise: Noise | None) -> Findings:
         return Findings(
-            self.model, target, self.rows, noise, self.row_count, self.warnings, self.rivals, self.weights
+            self.model,
+            self.fit,
+            target,
+            self.rows,
+            noise,
+            self.row_count,
+            self.warnings,
+            self.rivals,
+            self.weights,
         )

@@ -61,10 +61,15 @@ def estimate(regression: Regression[Curve], values: np.ndarray) -> Estimation:
             ]
             sizes = noise_sizes(fitted)
     rank = factor.shape[1]
+    freedoms = [size.freedom for size in sizes]
     if rank and all(0 < precision < math.inf for precision in precisions):
+        freedoms = [
+            min(freedom, t.observation.rows_behind_errors(t.curve, jacobian, factor[t.places]))
+            for freedom, t, jacobian in zip(freedoms, targets, jacobians, strict=True)
+        ]
         factor = _with_sandwich(regression, values, factor, jacobians, precisions)
     squares = [float(residuals @ residuals) for residuals, _ in parts]
-    return Estimation(factor, undetermined, rank, sum(size.freedom for size in sizes), sizes, fitted, squares)
+    return Estimation(factor, undetermined, rank, sum(freedoms), sizes, fitted, squares)
 
 
 def _with_sandwich(

@@ -15,7 +15,7 @@ from ..fitting.covariance import covariance_of
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.descent import Matrix, scaled_rows
-from ..fitting.likelihoods import Likelihood, NoiseSize, cost_of_a_setting
+from ..fitting.likelihoods import Likelihood, NoiseSize
 from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import C, Regression, Target
@@ -29,6 +29,9 @@ _ADVICE = (
     'The errors follow this noise, but the fit is that of least squares. loss="{}" would be more precise.'
 )
 _STEPS, _TOLERANCE = 25, 1e-4
+# In nats. Independent noise gains this in about 3 tables of 100, and then gets errors that are too large. The
+# bar is lower than for other noises, since on few rows a drift that is missed makes them half as large as they are.
+_GAIN_OF_DRIFT = 2.0
 
 
 class Shown(NamedTuple):
@@ -70,13 +73,30 @@ class FollowingScatter(Observation):
             advice = _ADVICE.format(shown.likelihood.name)
         return own._replace(scale=size.scale, warning=advice)
 
+    def _sizes(self, predictions: np.ndarray) -> np.ndarray:
+        """Of each row's noise, up to a common factor."""
+        noise = self._shown.observation.likelihood
+        return noise.shape(predictions) * noise.deviations(self.table) * self._trend.at(predictions)
+
+    def rows_behind_errors(self, curve: Curve, jacobian: Matrix, factor: np.ndarray) -> float:
+        """The noisiest rows decide a fit by least squares, and their noise is an extrapolation from the others'.
+
+        As at the end of a fitted line, its variance is 1 + z² times that in the middle, z deviations from there.
+        """
+        shown, best = self._shown
+        sizes = self._sizes(curve.predict(best)) / self.likelihood.deviations(self.table)
+        logs, parts = np.log(sizes), np.sum((jacobian @ factor) ** 2, axis=1) * (sizes / sizes.max()) ** 2
+        if shown.correlation or not (np.ptp(logs) > 0 and parts.any()):
+            return math.inf
+        distance = (np.average(logs, weights=parts) - logs.mean()) / logs.std()
+        return float(self.table.count / (1 + distance**2))
+
     def score_covariance(
         self, curve: Curve, parameters: np.ndarray, directions: Matrix, precision: float
     ) -> np.ndarray:
         table, (shown, best) = self.table, self._shown
         predictions = curve.predict(best)
-        sizes = shown.likelihood.shape(predictions) * shown.likelihood.deviations(table)
-        sizes = sizes * self._trend.at(predictions)
+        sizes = self._sizes(predictions)
         scores = scaled_rows(
             self.unwhitened(directions), sizes / self.likelihood.deviations(table) / precision
         )
@@ -188,7 +208,7 @@ def _with_drift(target: Target[Curve], parameters: np.ndarray) -> Observation:
     residuals = normal.residuals_in_time(curve, own)
     if not (residuals.can_show_drift and residuals.have_alike_neighbours):
         return observation
-    bar = cost_of_a_setting(table)
+    bar = _GAIN_OF_DRIFT
     if normal is not observation:
         plain, other = (each.data.nats(each.weigh(curve, own).misfit) for each in (normal, observation))
         bar = max(bar, plain - other)
@@ -237,6 +257,17 @@ def with_found_noise(
         for target, observation in zip(regression.targets, shown, strict=True)
     ]
     return replace(regression, targets=targets), parameters, converged
+
+
+def allowing_for_drift(regression: Regression[C], parameters: np.ndarray) -> Regression[C]:
+    """For a formula that a search has chosen without drift. Its errors allow for any that its residuals still show."""
+    (target,) = regression.targets
+    if target.observation.likelihood.name != Likelihood.name:
+        return regression
+    shown = _with_drift(target, parameters)
+    if shown is target.observation:
+        return regression
+    return replace(regression, targets=[_following(target, Shown(shown, parameters), parameters)])
 
 
 def _is_drift(target: Target[Curve], drifting: Observation, parameters: np.ndarray) -> bool:

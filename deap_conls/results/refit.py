@@ -9,7 +9,7 @@ from ..fitting.forms.best_fit import best_fit
 from ..fitting.forms.parameters import curve_of, regression_of
 from ..fitting.likelihoods import Loss, find_likelihood
 from ..fitting.task import Task
-from ..inference.found_noise import with_found_noise
+from ..inference.found_noise import allowing_for_drift, with_found_noise
 from ..runtime.listing import unused_names
 from ..trees.nodes import Column, Variable
 from ..trees.structural_numbers import is_per_level
@@ -19,9 +19,15 @@ from .formula import Formula
 
 
 def refit_on(
-    model: M, table: Table, loss: Loss, restarts: int = 0, seed: int = 0, move: bool = True
+    model: M,
+    table: Table,
+    loss: Loss,
+    restarts: int = 0,
+    seed: int = 0,
+    move: bool = True,
+    may_drift: bool = False,
 ) -> Fit[M]:
-    """Without `move`, the numbers stay as they are, and only get their errors."""
+    """Without `move`, the numbers stay as they are, and only get their errors. `may_drift` lets those allow for drift."""
     finds_noise = loss == "auto"
     loss = "squared_error" if finds_noise else loss
     table = find_likelihood(loss, table)[0].reading_weights(table)
@@ -40,6 +46,8 @@ def refit_on(
             )
         elif regression.observation.has_drift or regression.observation.is_beyond_kernels:
             regression = regression.calibrated(best, True, deadline=-np.inf)[0]
+        elif may_drift:
+            regression = allowing_for_drift(regression, best)
         if finds_noise:
             regression, best, converged = with_found_noise(regression, best, converged, refit=True)
         curve = regression.curve

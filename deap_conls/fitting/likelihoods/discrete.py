@@ -149,7 +149,9 @@ class Poisson(Likelihood):
             return centre * np.exp(-width), centre * np.exp(np.minimum(width, 700))
         # A mean that is near 0 or below it, but unsure, may well be as large as its error.
         mean = np.maximum(np.maximum(centre, errors / 2), 1e-100)
-        variance = np.square(noise * self.shape(mean)) + errors**2
+        # Where the size of the noise was fitted, the bounds widen as Student's do.
+        doubt = self.quantile((1 + level) / 2, freedom[1]) / self.quantile((1 + level) / 2, math.inf)
+        variance = (np.square(noise * self.shape(mean)) + errors**2) * doubt**2
         return _count_bounds(mean, np.maximum(variance / mean - 1, 1e-9), level)
 
 

@@ -44,7 +44,8 @@ class Drifts(NamedTuple):
 
     memories: np.ndarray
     shares: np.ndarray  # of the variance that drifts
-    variances: np.ndarray  # of the noise under each, times its probability
+    variances: np.ndarray  # of the noise under each
+    chances: np.ndarray
     gain: float  # in nats, of the likeliest over independent noise
 
 
@@ -240,5 +241,5 @@ class Residuals(NamedTuple):
                 break
         chances = np.exp(nats.min() - nats[is_possible])
         independent = self._nats(np.array([1e-6 * gap]), np.ones(1))[0][0]
-        weighted = variances[is_possible] * chances / chances.sum()
-        return Drifts(memories[is_possible], shares[is_possible], weighted, float(independent - nats.min()))
+        possible = memories[is_possible], shares[is_possible], variances[is_possible]
+        return Drifts(*possible, chances / chances.sum(), float(independent - nats.min()))

@@ -312,13 +312,19 @@ class Observation:
         return self._drifts[key]
 
     def covariance_of_sums(self, curve: Curve, parameters: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Under drift: that of the sums of the standardized residuals with each column of weights."""
+        """Under drift: that of the sums of the standardized residuals with each column of weights.
+
+        Its root has the mean size over the possible drifts. A few long memories would decide the mean of the variances.
+        """
         drifts = self._possible_drifts(curve, parameters)
         by_row = self._drifting_shares(self.distances(curve, parameters))
-        total = np.zeros((weights.shape[1],) * 2)
-        for memory, share, variance in zip(drifts.memories, drifts.shares, drifts.variances, strict=True):
-            total += variance * self._timeline.covariance_along(weights, memory, share * by_row)
-        return total
+        total, mean_size = np.zeros((weights.shape[1],) * 2), 0.0
+        for memory, share, variance, chance in zip(*drifts[:4], strict=True):
+            covariance = variance * self._timeline.covariance_along(weights, memory, share * by_row)
+            if size := math.sqrt(np.trace(covariance)):
+                total += chance * covariance / size
+                mean_size += chance * size
+        return total * mean_size
 
     # The covariance
 
@@ -337,9 +343,15 @@ class Observation:
             size = self.likelihood.noise_size(self.whitened(distances.values * roots) / roots, table, left)
         if self.correlation and size.freedom < math.inf:
             # The fit has followed some of the drift, so the residuals show too little noise.
-            deviation = math.sqrt(self._possible_drifts(curve, parameters).variances.sum())
-            size = size._replace(scale=deviation * distances.own_noise)
+            drifts = self._possible_drifts(curve, parameters)
+            size = size._replace(
+                scale=float(drifts.chances @ np.sqrt(drifts.variances)) * distances.own_noise
+            )
         return size
+
+    def rows_behind_errors(self, curve: Curve, jacobian: Matrix, factor: np.ndarray) -> float:
+        """A limit on the errors' degrees of freedom, where they rest on the noise in a part of the rows."""
+        return math.inf
 
     @property
     def _has_idle_weights(self) -> bool:

@@ -20,9 +20,10 @@ from .neighbours import neighbours_of
 
 # Scores are divided by this before they become probabilities. A score rests on a guess of how common each symbol
 # is in laws, and on one spelling of the formula, and it is made strict so that the choice does not overfit. So
-# it is off by some nats, and a lead says less than it seems to. `docs/benchmarks.md` has the simulation.
-_TEMPERATURE = 2.5
-# In nats. A formula that is further behind has less than half a percent of the leader's probability.
+# it is off by some nats, and a lead says less than it seems to. A small lead also shows that the rows allow
+# many forms, of which the search has found only some. `docs/benchmarks.md` has the simulation.
+_TEMPERATURE = 3.5
+# In nats. A formula that is further behind has less than 2% of the leader's probability.
 _IN_THE_RUNNING = 14.0
 _GAIN_BY_SIMPLIFYING = 5.0  # nats, at most, as a rule
 _MOST_RIVALS = 24
