@@ -192,19 +192,19 @@ class Task:
         data, everyone = self.data, np.arange(len(trees))
         batch = data.encode(trees)
         charge(6e-5 + len(batch.nodes) * (2e-6 + 3e-10 * (1 + 4 * min(iterations, 12)) * data.cost_of_rows))
+        fitted = list(map(list, trees))
         if iterations:
             start = batch.numbers.copy()
             fit_numbers(batch, everyone, data, data.score(batch, everyone), Steps(iterations, 1e-13), solver)
-            overflowed = ~np.logical_and.reduceat(np.isfinite(batch.numbers), batch.starts[:-1])
-            np.copyto(batch.numbers, start, where=np.repeat(overflowed, np.diff(batch.starts)))
-        numbers = iter(batch.numbers.tolist())
-        fitted = [
-            [
-                node if node.arity or node.fixed else node.with_number(n)
-                for node, n in zip(tree, numbers, strict=False)
-            ]
-            for tree in trees
-        ]
+            if not (is_finite := np.isfinite(batch.numbers)).all():
+                overflowed = ~np.logical_and.reduceat(is_finite, batch.starts[:-1])
+                np.copyto(batch.numbers, start, where=np.repeat(overflowed, np.diff(batch.starts)))
+            numbers = iter(batch.numbers.tolist())
+            for tree in fitted:
+                tree[:] = [
+                    node if node.arity or node.fixed else node.with_number(n)
+                    for node, n in zip(tree, numbers, strict=False)
+                ]
         misfits = data.score(batch, everyone)[:, MISFIT].tolist()
         if data.own_loss:
             misfits = [data.misfit(self.predict(tree)) for tree in fitted]
@@ -244,7 +244,7 @@ class Task:
                 nats, floored = with_outliers, max(outliers.misfit, self.floor(tree))
         information = independent_share * data.information(floored, count_parameters(tree))
         # An effect that overflows is at least as large as the target's own spread.
-        effects = np.nan_to_num(effects, nan=1.0, posinf=1.0) * information
+        effects = np.where(effects < math.inf, effects, 1.0) * information
         cost, shared = self._cost(tree, *np.minimum(effects, 1e300).tolist())
         score = nats + cost
         if not data.known_misfit:
