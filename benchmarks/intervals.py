@@ -1,8 +1,9 @@
 """How often each kind of interval holds the truth at level 0.9, by simulation, under every kind of noise. It resumes.
 
-python benchmarks/intervals.py stated|fit_formula|fit_dynamics|search [--runs 300] [--noises ...] [--rows ...]
+python benchmarks/intervals.py stated|fit_formula|fit_dynamics|search|slope|only_drift [--runs 300] [--noises ...] [--rows ...]
 
-"stated" tells `fit_formula` what the noise is. The others get only the data, which follow a decay.
+"stated" tells `fit_formula` what the noise is. The next three get only the data, which follow a decay.
+"slope" fits a line with `time`, and "only_drift" counts the searches that find a constant in pure drift.
 """
 
 import argparse
@@ -175,12 +176,27 @@ def search(noise, rows, rng, options):
     return new_rows(noise, rng, lambda _: regressor.predict_interval({"t": FRESH}, LEVEL))
 
 
+def slope(noise, rows, rng, _):
+    t = np.arange(float(rows))
+    fit = dc.fit_formula("a + b*t", {"t": t}, UNSTATED[noise](rng, 0.01 * t), time="t")
+    return {f"at {level}": holds(fit.parameter_intervals(level)["b"], 0.01) for level in (LEVEL, 0.95)}
+
+
+def only_drift(axis, rows, rng, options):
+    times = 1900 + np.arange(rows) if axis == "years" else pd.date_range("2020-01-01", periods=rows)
+    regressor = dc.SymbolicRegressor(max_evaluations=options.evaluations)
+    regressor.fit(pd.DataFrame({axis: times}), 10 + drifting(rng, rows, 0.8))
+    return {"a constant": not regressor.model_.variables, "drift": regressor.noise_.correlation > 0}
+
+
 # Each with its noises and its numbers of rows. A system takes no weights.
 FITS = {
     "stated": (stated, list(NOISES), (8, 30, 300)),
     "fit_formula": (known_form, list(UNSTATED), (30, 300)),
     "fit_dynamics": (known_system, [noise for noise in UNSTATED if noise != "replicates"], (30, 300)),
     "search": (search, list(UNSTATED), (30, 300)),
+    "slope": (slope, ["drift", "slow drift"], (100, 300)),
+    "only_drift": (only_drift, ["years", "dates"], (60, 150)),
 }
 
 
@@ -200,7 +216,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fit", choices=list(FITS))
     parser.add_argument("--runs", type=int, default=300)
-    parser.add_argument("--noises", nargs="+", choices=[*NOISES, *UNSTATED])
+    parser.add_argument("--noises", nargs="+", choices=[*NOISES, *UNSTATED, "years", "dates"])
     parser.add_argument("--rows", nargs="+", type=int)
     parser.add_argument("--evaluations", type=int, default=1000, help="of each search")
     parser.add_argument("--results", default="results/intervals")

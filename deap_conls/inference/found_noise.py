@@ -15,7 +15,7 @@ from ..fitting.covariance import covariance_of
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.descent import Matrix, scaled_rows
-from ..fitting.likelihoods import Likelihood, NoiseSize
+from ..fitting.likelihoods import Likelihood, NoiseSize, cost_of_a_setting
 from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import C, Regression, Target
@@ -29,9 +29,6 @@ _ADVICE = (
     'The errors follow this noise, but the fit is that of least squares. loss="{}" would be more precise.'
 )
 _STEPS, _TOLERANCE = 25, 1e-4
-# In nats. Independent noise gains this in about 3 tables of 100, and then gets errors that are too large. The
-# bar is lower than for other noises, since on few rows a drift that is missed makes them half as large as they are.
-_GAIN_OF_DRIFT = 2.0
 
 
 class Shown(NamedTuple):
@@ -71,7 +68,11 @@ class FollowingScatter(Observation):
                 advice = _ADVICE.format("auto")
         elif shown.likelihood.name != self.likelihood.name:
             advice = _ADVICE.format(shown.likelihood.name)
-        return own._replace(scale=size.scale, warning=advice)
+        # On average over the rows, z² of `rows_behind_errors` is 1.
+        is_uneven = (
+            size.freedom < math.inf and not shown.correlation and np.ptp(self._sizes(curve.predict(best)))
+        )
+        return own._replace(scale=size.scale, freedom=own.freedom / (2 if is_uneven else 1), warning=advice)
 
     def _sizes(self, predictions: np.ndarray) -> np.ndarray:
         """Of each row's noise, up to a common factor."""
@@ -208,7 +209,7 @@ def _with_drift(target: Target[Curve], parameters: np.ndarray) -> Observation:
     residuals = normal.residuals_in_time(curve, own)
     if not (residuals.can_show_drift and residuals.have_alike_neighbours):
         return observation
-    bar = _GAIN_OF_DRIFT
+    bar = cost_of_a_setting(table)
     if normal is not observation:
         plain, other = (each.data.nats(each.weigh(curve, own).misfit) for each in (normal, observation))
         bar = max(bar, plain - other)

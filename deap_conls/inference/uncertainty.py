@@ -46,17 +46,6 @@ class StatedNoise(NamedTuple):
         return np.interp(predictions, self.predictions, self.multiples)
 
 
-def _pooled(deviations: np.ndarray) -> float:
-    """The normal noise whose 90% bounds are those of all these together. One tiny weight would decide their mean square."""
-    from scipy.optimize import brentq
-    from scipy.special import ndtr, ndtri
-
-    def excess(log_size: float) -> float:
-        return float(ndtr(ndtri(0.95) * np.exp(log_size) / deviations).mean()) - 0.95
-
-    return float(np.exp(brentq(excess, np.log(deviations.min() / 2), np.log(2 * deviations.max()))))
-
-
 def stated_noise_of(table: Table, predictions: np.ndarray) -> StatedNoise:
     """An isotonic regression of the rows' variances, if they clearly rise or fall with the prediction."""
     from scipy.optimize import isotonic_regression
@@ -72,9 +61,7 @@ def stated_noise_of(table: Table, predictions: np.ndarray) -> StatedNoise:
 
     correlation, chance = spearmanr(predictions, variances)
     if not chance < _FALSE_TREND:
-        return (
-            StatedNoise(multiples=(_pooled(np.sqrt(variances)),)) if table.has_precisions else StatedNoise()
-        )
+        return StatedNoise()
     levels, places, counts = np.unique(predictions, return_inverse=True, return_counts=True)
     means = np.bincount(places, variances) / counts
     fitted = isotonic_regression(means, weights=counts, increasing=correlation > 0).x

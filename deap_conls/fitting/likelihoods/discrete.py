@@ -7,10 +7,11 @@ import numpy as np
 
 from ...data.tables import Table
 from ...engine import noise as kernels
-from .normal import Likelihood, NoiseSize, cost_of_a_setting
+from .normal import Likelihood, NoiseSize
 
 # The chance that counts which scatter as Poisson's do are taken to scatter more.
 _FALSE_EXCESS = 0.05
+_GAIN_OF_AN_EXCESS = 1.35  # in nats, for a likelihood ratio with that chance
 # The variances beyond Poisson's that are tried, as multiples of it at the mean count.
 _EXCESSES = np.geomspace(0.01, 1e6, 65)
 # From this size of a count on, the gamma distribution is as good, and SciPy's search for one may never end.
@@ -86,7 +87,7 @@ class Poisson(Likelihood):
 
         nats, excess = likeliest(typical)
         of_poisson = table.evidence * table.mean(_poisson_nats(y, means))
-        has_clumps = nats < of_poisson - cost_of_a_setting(table) and nats < likeliest(means)[0] + 1
+        has_clumps = nats < of_poisson - _GAIN_OF_AN_EXCESS and nats < likeliest(means)[0] + 1
         return replace(self, clumping=float(f"{excess / typical:.2g}") if has_clumps else 0.0)
 
     def for_table(self, table: Table) -> Likelihood:

@@ -1,0 +1,66 @@
+"""On few rows the noise itself is unsure, and errors and intervals carry that doubt."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.signal import lfilter
+
+import deap_conls as dc
+from deap_conls.cli.main import main
+from deap_conls.fitting.likelihoods import Poisson
+
+T = np.linspace(0, 4, 30)
+DECAY, START = 20 * np.exp(-0.7 * T), {"A": 20, "k": 0.7}
+
+
+def drifting(rng, rows):
+    return lfilter([0.6], [1, -0.8], rng.normal(size=rows + 100))[100:]
+
+
+def multiple_of_error(fit):
+    return np.ptp(fit.parameter_intervals(0.9)["A"]) / 2 / fit.standard_errors["A"]
+
+
+def test_errors_that_rest_on_a_few_noisy_rows_have_fewer_degrees_of_freedom(rng):
+    y = DECAY * (1 + 0.1 * rng.normal(size=30))
+    assert stats.t.ppf(0.95, 14) < multiple_of_error(dc.fit_formula("A*exp(-k*x)", T, y, START)) < 1.9
+    stated = dc.fit_formula("A*exp(-k*x)", T, y, START, loss="relative_error")
+    assert multiple_of_error(stated) == pytest.approx(stats.t.ppf(0.95, 28))
+
+
+def test_bounds_on_counts_widen_as_students_do():
+    widths = [
+        np.ptp(Poisson().band(np.array([5000.0]), np.zeros(1), 2.0, 0.9, (freedom, freedom)))
+        for freedom in (5, np.inf)
+    ]
+    assert widths[0] / widths[1] == pytest.approx(stats.t.ppf(0.95, 5) / stats.norm.ppf(0.95), rel=0.01)
+
+
+def test_a_searched_formula_allows_for_what_may_be_drift_as_a_known_form_does(rng):
+    t = np.linspace(0, 4, 60)
+    y = 3 + 5 * t + 0.4 * np.sin(4 * t) + 0.1 * rng.normal(size=60)
+    for loss, of_form in (("auto", None), ("squared_error", "squared_error")):
+        regressor = dc.SymbolicRegressor(functions="add,mul", max_length=5, max_evaluations=50, loss=loss)
+        known = dc.fit_formula("a + b*x", t, y, loss=of_form)
+        np.testing.assert_allclose(
+            np.ptp(regressor.fit({"x": t}, y).predict_interval({"x": [2]})),
+            np.ptp(known.prediction_interval([2], 0.9)),
+            rtol=0.1,
+        )
+
+
+def test_a_found_system_has_errors_that_allow_for_drift(rng):
+    t = np.linspace(0, 4, 100)
+    table = {"t": t, "x": 20 * np.exp(-0.7 * t) + 0.1 * drifting(rng, 100)}
+    fit = dc.DynamicsRegressor(max_evaluations=100, functions="add,mul", max_length=3).fit(table).fit_
+    known = dc.fit_dynamics({"x": "-k*x"}, table)
+    assert fit.noise["x"].correlation > 0.5
+    assert fit.standard_errors["x(0)"] == pytest.approx(known.standard_errors["x(0)"], rel=0.2)
+
+
+def test_the_command_line_fits_equations_under_the_likeliest_noise(tmp_path, capsys, rng):
+    table = pd.DataFrame({"t": T, "x": DECAY * np.exp(0.1 * rng.normal(size=30))})
+    table.to_csv(path := tmp_path / "decay.csv", index=False)
+    assert main(["dynamics", str(path), "--time", "t", "--equations", "x=-k*x", "--loss", "auto"]) == 0
+    assert capsys.readouterr().out.strip() == dc.fit_dynamics({"x": "-k*x"}, table, loss="auto").summary()
