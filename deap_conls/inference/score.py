@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..data.derived import PerLevel
+from ..data.derived import Indicator, PerLevel
 from ..fitting.covariance import unit_columns
 from ..fitting.criterion import COST_OF_A_TERM
 from ..fitting.forms.form import Form, FormCurve
@@ -119,17 +119,16 @@ def ridge_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     """Negative, for a weighted sum of all columns on few noisy rows.
 
     It stands for the average of the many formulas that pick a few weak columns, and predicts better than
-    any one of them. It gets nothing unless the columns are shown to matter, alone or together, and nothing
-    against constants by level, which are shrunk already.
+    any one of them. It gets nothing unless the columns are shown to matter, alone or together. Against a formula
+    that has columns of its own, the levels of categories earn it nothing, as they would only make it long.
     """
     if not favours_ridge(task):
-        return [0.0] * len(candidates)
-    others = [candidate for candidate in candidates if not _is_sum_of_all_columns(candidate, task)]
-    if others and any(map(is_per_level, min(others, key=lambda candidate: candidate.score).tree)):
         return [0.0] * len(candidates)
     best = min(candidates, key=lambda candidate: candidate.score)
     some_column_matters = any(isinstance(node, Variable) for node in best.tree)
     nats = _RIDGE_NATS * min(_ROWS_FOR_ALL_RIDGE_NATS / task.table.count, 1.0)
+    if some_column_matters:
+        nats *= 1 - sum(isinstance(name, Indicator) for name in task.table.names) / len(task.table.names)
 
     def cost(candidate: Candidate) -> float:
         if _is_sum_of_all_columns(candidate, task) and (

@@ -102,7 +102,7 @@ def test_weak_levels_that_matter_together_beat_a_constant():
     assert "tension" in dc.SymbolicRegressor(max_evaluations=100, loss="poisson").fit(X, y).model_.variables
 
 
-def test_constants_by_level_are_not_outbid_by_a_sum_of_every_level(rng):
+def test_an_idle_category_does_not_ride_along_in_a_sum_of_every_level(rng):
     X = pd.DataFrame({name: rng.choice(list("ABCDEF"), 48) for name in ("kind", "site")})
     y = X["kind"].map(dict(zip("ABCDEF", (3, 9, 5, 12, 7, 4), strict=True))) + 2 * rng.normal(size=48)
     assert dc.SymbolicRegressor(max_evaluations=100).fit(X, y).model_.variables == ("kind",)
