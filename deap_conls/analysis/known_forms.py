@@ -21,7 +21,7 @@ from ..data.targets import ByTarget, TargetRows, rows_by_target
 from ..fitting.forms.best_fit import best_fit, best_fit_by_group
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.forms.levels import Effect, LevelCurve
-from ..fitting.likelihoods import Loss, find_likelihood
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.regression import Regression, Target
 from ..fitting.task import Task
 from ..inference.found_noise import with_found_noise
@@ -283,7 +283,7 @@ def _read(
         else np.flatnonzero(checked_weights(rows.weights, table))
     )
     table = rows.measurements.for_rows(kept, len(table.y)).added_to(table.weighted(rows.weights))
-    table = find_likelihood(loss, table)[0].reading_weights(table)
+    table = reading_weights(loss, table)
     return nodes, names, table, kept if rows.places is None else rows.places[kept]
 
 

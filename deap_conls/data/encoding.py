@@ -182,7 +182,7 @@ def encoded_table(
         rows = rows.take(kept)
         raw = {name: rows_of(values, kept) for name, values in raw.items()}
         y = rows_of(y, kept)
-    inputs, categories = _encode(raw, group, rows.weighted(weights))
+    inputs, categories = _encode(raw, group, rows.weighted(weights).as_counts())
     for category in categories:
         if len(category.levels) > MAX_GROUPS:
             raise ValueError(

@@ -46,10 +46,8 @@ class Measurements(NamedTuple):
         if self.sigma_x is not None:
             table = replace(table, sigma_x=_errors_in_inputs(self.sigma_x, table))
         if self.time is not None:
-            table = replace(table.as_measured(), times=_times(str(self.time), table))
-        elif (
-            table.sigma is None and not table.counts_rows and (position := input_in_order(table)) is not None
-        ):
+            table = replace(table, times=_times(str(self.time), table))
+        elif table.sigma is None and (position := input_in_order(table)) is not None:
             table = replace(table, order=table.X[:, position])
         return table
 
@@ -119,11 +117,22 @@ def input_in_order(table: Table) -> int | None:
     """The place of the input that puts the rows in an order: a date or a duration, or else one in even steps."""
     if len(table.y) < _FEWEST_ROWS_IN_ORDER:
         return None
+    # Several inputs with repeated values are a grid, and no series. A lone one has replicates.
+    is_lone = (
+        sum(
+            is_measured(name) and low < high for name, (low, high) in zip(table.names, table.box, strict=True)
+        )
+        == 1
+    )
     # By name, so that the order of the columns does not decide.
     for position, name in sorted(enumerate(table.names), key=lambda e: (not isinstance(e[1], Elapsed), e[1])):
         values = table.X[:, position]
-        if isinstance(name, Elapsed) and len(np.unique(values)) >= _FEWEST_ROWS_IN_ORDER:
-            return position
+        if is_measured(name) and (is_lone or isinstance(name, Elapsed)):
+            times = np.unique(values)
+            if len(times) >= _FEWEST_ROWS_IN_ORDER and (
+                isinstance(name, Elapsed) or _has_even_steps(times, np.zeros(len(times)))
+            ):
+                return position
         if is_measured(name) and _has_even_steps(values, table.series):
             return position
     return None
@@ -133,15 +142,7 @@ def _times(name: str, table: Table) -> np.ndarray:
     position = _measured_input(name, "time", table)
     if hasattr(table.names[position], "number"):
         raise ValueError(f"The time column {name!r} has gaps. Leave those rows out.")
-    times, series = table.X[:, position], table.series
-    order = np.lexsort([times, series])
-    if len(same := np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(series[order]) == 0))):
-        first, second = (table.label(order[same[0] + k]) for k in (0, 1))
-        raise ValueError(
-            f"The time column {name!r} has the same value in rows {first} and {second}. "
-            "Name the column that tells such series apart as group, or average the rows."
-        )
-    return times
+    return table.X[:, position]
 
 
 def warn_of_copies(table: Table) -> None:

@@ -206,16 +206,12 @@ class Table:
         )
 
     def weighted(self, weights: ArrayLike | None) -> "Table":
-        """With the user's weights. A row without weight does not exist."""
+        """With the user's weights, as relative precisions. A row without weight does not exist."""
         if weights is None:
             return self
         weights = checked_weights(weights, self)
-        table = replace(self, weights=weights).take(np.flatnonzero(weights)).as_measured()
-        return table.as_counts() if table.holds_counts else table
-
-    def as_measured(self) -> "Table":
-        """With its weights read as relative precisions."""
-        return replace(self, counts_rows=False, repeats=1.0, are_precisions=self.weights is not None)
+        table = replace(self, weights=weights, counts_rows=False, repeats=1.0, are_precisions=True)
+        return table.take(np.flatnonzero(weights))
 
     def as_counts(self) -> "Table":
         """With the user's weights read as they are for classes and counts, whose precision their means settle."""
@@ -223,7 +219,8 @@ class Table:
             return self
         if (self.weights % 1).any() or not np.ptp(self.weights):
             return replace(self, are_precisions=False)
-        return replace(self, are_precisions=False, counts_rows=True, repeats=float(self.weights.mean()))
+        repeats = float(self.weights.mean())
+        return replace(self, are_precisions=False, counts_rows=True, repeats=repeats, order=None)
 
     def reweighted(self, weights: np.ndarray) -> "Table":
         """With other weights for the same measurements."""

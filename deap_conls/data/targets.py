@@ -136,9 +136,7 @@ def tables_for(
     for name, deviations in by_target(sigma, "sigma", targets).items():
         table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)])))
         rows = table.y.astype(int)
-        # How weights are read depends on the target.
-        table = replace(table, y=targets[name][rows]).as_measured()
-        table = table.as_counts() if table.holds_counts and table.times is None else table
+        table = replace(table, y=targets[name][rows])
         if (sides := limits[name]) is not None:
             table = replace(table, censored=checked_sides(sides[rows], table))
         tables[name] = (

@@ -22,7 +22,7 @@ from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, check_sizes, split_columns
 from ..evolution.logbook import Logbook
 from ..evolution.run import Callback
-from ..fitting.likelihoods import Loss, find_likelihood
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.space import search_space
 from ..fitting.task import Task
 from ..knowledge.constraints import Constraints
@@ -203,7 +203,7 @@ class SymbolicEstimator(ClientEstimator):
         if self.algorithm == "ffx" and names == FUNCTIONS:
             names = (*FUNCTIONS, "abs", "min", "max")
         functions = [find_function(name.strip() if isinstance(name, str) else name) for name in names]
-        table = find_likelihood(loss, table)[0].reading_weights(table)
+        table = reading_weights(loss, table)
         find_measures(self.complexity, table)
         # A user's function gets the rows as they are, since it may not take weights.
         rows = in_standard_order(table, merge=not callable(loss))
@@ -270,18 +270,22 @@ class SymbolicEstimator(ClientEstimator):
         kept = max(
             [_KEPT_ROWS, *(_KEPT_FOR_EACH_LEVEL * len(category.levels) for category in table.categories)]
         )
+        rows, finds_noise = result.task.sample(kept), getattr(self, "loss", None) == "auto"
+        if finds_noise and rows.likelihood.is_discrete:
+            # The search has taken the weights as relative, so they must not come to count rows in the errors.
+            rows = replace(rows, table=replace(rows.table, are_precisions=False))
         outcome = Outcome(
             result.front,
             model,
-            replace(result.task.sample(kept)),  # without its cached blocks
+            replace(rows),  # without its cached blocks
             result.task.table.count,
-            result.task.likelihood.reading_weights(table).weights_in_words(),
+            (table if finds_noise else reading_weights(rows.likelihood, table)).weights_in_words(),
             result.finalists,
             result.rivals,
             fits,
             warn_of_weaknesses(model, result, logbook.stop_reason == "interrupted"),
             result.template_parts.get(model, TemplateParts({}, {})),
-            getattr(self, "loss", None) == "auto",
+            finds_noise,
         )
         outcome.model = model.with_training(estimate=outcome.uncertainty)
         outcome.front = result.front.mapped(lambda entry: outcome.model if entry is model else entry)

@@ -69,7 +69,7 @@ class Noise:
             text += "; that is too much for chance, so the formula misses something or the noise is larger"
         if self.outliers:
             listed = first_few(self.outliers, _LISTED_ROWS)
-            text += f"; {len(self.outliers)} row(s) treated as outliers: {listed}"
+            text += f"; {len(self.outliers)} row(s) stand out as outliers: {listed}"
         return text
 
 

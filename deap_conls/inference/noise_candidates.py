@@ -23,7 +23,8 @@ _LEAST_COMPARED_MEASUREMENTS = 4000
 def _may_be_counts(table: Table) -> bool:
     """Whole numbers from 0 up, but not just yes and no, multiples of ten, or means with their precisions."""
     y = table.y
-    if table.sigma is not None or table.has_precisions or y.min() < 0 or not 1 < y.max() < 2**53:
+    are_means = table.has_precisions and not table.holds_counts
+    if table.sigma is not None or are_means or y.min() < 0 or not 1 < y.max() < 2**53:
         return False
     return not (y % 1).any() and np.gcd.reduce(y.astype(np.int64)) == 1
 
@@ -50,10 +51,9 @@ def cost_of_noise(noise: Likelihood, noises: Sequence[Likelihood], table: Table)
 
     Whole numbers that start at 0 are expected to be counts. Others may well be rounded readings.
     """
+    settings = (noise.name != noises[0].name) + noise.settings
     if table.holds_counts and any(other.is_discrete for other in noises):
-        settings = 0 if noise.is_discrete else 1 + noise.settings
-    else:
-        settings = (noise.name != noises[0].name) + noise.settings
+        settings = 0 if noise.is_discrete else 1 + settings
     return cost_of_a_setting(table) * settings
 
 

@@ -18,7 +18,7 @@ from ..data.levels import level_codes
 from ..data.tables import Category, TableLike, make_table, split_columns
 from ..engine.dominance import pareto_ranks
 from ..fitting.forms.parameters import count_free_parameters
-from ..fitting.likelihoods import Loss
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.multi_objective import Measure
 from ..fitting.task import Candidate, Task
 from ..inference.score import with_final_scores
@@ -93,7 +93,7 @@ class Front(Sequence[Model]):
             Category(name, *level_codes(raw[name], f"Column {name!r}"), True) for name in by_level
         )
         table = replace(make_table(columns, y, sigma=sigma), categories=categories).weighted(sample_weight)
-        task = Task(table, loss)
+        task = Task(reading_weights(loss, table), loss)
         return front_of([task.scored(model.tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":

@@ -7,7 +7,7 @@ import numpy as np
 from ..data.tables import Table, TableLike
 from ..fitting.forms.best_fit import best_fit
 from ..fitting.forms.parameters import curve_of, regression_of
-from ..fitting.likelihoods import Loss, find_likelihood
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.task import Task
 from ..inference.found_noise import allowing_for_drift, with_found_noise
 from ..runtime.listing import unused_names
@@ -30,7 +30,7 @@ def refit_on(
     """Without `move`, the numbers stay as they are, and only get their errors. `may_drift` lets those allow for drift."""
     finds_noise = loss == "auto"
     loss = "squared_error" if finds_noise else loss
-    table = find_likelihood(loss, table)[0].reading_weights(table)
+    table = reading_weights(loss, table)
     with np.errstate(all="ignore"):
         regression, best = regression_of(model.tree_on(table), table, loss)
         converged = True

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..complexity.lookup import Complexity, find_measures
 from ..data.ordering import in_standard_order
 from ..data.tables import Table, TableLike, make_table
-from ..fitting.likelihoods import Loss, find_likelihood
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.space import search_space
 from ..fitting.task import Task
 from ..knowledge.template import Template
@@ -42,7 +42,7 @@ _MAX_LENGTH = 60
 def _task(
     table: Table, functions: Iterable[str | Function], loss: Loss, max_length: int = _MAX_LENGTH
 ) -> Task:
-    table = find_likelihood(loss, table)[0].reading_weights(table)
+    table = reading_weights(loss, table)
     table = in_standard_order(table, merge=not callable(loss))
     return Task(table, loss, search_space(table, map(find_function, functions), max_length))
 

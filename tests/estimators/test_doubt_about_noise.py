@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from scipy.signal import lfilter
 
@@ -64,3 +65,33 @@ def test_the_command_line_fits_equations_under_the_likeliest_noise(tmp_path, cap
     table.to_csv(path := tmp_path / "decay.csv", index=False)
     assert main(["dynamics", str(path), "--time", "t", "--equations", "x=-k*x", "--loss", "auto"]) == 0
     assert capsys.readouterr().out.strip() == dc.fit_dynamics({"x": "-k*x"}, table, loss="auto").summary()
+
+
+@pytest.mark.filterwarnings("ignore:No formula describes")
+@pytest.mark.parametrize("times", [pd.date_range("2020-01-01", periods=60), np.arange(1950, 2010)])
+def test_replicates_at_each_time_share_their_drift(times, rng):
+    X, y = pd.DataFrame({"d": times.repeat(2)}), 50 + drifting(rng, 60).repeat(2) + 0.2 * rng.normal(size=120)
+    regressor = dc.SymbolicRegressor(max_evaluations=100).fit(X, y)
+    assert not regressor.model_.variables and regressor.noise_.correlation > 0.5
+    of_means = dc.fit_formula("a + b*d", X[::2], (y[::2] + y[1::2]) / 2).standard_errors["b"]
+    for time in (None, "d"):
+        assert 0.6 < dc.fit_formula("a + b*d", X, y, time=time).standard_errors["b"] / of_means < 1.5
+
+
+def test_sites_on_the_same_dates_drift_each_on_its_own(rng):
+    dates = pd.date_range("2020-01-01", periods=80)
+    X = pd.DataFrame({"d": dates.append(dates), "site": np.repeat(["A", "B"], 80)})
+    y = np.append(50 + drifting(rng, 80), 60 + drifting(rng, 80))
+    regressor = dc.SymbolicRegressor(max_evaluations=100).fit(X, y)
+    assert list(regressor.model_.variables) == ["site"] and regressor.noise_.correlation > 0.6
+
+
+def test_whole_weights_count_rows_only_under_a_loss_for_counts():
+    x, weights = np.arange(12.0), np.resize([3, 8, 12, 5], 12)
+    y = [0, 58, 97, 161, 196, 257, 289, 353, 395, 462, 494, 551]
+    errors = sm.WLS(y, sm.add_constant(x), weights).fit().bse
+    for loss in (None, "squared_error"):
+        fit = dc.fit_formula("a + b*x", x, y, sample_weight=weights, loss=loss)
+        np.testing.assert_allclose(list(fit.standard_errors.values()), errors)
+    counted = dc.fit_formula("a + b*x", x, y, sample_weight=weights, loss="poisson")
+    assert counted.degrees_of_freedom == weights.sum() - 2

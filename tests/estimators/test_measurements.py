@@ -36,7 +36,7 @@ def test_a_wave_under_drifting_noise_is_found():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"time": "twice"}, "same value in rows 0 and 1"),
+        ({"time": "u"}, "names 'u'"),
         ({"censored": [2] * 20}, "must be -1"),
         ({"censored": [-1] * 20}, "every target is censored"),
         ({"sigma_x": {"x": -1}}, "cannot be negative"),
@@ -45,7 +45,7 @@ def test_a_wave_under_drifting_noise_is_found():
 )
 def test_impossible_measurements_are_refused(options, cause, x):
     with pytest.raises(ValueError, match=cause):
-        dc.fit_formula("a*x", {"x": x, "twice": np.arange(20) // 2}, x, **options)
+        dc.fit_formula("a*x", {"x": x}, x, **options)
 
 
 @pytest.mark.parametrize("seed", range(3))

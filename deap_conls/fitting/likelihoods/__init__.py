@@ -35,6 +35,7 @@ __all__ = [
     "gaps_of",
     "likelihood_from_json",
     "probability_of",
+    "reading_weights",
 ]
 
 Loss: TypeAlias = str | tuple[str, float] | LossFunction | Likelihood
@@ -62,6 +63,11 @@ def likelihood_from_json(entry: Json) -> Likelihood:
     }
     ratios = tuple((str(column), float(ratio)) for column, ratio in entry.get("gap_ratios", ()))
     return type(LIKELIHOODS[entry["loss"]])(gap_ratios=ratios, **numbers)
+
+
+def reading_weights(loss: Loss, table: Table) -> Table:
+    """The table with the user's weights as this loss takes them. They count rows only for classes and counts."""
+    return table.as_counts() if find_likelihood(loss, table)[0].is_discrete else table
 
 
 def find_likelihood(loss: Loss, table: Table) -> tuple[Likelihood, OwnLoss | None]:

@@ -85,7 +85,7 @@ class Robust(_HeavyTailed):
     inefficiency = 1.06
 
     def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
-        return f"heavy-tailed (robust fit), with scale {size_in_words(scale, has_sigma)}"
+        return f"heavy-tailed, with scale {size_in_words(scale, has_sigma)}"
 
     def shares_and_factors(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         # A row that is known to be imprecise may lie far off without being an outlier.

@@ -99,10 +99,6 @@ class Likelihood:
         """How many numbers it has fitted whose cost a comparison with other noises must add."""
         return len(self.gap_ratios)
 
-    def reading_weights(self, table: Table) -> Table:
-        """The table with the user's weights as this noise takes them."""
-        return table.as_counts() if self.is_discrete else table
-
     def widening(self, gaps: Mapping[str, np.ndarray]) -> np.ndarray | float:
         """Each row's scatter over that of a complete one, given which rows have a gap in each column."""
         return (

@@ -3,6 +3,7 @@
 That is an Ornstein-Uhlenbeck process, so subtracting what each row inherits from the one before makes it independent.
 On even times this is AR(1), and the subtraction is Prais and Winsten's. A reading also has noise of its own,
 without memory. Then only a share of its variance drifts, and the subtraction leaves a tridiagonal covariance.
+Replicates at one time share their drift, and differ by that noise of their own.
 """
 
 import math
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # What the criterion tries. The memories are in typical gaps, from a correlation of 0.08 between neighbours
 # to one of 0.998. A smaller share of drift would pass for any weak curve in much noise.
 _MEMORIES, _DRIFTING_SHARES = np.geomspace(0.4, 500, 16), (1.0, 0.75)
+_SHARES_WITH_REPLICATES = (1.0, 0.998, 0.99, 0.96, 0.88, 0.75)  # which show the share far more exactly
 _SHORTEST_MEMORY = 0.2  # in typical gaps; neighbours then correlate by less than 0.01
 _GAP_OF_A_TIE = 1e-3  # in typical gaps
 _MOST_CELLS_AT_ONCE = 1_000_000
@@ -84,17 +86,35 @@ def _inheritance(gaps: np.ndarray, memory: np.ndarray | float) -> tuple[np.ndarr
     return np.exp(-gaps / memory), np.sqrt(np.maximum(-np.expm1(-2 * gaps / memory), 1e-12))
 
 
+def _series_of(table: Table, times: np.ndarray) -> np.ndarray:
+    """Each row's group. Without groups, a category that tells apart all rows of equal times, such as their site."""
+    _, places, ties = np.unique(times, return_inverse=True, return_counts=True)
+    if not table.series.any():
+        for category in table.categories:
+            levels = len(category.levels)
+            if 1 < levels <= ties.max() and len(np.unique(places * levels + category.codes)) == len(times):
+                return category.codes
+    return table.series
+
+
 class Timeline:
     def __init__(self, table: Table) -> None:
         times = table.order if table.times is None else table.times
         assert times is not None
-        self.order = np.lexsort([times, table.series])
+        series = _series_of(table, times)
+        # Replicates take a random order that does not depend on the one they came in.
+        ranked = np.lexsort([table.y, times, series])
+        ties = np.random.default_rng(0).random(len(ranked))
+        self.order = ranked[np.lexsort([ties, times[ranked], series[ranked]])]
         self.times = times
-        is_first = np.diff(table.series[self.order], prepend=-1) != 0
+        is_first = np.diff(series[self.order], prepend=-1) != 0
         gaps = np.where(is_first, math.inf, np.diff(times[self.order], prepend=0.0))
         proper = gaps[(gaps > 0) & ~is_first]
         self.typical_gap = float(np.median(proper)) if len(proper) else 1.0
         self.gaps = np.where(gaps > 0, gaps, _GAP_OF_A_TIE * self.typical_gap)
+        self._has_replicates = not gaps.all()
+        # Pure drift would make replicates equal, so a fit is whitened as if they followed each other.
+        self.steps = np.where(gaps > 0, gaps, self.typical_gap)
         self.span = max(float(np.ptp(times)), self.typical_gap)
 
     def series(self) -> list[np.ndarray]:
@@ -114,7 +134,7 @@ class Timeline:
         """The matrix that makes pure drift independent, and keeps its size and the order of the rows."""
         from scipy.sparse import csr_array
 
-        (inherited, kept), order = _inheritance(self.gaps, memory), self.order
+        (inherited, kept), order = _inheritance(self.steps, memory), self.order
         places = np.tile(order, 2), np.append(order, np.roll(order, 1))
         return csr_array((np.append(1 / kept, -inherited / kept), places), (len(order),) * 2)
 
@@ -139,18 +159,26 @@ class Timeline:
         return summed.T @ summed + columns.T @ (columns * (1 - shares)[:, None])
 
     def _whitenings(
-        self, memories: np.ndarray, shares: np.ndarray, by_row: np.ndarray | float, columns: int
+        self,
+        memories: np.ndarray,
+        shares: np.ndarray,
+        by_row: np.ndarray | float,
+        columns: int,
+        by_steps: bool = False,
     ) -> Iterator[_Whitening]:
         """For these drifts, in batches that fit into memory."""
         size = max(_MOST_CELLS_AT_ONCE // (len(self.gaps) * columns), 1)
         for first in range(0, len(memories), size):
             batch = slice(first, first + size)
-            yield _Whitening(self.gaps, memories[batch], shares[batch, None] * by_row)
+            yield _Whitening(
+                self.steps if by_steps else self.gaps, memories[batch], shares[batch, None] * by_row
+            )
 
     @cached_property
     def _tried(self) -> tuple[np.ndarray, np.ndarray, list[_Whitening]]:
         """The criterion's memories and shares, and for a table of modest size their whitening."""
-        memories, shares = map(np.ravel, np.meshgrid(_MEMORIES * self.typical_gap, _DRIFTING_SHARES))
+        tried = _SHARES_WITH_REPLICATES if self._has_replicates else _DRIFTING_SHARES
+        memories, shares = map(np.ravel, np.meshgrid(_MEMORIES * self.typical_gap, tried))
         is_small = len(memories) * len(self.gaps) <= _MOST_CELLS_AT_ONCE
         return memories, shares, list(self._whitenings(memories, shares, 1.0, 1)) if is_small else []
 
@@ -197,12 +225,16 @@ class Residuals(NamedTuple):
         correlation = ordered[1:] @ ordered[:-1] / (ordered @ ordered) + self.directions.shape[1] / self.rows
         return bool(correlation > self.rows**-0.5)
 
-    def _nats(self, memories: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _nats(
+        self, memories: np.ndarray, shares: np.ndarray, by_steps: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Under each of these drifts, with the noise's variance."""
         order = self.timeline.order
         columns = np.column_stack([self.directions, self.values])[order]
         parts = []
-        for whitening in self.timeline._whitenings(memories, shares, self.shares[order], columns.shape[1]):
+        for whitening in self.timeline._whitenings(
+            memories, shares, self.shares[order], columns.shape[1], by_steps
+        ):
             lengths = np.abs(np.diagonal(np.linalg.qr(whitening(columns), "r"), axis1=1, axis2=2))
             rest = lengths[:, -1]
             of_noise = 0.5 * rest**2 if self.is_known else self._freedom * np.log(rest)
@@ -216,7 +248,7 @@ class Residuals(NamedTuple):
         from scipy.optimize import minimize_scalar
 
         def nats(log_memory: float) -> float:
-            return float(self._nats(np.exp([log_memory]), np.ones(1))[0][0])
+            return float(self._nats(np.exp([log_memory]), np.ones(1), by_steps=True)[0][0])
 
         # No memory beyond the length of the series can be told from a trend.
         low, high = math.log(_SHORTEST_MEMORY * self.timeline.typical_gap), math.log(self.timeline.span)
@@ -240,6 +272,6 @@ class Residuals(NamedTuple):
             if np.prod((high - low) / step / _GRID) > 0.5:
                 break
         chances = np.exp(nats.min() - nats[is_possible])
-        independent = self._nats(np.array([1e-6 * gap]), np.ones(1))[0][0]
+        independent = self._nats(np.array([1e-6 * gap]), np.ones(1), by_steps=True)[0][0]
         possible = memories[is_possible], shares[is_possible], variances[is_possible]
         return Drifts(*possible, chances / chances.sum(), float(independent - nats.min()))
