@@ -128,6 +128,18 @@ def test_vector_functions_match_numpy(name, ulps, drawn, seed):
     assert (np.abs(got[finite] - expected[finite]) <= ulps * np.spacing(np.abs(expected[finite]))).all()
 
 
+@pytest.mark.parametrize(("name", "reach"), [("exp", 1), ("exp", 708), ("sin", 4), ("cos", 4), ("cos", 1e8)])
+def test_blocks_without_far_arguments_are_as_accurate(name, reach, rng):
+    """They take a shorter path, and its result must not depend on a row's neighbours."""
+    x = np.append(rng.uniform(-reach, reach, 20_000), [reach, -reach, 0])
+    with_far = np.where(np.arange(len(x)) % 100 == 99, 1e9, x)
+    tapes = (tape_on(dc.Model.parse(f"{name}(x)").nodes, column[:, None]) for column in (x, with_far))
+    got, beside_far = (data.values(tape) for tape, data in tapes)
+    np.testing.assert_array_max_ulp(got, getattr(np, name)(x), 2)
+    np.testing.assert_array_equal(got[x == with_far], beside_far[x == with_far])
+    assert got[-1] == getattr(np, name)(0.0)
+
+
 @pytest.mark.parametrize("text", ["a**b", "min(a, b)", "max(a, b)", "a/b"])
 def test_special_values_of_two_arguments(text):
     X = np.array(

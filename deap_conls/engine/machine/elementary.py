@@ -1,7 +1,8 @@
 """exp, log, sin and cos on vectors, without branches and within a few ulp.
 
 Each reduces its argument to a short interval, with a constant split into parts whose products
-with a small integer are exact (Cody and Waite), and sums a Taylor series there.
+with a small integer are exact (Cody and Waite), and sums a polynomial there. That chain of operations is
+too long for a processor to overlap with the next, so the interpreter runs the two halves in loops of their own.
 """
 
 import math
@@ -9,6 +10,7 @@ from fractions import Fraction
 
 import mpmath
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from .compilation import inlined
 from .simd import (
@@ -29,6 +31,8 @@ from .simd import (
 
 # Beyond this, the multiples of pi's parts are no longer exact and `far_wave` takes over.
 LARGEST_ANGLE = 1e8
+# Up to this size, an exponential and its reciprocal are both normal numbers.
+LARGEST_EXPONENT = 708.0
 
 
 def _split(digits: str, parts: int) -> tuple[float, ...]:
@@ -52,12 +56,21 @@ def _half_turns_table() -> np.ndarray:
     return table.ravel()
 
 
+def _economized(taylor: list[float], terms: int, low: float, high: float) -> tuple[float, ...]:
+    """As many coefficients, highest first, that stand in for the later ones too on this interval (Lanczos)."""
+    tail = Polynomial([0.0] * terms + taylor[terms:]).convert([low, high], Chebyshev)
+    corrections = tail.truncate(terms).convert(kind=Polynomial).coef
+    return tuple((taylor[:terms] + corrections)[::-1].tolist())
+
+
 _HALF_TURNS = _half_turns_table()
 _PI = _split("3.14159265358979323846264338327950288419716939937510582", 4)
 _LN2 = _split("0.69314718055994530941723212145817656807550013436025525", 2)
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
-_SIN_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 1, -2))
-_ATANH_SERIES = tuple(2 / n for n in range(21, 1, -2))
+# The first two terms stay as they are, so that exp(0) is 1.
+_EXP_SERIES = (*_economized([1 / math.factorial(n) for n in range(2, 18)], 10, -0.347, 0.347), 1.0, 1.0)
+# These two are in the square of the argument, and start at the cubic term.
+_SIN_SERIES = _economized([(-1) ** (n // 2) / math.factorial(n) for n in range(3, 29, 2)], 8, 0, 1.571**2)
+_ATANH_SERIES = _economized([2 / n for n in range(3, 29, 2)], 8, 0, 0.172**2)
 
 
 @inlined
@@ -82,13 +95,29 @@ def _power_of_two(n: Vector) -> Vector:
 
 
 @inlined
+def _doublings(x: Vector) -> Vector:
+    return nearest_integer(x * (1 / math.log(2.0)))
+
+
+@inlined
+def reduced_exponent(x: Vector) -> Vector:
+    n = _doublings(x)
+    return multiply_add(n, -_LN2[1], multiply_add(n, -_LN2[0], x))
+
+
+@inlined
+def near_exp(x: Vector, reduced: Vector) -> Vector:
+    """Up to LARGEST_EXPONENT."""
+    return _polynomial(reduced, _EXP_SERIES) * _power_of_two(_doublings(x))
+
+
+@inlined
 def exp(x: Vector) -> Vector:
     x = if_less(x, -746.0, -746.0, if_less(710.0, x, 710.0, x))
-    n = nearest_integer(x * (1 / math.log(2.0)))
-    rest = multiply_add(n, -_LN2[1], multiply_add(n, -_LN2[0], x))
+    n = _doublings(x)
     # Scaling in two steps reaches subnormal results and infinity.
     half = nearest_integer(n * 0.5)
-    return _polynomial(rest, _EXP_SERIES) * _power_of_two(half) * _power_of_two(n - half)
+    return _polynomial(reduced_exponent(x), _EXP_SERIES) * _power_of_two(half) * _power_of_two(n - half)
 
 
 @inlined
@@ -107,34 +136,28 @@ def log(x: Vector) -> Vector:
 
 
 @inlined
-def _sine_from(x: Vector, multiple: Vector, half_turns: Vector) -> Vector:
-    """sin(x - multiple*pi), negated where `half_turns` is odd."""
-    for part in _PI:
-        x = multiply_add(multiple, -part, x)
-    return _signed_sine(x, half_turns)
+def _negated_where_odd(x: Vector, half_turns: Vector) -> Vector:
+    return negate_where_low_bit(x, half_turns + 1.5 * 2.0**52)
 
 
 @inlined
-def _signed_sine(x: Vector, half_turns: Vector) -> Vector:
-    x = negate_where_low_bit(x, half_turns + 1.5 * 2.0**52)
+def reduced_angle(x: Vector, shift: float) -> Vector:
+    """The angle between -pi/2 and pi/2 that has the sine of x + shift*pi. The shift is 0, or 0.5 for a cosine."""
+    n = nearest_integer(multiply_add(x, 1 / math.pi, shift))
+    for part in _PI:
+        x = multiply_add(n - shift, -part, x)
+    return _negated_where_odd(x, n)
+
+
+@inlined
+def near_sine(x: Vector) -> Vector:
+    """Of a reduced angle."""
     return multiply_add(x * x * x, _polynomial(x * x, _SIN_SERIES), x)
 
 
 @inlined
-def sin(x: Vector) -> Vector:
-    n = nearest_integer(x * (1 / math.pi))
-    return _sine_from(x, n, n)
-
-
-@inlined
-def cos(x: Vector) -> Vector:
-    n = nearest_integer(multiply_add(x, 1 / math.pi, 0.5))
-    return _sine_from(x, n - 0.5, n)
-
-
-@inlined
-def far_wave(x: Vector, is_cosine: bool) -> Vector:
-    """sin or cos of an angle of any size above 1 (Payne and Hanek's reduction).
+def far_wave(x: Vector, shift: float) -> Vector:
+    """sin(x + shift*pi) for an angle of any size above 1 (Payne and Hanek's reduction).
 
     x is a 53-bit integer times a power of two, so x/pi modulo 2 is that integer times a tabled
     number, and the products are carried out exactly.
@@ -146,7 +169,6 @@ def far_wave(x: Vector, is_cosine: bool) -> Vector:
     leading = (first - nearest_integer(first * 0.5) * 2.0) + product_error(integer, high, first)
     trailing = multiply_add(integer, gather(_HALF_TURNS, row + 2.0), product_error(integer, middle, second))
     second = second - nearest_integer(second * 0.5) * 2.0
-    shift = 0.5 if is_cosine else 0.0
     n = nearest_integer(leading + second + shift)
     rest = (((leading - (n - shift)) + second) + trailing) * math.pi
-    return _signed_sine(rest, n) + (x - x)
+    return near_sine(_negated_where_odd(rest, n)) + (x - x)

@@ -76,8 +76,40 @@ def execute(program: IntegerTable, block: int, callback: int, memory: int) -> No
 
 
 @subroutine
+def _exponentials(target: int, a: int, size: int) -> None:
+    far = spread(0.0)
+    for i in _vectors(size):
+        x = load(a + i)
+        store(target + i, elementary.reduced_exponent(x))
+        far = far + if_less(elementary.LARGEST_EXPONENT, absolute(x), 1.0, 0.0)
+    if total(far):
+        for i in _vectors(size):
+            store(target + i, elementary.exp(load(a + i)))
+    else:
+        for i in _vectors(size):
+            store(target + i, elementary.near_exp(load(a + i), load(target + i)))
+
+
+@subroutine
+def _waves(target: int, a: int, size: int, shift: float) -> None:
+    """sin(a + shift*pi)."""
+    far = spread(0.0)
+    for i in _vectors(size):
+        x = load(a + i)
+        store(target + i, elementary.reduced_angle(x, shift))
+        far = far + if_less(elementary.LARGEST_ANGLE, absolute(x), 1.0, 0.0)
+    for i in _vectors(size):
+        store(target + i, elementary.near_sine(load(target + i)))
+    if total(far):
+        for i in _vectors(size):
+            x = load(a + i)
+            value = elementary.far_wave(x, shift)
+            store(target + i, if_less(elementary.LARGEST_ANGLE, absolute(x), value, load(target + i)))
+
+
+@subroutine
 def apply_function(operation: int, target: int, a: int, b: int, size: int, callback: int) -> None:
-    """Any instruction but arithmetic, on registers of `size` bytes."""
+    """Any instruction but arithmetic, on registers of `size` bytes. The target is no operand."""
     # Counts the rows that the vector forms do not cover.
     unusual = spread(0.0)
     if operation >= op.EXTERNAL:
@@ -86,25 +118,18 @@ def apply_function(operation: int, target: int, a: int, b: int, size: int, callb
         for i in _vectors(size):
             store(target + i, square_root(load(a + i)))
     elif operation == op.EXP:
-        for i in _vectors(size):
-            store(target + i, elementary.exp(load(a + i)))
+        _exponentials(target, a, size)
     elif operation == op.LOG:
         for i in _vectors(size):
             store(target + i, elementary.log(load(a + i)))
-    elif operation in (op.SIN, op.COS, op.TAN):
+    elif operation in (op.SIN, op.COS):
+        _waves(target, a, size, 0.5 if operation == op.COS else 0.0)
+    elif operation == op.TAN:
+        _waves(target, a, size, 0.0)
         for i in _vectors(size):
-            x = load(a + i)
-            value = elementary.cos(x) if operation == op.COS else elementary.sin(x)
-            store(target + i, value / elementary.cos(x) if operation == op.TAN else value)
-            unusual = unusual + if_less(elementary.LARGEST_ANGLE, absolute(x), 1.0, 0.0)
-        if total(unusual):
-            for i in _vectors(size):
-                x = load(a + i)
-                value = elementary.far_wave(x, operation == op.COS)
-                if operation == op.TAN:
-                    value = value / elementary.far_wave(x, operation == op.TAN)
-                store(target + i, if_less(elementary.LARGEST_ANGLE, absolute(x), value, load(target + i)))
-        return
+            sine = load(target + i)
+            _waves(target + i, a + i, VECTOR_BYTES, 0.5)
+            store(target + i, sine / load(target + i))
     elif operation == op.POWER:
         for i in _vectors(size):
             exponent = load(b + i) * elementary.log(load(a + i))
