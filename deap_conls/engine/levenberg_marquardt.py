@@ -100,7 +100,8 @@ def _common_norm(norms: Floats, count: int, deviation: float) -> float:
 @subroutine
 def _solve(system: _System, damping: float, step: Floats) -> float:
     """Writes each parameter's step, and returns the predicted gain, or NaN if the damping is too low."""
-    places, factors, norms, shares, matrix, upper, diagonal, along = system
+    places, factors, norms, shares = system.places, system.factors, system.norms, system.shares
+    matrix, upper, diagonal, along = system.matrix, system.upper, system.diagonal, system.along
     count = len(diagonal)
     for d in range(count):
         diagonal[d] = 1e-200

@@ -33,7 +33,9 @@ from .machine.simd import (
 )
 
 # NORMAL is SQUARED for rows that need weighing one by one.
-SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL, HUBER = range(8)
+# ROBUST_RELATIVE has the residuals and the floor of RELATIVE, and weighs them as ROBUST does.
+SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL, HUBER, ROBUST_RELATIVE = range(9)
+_LEAST_RELATIVE_SCALE = 1e-13
 # Of Student's t. Three is the fewest that leave a variance, and a quarter of the rows may be wrong.
 DEGREES = 3.0
 # Huber's loss turns from square to straight at this many deviations, which keeps 95% of the efficiency of
@@ -242,7 +244,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
     for i in _offsets(observed.roots):
         target = load(address_of(observed.targets) + i)
         prediction = multiply_add(load(values + i) - centre, slope, level)
-        if kind == RELATIVE:
+        if kind in (RELATIVE, ROBUST_RELATIVE):
             error, steepness = _relative_residual(target, prediction, observed.floor)
         elif kind == POISSON:
             error, steepness = _poisson_residual(target, prediction, observed.floor)
@@ -273,8 +275,9 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
             sum_sizes = multiply_add(root * root, clipped * error, sum_sizes)
         size = total(sum_sizes) * (CORNER / WITHIN_CORNER)
         misfit = size * size
-    elif kind == ROBUST:
-        width = robust_width(work[RESIDUALS], observed.roots, size * size, DEGREES * observed.floor**2)
+    elif kind in (ROBUST, ROBUST_RELATIVE):
+        least = observed.floor if kind == ROBUST else _LEAST_RELATIVE_SCALE
+        width = robust_width(work[RESIDUALS], observed.roots, size * size, DEGREES * least**2)
         sum_logs = spread(0.0)
         for i in _offsets(observed.roots):
             error, root = load(residuals + i), load(shares + i)
@@ -290,7 +293,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         elif kind == HUBER:
             distance = if_less(absolute(error), width, width, absolute(error))
             factor = factor * square_root(size * (CORNER / WITHIN_CORNER) / distance)
-        elif kind == ROBUST:
+        elif kind in (ROBUST, ROBUST_RELATIVE):
             factor = factor * square_root((DEGREES + 1) * misfit / multiply_add(error, error, width))
         store(residuals + i, error * factor)
         store(roots + i, load(roots + i) * factor)
@@ -339,7 +342,7 @@ def _descend(
 
 @subroutine
 def _first_guess(work: FloatTable, observed: Observations) -> Scaling:
-    if observed.kind == RELATIVE:
+    if observed.kind in (RELATIVE, ROBUST_RELATIVE):
         # From a constant, each step climbs a decade at most. The geometric mean ratio is there at once.
         log_ratios = agreement = count = spread(0.0)
         for i in _offsets(observed.roots):
@@ -355,12 +358,9 @@ def _first_guess(work: FloatTable, observed: Observations) -> Scaling:
             return proportional
     if observed.kind == ABSOLUTE:
         # The best constant passes through a row, whose weight would hold every step back.
-        _, floor, targets, roots, precisions, level, null, sides, _ = observed
-        weigh(
-            work,
-            (0.0, 0.0, level),
-            Observations(SQUARED, floor, targets, roots, precisions, level, null, sides, 0.0),
-        )
+        rows, level = (observed.targets, observed.roots, observed.precisions), observed.level
+        squared = Observations(SQUARED, observed.floor, *rows, level, observed.null, observed.sides, 0.0)
+        weigh(work, (0.0, 0.0, level), squared)
         centre, tilt, rise, _ = _scaling_step(work)
         return tilt, centre, level + rise
     return 0.0, 0.0, observed.level

@@ -108,7 +108,7 @@ def _reweighted(values: int, registers: int, size: int, solver: Solver, to_beat:
     combine(copy, values, 1.0, values, 0.0, size)
     misfit = noise.weigh(work, scaling, observed)
     state[WORK] += _WORK_TO_WEIGH
-    if to_beat == math.inf and (misfit > 1 or observed.kind == noise.RELATIVE):
+    if to_beat == math.inf and (misfit > 1 or observed.kind in (noise.RELATIVE, noise.ROBUST_RELATIVE)):
         # Weights from another formula say little where the values span decades.
         other_misfit, other = noise.rough_scaling(work, observed)
         state[WORK] += _WORK_TO_RESCALE

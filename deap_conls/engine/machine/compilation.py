@@ -28,6 +28,8 @@ from numba.core.typing.templates import infer_global, make_concrete_template
 from numba.extending import lower_builtin
 
 from ...runtime.garbage import rare_collections
+from .pipeline import LeanCompiler
+from .references import by_reference
 from .signatures import signature_of
 
 if getattr(numba.config, "DISABLE_JIT", False):
@@ -45,7 +47,9 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 def _njit(function: Callable[..., object], **options: bool) -> Any:
     """Numba's stubs lack these options, and the parts of a dispatcher that are used here."""
-    return cast(Any, numba.njit)(function, error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(Any, numba.njit)(
+        function, pipeline_class=LeanCompiler, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
 
 
 class Kernel:
@@ -53,6 +57,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., object], **options: bool) -> None:
         self.signature = signature_of(function)
+        if options.get("no_cpython_wrapper"):
+            self.signature = self.signature.return_type(*map(by_reference, self.signature.args))
         self.symbol = f"{function.__module__}.{function.__name__}"
         self.cell = ctypes.c_void_p()
         binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
@@ -122,13 +128,20 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def subroutine(function: Callable[P, R]) -> Callable[P, R]:
-    """A kernel that only other kernels call, and that allocates nothing, so it counts no references."""
+    """A kernel that only other kernels call, and that allocates nothing, so it counts no references.
+
+    It takes named tuples by reference, and so cannot unpack them.
+    """
     return _compiled(function, no_cpython_wrapper=True, _nrt=False)
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """For small functions that LLVM should merge into the kernels that call them."""
-    return cast(Callable[P, R], _njit(function, forceinline=True, no_cpython_wrapper=True))
+    dispatcher = _njit(function, forceinline=True, no_cpython_wrapper=True)
+    # Numba would compile it anew for each constant that it is called with.
+    template_for = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template_for(list(map(types.unliteral, kinds)), named)
+    return cast(Callable[P, R], dispatcher)
 
 
 def load_kernels() -> float:

@@ -102,7 +102,8 @@ def trace_tree(
     there; the backward sweep meets parents first and keeps adjoints there.
     """
     rules, rule_steps, count = library.rules, library.steps, len(nodes)
-    steps, factor_steps, factors, gradients, counts = trace
+    steps, factor_steps, factors = trace.steps, trace.factor_steps, trace.factors
+    gradients, counts = trace.gradients, trace.counts
     steps[SEED, FINGERPRINT], steps[ONES, FINGERPRINT] = scrambled(count + len(steps)), 0
     top, result = frames[count], 0
     for visit in range(sweeps * count):
