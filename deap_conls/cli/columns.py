@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pandas as pd
 
-from ..data.cells import Role, is_number
+from ..data.cells import UNCALCULATED, Role, is_number, looks_numeric, split_limit
 from ..data.date_cells import DateOptions, holds_times, read_times
 from ..data.derived import Elapsed, is_measured, source_of
 from ..data.encoding import MAX_LEVELS
+from ..data.gap_codes import find_gap_code
 from ..data.names import folded, split_unit
 from ..data.table_files import TableFile, read_table
 from ..results.exports.code import holds_text
@@ -19,11 +20,9 @@ _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row([ _.]?names?)?|run|sample|"
     r"(row|sample|serial)[ _]?(no|number))|.*[a-z]I[dD]"
 )
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
-_MEAN = re.compile(r"(?i)(mean|average):?")
 _FILE_FLAGS = ("encoding", "separator", "decimal", "sheet", "skip_rows", "missing")
-_MOST_SUMMARY_ROWS = 4
 _DATE_NAME = re.compile(r"(?i)(.*[ _.-])?date")
+_LOOKS_LIKE_DATES = "it looks like dates (to use it, name their --date-format and list it in --columns)"
 
 
 def date_options(options: Namespace) -> DateOptions:
@@ -38,8 +37,8 @@ def read(
 ) -> TableFile:
     """A model's `inputs` say how their columns are read. The cells of `groups` are levels, even if they are numbers."""
     flags = {name: getattr(options, name) for name in _FILE_FLAGS}
-    roles: dict[str, Role] = {source_of(name): "number" for name in inputs if not isinstance(name, Elapsed)}
-    roles |= {source_of(name): "label" for name in inputs if holds_text(name)}
+    roles: dict[str, Role] = {source_of(name): "number" for name in inputs}
+    roles |= {source_of(name): "label" for name in inputs if isinstance(name, Elapsed) or holds_text(name)}
     roles |= dict.fromkeys(filter(None, groups), "group")
     levels = {level for name in inputs for level in getattr(name, "levels", ()) if isinstance(level, str)}
     return read_table(options.file, wanted=wanted, roles=roles, levels=levels, **flags)
@@ -83,21 +82,57 @@ def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
 
 def holds_labels(column: pd.Series) -> bool:
     """A few words among numbers are a fault in a measurement, and not labels."""
-    return column.dtype.kind not in "biufMm" and not any(map(is_number, column.dropna()))
+    return column.dtype.kind not in "biufMm" and not any(
+        is_number(cell) or str(cell) == UNCALCULATED for cell in column.dropna()
+    )
+
+
+def _has_too_many_levels(column: pd.Series) -> bool:
+    return column.nunique(dropna=False) > max(2, min(MAX_LEVELS, len(column) // 2))
+
+
+def _is_digits(cell: object) -> bool:
+    """As is 030, which has been kept as text because it may be a code."""
+    return isinstance(cell, str) and cell.isascii() and cell.isdigit()
+
+
+def holds_padded_numbers(column: pd.Series) -> bool:
+    return all(map(_is_digits, column.dropna())) and _has_too_many_levels(column)
+
+
+def _why_no_number(text: str) -> str:
+    if text == UNCALCULATED:
+        return "a formula whose value was not saved. Open the workbook in a spreadsheet program, and save it."
+    if looks_numeric(text) and not split_limit(text)[0]:
+        return "which is not written like the other numbers. Check its percent sign and its decimal mark."
+    return "which is not a number. If it marks a gap, name it with --missing."
 
 
 def numbers(frame: pd.DataFrame, name: str, advice: str = "") -> pd.Series:
     column = frame[name]
-    if not pd.api.types.is_numeric_dtype(column):
+    if not pd.api.types.is_numeric_dtype(column) and not all(map(_is_digits, column.dropna())):
         for line, cell in column.dropna().items():
             if not is_number(cell):
                 raise ValueError(
-                    f"Column {name!r} holds {str(cell)[:60]!r} in row {line}, which is not a number.{advice}"
+                    f"Column {name!r} holds {str(cell)[:60]!r} in row {line}, {_why_no_number(str(cell))}{advice}"
                 )
     column = column.astype(float)
     if np.isinf(column).any():
         raise ValueError(f"Column {name!r} is infinite in row {np.isinf(column).idxmax()}.")
     return column
+
+
+def refuse_gap_codes(frame: pd.DataFrame, options: Namespace, known_values: Collection[float] = ()) -> None:
+    """The columns' other values, and the `known_values`, show which numbers are far out."""
+    for name, column in frame.select_dtypes("float").items():
+        values = column.to_numpy(float)
+        if code := find_gap_code(values[~np.isin(values, options.not_missing)], known_values):
+            rows = column.index[values == code]
+            raise ValueError(
+                f"Column {name!r} holds {code:.15g} in {len(rows)} row(s), the first being row {rows[0]}, far outside "
+                f"its other values. If it marks a gap, pass --missing={code:.15g}. "
+                f"If it was measured, pass --not-missing={code:.15g}."
+            )
 
 
 def reason_to_skip(name: str, column: pd.Series, is_listed: bool, dates: DateOptions) -> str | None:
@@ -112,51 +147,24 @@ def reason_to_skip(name: str, column: pd.Series, is_listed: bool, dates: DateOpt
         )
     if holds_labels(column):
         first = str(filled.iloc[0])
-        levels = column.nunique(dropna=False)
-        if levels > max(2, min(MAX_LEVELS, len(column) // 2)):
+        if holds_padded_numbers(column):
+            if _DATE_NAME.fullmatch(name):
+                return _LOOKS_LIKE_DATES
+            reason = "it holds codes with leading zeros (to use them as numbers, list it in --columns)"
+            return None if is_listed else reason
+        if _has_too_many_levels(column):
+            if all(map(looks_numeric, filled)):
+                return f"it holds limits or numbers such as {first[:30]!r}, which --decimal may settle"
+            levels = column.nunique(dropna=False)
             return f"it holds {levels:,} different texts, such as {first[:30]!r}, which is too many for categories"
         if filled.nunique() == 1:
             return f"it holds only the text {first[:30]!r}"
     if is_listed or not pd.api.types.is_numeric_dtype(column) or (filled.astype(float) % 1).any():
         return None
     if _DATE_NAME.fullmatch(name):
-        return "it looks like dates (to use it, name their --date-format and list it in --columns)"
+        return _LOOKS_LIKE_DATES
     if (_IDENTIFIER.fullmatch(name) or re.match(r"(?i)unnamed", name)) and (
         filled.is_unique or name.lower().endswith("id")
     ):
         return "it looks like an identifier (to use it, list it in --columns)"
     return None
-
-
-def _is_summary(row: pd.Series, above: pd.DataFrame) -> bool:
-    """A rating may be "average" too, so such a row must hold the means of the rows above it."""
-    words = {
-        name: cell for name, cell in row.items() if isinstance(cell, str) and not above[name].eq(cell).any()
-    }
-    if any(map(_TOTAL.fullmatch, words.values())):
-        return True
-    values = above.apply(pd.to_numeric, errors="coerce")
-    cells = pd.to_numeric(row, errors="coerce").dropna()
-    last_places = cells.map(lambda cell: 10.0 ** -len(f"{cell:.12g}".partition(".")[2]))
-    # A mean is rounded to its last place, and may come from rows that had more digits than the file shows.
-    tolerances = 0.51 * last_places + 1e-3 * values.std()[cells.index]
-    close = (cells - values.mean()[cells.index]).abs() <= tolerances
-    return any(map(_MEAN.fullmatch, words.values())) and bool(close.all())
-
-
-def without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    def is_labelled(row: int) -> bool:
-        return any(
-            isinstance(cell, str) and (_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell))
-            for cell in frame.iloc[row]
-        )
-
-    start = len(frame)
-    while start > max(1, len(frame) - _MOST_SUMMARY_ROWS) and is_labelled(start - 1):
-        start -= 1
-    lines: list[int] = []
-    for place in range(start, len(frame)):
-        if _is_summary(frame.iloc[place], frame.iloc[:place].drop(index=lines)):
-            lines.append(frame.index[place])
-    notes += [f"Left out row {line}: it is a summary of the rows above." for line in lines]
-    return frame.drop(index=lines).infer_objects() if lines else frame

@@ -13,9 +13,10 @@ from ..data.names import folded, split_unit
 from ..dynamics.known_systems import DynamicsFit, fit_dynamics
 from ..estimators.dynamics import DynamicsRegressor
 from ..runtime.storage import Json, write_atomically
-from .columns import date_options, find_column, find_columns, numbers, read, reason_to_skip, without_summaries
+from .columns import date_options, find_column, find_columns, numbers, read, reason_to_skip, refuse_gap_codes
 from .main import INTERRUPTED
 from .paths import check_outputs
+from .summary_rows import without_summaries
 
 _SEARCH_FLAGS = ("max_time", "max_evaluations", "random_state", "functions", "n_jobs", "checkpoint")
 
@@ -89,6 +90,7 @@ def _read_series(options: Namespace, equations: Collection[str]) -> tuple[pd.Dat
     table = pd.DataFrame({time: times} | {state: numbers(frame, column) for state, column in states.items()})
     for name in inputs:
         table[name] = numbers(frame, name)
+    refuse_gap_codes(table, options)
     if runs:
         table[runs] = frame[runs]
     for note in notes:

@@ -5,10 +5,12 @@ import math
 import sys
 import warnings
 from argparse import Namespace
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
+from ..data.gap_codes import GapCodeWarning
 from ..data.table_files import TableFile
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
@@ -74,6 +76,7 @@ def _fit(estimator: Estimator, rows: Selection) -> list[str]:
     measurements = rows.measurements if isinstance(estimator, SymbolicRegressor) else {}
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", GapCodeWarning)  # --missing and --not-missing have settled these
         estimator.fit(rows.X, rows.y, rows.weights, **measurements)
     return list(dict.fromkeys(str(warning.message) for warning in raised))
 
@@ -131,7 +134,8 @@ def _fit_score_and_refit(
 def _save(estimator: Estimator, front: Front | None, file: TableFile, options: Namespace) -> None:
     def located(model: Model) -> Model:
         cells = {name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables}
-        return model.with_training(target=find_column(file.frame, options.target), cells=cells)
+        target = find_column(file.frame, options.target)
+        return model.with_training(target=target, cells=cells, gap_markers=tuple(options.missing))
 
     if options.output and isinstance(estimator, SymbolicClassifier):
         formulas = estimator.formulas_
@@ -141,7 +145,9 @@ def _save(estimator: Estimator, front: Front | None, file: TableFile, options: N
     if options.front and front is not None:
         front.mapped(located).save(options.front)
     if options.ensemble:
-        estimator.ensemble_.save(options.ensemble)
+        ensemble = copy(estimator.ensemble_)
+        ensemble.models = tuple(map(located, ensemble.models))
+        ensemble.save(options.ensemble)
 
 
 def _description(estimator: Estimator, target: str) -> Json:
@@ -172,7 +178,7 @@ def run(options: Namespace) -> int:
     outputs = [options.output, options.front, options.ensemble, options.report, options.checkpoint]
     check_outputs([*outputs, _refit_checkpoint(options)], [options.file, *filter(None, [options.candidates])])
     groups = [options.group, options.target] if options.classify else [options.group]
-    file = read(options, [options.target, *(options.columns or ())], groups=groups)
+    file = read(options, [options.target, *(options.columns or ())], [options.target], groups)
     notes = list(file.notes)
     if file.empty_rows:
         notes.append(
@@ -180,7 +186,7 @@ def run(options: Namespace) -> int:
         )
     data = select(file, options, notes)
     estimator = _estimator(options, knowledge_of(options, data, file.units))
-    named_forms(options)
+    named_forms(options, data)
     if options.classify and options.front and data.y.nunique() > 2:
         raise ValueError("--front saves the alternatives to one formula, and so needs two classes.")
     for note in notes:

@@ -1,14 +1,18 @@
 """The flags that say what the user knows, as the estimator's arguments."""
 
+import re
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ..data.names import split_unit
+from ..data.names import folded, split_unit
 from ..runtime.storage import Json
+from ..trees.text import quote
 from .columns import find_column, find_columns
 from .selection import Selection
 
 _DIRECTIONS = {"1": 1, "+1": 1, "up": 1, "-1": -1, "down": -1}
+# A name that is not called. Texts in quotes and numbers are matched first, so that nothing within them is a name.
+_NAME = re.compile(r'`[^`]*`|"[^"]*"|\d[\w.]*|([^\W\d]\w*)\b(?!\s*\()')
 
 
 def _number(text: str, flag: str) -> float | None:
@@ -48,6 +52,28 @@ def _units(entries: Sequence[str], data: Selection, row_of_units: Mapping[str, s
     return units
 
 
+def with_column_names(formula: str, columns: Collection[str]) -> str:
+    """The formula with each name that is a column in another letter case spelled as that column."""
+    names = {match[1] or match[0].strip("`") for match in _NAME.finditer(formula)}
+    bare = {column: split_unit(column)[0] for column in columns}
+    unused = [column for column in columns if not names & {column, bare[column]}]
+
+    def respelled(match: re.Match[str]) -> str:
+        name = match[1] or ""
+        same = [column for column in unused if name and folded(bare[column]) == folded(name)]
+        if not same or name in bare.values():
+            return match[0]
+        # Beside columns that are spelled exactly, a letter may well be a constant, as K is beside a column k.
+        if len(same) > 1 or (len(name) == 1 and len(unused) < len(columns)):
+            raise ValueError(
+                f"{name} in {formula!r} may be a constant or the column {same[0]!r}. "
+                "Spell the column as the file does, or give the constant another name."
+            )
+        return quote(same[0])
+
+    return _NAME.sub(respelled, formula)
+
+
 def knowledge_of(options: Namespace, data: Selection, row_of_units: Mapping[str, str]) -> Json:
     units = {} if options.units is None else _units(options.units, data, row_of_units)
     target_unit = units.pop(str(data.y.name), None)
@@ -61,6 +87,7 @@ def knowledge_of(options: Namespace, data: Selection, row_of_units: Mapping[str,
     arguments = {
         "group": options.group and find_column(data.X, options.group),
         "time": options.time and find_column(data.X, options.time),
+        "template": options.template and with_column_names(options.template, list(data.X)),
         "units": units,
         "target_unit": options.target_unit or target_unit,
         "monotonic": {

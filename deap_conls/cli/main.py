@@ -70,6 +70,15 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         help="what marks a gap, such as -99.99",
     )
     group.add_argument(
+        "--not-missing",
+        nargs="+",
+        action="extend",
+        type=float,
+        default=[],
+        metavar="NUMBER",
+        help="a number such as -9999 that looks like the mark of a gap, but was measured",
+    )
+    group.add_argument(
         "--date-format",
         type=_date_format,
         metavar="FORMAT",
@@ -82,7 +91,9 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
         help="years of two digits lie in the hundred years from this one",
     )
     group.add_argument(
-        "--dates", choices=("day-first", "month-first"), help="how to read 03/04/2024, if no row shows it"
+        "--dates",
+        choices=("day-first", "month-first", "year-first"),
+        help="how to read 03/04/2024, if no row shows it",
     )
     group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
 

@@ -18,9 +18,10 @@ from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.listing import first_few
 from ..runtime.storage import write_atomically
-from .columns import find_column, inputs_for, numbers, read, without_summaries
+from .columns import find_column, inputs_for, numbers, read, refuse_gap_codes
 from .paths import check_outputs
 from .show import load, models_in
+from .summary_rows import without_summaries
 
 Stored = Model | Ensemble | ClassFormulas
 _INVERSE_LEVEL = 0.95
@@ -109,6 +110,9 @@ def _predictions(stored: Stored, options: Namespace, notes: list[str]) -> list[S
     frame = without_summaries(file.frame, notes)
     # The interval also reads the columns of the model's rivals, where the file has them whole.
     inputs = _complete_rows(inputs_for(frame, used, options), used, options.keep_missing)
+    for model in models_in(stored):
+        for name, span in model.ranges.items():
+            refuse_gap_codes(inputs[[name]], options, span)
     if options.interval is not None:
         others = frame.loc[inputs.index].select_dtypes("number").dropna(axis=1)
         inputs = inputs.join(others[[name for name in others if name not in inputs]])
@@ -140,6 +144,7 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
     if not target:
         raise ValueError("Name the column of the readings, as in --inverse signal.")
     readings = numbers(frame, find_column(frame, target))
+    refuse_gap_codes(readings.to_frame(), options)
     present = {folded(split_unit(name)[0]) for name in frame}
     known = [
         name
@@ -172,6 +177,7 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
 def run(options: Namespace) -> int:
     check_outputs([options.output], [options.file, options.model])
     stored = _stored(options)
+    options.missing = [*options.missing, *models_in(stored)[0].training.gap_markers]
     notes: list[str] = []
     if options.inverse is not None and isinstance(stored, Model):
         rows = _inverse(stored, options, notes)

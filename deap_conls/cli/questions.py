@@ -13,6 +13,7 @@ from ..results.model import Model
 from ..runtime.checks import check_count
 from ..runtime.storage import Json
 from .columns import inputs_for, read
+from .knowledge import with_column_names
 from .selection import Selection
 
 _CANDIDATES = 400
@@ -52,7 +53,7 @@ class Answers(NamedTuple):
         return lines
 
 
-def named_forms(options: Namespace) -> dict[str, str | Model]:
+def named_forms(options: Namespace, data: Selection) -> dict[str, str | Model]:
     """Checks the flags too, so that a slip costs no search."""
     if options.suggest is not None:
         check_count("--suggest", options.suggest, 1)
@@ -64,7 +65,7 @@ def named_forms(options: Namespace) -> dict[str, str | Model]:
         if not equals or text.startswith("="):
             name = text = entry
         Model.parse(text)
-        forms[name.strip()] = text
+        forms[name.strip()] = with_column_names(text, list(data.X))
     return forms
 
 
@@ -98,7 +99,7 @@ def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.
 def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> Answers:
     rivals = regressor.rivals()
     comparison = suggestions = None
-    if forms := named_forms(options):
+    if forms := named_forms(options, data):
         loss = regressor.model_.loss
         settings = {
             "loss": loss,

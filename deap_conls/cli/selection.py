@@ -17,10 +17,12 @@ from .columns import (
     find_column,
     find_columns,
     holds_labels,
+    holds_padded_numbers,
     numbers,
     reason_to_skip,
-    without_summaries,
+    refuse_gap_codes,
 )
+from .summary_rows import without_summaries
 
 
 class Selection(NamedTuple):
@@ -51,8 +53,12 @@ def _limits_apart(column: pd.Series, decimal: str) -> tuple[pd.Series, pd.Series
     ]
     if not any(side for side, _ in pairs):
         return column, None
-    values = convert(["" if pd.isna(rest) else rest for _, rest in pairs], decimal, "number")
-    return pd.Series(values, column.index), pd.Series([side for side, _ in pairs], column.index)
+    sides = pd.Series([side for side, _ in pairs], column.index)
+    values = pd.Series(["" if pd.isna(rest) else rest for _, rest in pairs], column.index, object)
+    # The other cells are numbers already, unless the limits outnumber them.
+    unread = (sides != 0) | column.isna() | holds_labels(column)
+    values[unread] = convert(list(values[unread]), decimal, "number")
+    return values, sides
 
 
 def _errors_in_inputs(frame: pd.DataFrame, options: Namespace) -> dict[str, float | pd.Timedelta | str]:
@@ -152,18 +158,22 @@ def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
             frame[name] = read_times(frame[name], date_options(options))
         elif name not in inputs:
             frame[name] = numbers(frame, name)
-        elif not holds_labels(frame[name]):
-            frame[name] = numbers(frame, name, " Correct it, or leave the column out with --exclude.")
+        elif not holds_labels(frame[name]) or holds_padded_numbers(frame[name]):
+            frame[name] = numbers(frame, name, " To leave the column out, pass --exclude.")
     censored = None
     if not options.classify:
         frame[target], censored = _limits_apart(frame[target], file.decimal)
         advice = " If it holds classes, pass --classify." if holds_labels(frame[target]) else ""
         frame[target] = numbers(frame, target, advice)
+        refuse_gap_codes(frame.loc[slice(None) if censored is None else censored == 0, [target]], options)
+    refuse_gap_codes(frame[list(dict.fromkeys([*inputs, *scales, *error_columns]))], options)
 
     if group:
         inputs.append(group)
     if not options.columns:
         inputs.sort(key=frame.columns.get_loc)
+    if frame[target].isna().all():
+        raise ValueError(f"The target, {target!r}, is empty in every row.")
     frame = _without_gaps(frame, [target], "they have no target", notes)
     if options.drop_missing:
         frame = _without_gaps(frame, [*inputs, *scales, *error_columns], "they have missing values", notes)

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import numpy as np
@@ -16,18 +16,23 @@ Cell = object
 Role = Literal["label", "group", "number"] | None
 MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "?"}
 # Among numbers these are gaps too. Among labels they are labels: a treatment may be "none".
-_NO_NUMBER = {*MISSING, "none", "-"}
+NO_NUMBER = {*MISSING, "none", "-"}
+# It stands for a workbook's formula whose value was not saved.
+UNCALCULATED = "#UNCALCULATED"
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPING = " '\u2019\u00a0\u202f"
 _CODE = re.compile(r"0[0-9]{2,}")
-_VOTES_PER_COLUMN = 200
+_MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)[0-9]{2})")
+# So many different values before the point, all from 1 to 12 and before a year, are no coincidence.
+_FEWEST_MONTHS = 6
 
 
 def _number_pattern(decimal: str) -> re.Pattern[str]:
     grouping = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
     mantissa = rf"[-+\u2212]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-    return re.compile(rf"{mantissa}(?:[eE][-+\u2212]?[0-9]+|[{_GROUPING}]?%)?")
+    exponent = r"[eE][-+\u2212]?[0-9]+|[dD][-+][0-9]{2,3}"  # Fortran writes a D
+    return re.compile(rf"{mantissa}(?:{exponent}|[{_GROUPING}]?%)?")
 
 
 _NUMBER = {decimal: _number_pattern(decimal) for decimal in ".,"}
@@ -51,6 +56,11 @@ def looks_numeric(cell: Cell) -> bool:
     return is_number(cell)
 
 
+def decimal_marks_of(text: str) -> list[str]:
+    """Those under which the text is a number."""
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(split_limit(text)[1])]
+
+
 def is_empty(cell: Cell) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
@@ -60,40 +70,24 @@ def tidy(column: Sequence[Cell]) -> list[Cell]:
     return [cell.strip() if type(cell) is str else cell if is_number(cell) else str(cell) for cell in column]
 
 
-def find_decimal(columns: Mapping[str, Sequence[Cell]], lines: Sequence[int], comma_separated: bool) -> str:
-    """The mark that most numbers with a single reading use. It refuses to guess from 1,234 alone."""
-    votes = Counter[str]()
-    ambiguous = None
-    for name, column in columns.items():
-        enough = votes.total() + _VOTES_PER_COLUMN
-        for line, cell in zip(lines, column, strict=True):
-            if type(cell) is str and ("," in cell or "." in cell):
-                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(split_limit(cell)[1])]
-                if len(marks) == 1:
-                    votes[marks[0]] += 1
-                    if votes.total() == enough:
-                        break
-                elif marks and not (comma_separated and "." in cell):
-                    ambiguous = ambiguous or f"{cell!r} in line {line}, column {name!r},"
-    if ambiguous and len(votes) != 1:
-        raise ValueError(
-            f"{ambiguous} can be read in two ways. Name the decimal mark: --decimal . or --decimal ,"
-        )
-    return votes.most_common(1)[0][0] if votes else "."
-
-
 def _with_numbers(column: Sequence[Cell], decimal: str) -> list[Cell]:
     """A float in place of each text that is a number."""
-    translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), decimal: ".", "\u2212": "-", "%": "e-2"})
+    signs = {decimal: ".", "\u2212": "-", "%": "e-2", "d": "e", "D": "e"}
+    translation = str.maketrans({**dict.fromkeys(_GROUPING + ",."), **signs})
     matches = _NUMBER[decimal].fullmatch
     return [
         float(cell.translate(translation)) if type(cell) is str and matches(cell) else cell for cell in column
     ]
 
 
+def marked_values(markers: Sequence[str]) -> list[Cell]:
+    """A marker of gaps that is a number may have either decimal mark."""
+    return _with_numbers(_with_numbers(markers, "."), ",")
+
+
 def without_markers(column: Sequence[Cell], markers: Sequence[str], decimal: str) -> list[Cell]:
     """An empty cell in place of each that marks a gap. A marker that is a number matches it in any spelling."""
-    marks = {*markers, *_with_numbers(_with_numbers(markers, "."), ",")}
+    marks = {*markers, *marked_values(markers)}
     values = _with_numbers(column, decimal)
     return [
         "" if cell in marks or value in marks else cell for cell, value in zip(column, values, strict=True)
@@ -109,6 +103,35 @@ def _floats_keep_levels(column: Sequence[Cell], values: Sequence[Cell]) -> bool:
     return len(set(numbers.values())) == len(numbers) and is_exact and not has_long_number
 
 
+def _holds_months(column: Sequence[Cell], values: Sequence[Cell]) -> bool:
+    """Whether all numbers are written like 06.2021."""
+    months, years = set(), set()
+    for cell, value in zip(column, values, strict=True):
+        if type(cell) is str and (match := _MONTH_AND_YEAR.fullmatch(cell)):
+            months.add(match[1])
+            years.add(match[2])
+        elif is_number(value):
+            return False
+    return any(month[0] == "0" for month in months) or (len(months) >= _FEWEST_MONTHS and years != {"2000"})
+
+
+def _in_one_notation(column: Sequence[Cell], values: list[Cell]) -> list[Cell]:
+    """Beside 25%, a bare 30 may have lost its sign. Numbers of the rarer notation go back to being text."""
+    is_percent = np.array([type(cell) is str and cell[-1:] == "%" for cell in column], bool)
+    if not is_percent.any():
+        return values
+    sizes = np.abs([value if is_number(value) else 0.0 for value in values], dtype=float)  # type: ignore[arg-type]
+    percents, bare = is_percent & (sizes > 0), ~is_percent & (sizes > 0)
+    if not (percents.any() and bare.any()):
+        return values
+    # There is no doubt if the percentages lie among the bare numbers with their sign, and outside them without it.
+    low, high = sizes[bare].min(), sizes[bare].max()
+    if ((low <= sizes[percents]) & (sizes[percents] <= high) & (100 * sizes[percents] > high)).all():
+        return values
+    rarer = min(bare, percents, key=np.count_nonzero)
+    return [spelling(c) if is_rare else v for c, v, is_rare in zip(column, values, rarer, strict=True)]
+
+
 def convert(
     column: Sequence[Cell], decimal: str, role: Role = None, levels: Collection[str] = ()
 ) -> np.ndarray:
@@ -117,15 +140,16 @@ def convert(
     Where most cells are numbers, those are floats and the others text, so that a fault can be named.
     A group's cells are numbers only if all are, and floats keep them. The known `levels` are never gaps.
     """
-    values = _with_numbers(column, decimal)
+    values = _in_one_notation(column, _with_numbers(column, decimal))
     texts = Counter(value.lower() for value in values if type(value) is str)
-    words = Counter({text: count for text, count in texts.items() if text not in _NO_NUMBER})
+    words = Counter({text: count for text, count in texts.items() if text not in NO_NUMBER})
     numbers = len(values) - texts.total()
     if words and not numbers and words.keys() <= _TRUTH.keys() and role != "label":
         return np.array([_TRUTH.get(str(value).lower(), np.nan) for value in values])
-    # Codes such as 00417 are labels, not quantities.
-    is_code = role != "number" and any(
-        type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column
+    # Codes such as 00417 and months such as 06.2021 are no quantities.
+    is_code = role != "number" and (
+        any(type(cell) is str and cell[:1] == "0" and _CODE.fullmatch(cell) for cell in column)
+        or _holds_months(column, values)
     )
     is_label = role == "label" or (role == "group" and (words or not _floats_keep_levels(column, values)))
     if is_label or is_code or words.total() > numbers:
@@ -135,5 +159,5 @@ def convert(
             dtype=object,
         )
     if texts:
-        values = [np.nan if type(value) is str and value.lower() in _NO_NUMBER else value for value in values]
+        values = [np.nan if type(value) is str and value.lower() in NO_NUMBER else value for value in values]
     return np.array(values, dtype=object if words else float)

@@ -19,15 +19,30 @@ _DAYS = (
     rf"[0-9]{{1,2}}[-/. ]+{_MONTH}[-/, ]+[0-9]{{2,4}}",
     rf"{_MONTH} [0-9]{{1,2}},? [0-9]{{2,4}}",
 )
-_DATE = re.compile(rf"(?:{'|'.join(_DAYS)}){_TIME_OF_DAY}|[0-9]{{4}}-[01][0-9]")
-_DURATION = re.compile(r"(?:[0-9]+ days?,? )?[0-9]+:[0-5][0-9](:[0-5][0-9](?:\.[0-9]+)?)?")
+# Without a day and a year around it, only the exact name tells a month from a word such as "Marker".
+_MONTH_NAME = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|"
+    "oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
+_PARTS_OF_DATES = (
+    r"[0-9]{4}-[01][0-9]",
+    r"(?:0?[1-9]|1[0-2])[-/.](?:19|20)[0-9]{2}",
+    rf"{_MONTH_NAME}[- ](?:[0-9]{{2}}){{1,2}}",
+    rf"[0-9]{{1,2}}-{_MONTH_NAME}",
+)
+_DATE = re.compile(rf"(?:{'|'.join(_DAYS)}){_TIME_OF_DAY}|{'|'.join(_PARTS_OF_DATES)}")
+_DURATION = re.compile(
+    r"(?:-?[0-9]+ days?,? )?[0-9]+:[0-5][0-9](?::[0-5][0-9])?(?:\.[0-9]+)?"
+    r"|(?:0?[1-9]|1[0-2])(?::[0-5][0-9]){1,2} ?[AaPp][Mm]"
+    r"|PT[0-9]+H[0-9]+M[0-9.]+S"  # as an ODS file holds 24 hours or more
+)
 _ZONE = re.compile(r":[0-9.]+ ?(?:Z|[-+][0-9:]+)$")
 
 ISO, DURATION = "ISO8601", "duration"
 _FORMATS_BY_ORDER = {
     "day-first": ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"),
     "month-first": ("%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
-    "year-first": ("%Y/%m/%d", "%Y-%m-%d"),
+    "year-first": ("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d"),
 }
 _NAMED_MONTHS = (
     "%d %b %Y",
@@ -39,6 +54,7 @@ _NAMED_MONTHS = (
     "%b %d %Y",
     "%b. %d, %Y",
 )
+_WHOLE_MONTHS = ("%m.%Y", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%B %Y", "%B-%Y")
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p", "%I:%M:%S%p")
 _ZONES = ("", "%z", " %z", " UTC", " GMT")
 _TIMES = ("", *map("".join, product((" ", ", ", "T"), _CLOCKS, _ZONES)))
@@ -46,13 +62,15 @@ _TIMES = ("", *map("".join, product((" ", ", ", "T"), _CLOCKS, _ZONES)))
 _YEARS_OF_EITHER_CENTURY = range(30, 69)
 _DAY = pd.Timedelta(days=1)
 _SAMPLE_CELLS = 50
+# Steps in time that are so many times as long count as clearly longer.
+_CLEARLY_LONGER = 1.1
 
 
 class DateOptions(NamedTuple):
     """What the user has said about the dates in a file."""
 
     format: str | None = None  # as for strptime, or DURATION
-    order: str | None = None  # "day-first" or "month-first"
+    order: str | None = None  # "day-first", "month-first" or "year-first"
     first_year: int | None = None  # of the hundred in which years of two digits lie
 
 
@@ -101,9 +119,19 @@ def _refuse_first(cells: pd.Series, is_bad: pd.Series, reason: str) -> None:
 
 
 def _read_durations(cells: pd.Series) -> pd.Series:
-    """A time such as 1:30 is hours and minutes."""
+    """A time such as 1:30 is hours and minutes, unless the column has fractions of a second, as in 1:30.5."""
     _refuse_first(cells, ~cells.str.fullmatch(_DURATION), "which is no duration such as 1:30:00.")
-    return pd.to_timedelta(cells.where(cells.str.count(":") > 1, cells + ":00"))
+    _refuse_first(
+        cells,
+        cells.eq("00:00:00") & (len(cells) > 2 and cells.nunique() == 1),
+        "and in all others. An xls or xlsb file gives this for dates before 1900: save it as xlsx.",
+    )
+    is_on_a_clock = cells.str.contains("[AaPp][Mm]$")
+    clock = pd.to_datetime(cells[is_on_a_clock], format="mixed").dt.strftime("%H:%M:%S")
+    cells = cells.mask(is_on_a_clock, clock).str.replace(r"PT(\d+)H(\d+)M([\d.]+)S", r"\1:\2:\3", regex=True)
+    is_short = cells.str.count(":") == 1
+    has_minutes_first = cells[is_short].str.contains(".", regex=False).any()
+    return pd.to_timedelta(cells.mask(is_short, "0:" + cells if has_minutes_first else cells + ":00"))
 
 
 def _refuse_clock_past_midnight(cells: pd.Series, times: pd.Series) -> None:
@@ -144,7 +172,7 @@ def _formats_of(cell: str, order: str | None) -> list[str]:
     days = [day for name, forms in _FORMATS_BY_ORDER.items() if order in (None, name) for day in forms]
     days += [*_NAMED_MONTHS, *(day.replace("%b", "%B") for day in _NAMED_MONTHS)]
     days += [day.replace("%Y", "%y") for day in days]
-    days += _FORMATS_BY_ORDER["year-first"]
+    days += [*_FORMATS_BY_ORDER["year-first"], *_WHOLE_MONTHS]
     day_alone = re.sub(_TIME_OF_DAY + "$", "", cell)
     forms = [day + time for day in dict.fromkeys(days) if _has_format(day_alone, day) for time in _TIMES]
     return [form for form in forms if _has_format(cell, form)]
@@ -154,6 +182,11 @@ def _has_format(cell: str, form: str) -> bool:
     with suppress(ValueError):
         return bool(datetime.datetime.strptime(cell, form))
     return False
+
+
+def _path(times: pd.Series) -> float:
+    """The days from each row to the next, added up."""
+    return float((times.diff().abs() / _DAY).sum())
 
 
 def _read_dates(cells: pd.Series, options: DateOptions) -> pd.Series:
@@ -172,11 +205,14 @@ def _read_dates(cells: pd.Series, options: DateOptions) -> pd.Series:
     form, *others = complete
     if others and not is_given:
         for other in others:
+            # With points the year is seldom first, so that order counts only if the dates lie as close together in it.
+            if other.startswith("%y.") and _path(readings[other]) > _CLEARLY_LONGER * _path(readings[form]):
+                continue
             _refuse_first(
                 cells,
                 readings[form] != readings[other],
                 f"which can be read in two ways: as {form} or as {other}. Name the format with --date-format, "
-                "or the order with --dates day-first or --dates month-first.",
+                "or the order with --dates day-first, month-first or year-first.",
             )
     return _in_their_century(cells, readings[form], options.first_year) if "%y" in form else readings[form]
 

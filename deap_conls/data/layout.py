@@ -1,5 +1,6 @@
 """Finds the table among the rows of a file: its header, its units and its data, without titles and comments."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ..runtime.listing import first_few
-from .cells import Cell, convert, is_empty, looks_numeric
+from .cells import NO_NUMBER, Cell, convert, is_empty, looks_numeric
 from .date_cells import looks_like_time
 from .names import folded
 from .sheets import LOOK_AHEAD, Rows
@@ -18,6 +19,10 @@ MAX_COLUMNS = 20_000
 _SAMPLE_ROWS = 200
 # A data logger writes a row of units under its header, and another of what it computed, such as Min and Avg.
 _MOST_ROWS_UNDER_HEADER = 3
+# What laboratories and spreadsheets write in place of a reading, such as ND, <LOD and #DIV/0!.
+_NO_READING = re.compile(
+    r"(?i)n[./]?d\.?|b\.?d\.?l?\.?|[bl]?lo[dq]|blq|bql|trace|err(or)?|missing|(not|below) .+|[<>].+|#[a-z].+"
+)
 
 
 class Layout(NamedTuple):
@@ -46,7 +51,7 @@ def _is_commented_out(row: Sequence[Cell]) -> bool:
 def header_names(header: Collection[Cell]) -> list[str]:
     if len(header) > MAX_COLUMNS:
         raise ValueError(f"The table has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
-    names = [" ".join((f"{cell:g}" if isinstance(cell, float) else str(cell)).split()) for cell in header]
+    names = [" ".join((f"{cell:.15g}" if isinstance(cell, float) else str(cell)).split()) for cell in header]
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise ValueError(f"The header has {count} columns named {name!r}; rename all but one.")
@@ -108,13 +113,32 @@ def _left_out(lines: Sequence[int], reason: str) -> list[str]:
     return [f"Left out {len(lines)} row(s) ({first_few(lines)}): {reason}."] if lines else []
 
 
-def _is_row_of_units(row: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bool:
+def _is_like_the_data(row: Sequence[Cell], below: Sequence[Sequence[Cell]], missing: Collection[str]) -> bool:
+    """Whether a cell is a date, stands for a lost reading, or is also further down in its column."""
+    for place, cell in enumerate(row):
+        text = str(cell).strip()
+        if text.lower() in NO_NUMBER or looks_numeric(cell):
+            continue
+        is_repeated = any(cell in other[place : place + 1] for other in below)
+        if is_repeated or text in missing or looks_like_time(text) or _NO_READING.fullmatch(text):
+            return True
+    return False
+
+
+def _is_row_of_units(row: Sequence[Cell], below: Sequence[Sequence[Cell]], missing: Collection[str]) -> bool:
     """Words, and no measurement, above columns of numbers. A ratio's unit may be written as 1."""
     numeric = [
         i for i in range(len(row)) if 2 * sum(i < len(r) and looks_numeric(r[i]) for r in below) > len(below)
     ]
     words = [str(row[i]).strip() for i in numeric if not is_empty(row[i]) and row[i] not in ("1", 1)]
     if len(words) < sum(not is_empty(row[i]) for i in numeric) and 2 * len(words) <= len(numeric):
+        return False
+    # One word beside a name, as in "Alice, absent", is a row of data. Units leave a column of names blank.
+    has_name = any(
+        i not in numeric and str(cell).strip()[:1].isalnum() and not looks_like_time(str(below[0][i]))
+        for i, cell in enumerate(row[: len(below[0]) if below else 0])
+    )
+    if _is_like_the_data(row, below, missing) or (has_name and len(set(words)) == 1):
         return False
     gaps = pd.isna(convert(words, ".", "label"))
     return (
@@ -125,8 +149,8 @@ def _is_row_of_units(row: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bo
     )
 
 
-def find_layout(raw: Rows, separator: str | None, wanted: set[str]) -> Layout:
-    """`wanted` has folded names that the header should have."""
+def find_layout(raw: Rows, separator: str | None, wanted: set[str], missing: Collection[str] = ()) -> Layout:
+    """`wanted` has folded names that the header should have, and `missing` the cells that mark a gap."""
     rows = {line: row for line, row in raw.items() if not all(map(is_empty, row))}
     if not rows:
         raise ValueError("The file is empty.")
@@ -138,7 +162,7 @@ def find_layout(raw: Rows, separator: str | None, wanted: set[str]) -> Layout:
     for line in (*repeats, *comments):
         body.pop(line, None)
     notes = _left_out(repeats, "they repeat the header") + _left_out(comments, "they are comments")
-    descriptions = {line: body.pop(line) for line in _lines_of_units(body)}
+    descriptions = {line: body.pop(line) for line in _lines_of_units(body, missing)}
     units: dict[str, str] = {}
     if descriptions:
         first = next(iter(descriptions.values()))
@@ -181,13 +205,13 @@ def _comment_lines(body: Rows, separator: str | None) -> list[int]:
     ]
 
 
-def _lines_of_units(body: Rows) -> list[int]:
+def _lines_of_units(body: Rows, missing: Collection[str]) -> list[int]:
     """Those of the rows of words between the header and the numbers."""
     top = list(islice(body.values(), _SAMPLE_ROWS))
     count = 0
     while count < min(len(top), _MOST_ROWS_UNDER_HEADER):
         below = [row for row in top[count + 1 :] if any(map(looks_numeric, row))]
-        if not _is_row_of_units(top[count], below):
+        if not _is_row_of_units(top[count], below, missing):
             break
         count += 1
     return list(islice(body, count))

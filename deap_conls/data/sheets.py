@@ -1,5 +1,6 @@
-"""The cells of a text file or a workbook, row by row. Libraries tell the encoding and the separator."""
+"""The cells of a text file, row by row. Libraries tell the encoding and the separator."""
 
+import codecs
 import csv
 import io
 import re
@@ -8,7 +9,6 @@ from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 from clevercsv import Detector
-from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from .cells import Cell, looks_numeric
 from .date_cells import looks_like_time
@@ -30,12 +30,22 @@ _END = "\x1a"
 
 def read_text(path: Path, encoding: str | None, separator: str | None, skipped: range) -> tuple[Rows, str]:
     """The rows that are not in the `skipped` lines, and the separator."""
-    text = UnicodeDammit(
-        path.read_bytes(), user_encodings=[encoding] if encoding else _ENCODINGS
-    ).unicode_markup
+    content = path.read_bytes()
+    if not content.removeprefix(codecs.BOM_UTF8):
+        raise ValueError("The file is empty.")
+    try:
+        text = (
+            content.decode(encoding)
+            if encoding
+            else UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup
+        )
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not in {encoding}: {error}. Correct --encoding, or leave it out."
+        ) from None
     if text is None or "\0" in text:
         raise ValueError(f"{path} is not a text table. If it is one, name its encoding with --encoding.")
-    lines = io.StringIO(composed(text).rstrip(_END), newline=None).readlines()
+    lines = io.StringIO(composed(text).removeprefix("\ufeff").rstrip(_END), newline=None).readlines()
     if lines and (hint := re.fullmatch(r"sep=(.)\n", lines[0])):  # as Excel writes it
         separator = separator or hint[1]
         lines[0] = "\n"
@@ -103,45 +113,3 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
     return cell.endswith(_END) or any(
         len(parts) >= width and any(map(looks_numeric, parts)) for parts in later
     )
-
-
-def read_workbook(path: Path, sheet: str | None, skipped: range) -> Rows:
-    has_merged_cells = path.suffix.lower() != ".ods"  # calamine does not read those of an ODS file
-    try:
-        with CalamineWorkbook.from_path(path) as workbook:
-            sheets = {
-                name: _cells_of_sheet(workbook, name, has_merged_cells) for name in workbook.sheet_names
-            }
-    except CalamineError as error:
-        raise ValueError(f"Cannot read {path} as a spreadsheet: {error}") from error
-    if sheet:
-        names = [name for name in sheets if name.casefold() == sheet.casefold()]
-    else:
-        names = [name for name, rows in sheets.items() if _holds_a_table(rows) or len(sheets) == 1]
-    if len(names) != 1:
-        problem = f"no sheet {sheet!r}" if sheet else f"{len(names)} sheets with numbers"
-        raise ValueError(f"{path} has {problem}. Choose with --sheet from: {', '.join(sheets)}.")
-    return {line: row for line, row in enumerate(sheets[names[0]], 1) if line not in skipped}
-
-
-def _holds_a_table(rows: list[list[Cell]]) -> bool:
-    return sum(any(map(looks_numeric, row)) for row in rows[:LOOK_AHEAD]) > 1
-
-
-def _cells_of_sheet(workbook: CalamineWorkbook, name: str, has_merged_cells: bool) -> list[list[Cell]]:
-    """A cell that is merged down a column holds its value in each row."""
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=has_merged_cells)
-    rows = [list(map(_plain, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
-    if has_merged_cells:
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-            if rows and left == right < len(rows[0]):
-                for row in rows[top + 1 : bottom + 1]:
-                    row[left] = rows[top][left]
-    return rows
-
-
-def _plain(cell: Cell) -> Cell:
-    """An error is its text, such as #DIV/0!, so that a message can name it."""
-    if isinstance(cell, CellError):
-        return cell.value
-    return composed(cell) if isinstance(cell, str) else cell

@@ -41,9 +41,10 @@ class Training:
     # It takes a pass over the rows, so a search leaves a function that computes it on first use.
     estimate: Uncertainty | Callable[[], Uncertainty] | None = None
     simplification: Simplification | None = None
-    # After a fit from a file: the name of the target's column, and each variable's first cell.
+    # After a fit from a file: the name of the target's column, each variable's first cell, and what marks a gap.
     target: str | None = None
     cells: Mapping[str, str] = field(default_factory=dict)
+    gap_markers: tuple[str, ...] = ()
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -66,6 +67,7 @@ class TrainingFields(TypedDict, total=False):
     simplification: Simplification | None
     target: str | None
     cells: Mapping[str, str]
+    gap_markers: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -183,6 +183,7 @@ class Model(Formula):
             knowledge=training.knowledge,
             target=training.target,
             cells=training.cells,
+            gap_markers=training.gap_markers,
         )
 
     def nmse(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -285,7 +286,11 @@ class Model(Formula):
             model = refitted if host.keeps_constraints(tree) else model
         training = self.training
         return model.with_training(
-            simplification=report, knowledge=training.knowledge, target=training.target, cells=training.cells
+            simplification=report,
+            knowledge=training.knowledge,
+            target=training.target,
+            cells=training.cells,
+            gap_markers=training.gap_markers,
         )
 
     def refit(
@@ -394,7 +399,7 @@ class Model(Formula):
         """A spreadsheet formula. `cells` maps names to cells; by default `columns` are A2, B2, ..."""
         from .exports.spreadsheet import to_spreadsheet
 
-        return to_spreadsheet(self.nodes, self.columns, cells)
+        return to_spreadsheet(self.nodes, self.columns, cells, self.training.gap_markers)
 
     def to_jax(self) -> tuple[Callable[..., "Array"], "Array"]:
         """`function, constants`, where `function(constants, X)` predicts from an array with all `columns`.

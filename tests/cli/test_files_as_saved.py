@@ -147,7 +147,9 @@ def test_a_marker_of_gaps_does_not_spoil_the_scores(run, rng):
     x = rng.uniform(0, 10, 150)
     y = np.where(np.arange(150) % 12, 1.37 * x + 4.21 + 0.3 * rng.normal(size=150), -99.99)
     text = pd.DataFrame({"x": x, "y": y}).to_csv(index=False)
-    result = json.loads(run(text, "fit", "t.csv", *FIT, "--max-evaluations", "600").out)
+    result = json.loads(
+        run(text, "fit", "t.csv", *FIT, "--max-evaluations", "600", "--not-missing", "-99.99").out
+    )
     assert result["final_outliers"] == 13
     assert result["holdout_nmse"] < 0.02 < result["holdout_nmse_with_outliers"]
     result = json.loads(run(text, "fit", "t.csv", *FIT, "--missing", "-99.99").out)

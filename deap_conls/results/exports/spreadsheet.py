@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from sympy.printing.printer import Printer
 
-from ...data.cells import MISSING, convert
+from ...data.cells import MISSING, convert, marked_values
 from ...data.derived import Derived, Elapsed, Filled, Indicator, Missing, PerLevel, source_of
 from ...data.levels import MOMENT, Level, level_key
 from ...rewriting.symbolic import to_sympy
@@ -109,6 +109,15 @@ def _listed(numbers: Iterable[float]) -> str:
     return ",".join(map(repr, numbers))
 
 
+def _unless_marked(cell: str, gap_markers: Sequence[str]) -> str:
+    """The cell, or where it holds a marker the error #N/A, which the rules for gaps take as one."""
+    tests = [
+        f"EXACT({cell},{_text(value)})" if isinstance(value, str) else f"{cell}={value!r}"
+        for value in marked_values(gap_markers)
+    ]
+    return f"IF(OR({','.join(tests)}),NA(),{cell})" if tests else cell
+
+
 def _derived(name: Derived, cell: str) -> str:
     if isinstance(name, Filled):
         known = f"OR(ISNUMBER({cell}),ISLOGICAL({cell}))" if name.number in (0, 1) else f"ISNUMBER({cell})"
@@ -152,7 +161,12 @@ def _nesting(formula: str) -> int:
     return deepest
 
 
-def to_spreadsheet(tree: Sequence[Node], columns: Sequence[str], cells: Mapping[str, str] | None) -> str:
+def to_spreadsheet(
+    tree: Sequence[Node],
+    columns: Sequence[str],
+    cells: Mapping[str, str] | None,
+    gap_markers: Sequence[str] = (),
+) -> str:
     if cells is None:
         cells = {name: f"{column_letters(i)}2" for i, name in enumerate(columns)}
     symbols = {}
@@ -161,7 +175,7 @@ def to_spreadsheet(tree: Sequence[Node], columns: Sequence[str], cells: Mapping[
         column = source_of(name)
         if column not in cells:
             raise ValueError(f"cells has no cell for the column {column!r}.")
-        cell = _checked(cells[column], column)
+        cell = _unless_marked(_checked(cells[column], column), gap_markers)
         symbols[name] = sympy.Symbol(_derived(name, cell) if isinstance(name, Derived) else cell)
         if isinstance(name, Indicator | Missing) and name.known:
             # This term is 0 at a known level, and an error at any other. One for each column keeps the formula short.

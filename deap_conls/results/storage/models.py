@@ -15,7 +15,7 @@ from .functions import read_function, write_function
 from .uncertainty import read_uncertainty, write_uncertainty
 
 M = TypeVar("M", bound=Formula)
-# Version 1 has none of these fields, and version 2 lacks the last four, and version 3 the last.
+# Version 1 has none of these fields, and version 2 lacks the last five, and version 3 the last two.
 _DEFAULTS: Json = {
     "noise": {"loss": "squared_error"},
     "levels": {},
@@ -25,6 +25,7 @@ _DEFAULTS: Json = {
     "group": None,
     "uncertainty": None,
     "zones": {},
+    "gap_markers": [],
 }
 
 
@@ -51,6 +52,7 @@ def write_model(model: Formula) -> Json:
         },
         **({"zones": zones} if zones else {}),
         "cells": training.cells,
+        **({"gap_markers": training.gap_markers} if training.gap_markers else {}),
         "knowledge": training.knowledge,
         "target": training.target,
         "group": model.schema.group,
@@ -82,4 +84,5 @@ def read_model(kind: type[M], entry: Json) -> M:
         estimate=uncertainty,
         target=entry["target"] and str(entry["target"]),
         cells={name: str(cell) for name, cell in entry["cells"].items()},
+        gap_markers=tuple(map(str, entry["gap_markers"])),
     )
