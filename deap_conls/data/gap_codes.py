@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .columns import RawColumn, cells_of
+from .derived import Derived, Filled, source_of
+from .tables import Table
 
 # A code lies at least so many times as far from zero as any measurement, or is alone in being negative.
 _FAR = 2.0
@@ -42,12 +43,18 @@ def find_gap_code(values: np.ndarray, real: Collection[float] = ()) -> float | N
     return None
 
 
-def warn_of_gap_code(values: RawColumn, label: str) -> None:
-    cells = cells_of(values, label)
-    if cells.dtype.kind in "fi" and not np.ma.is_masked(values) and (code := find_gap_code(cells)):
-        warnings.warn(
-            f"{label} holds {code:.{_DIGITS}g} in {np.sum(cells == code)} row(s), far outside its other values. "
-            "It is fitted as a number. If it marks a missing value, replace it by NaN.",
-            GapCodeWarning,
-            stacklevel=5,
-        )
+def warn_of_gap_codes(table: Table) -> None:
+    """In Python a gap is NaN, and no argument says that a number was measured, so this is no refusal."""
+    columns = {
+        f"Column {source_of(name)!r}": values
+        for name, values in zip(table.names, table.X.T, strict=True)
+        if isinstance(name, Filled) or not isinstance(name, Derived)
+    }
+    for label, values in (*columns.items(), ("The target", table.y)):
+        if code := find_gap_code(values):
+            warnings.warn(
+                f"{label} holds {code:.{_DIGITS}g} in {np.sum(values == code)} row(s), far outside its other "
+                "values. It is fitted as a number. If it marks a missing value, replace it by NaN.",
+                GapCodeWarning,
+                stacklevel=5,
+            )
