@@ -120,7 +120,7 @@ def _in_one_notation(column: Sequence[Cell], values: list[Cell]) -> list[Cell]:
     is_percent = np.array([type(cell) is str and cell[-1:] == "%" for cell in column], bool)
     if not is_percent.any():
         return values
-    sizes = np.abs([value if is_number(value) else 0.0 for value in values], dtype=float)  # type: ignore[arg-type]
+    sizes = np.array([abs(value) if isinstance(value, int | float) else 0.0 for value in values])
     percents, bare = is_percent & (sizes > 0), ~is_percent & (sizes > 0)
     if not (percents.any() and bare.any()):
         return values
