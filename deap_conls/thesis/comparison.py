@@ -21,6 +21,7 @@ from ..runtime.checks import check_choice, check_count
 from ..runtime.interrupts import pressed, watching
 from ..runtime.storage import Json, PathLike
 from .catalog import Problem, load
+from .portable import Portable
 from .runner import Job, run_jobs
 
 Algorithm = Callable[[pd.DataFrame, pd.Series], Model | Front]
@@ -40,7 +41,8 @@ def experiment(
     ----------
     algorithms
         By name, functions of the training rows `X, y` that return a `Model`, or a `Front` whose `pick()` is
-        scored. Before each run, the seed goes to `random.seed` and `numpy.random.seed`.
+        scored. Before each run, the seed goes to `random.seed` and `numpy.random.seed`. Give an estimator
+        `random_state=random.randrange(2**31)`, or all its runs on the same rows will be alike.
     problems
         Names from `problems.names()`, of which each seed draws its own sample, or `Problem`s of your own.
     seeds
@@ -73,7 +75,7 @@ def experiment(
             label = {"algorithm": name, "problem": problem.name, "seed": seed}
             path = None if folder is None else Path(folder) / _file_name(name, problem.name, rows, seed)
             labels.append(label)
-            jobs.append(Job(partial(_run, name, algorithm, problem, seed), path, label))
+            jobs.append(Job(partial(_run, name, Portable(algorithm), problem, seed), path, label))
     results = run_jobs(jobs, n_jobs)
     return pd.DataFrame(labels).join(pd.DataFrame(results)[_FIGURES])
 
@@ -145,15 +147,29 @@ def _run(name: str, algorithm: Algorithm, problem: Problem, seed: int) -> Json:
     }
 
 
+def _are_repeats(runs: pd.DataFrame, by: str) -> bool:
+    return len(runs.drop_duplicates(list({"train_nmse", "test_nmse", "length", by}))) == 1
+
+
+def _p_value(sample: np.ndarray, other: np.ndarray) -> float:
+    from scipy.stats import binomtest, mannwhitneyu
+
+    if min(len(sample), len(other)) > 1:
+        return float(mannwhitneyu(sample, other).pvalue)
+    above, below = int(np.sum(sample > other)), int(np.sum(sample < other))
+    return float(binomtest(above, above + below).pvalue) if above + below else 1.0
+
+
 def compare_algorithms(runs: pd.DataFrame, by: str = "test_nmse") -> pd.DataFrame:
     """The medians of an `experiment` for each problem and algorithm, with rank tests on the column `by`.
 
     `iqr` is that column's interquartile range, and `rank` orders the algorithms by its median. `p_value` is from
     Mann and Whitney's test against the problem's best algorithm. It is multiplied by the number of pairs
     of algorithms (Bonferroni), because the best is known only afterwards.
-    """
-    from scipy.stats import mannwhitneyu
 
+    Runs that all have the same result are one observation. The other algorithm's runs are then compared with
+    that value by the sign test, and two such algorithms never differ significantly.
+    """
     check_choice("column", by, _FIGURES)
     rows = {}
     for problem, own in runs.groupby("problem", sort=False):
@@ -163,9 +179,13 @@ def compare_algorithms(runs: pd.DataFrame, by: str = "test_nmse") -> pd.DataFram
         samples = {name: np.maximum(group[by].to_numpy(float), floor) for name, group in groups.items()}
         ranks = pd.Series({name: np.median(sample) for name, sample in samples.items()}).rank(method="min")
         best = ranks.idxmin()
+        observations = {
+            name: samples[name][:1] if _are_repeats(group, by) else samples[name]
+            for name, group in groups.items()
+        }
         for name, group in groups.items():
             low, high = np.quantile(np.minimum(samples[name], WORST), [0.25, 0.75])
-            p_value = mannwhitneyu(samples[name], samples[best]).pvalue * math.comb(len(groups), 2)
+            p_value = _p_value(observations[name], observations[best]) * math.comb(len(groups), 2)
             rows[problem, name] = {
                 "runs": len(group),
                 **{figure: np.median(group[figure]) for figure in _FIGURES},

@@ -1,8 +1,10 @@
 import random
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from deap import base, creator, gp
 from deap.benchmarks import gp as published
 from scipy.stats import mannwhitneyu
 
@@ -34,6 +36,32 @@ def test_an_experiment_is_seeded_and_resumes(tmp_path):
     sample = dc.problems.load("Nguyen-1", 2)
     row = runs.query("algorithm == 'line' and problem == 'Nguyen-1' and seed == 2").iloc[0]
     assert row["test_nmse"] == line(sample.X_train, sample.y_train).nmse(sample.X_test, sample.y_test)
+
+
+def test_other_processes_have_the_scripts_classes_and_draw_what_this_one_does():
+    creator.create("TravellingFitness", base.Fitness, weights=(-1.0,))
+    creator.create("Travelling", gp.PrimitiveTree, fitness=creator.TravellingFitness)
+    pset = gp.PrimitiveSet("MAIN", 1)
+    pset.addEphemeralConstant("from_python", partial(random.uniform, -1, 1))
+    pset.addEphemeralConstant("from_numpy", partial(np.random.uniform, -1, 1))
+
+    def drawing(name):
+        return lambda X, y: dc.Model.from_individual(creator.Travelling([pset.mapping[name]()]), pset, X, y)
+
+    algorithms = {name: drawing(name) for name in ("from_python", "from_numpy")}
+    here, there = (dc.experiment(algorithms, "Nguyen-1", 2, n_jobs)["test_nmse"] for n_jobs in (1, 2))
+    assert here.equals(there)
+
+
+def test_identical_repeats_are_one_observation():
+    def p_value(best, other):
+        runs = pd.DataFrame({"test_nmse": [*best, *other], "algorithm": ["a"] * 6 + ["b"] * 6})
+        return dc.compare_algorithms(runs.assign(problem="p", train_nmse=0, length=1, seconds=range(12)))[
+            "p_value"
+        ].iloc[1]
+
+    assert p_value([0.1] * 6, [0.2] * 6) == 1
+    assert p_value([0.1] * 6, [1, 2, 3, 4, 5, 6]) == pytest.approx(2 * 0.5**6)
 
 
 def test_a_stored_run_is_not_taken_for_other_rows(tmp_path):
