@@ -1,5 +1,6 @@
 """Constants optimization by nonlinear least squares (Kommenda's Algorithm 2) as a DEAP evaluator."""
 
+import warnings
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -10,20 +11,21 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.tables import TableLike, make_table
+from ..data.tables import TableLike, make_table, numeric_column
 from ..engine.batches import MISFIT, hash_trees
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
 from ..engine.machine.rules import library_for
+from ..engine.noise import ABSOLUTE
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.work import charge
 from ..trees.individuals import Weights, stated_weights
-from ..trees.nodes import Node, Tree, refitted_leaves
+from ..trees.nodes import Constant, Node, Tree, refitted_leaves
 from ..trees.stock import PrimitiveSets, Translator, how_to_declare, sets_of, trees_of, with_number
 from .counts import Counts
 from .dataset import Batch, Dataset
 from .likelihoods import Loss
-from .objectives import Objective, ObjectiveFunction
+from .objectives import NMSE_FLOOR, Objective, ObjectiveFunction, OneOfSeveral
 from .programs.program import Program
 from .programs.runner import Fitness, Runner
 from .programs.solver import fit_program, score_of
@@ -31,6 +33,8 @@ from .solvers import SOLVERS, fit_numbers
 from .task import Screen, Task
 
 _BOXES_PER_TREE = 64
+# Absolute errors are fitted by reweighted squares, whose steps cover only a small part of the way.
+_REWEIGHTINGS_PER_STEP = 10
 
 _MOST_OBJECTIVES = 5  # a fitness with more weights, one for each row, is meant for lexicase selection
 
@@ -46,7 +50,8 @@ class CoNLS:
     X, y
         The training rows. Columns are matched by name where X has names, else by position.
     iterations
-        The most accepted Levenberg-Marquardt steps for a tree. 0 is plain evaluation.
+        The most accepted Levenberg-Marquardt steps for a tree. 0 is plain evaluation. Under an absolute or a
+        quantile loss, a step stands for ten reweighted ones.
     probability
         The share of trees that are fitted.
     rows
@@ -146,14 +151,15 @@ class CoNLS:
         table = make_table(X, y, sample_weight, self._translate.names, not self._translate.ours, sigma)
         self._data = Dataset(table, bool(linear_scaling), "squared_error" if loss is None else loss)
         has_loss = loss not in (None, "squared_error") or table.sigma is not None
+        has_weight = None if sample_weight is None else numeric_column(sample_weight, "sample_weight") > 0
         self._follows_weights = objective is None
         if objective is None:
             objective = "explained" if has_loss else "r2"
-        self._objective = Objective(objective, greater_is_better, clip, self._data)
+        self._objective = Objective(objective, greater_is_better, clip, self._data, has_weight)
         # A fit under a loss of its own is kept even if the objective, which measures something else, falls.
         self._keeps_every_fit = has_loss and not self._objective.follows_loss
         self._steps = Steps(
-            int(iterations),
+            int(iterations) * (_REWEIGHTINGS_PER_STEP if self._data.observed.kind == ABSOLUTE else 1),
             float(tolerance),
             damping != "scaled",
             self._data.unit * (damping == "thesis"),
@@ -164,13 +170,19 @@ class CoNLS:
         self.counts = Counts()
         self.gives_errors = objective == "errors"
         self.weights = (1.0 if self._objective.maximized else -1.0,) * (
-            len(table.y) if self.gives_errors else 1
+            len(self._objective.has_weight) if self.gives_errors else 1
         )
         if pole_penalty > 1:
             self._require_known_primitives("pole_penalty")
         # The kernels alone judge the trees of our own sets. Any others are judged by running them.
         is_plain = translator.ours and not (translator.unknown or translator.adfs)
         self._runner = None if is_plain else Runner(sets_of(pset), translator)
+        if unknown := translator.unknown:
+            warnings.warn(
+                f"CoNLS calls {', '.join(map(repr, unknown))} as given, and takes numerical derivatives. For the "
+                f"speed of the kernels, and for Model.from_individual, {how_to_declare(*next(iter(unknown.items())))}",
+                stacklevel=2,
+            )
         self._pset = sets_of(pset)[0]
         library_for(operator.function.code for operator in self._translate.operators.values())
 
@@ -181,7 +193,11 @@ class CoNLS:
         """The same as a call for each individual, with far less time spent in Python."""
         if not individuals:
             return []
-        return self._evaluate(individuals, self._objective_for(stated_weights(individuals[0])))
+        weights = stated_weights(individuals[0])
+        fitnesses = self._evaluate(individuals, self._objective_for(weights))
+        if len(weights) > len(self.weights):
+            return [OneOfSeveral(fitness) if type(fitness) is tuple else fitness for fitness in fitnesses]
+        return fitnesses
 
     def _evaluate(self, individuals: Sequence[Tree], objective: Objective) -> list[Fitness]:
         if self._runner is None:
@@ -197,7 +213,7 @@ class CoNLS:
                 f'objective="errors" gives a value for each row, so the fitness needs weights=(-1.0,)*'
                 f"{len(self.weights)}, and it has {len(weights)} weight(s)."
             )
-        if self._follows_weights and len(weights) == len(self._data.table.y) > _MOST_OBJECTIVES:
+        if self._follows_weights and len(weights) == len(objective.has_weight) > _MOST_OBJECTIVES:
             raise ValueError(
                 'The fitness has a weight for each row. For lexicase selection, pass objective="errors" to CoNLS.'
             )
@@ -260,12 +276,14 @@ class CoNLS:
         """The user's own callables judge a tree before and after its fit, whichever solver fits it."""
         programs = [runner.program(individual, self._data.table.X) for individual in individuals]
 
+        misfits = np.full(len(programs), np.inf)
+
         def judged(index: int, numbers: Sequence[float]) -> tuple[float, Fitness]:
             values = runner.values(programs[index], numbers)
             score, loss = np.empty(0), np.inf
             if values is not None:
                 score = score_of(values, self._data)
-                loss = objective.loss_of(values, score)
+                loss, misfits[index] = objective.loss_of(values, score), score[MISFIT]
                 loss = self._with_penalties(loss, individuals[index], score) if loss < np.inf else np.inf
             if self.gives_errors:
                 return loss, objective.errors(values if loss < np.inf else None, score)
@@ -279,7 +297,9 @@ class CoNLS:
             if self._steps.iterations and loss < np.inf and programs[index].numbers
             if self._probability == 1 or self._draw(individuals[index]).random() < self._probability
         ]
-        fitted, passes = self._fit_programs([individuals[i] for i in chosen], [programs[i] for i in chosen])
+        fitted, passes = self._fit_programs(
+            [individuals[i] for i in chosen], [programs[i] for i in chosen], misfits[chosen]
+        )
         gains = []
         for index, numbers in zip(chosen, fitted, strict=True):
             program, (loss, fitness) = programs[index], before[index]
@@ -296,29 +316,36 @@ class CoNLS:
         return fitnesses
 
     def _fit_programs(
-        self, individuals: Sequence[Tree], programs: Sequence[Program]
+        self, individuals: Sequence[Tree], programs: Sequence[Program], misfits: np.ndarray
     ) -> tuple[list[list[float]], list[int]]:
-        """Each program's fitted numbers, and the counts of value and Jacobian passes."""
-        assert self._runner is not None
+        """Each program's fitted numbers, and the counts of value and Jacobian passes.
+
+        The kernels fit a tree if they can read it, and give it the misfit that the user's callables gave it.
+        """
+        held = [program.hold_isolated_numbers() for program in programs]
         known: dict[int, list[Node]] = {}
-        if (
-            not self._translate.adfs
-        ):  # whose numbers stand in several places, which the kernels would fit apart
+        # The numbers of an ADF stand in several places, which the kernels would fit apart.
+        if not self._translate.adfs:
             for index, individual in enumerate(individuals):
                 with suppress(ValueError):  # a primitive that the kernels lack
-                    known[index] = self._translate(individual)
+                    known[index] = tree = self._translate(individual)
+                    for position in held[index]:
+                        if isinstance(tree[position], Constant):
+                            tree[position] = Constant(tree[position].number, fixed=True)
         fitted, passes = {}, np.zeros(2, int)
         if known:
-            batch, everyone = self._data.encode(list(known.values())), np.arange(len(known))
-            passes += self._fit(batch, everyone, self._data.score(batch, everyone))
-            for index, start in zip(known, batch.starts, strict=False):
-                fitted[index] = batch.numbers[start + np.array(programs[index].positions)]
+            batch, indices = self._data.encode(list(known.values())), list(known)
+            scores, expected = self._data.score(batch, np.arange(len(known))), misfits[indices]
+            agreeing = np.flatnonzero(abs(scores[:, MISFIT] - expected) <= 1e-6 * expected + NMSE_FLOOR)
+            passes += self._fit(batch, agreeing, scores[agreeing])
+            for row in agreeing:
+                fitted[indices[row]] = batch.numbers[batch.starts[row] + programs[indices[row]].positions]
         for index, program in enumerate(programs):
-            if index not in known:
+            if index not in fitted:
                 data = self._data
                 if self._rows < 1:
                     data = self._sample(self._draw(individuals[index], 1))
-                    program = self._runner.program(individuals[index], data.table.X)
+                    program = program.on(data.table.X)
                 fitted[index], *counts = fit_program(program, data, self._steps)
                 passes += counts
         return [fitted[index].tolist() for index in range(len(programs))], passes.tolist()

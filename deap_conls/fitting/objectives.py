@@ -1,10 +1,12 @@
 """Turns the kernels' scores into the user's objective."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from deap import base
 
 from ..data.tables import Table
 from ..engine import noise
@@ -22,6 +24,21 @@ NMSE_FLOOR = 1e-26
 ObjectiveFunction = Callable[..., float]
 _FOLLOWING_THE_LOSS = ("explained", "loss", "log_misfit", "errors")
 NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae", *_FOLLOWING_THE_LOSS)
+
+
+class OneOfSeveral(tuple[float, ...]):
+    """One value for a fitness with several weights.
+
+    The user's evaluator may add the others, so it is a mistake only once DEAP counts it as the whole fitness.
+    """
+
+    def __len__(self) -> int:
+        if sys._getframe(1).f_code is base.Fitness.setValues.__code__:
+            raise ValueError(
+                "CoNLS gives one value, but the fitness has several weights. For accuracy and size, "
+                "register deap_conls.MultiObjective(CoNLS(...), len) as the evaluator."
+            )
+        return super().__len__()
 
 
 def clip(predictions: np.ndarray, table: Table) -> np.ndarray:
@@ -48,11 +65,18 @@ class Objective:
     """Inside, every objective is a loss: smaller is better, and infinity means not finite."""
 
     def __init__(
-        self, objective: str | ObjectiveFunction, greater_is_better: bool, clipped: bool, data: Dataset
+        self,
+        objective: str | ObjectiveFunction,
+        greater_is_better: bool,
+        clipped: bool,
+        data: Dataset,
+        has_weight: np.ndarray | None = None,
     ) -> None:
         if not callable(objective):
             check_choice("objective", objective, NAMES)
         self.objective, self.clipped, self.data = objective, clipped, data
+        # For each row that the user gave, whether it is in the table, which drops those of weight 0.
+        self.has_weight = np.ones(len(data.table.y), bool) if has_weight is None else has_weight
         self.maximized = greater_is_better if callable(objective) else objective in ("r2", "explained")
         self.sign = 1.0 if self.maximized else -1.0
         self.absolute = objective in ("mae", "log_mae")
@@ -109,12 +133,16 @@ class Objective:
         return clip(values, table) if self.clipped else values
 
     def errors(self, values: np.ndarray | None, score: np.ndarray) -> tuple[float, ...]:
-        """Each row's absolute error. A tree that fails on one row has the worst on all."""
+        """Each row's absolute error. A tree that fails on one row has the worst on all.
+
+        A row of weight 0 has no error, and so decides nothing.
+        """
         if values is None:
-            return (WORST,) * len(self.data.table.y)
+            return (WORST,) * len(self.has_weight)
         with np.errstate(all="ignore"):
             predictions = self.data.likelihood.mean_of(self._predictions(values, score))
-            errors = np.minimum(np.abs(self.data.table.y - predictions), WORST / 10)
+            errors = np.zeros(len(self.has_weight))
+            errors[self.has_weight] = np.minimum(np.abs(self.data.table.y - predictions), WORST / 10)
         return tuple(errors.tolist())
 
     def loss_of(self, values: np.ndarray, score: np.ndarray) -> float:

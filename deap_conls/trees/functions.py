@@ -162,7 +162,8 @@ def _comparison(relation: type[sympy.Rel]) -> Callable[..., sympy.Expr]:
 _ON_REQUEST: dict[str, Callable[..., sympy.Expr]] = {
     "log2": lambda u: sympy.log(u) / sympy.log(2),
     "log10": lambda u: sympy.log(u) / sympy.log(10),
-    **{name: getattr(sympy, name) for name in ("acos", "sinh", "cosh", "erf", "sign")},
+    **{name: getattr(sympy, name) for name in "acos sinh cosh asinh acosh atanh erf erfc sign".split()},
+    "log1p": lambda u: sympy.log(1 + u),
     "inv": lambda u: 1 / u,
     "relu": lambda u: sympy.Max(u, 0),
     # Koza's protected functions.
@@ -171,6 +172,7 @@ _ON_REQUEST: dict[str, Callable[..., sympy.Expr]] = {
     "protected_sqrt": lambda u: sympy.sqrt(sympy.Abs(u)),
     **{name.lower(): _comparison(getattr(sympy, name)) for name in ("Lt", "Le", "Gt", "Ge", "Eq", "Ne")},
     "if_else": lambda condition, a, b: sympy.Piecewise((a, sympy.Ne(condition, 0)), (b, True)),
+    "cond": lambda condition, a: sympy.Piecewise((a, condition > 0), (0, True)),
 }
 _SPELLINGS = {
     "+": "add",
@@ -179,11 +181,20 @@ _SPELLINGS = {
     "/": "div",
     "^": "pow",
     "**": "pow",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
     "analytic_quotient": "aq",
+    # PySR's names.
+    "plus": "add",
+    "mult": "mul",
+    "less": "lt",
+    "greater": "gt",
 }
 USER_DEFINED: dict[str, Function] = {}
 # The callables of users' own DEAP sets, and the functions that they were declared to compute.
-DECLARED: dict[object, Function] = {}
+DECLARED: list[tuple[object, Function]] = []
 
 
 @cache
@@ -203,16 +214,20 @@ def is_ready_made(function: Function) -> bool:
     return BUILT_IN.get(name) is function or (name in _ON_REQUEST and on_request(name) is function)
 
 
+def _meant_by(name: str) -> str:
+    return name if name in USER_DEFINED else _SPELLINGS.get(name, name)
+
+
 def by_function_name(settings: Mapping[str, T] | None) -> dict[str, T]:
     """The same settings, with names such as "pow" in place of symbols such as "^"."""
-    return {_SPELLINGS.get(name, name): value for name, value in (settings or {}).items()}
+    return {_meant_by(name): value for name, value in (settings or {}).items()}
 
 
 def find_function(function: str | Function) -> Function:
     if isinstance(function, Function):
         return function
     known = BUILT_IN | USER_DEFINED
-    name = _SPELLINGS.get(function, function) if isinstance(function, str) else function
+    name = _meant_by(function) if isinstance(function, str) else function
     if isinstance(name, str) and name not in known and name in _ON_REQUEST:
         return on_request(name)
     if not isinstance(name, str) or name not in known:
@@ -243,7 +258,7 @@ def define_function(
     ----------
     name
         How primitive sets and formulas refer to it. A primitive of this name in a DEAP set of
-        your own is taken to compute it.
+        your own is taken to compute it, if their values agree.
     expression
         A callable that builds a sympy expression from its arguments, or a sympy expression,
         whose symbols become the arguments in alphabetical order.
@@ -251,7 +266,8 @@ def define_function(
         Its rule for recursive complexity, given the complexity of each argument. The default
         is 2 to the power of their sum.
     implements
-        A callable in a DEAP set of your own that computes this function under another name.
+        A callable in a DEAP set of your own that computes this function under another name. If their
+        values differ, a warning says where, and the callable is used as it is.
 
     Examples
     --------
@@ -292,5 +308,5 @@ def define_function(
     function = USER_DEFINED[name] = intern_function(name, arity, body)
     function.complexity = complexity
     if implements is not None:
-        DECLARED[implements] = function
+        DECLARED.append((implements, function))
     return function

@@ -1,42 +1,19 @@
 """Translation between DEAP's own nodes and ours, for users who bring their own primitive set."""
 
-import math
-import operator
+import warnings
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import TypeAlias
 
-import numpy as np
 from deap import gp
 
 from .building import substituted
-from .functions import BUILT_IN, DECLARED, USER_DEFINED, Function
+from .functions import DECLARED, USER_DEFINED, Function
 from .nodes import Constant, Leaf, Node, Operator, PrimitiveSet, Tree, Variable, fold, operator_node
 from .primitive_sets import WeightedPrimitiveSet, make_columns
-from .recognition import recognized
+from .recognition import contradiction, recognized
 from .text import MAX_NODES
 
-# These need no probing. Any other callable is recognized by its values.
-_KNOWN_CALLABLES: dict[object, Function] = {
-    implementation: BUILT_IN[name]
-    for name, implementations in {
-        "add": (operator.add, np.add),
-        "sub": (operator.sub, np.subtract),
-        "mul": (operator.mul, np.multiply),
-        "div": (operator.truediv, np.divide),
-        "neg": (operator.neg, np.negative),
-        "square": (np.square,),
-        "cbrt": (math.cbrt, np.cbrt),
-        "pow": (operator.pow, pow, math.pow, np.power, np.float_power),
-        "atan": (math.atan, np.arctan),
-        "asin": (math.asin, np.arcsin),
-        "abs": (abs, operator.abs, math.fabs, np.abs, np.fabs),
-        "min": (min, np.minimum),
-        "max": (max, np.maximum),
-        **{n: (getattr(math, n), getattr(np, n)) for n in "sqrt exp log sin cos tan tanh".split()},
-    }.items()
-    for implementation in implementations
-}
 PrimitiveSets: TypeAlias = PrimitiveSet | Sequence[PrimitiveSet]
 
 
@@ -48,16 +25,16 @@ def _function_of(primitive: Node, pset: PrimitiveSet) -> Function | None:
             f"The set {pset.name} calls the ADF {primitive.name}. Give all the sets in a list, as for gp.compileADF."
         )
     implementation = pset.context[primitive.name]
-    function = (
-        implementation
-        if isinstance(implementation, Function)
-        else DECLARED.get(implementation)
-        or _KNOWN_CALLABLES.get(implementation)
-        or USER_DEFINED.get(primitive.name)
-    )
-    if function is not None and function.arity == primitive.arity:
-        return function
-    return recognized(implementation, tuple(primitive.args))
+    declared = next((function for known, function in reversed(DECLARED) if known == implementation), None)
+    if declared is None:
+        return recognized(implementation, primitive.args, USER_DEFINED.get(primitive.name))
+    if problem := contradiction(implementation, primitive.args, declared):
+        warnings.warn(
+            f"The primitive {primitive.name!r} is not taken for {declared!r}, as was declared: {problem}.",
+            stacklevel=2,
+        )
+        return recognized(implementation, primitive.args)
+    return declared
 
 
 def how_to_declare(name: str, arity: int) -> str:

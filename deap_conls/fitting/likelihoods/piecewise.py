@@ -110,6 +110,9 @@ class Quantile(Absolute):
     def scale(self, residuals: np.ndarray, shares: np.ndarray) -> float:
         return float(shares @ (np.abs(residuals) + self.tilt * residuals))
 
+    def loss(self, error: float, unit: float) -> float:
+        return super().loss(error, unit) / 2
+
     def working_targets(self, y: np.ndarray, predictions: np.ndarray | None) -> np.ndarray:
         """Newton's step on the pinball loss, as if the noise were normal with the residuals' mean loss."""
         if predictions is None:

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,13 @@ from deap import gp
 
 from ...trees.nodes import OPERATORS, Constant, Node, Operator, PrimitiveSet, Tree, Variable
 from ...trees.stock import Translator, holds_number, trees_of, with_number
-from .primitives import Primitive, PrimitiveFailed, Value, is_column
+from .primitives import Call, Primitive, PrimitiveFailed, Rows, RowsNeeded, Value, numbers_in, step_for
+from .probing import FloatErrors
+
+# Up to about here, Python's own functions are as fast on each row as on arrays.
+_FEW_ROWS = 50
+# These have a value next to every argument at which they have one.
+_CONTINUOUS = {"add", "sub", "mul", "div", "neg", "sin", "cos", "exp", "log", "protected_div"}
 
 
 class Vocabulary:
@@ -38,7 +45,13 @@ class Vocabulary:
             return self.primitives[node.name]
         if isinstance(node, Operator):
             return _our_primitive(node)
-        raise ValueError(f"The node {node.name!r} is not a function of the set {self.name}.")
+        raise self.missing(node.name)
+
+    def missing(self, name: str) -> ValueError:
+        return ValueError(
+            f"The set {self.name} had no {name!r} when CoNLS was made. Make CoNLS after the last change to the "
+            "set, such as renameArguments, addTerminal or addPrimitive, and give it only trees of that set."
+        )
 
 
 @cache
@@ -55,13 +68,16 @@ class _Call(NamedTuple):
 class Program:
     """Each value has a slot. An ADF is expanded at each call, and all its calls share its numbers.
 
-    `numbers` are those that may be fitted, as the trees hold them.
+    `numbers` are those that may be fitted, as the trees hold them. The values are those of the compiled tree,
+    called `on_columns` or else on each row in Python's numbers. For the latter, arrays stand in until a doubt arises.
     """
 
-    def __init__(self, individual: Tree, vocabularies: Sequence[Vocabulary], X: np.ndarray) -> None:
+    def __init__(
+        self, individual: Tree, vocabularies: Sequence[Vocabulary], X: np.ndarray, on_columns: bool
+    ) -> None:
         self._trees, self._vocabularies = trees_of(individual, len(vocabularies)), vocabularies
         self._adfs = {vocabulary.name: index for index, vocabulary in enumerate(vocabularies) if index}
-        self._X, self._rows = X, len(X)
+        self._individual, self._X, self._rows = individual, X, len(X)
         self._values: list[Value] = []
         self._calls: list[_Call] = []
         self._column_slots: dict[int, int] = {}
@@ -73,6 +89,24 @@ class Program:
         self._nodes = [self._trees[index][position] for index, position in self._number_slots]
         self._varying_calls = [call for call in self._calls if call.result in self._varying]
         self._has_run = False
+        self._held: set[int] = set()
+        self._on_columns, self._by_row = on_columns, False
+        is_quick_by_row = self._rows <= _FEW_ROWS and not any(
+            call.primitive.is_numpys for call in self._calls
+        )
+        if is_quick_by_row and not on_columns:
+            self._go_by_row()
+
+    def on(self, X: np.ndarray) -> "Program":
+        """The same on other rows."""
+        twin = Program(self._individual, self._vocabularies, X, self._on_columns)
+        twin._held = self._held
+        return twin
+
+    def _go_by_row(self) -> None:
+        self._by_row, self._has_run = True, False
+        for slot in self._column_slots.values():
+            self._values[slot] = Rows(self._values[slot].tolist())
 
     @property
     def positions(self) -> list[int]:
@@ -124,7 +158,7 @@ class Program:
             return argument(vocabulary.arguments[node.value])
         if node.value in vocabulary.terminals:
             return self._slot(vocabulary.terminals[node.value])
-        raise ValueError(f"The node {node.name!r} is not a function, column or number of this set.")
+        raise vocabulary.missing(node.value)
 
     def _column(self, place: int) -> int:
         if place not in self._column_slots:
@@ -141,36 +175,108 @@ class Program:
 
     def values(self, numbers: Sequence[float]) -> np.ndarray:
         """The finite value of each row with these numbers. Raises `PrimitiveFailed` if there is none."""
-        values = self._values
         for slot, number in zip(self._number_slots.values(), numbers, strict=True):
-            values[slot] = number
-        for primitive, arguments, result in self._varying_calls if self._has_run else self._calls:
-            values[result] = primitive([values[slot] for slot in arguments], self._rows)
-        self._has_run = True
-        if (floats := _finite_floats(values[self._result])) is None:
+            self._values[slot] = number
+        if self._by_row or self._on_columns:
+            self._run(self._caller)
+        else:
+            try:
+                with (errors := FloatErrors()).watching():
+                    self._run(partial(Primitive.at_once, rows=self._rows, errors=errors))
+            except (RowsNeeded, PrimitiveFailed):
+                self._go_by_row()
+                self._run(self._caller)
+        if (result := _finite_numbers(self._values[self._result], self._rows)) is None:
             failed = (
-                call.primitive.name for call in self._calls if _finite_floats(values[call.result]) is None
+                call.primitive.name
+                for call in self._calls
+                if _finite_numbers(self._values[call.result], self._rows) is None
             )
             raise PrimitiveFailed(next(failed, self._trees[0][0].name), "returned no finite number")
-        return floats if floats.ndim else np.full(self._rows, floats)
+        return result.astype(float, copy=False) if result.ndim else np.full(self._rows, result, float)
+
+    @property
+    def _caller(self) -> Call:
+        return Primitive.on_rows if self._by_row else partial(Primitive.on_columns, rows=self._rows)
+
+    def _run(self, call: Call) -> None:
+        values, calls = self._values, self._varying_calls if self._has_run else self._calls
+        for index, (primitive, arguments, result) in enumerate(calls):
+            try:
+                values[result] = call(primitive, [values[slot] for slot in arguments])
+            except PrimitiveFailed as failure:
+                for earlier, _, slot in calls[:index]:
+                    if slot in arguments and earlier.gives_numbers and numbers_in(values[slot]) is None:
+                        raise PrimitiveFailed(earlier.name, "returned no real number") from failure
+                raise
+        self._has_run = True
+
+    def misread_primitives(self) -> list[Primitive]:
+        """Those whose latest `values` are not those of the function that they were taken for."""
+        return [
+            primitive
+            for primitive, arguments, result in self._calls
+            if primitive.departs_from_function(
+                [self._values[slot] for slot in arguments], self._values[result]
+            )
+        ]
+
+    def hold_isolated_numbers(self) -> list[int]:
+        """Holds the numbers beneath a whole argument that cannot move, since no step could move them and succeed.
+
+        Such is the exponent of a negative base. It uses the latest `values`, and returns the numbers' `positions`.
+        """
+        values, held = self._values, self._held
+        for primitive, arguments, result in reversed(self._varying_calls):
+            if result in held:
+                held.update(arguments)
+            elif not (primitive.function and primitive.function.name in _CONTINUOUS):
+                inputs = [values[slot] for slot in arguments]
+                held.update(
+                    slot
+                    for place, slot in enumerate(arguments)
+                    if slot in self._varying and _is_whole(values[slot])
+                    if primitive.is_isolated(inputs, place, self._caller)
+                )
+        return [position for (_, position), slot in self._number_slots.items() if slot in held]
 
     def gradients(self) -> np.ndarray:
         """A row for each number, at the latest `values`, by the chain rule from the result down."""
-        values, rows = self._values, self._rows
+        if any(call.primitive.behaviour.needs_columns for call in self._varying_calls):
+            return self._differences()
+        values, call = self._values, self._caller
+        # Truth values, whole numbers and other objects pass no derivative on.
+        floats = {
+            slot: numbers
+            for slot in self._varying - self._held
+            if (numbers := numbers_in(values[slot])) is not None and numbers.dtype.kind == "f"
+        }
         adjoints: dict[int, Value] = {self._result: 1.0}
         for primitive, arguments, result in reversed(self._varying_calls):
-            if result not in adjoints or not _is_continuous(values[result], rows):
+            if result not in adjoints or result not in floats:
                 continue
             inputs = [values[slot] for slot in arguments]
             for place, slot in enumerate(arguments):
-                if slot in self._varying and _is_continuous(values[slot], rows):
-                    slope = primitive.slope(inputs, values[result], place, rows)
+                if slot in floats:
+                    slope = primitive.slope(inputs, floats[result], place, call)
                     adjoints[slot] = adjoints.get(slot, 0.0) + adjoints[result] * slope
-        gradients = np.empty((len(self.numbers), rows))
+        gradients = np.empty((len(self.numbers), self._rows))
         for row, slot in zip(gradients, self._number_slots.values(), strict=True):
             row[:] = adjoints.get(slot, 0.0)
         # As in the kernels, a derivative that is not finite where the value is counts as 0.
         gradients[~np.isfinite(gradients)] = 0.0
+        return gradients
+
+    def _differences(self) -> np.ndarray:
+        """Where a primitive mixes the rows, the chain rule does not hold row by row."""
+        numbers = np.array([self._values[slot] for slot in self._number_slots.values()], float)
+        here, gradients = self.values(numbers.tolist()), np.zeros((len(numbers), self._rows))
+        steps = np.diag(step_for(numbers))
+        for row, slot, step in zip(gradients, self._number_slots.values(), steps, strict=True):
+            if slot not in self._held:
+                with suppress(PrimitiveFailed):
+                    row[:] = (self.values((numbers + step).tolist()) - here) / step.sum()
+        self.values(numbers.tolist())
         return gradients
 
     def write(self, numbers: Sequence[float]) -> list[float]:
@@ -185,14 +291,16 @@ class Program:
         return [old if new == old else new for old, new in zip(self.numbers, numbers, strict=True)]
 
 
-def _finite_floats(value: Value) -> np.ndarray | None:
-    try:
-        floats = np.asarray(value, float)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return floats if np.isfinite(floats).all() else None
+def _finite_numbers(value: Value, rows: int) -> np.ndarray | None:
+    numbers = numbers_in(value)
+    return (
+        numbers
+        if numbers is not None and numbers.shape in ((), (rows,)) and np.isfinite(numbers).all()
+        else None
+    )
 
 
-def _is_continuous(value: Value, rows: int) -> bool:
-    """Truth values, whole numbers and other objects pass no derivative on."""
-    return value.dtype.kind == "f" if is_column(value, rows) else isinstance(value, float)
+def _is_whole(value: Value) -> bool:
+    """Whether it is a quantity with whole values. A truth value is none."""
+    numbers = numbers_in(value)
+    return numbers is not None and numbers.dtype != bool and bool((np.rint(numbers) == numbers).all())

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...trees.nodes import PrimitiveSet, Tree
-from ...trees.stock import Translator, how_to_declare
+from ...trees.stock import PrimitiveSets, Translator, how_to_declare, sets_of
 from .primitives import PrimitiveFailed
+from .probing import is_for_columns
 from .program import Program, Vocabulary
 
 # An evaluator sees one tree at a time, so "every tree" has to mean the first so many. Most random trees may
@@ -25,42 +26,44 @@ class Runner:
         self._vocabularies = [
             Vocabulary(pset, own, list(translator.adfs)) for pset, own in zip(psets, translators, strict=True)
         ]
-        self._broken = {
-            name
-            for vocabulary in self._vocabularies
-            for name, primitive in vocabulary.primitives.items()
-            if primitive.never_works
-        }
+        primitives = [one for vocabulary in self._vocabularies for one in vocabulary.primitives.values()]
+        self._broken = {one.name for one in primitives if one.behaviour.never_works}
+        self._on_columns = is_for_columns([one.behaviour for one in primitives])
         self._has_succeeded = False
         self._failures = Counter[str]()
         self._problems: dict[str, str] = {}
         self._process = os.getpid()
-        if unknown := translator.unknown:
-            name, arity = next(iter(unknown.items()))
-            warnings.warn(
-                f"CoNLS calls {', '.join(map(repr, unknown))} as given, and takes numerical derivatives. For the "
-                f"speed of the kernels, and for Model.from_individual, {how_to_declare(name, arity)}",
-                stacklevel=3,
-            )
 
     def program(self, individual: Tree, X: np.ndarray) -> Program:
-        return Program(individual, self._vocabularies, X)
+        return Program(individual, self._vocabularies, X, self._on_columns)
 
     def values(self, program: Program, numbers: Sequence[float]) -> np.ndarray | None:
         """None if the program has no finite value on some row."""
         try:
             values = program.values(numbers)
         except PrimitiveFailed as failure:
+            self._problems[failure.name] = str(failure)
             if not self._has_succeeded:
                 self._failures[failure.name] += 1
-                self._problems[failure.name] = str(failure)
                 is_broken = failure.name in self._broken
                 self.refuse_if_all_failed(
                     _FAILURES_OF_A_BROKEN_PRIMITIVE if is_broken else _FAILURES_OF_ANY_PRIMITIVE
                 )
-            return None
-        self._has_succeeded = True
+            values = None
+        self._has_succeeded |= values is not None
+        # Until a tree succeeds, a broken primitive is headed for an error.
+        if self._has_succeeded and self._broken:
+            self._report_broken_primitives()
         return values
+
+    def _report_broken_primitives(self) -> None:
+        for name in sorted(self._broken & self._problems.keys()):
+            self._broken.discard(name)
+            warnings.warn(
+                f"Trees with {name!r} get the worst fitness, and it gave no number for any of our test "
+                f"arguments either: {self._problems[name]}.",
+                stacklevel=2,
+            )
 
     def refuse_if_all_failed(self, at_least: int = 1) -> None:
         if not self._has_succeeded and self._failures.total() >= at_least:
@@ -75,6 +78,22 @@ class Runner:
         fitness = _FitnessInAWorker(fitted)
         fitness.unfitted = unfitted
         return fitness
+
+
+def check_reading(individual: Tree, psets: PrimitiveSets, translator: Translator, X: np.ndarray) -> None:
+    """Raises ValueError if on these rows the tree's formula would not compute what its primitives do."""
+    if translator.ours:
+        return
+    runner = Runner(sets_of(psets), translator)
+    program = runner.program(individual, X)
+    with np.errstate(all="ignore"):
+        misread = [] if runner.values(program, program.numbers) is None else program.misread_primitives()
+    for primitive in misread:
+        assert primitive.function is not None
+        raise ValueError(
+            f"The primitive {primitive.name!r} was taken for {primitive.function!r}, but has other values on these "
+            f"rows. For a formula, {how_to_declare(primitive.name, primitive.function.arity)}"
+        )
 
 
 class _FitnessInAWorker(tuple[float, ...]):

@@ -18,7 +18,8 @@ from .code import inputs_of
 # An array of JAX's or a tensor of PyTorch's, neither of which need be installed.
 Array: TypeAlias = Any
 NAMES = {"Abs": "abs", "Min": "minimum", "Max": "maximum"} | {
-    name: name for name in "exp log sin cos tan tanh sinh cosh asin acos atan sign erf".split()
+    name: name
+    for name in "exp log sin cos tan tanh sinh cosh asin acos atan asinh acosh atanh sign erf erfc".split()
 }
 
 
@@ -140,7 +141,9 @@ class TrainableFormula:
 
 def to_jax(tree: Sequence[Node], columns: Sequence[str]) -> tuple[Callable[[Array, Array], Array], Array]:
     jnp, special = _library("jax.numpy", "jax"), _library("jax.scipy.special", "jax")
-    functions = {key: getattr(special if name == "erf" else jnp, name) for key, name in NAMES.items()}
+    functions = {
+        key: getattr(special if name in ("erf", "erfc") else jnp, name) for key, name in NAMES.items()
+    }
     functions |= {"array": jnp.asarray, "where": jnp.where, "zeros_like": jnp.zeros_like}
     formula = TrainableFormula(tree, columns)
 
