@@ -1,13 +1,15 @@
 """One search from start to finish, as the estimators and the standalone functions run it."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ..engine.machine.compilation import load_kernels
 from ..evolution.logbook import Logbook
@@ -41,12 +43,23 @@ class _Allowance(NamedTuple):
     is_metered: bool
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes 10 ms, and only an import brings a new one. So the count of `modules` is the cache's key."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def searching() -> Iterator[float]:
     """The surroundings of a search. Yields the time at which its budget started."""
     # Compiling, once after installation, is no part of the budget.
     started = time.monotonic() + load_kernels()
-    with watching(raising=False), threadpool_limits(1), rare_collections(), np.errstate(all="ignore"):
+    with (
+        watching(raising=False),
+        _thread_pools(len(sys.modules)).limit(limits=1),
+        rare_collections(),
+        np.errstate(all="ignore"),
+    ):
         yield started
 
 

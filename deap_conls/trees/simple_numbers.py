@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -37,6 +38,7 @@ def simple_near(number: float, tolerance: float) -> list[Simple]:
     return sorted(found, key=lambda simple: simple.cost)
 
 
+@lru_cache(maxsize=4096)  # scoring a formula asks this of each number several times
 def as_simple(number: float) -> Simple | None:
     place = bisect_left(_VALUES, abs(number) * (1 - 1e-15))
     return _TABLE[place] if place < len(_VALUES) and _VALUES[place] < abs(number) * (1 + 1e-15) else None
