@@ -1,5 +1,6 @@
 """What each step of the finishing takes and returns."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -47,6 +48,7 @@ class Finalists:
     searched: PoolState
     task: Task  # all rows, with a column for each set of constants by level
     noise: Loss
+    searched_seconds: float = math.inf  # nominal
     members: list[Finalist] = field(default_factory=list)
     is_sampled: bool = False  # whether the members' scores are still those of other rows than the task's
 
