@@ -1,6 +1,7 @@
 """How a search gains from more cores and from a cluster. Finished runs are kept, so it resumes.
 
 python benchmarks/lanes.py [cores cluster memory projection]     (needs an idle machine, and under 8 minutes)
+python benchmarks/lanes.py operon --data-dir DIR                 (needs an idle machine, and 2 minutes)
 python benchmarks/lanes.py quality --data-dir DIR [--lanes 1 8] [--evaluations 480000] [--sets fronts deep]
 """
 
@@ -14,6 +15,8 @@ import warnings
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
@@ -22,7 +25,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import psutil
-from fronts import TABLES, least_errors
+from fronts import SIZES, TABLES, front_of, least_errors
 from race_scoring import recovers
 from race_tasks import law_rows, laws, table_rows
 from waiting import in_a_new_process, measured, seconds_of
@@ -248,6 +251,31 @@ def _front_errors(name, data_dir, *settings):
     return least_errors([model.to_sympy().doit() for model in _fitted(X, y, *settings).front_], X, y)
 
 
+def _race_on_two_cores(entrant, name, data_dir, seconds, seed):
+    X, y, _, _ = table_rows(name, data_dir, False, 0)
+    if entrant == "ours":
+        regressor = dc.SymbolicRegressor(max_time=seconds, n_jobs=2, random_state=seed).fit(X, y)
+        return least_errors([model.to_sympy().doit() for model in regressor.front_], X, y)
+    from pyoperon import sklearn as pyoperon
+
+    with patch.object(pyoperon, "SymbolicRegressor", partial(pyoperon.SymbolicRegressor, n_threads=2)):
+        return least_errors(front_of(entrant, X, y, {"max_time": seconds}, seed), X, y)
+
+
+def operon(options):
+    """The fronts of Operon on two threads, and ours on two processes that have started."""
+    warm_up(n_jobs=2)
+    errors = {"ours": {}, "operon": {}}
+    for name, entrant in product(TABLES[: options.first], errors):
+        settings = entrant, name, options.data_dir, options.race_seconds, options.seed
+        key = f"two_cores.{entrant}.{Path(name).name}.{options.race_seconds}.{options.seed}"
+        found = kept(options, key, _race_on_two_cores, *settings)
+        errors[entrant] |= {(Path(name).name, nodes): e for nodes, e in zip(SIZES, found, strict=True)}
+    frame = pd.DataFrame(errors)
+    print(frame.to_string(float_format="{:.4g}".format))
+    print(f"Our errors over Operon's, geometric mean: {np.exp(np.log(frame.ours / frame.operon).mean()):.2f}")
+
+
 def _law_found(name, law, *settings):
     X, y = law_rows(name, law, "", 0)
     regressor = _fitted(X, y, *settings)
@@ -296,13 +324,14 @@ def quality(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (cores, cluster, memory, projection, quality)}
+    parts = {part.__name__: part for part in (cores, cluster, memory, projection, operon, quality)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-2])
     parser.add_argument("--results", default="results/lanes")
     parser.add_argument("--evaluations", type=int, help="default: 420,000, and 480,000 for quality")
     parser.add_argument("--workers", type=int, default=16, help="of the cluster")
     parser.add_argument("--seconds", type=int, default=60, help="on the cluster")
+    parser.add_argument("--race-seconds", type=int, default=10, help="for each table beside Operon")
     parser.add_argument("--data-dir")
     parser.add_argument("--lanes", nargs="+", type=int, default=(1, 8))
     parser.add_argument("--sets", nargs="+", default=("fronts", "deep"), help="fronts, or sets of laws")

@@ -1,6 +1,6 @@
 """Models a second beside Operon, with the thesis's GP, on one thread each.
 
-python benchmarks/speed.py --data-dir DIR [--stock]
+python benchmarks/speed.py [--data-dir DIR] [--generations 30] [--repeats 3]
 """
 
 import argparse
@@ -34,7 +34,7 @@ def run_ours(X, y, functions, iterations, generations, seed, **options):
     return log.evaluations / (time.perf_counter() - started), log[-1]["mean_length"]
 
 
-def run_operon(X, y, functions, iterations, generations, seed):
+def run_operon(X, y, functions, iterations, generations, seed, **options):
     regressor = SymbolicRegressor(
         allowed_symbols=",".join((*functions, "constant", "variable")),
         population_size=POPULATION,
@@ -48,6 +48,7 @@ def run_operon(X, y, functions, iterations, generations, seed):
         optimizer_iterations=iterations,
         max_evaluations=10**12,
         random_state=seed,
+        **options,
     )
     started = time.perf_counter()
     regressor.fit(X, y)
@@ -160,6 +161,12 @@ def main():
             options.repeats,
         )
         print(f"Tower: {one[0]:,.0f} models a second on one thread, {two[0]:,.0f} on two; ratio {ratio:.2f}")
+        ours, theirs, ratio = alternate(
+            lambda seed: run_ours(*setting, seed, n_jobs=2),
+            lambda seed: run_operon(*setting, seed, n_threads=2),
+            1,
+        )
+        print(f"Tower on two threads each: ours {ours[0]:,.0f}, Operon's {theirs[0]:,.0f}; ratio {ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -57,13 +57,19 @@ def measured(rows):
 
 def first_fit():
     table = Path(__file__).parents[1] / "data" / "heat_transfer.csv"
-    for budget in (["--max-time", "5"], []):
-        command = [sys.executable, "-m", "deap_conls", "fit", table, "--target", "Nu", *budget]
+    command = [sys.executable, "-m", "deap_conls", "fit", table, "--target", "Nu", "--max-time", "5"]
+    cores = sorted(os.sched_getaffinity(0))
+    for count in sorted({1, len(cores)}):
         with tempfile.TemporaryDirectory() as cache:
-            options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
+            options = {
+                "env": os.environ | {"NUMBA_CACHE_DIR": cache},
+                "preexec_fn": partial(os.sched_setaffinity, 0, cores[:count]),
+                "check": True,
+                "capture_output": True,
+            }
             first, second = (seconds_of(subprocess.run, command, **options) for _ in range(2))
         print(
-            f"fit {' '.join(budget)}: first {first:.1f} s, second {second:.1f} s, ratio {first / second:.1f}"
+            f"On {count} core(s): first fit {first:.1f} s, second {second:.1f} s, ratio {first / second:.1f}"
         )
 
 
