@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...fitting.likelihoods import Likelihood, Relative
+from ...fitting.likelihoods import Likelihood, Relative, Robust
 from ...fitting.task import Task
 from ...trees.building import Expression, substituted
 from ...trees.nodes import Node
@@ -46,10 +46,12 @@ class Reduction(NamedTuple):
             and self.offset is None
             and likelihood.floor < 0.1 * np.abs(table.y).min()
         ):
-            return Subtask.of(rows), Relative()
+            return Subtask.of(rows), type(likelihood)()
         sizes = likelihood.shape(table.y + 1 if likelihood.needs_positive_predictions else table.y)
         sigma = (sizes * likelihood.deviations(table) / np.abs(factor))[usable]
         if np.ptp(sigma):
             # Only the ratios are known, so the scale is set far below any scatter, which then counts as more noise.
             rows = replace(rows, sigma=sigma / np.median(sigma) * 1e-30 * (np.abs(rows.y).max() or 1.0))
+        if likelihood.is_logarithmic:  # sigma now holds the sizes
+            return Subtask.of(rows), Robust() if likelihood.has_heavy_tails else Likelihood()
         return Subtask.of(rows), type(likelihood)() if likelihood.has_heavy_tails else Likelihood()
