@@ -88,9 +88,9 @@ def fit_formula(
         Relative precisions, as in weighted least squares: a common factor changes nothing. Only for
         counts and classes do unequal whole numbers count rows.
     loss
-        "squared_error", "absolute_error", "relative_error", "robust", "huber", `("quantile", 0.9)`, "poisson",
-        "log_loss", or `loss(y_true, y_pred)`. Standard errors and intervals follow it. "auto" fits under the
-        likeliest noise. Without a loss the fit is that of least squares, and its errors follow the likeliest noise.
+        "squared_error", "absolute_error", "relative_error", "robust", "robust_relative", "huber",
+        `("quantile", 0.9)`, "poisson", "log_loss", or `loss(y_true, y_pred)`. Standard errors and intervals follow it.
+        "auto" fits under the likeliest noise. Without a loss the fit is that of least squares, and its errors follow that noise.
     sigma
         Each row's known standard deviation, which the standard errors then take at its word.
     time, censored, sigma_x

@@ -191,6 +191,7 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
             "absolute_error",
             "relative_error",
             "robust",
+            "robust_relative",
             "huber",
             "quantile",
             "poisson",
@@ -264,8 +265,16 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
     )
     command.add_argument(
         "--loss",
-        choices=("auto", "by_state", "squared_error", "relative_error", "robust", "poisson"),
-        help="the last two only with --equations",
+        choices=(
+            "auto",
+            "by_state",
+            "squared_error",
+            "relative_error",
+            "robust",
+            "robust_relative",
+            "poisson",
+        ),
+        help="the last three only with --equations",
     )
     command.add_argument("--max-time", type=float, metavar="SECONDS")
     command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")

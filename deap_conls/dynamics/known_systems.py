@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 LOSSES = ("by_state", "squared_error", "relative_error")
 # These go on from the fit by state.
-_REFITTED_LOSSES = ("robust", "poisson")
+_REFITTED_LOSSES = ("robust", "robust_relative", "poisson")
 Initial = Mapping[str, float | str | Mapping[object, float]]
 # Neighbouring residuals that correlate more than this show a misfit, and no noise.
 _DRIFT = 0.5
@@ -164,8 +164,8 @@ def fit_dynamics(
         By parameter, as for `fit_formula`. No start is needed.
     loss
         "by_state" gives each state a noise of its own size, and "relative_error" one in proportion to
-        its value. "squared_error" is the plain sum of squares, and "robust" and "poisson" are as for
-        `fit_formula`. "auto" fits each state under its likeliest noise. Without a loss the fit is that of
+        its value. "squared_error" is the plain sum of squares, and "robust", "robust_relative" and "poisson"
+        are as for `fit_formula`. "auto" fits each state under its likeliest noise. Without a loss the fit is that of
         "by_state", and its errors follow the likeliest noises.
 
     Examples

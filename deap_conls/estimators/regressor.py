@@ -65,9 +65,9 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         A function of a tree, or the name of one in `deap_conls.complexity`. A mapping such as `{"exp": 3}`
         gives functions a cost in nodes, on the front and in the choice from it.
     loss
-        How the targets scatter: "squared_error", "absolute_error", "relative_error", "robust",
+        How the targets scatter: "squared_error", "absolute_error", "relative_error", "robust", "robust_relative",
         "huber", `("quantile", 0.9)`, "poisson", or `loss(y_true, y_pred)`. "auto" finds out whether the
-        noise is constant, relative, heavy-tailed or that of counts, and whether it drifts.
+        noise is constant, relative or that of counts, whether it has heavy tails, and whether it drifts.
     pick
         How `model_` is chosen from `front_`: "description_length", which is what "auto" means,
         "aic", "bic", "train_nmse", "loss", or a function of the front that returns one of its models.

@@ -27,12 +27,14 @@ class Outliers(NamedTuple):
 
 def stated_outliers(data: Dataset, predictions: np.ndarray, floor: float) -> Outliers | None:
     """The rows that are cheaper to state than to leave to Student's t. A misfit under `floor` is rounding."""
-    table = data.table
-    distances = np.abs(table.y - predictions) * data.likelihood.precisions(table)
+    table, likelihood = data.table, data.likelihood
+    distances = np.abs(likelihood.residuals(table.y, predictions)) * likelihood.precisions(table)
+
+    def deviation_of(misfit: float) -> float:
+        return math.sqrt(likelihood.loss(misfit * data.observed.null, data.unit))
 
     def significances(deviation: float) -> np.ndarray:
-        least_deviation = data.unit * math.sqrt(floor * data.observed.null)
-        return np.minimum(distances / max(deviation, least_deviation), 1e100) ** 2
+        return np.minimum(distances / max(deviation, deviation_of(floor)), 1e100) ** 2
 
     def cost_if_stated(significance: float) -> float:
         return math.log(table.count) + number_cost(significance)
@@ -48,5 +50,5 @@ def stated_outliers(data: Dataset, predictions: np.ndarray, floor: float) -> Out
     met = predictions.copy()
     met[rows] = table.y[rows]
     misfit = data.misfit(met)
-    stated = significances(data.unit * math.sqrt(misfit * data.observed.null))[rows]
+    stated = significances(deviation_of(misfit))[rows]
     return Outliers(rows, float(table.frequencies[rows] @ list(map(cost_if_stated, stated))), misfit)

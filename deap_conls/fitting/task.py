@@ -13,7 +13,7 @@ from ..data.tables import Table
 from ..engine.batches import MISFIT, sensitivities
 from ..engine.intervals import bounded_trees
 from ..engine.levenberg_marquardt import Steps
-from ..engine.noise import ROBUST, SQUARED
+from ..engine.noise import SQUARED
 from ..runtime.storage import Json
 from ..runtime.work import charge
 from ..trees.building import variable_of
@@ -32,7 +32,7 @@ from .criterion import (
 )
 from .dataset import Dataset, encode
 from .forms.form import Form
-from .likelihoods import Likelihood, Loss, find_likelihood
+from .likelihoods import Likelihood, Loss, Robust, find_likelihood
 from .log_axes import as_line_on_log_axes
 from .observations.observation import Observation
 from .outliers import Outliers, stated_outliers
@@ -271,7 +271,7 @@ class Task:
 
     def outliers(self, tree: Sequence[Node]) -> Outliers | None:
         """Under Student's t, the rows that lie so far off that the criterion states them one by one."""
-        if self.data.observed.kind != ROBUST:
+        if not isinstance(self.likelihood, Robust):
             return None
         return stated_outliers(self.data, self._charged_predictions(tree), self.floor(tree))
 

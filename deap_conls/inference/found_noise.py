@@ -41,9 +41,9 @@ class Shown(NamedTuple):
 class FollowingScatter(Observation):
     """It fits as one observation does, while the rows scatter as another says. The errors are a sandwich."""
 
-    def __init__(self, fitted: Observation, shown: Shown, trend: Trend) -> None:
+    def __init__(self, fitted: Observation, shown: Shown, trend: Trend, gives_advice: bool = True) -> None:
         super().__init__(fitted.data, fitted.resolution)
-        self._shown, self._trend = shown, trend
+        self._shown, self._trend, self._gives_advice = shown, trend, gives_advice
 
     def as_shown(self, parameters: np.ndarray) -> tuple[Observation, np.ndarray]:
         return self._shown
@@ -64,7 +64,7 @@ class FollowingScatter(Observation):
         size = shown.noise_size(curve, best, fitted)
         advice = ""
         if shown.has_drift and not self.has_drift:
-            if is_drift(self.table, shown.data.weigh(curve.predict(best))[1]):
+            if self._gives_advice and is_drift(self.table, shown.data.weigh(curve.predict(best))[1]):
                 advice = _ADVICE.format("auto")
         elif shown.likelihood.name != self.likelihood.name:
             advice = _ADVICE.format(shown.likelihood.name)
@@ -265,10 +265,11 @@ def allowing_for_drift(regression: Regression[C], parameters: np.ndarray) -> Reg
     (target,) = regression.targets
     if target.observation.likelihood.name != Likelihood.name:
         return regression
-    shown = _with_drift(target, parameters)
-    if shown is target.observation:
+    shown = Shown(_with_drift(target, parameters), parameters)
+    if shown.observation is target.observation or not shown.observation.correlation:
         return regression
-    return replace(regression, targets=[_following(target, Shown(shown, parameters), parameters)])
+    following = FollowingScatter(target.observation, shown, Trend(), gives_advice=False)
+    return replace(regression, targets=[replace(target, observation=following)])
 
 
 def _is_drift(target: Target[Curve], drifting: Observation, parameters: np.ndarray) -> bool:

@@ -87,8 +87,8 @@ def noise_of(target: Target[Curve], parameters: np.ndarray, fitted: float, scale
     return noise
 
 
-def _rounding(predictions: np.ndarray, exact: float) -> float:
-    return exact**0.5 * float(np.median(np.abs(predictions)))
+def _rounding(predictions: np.ndarray, exact: float, likelihood: Likelihood) -> float:
+    return exact**0.5 * float(np.median(np.abs(predictions) / likelihood.shape(predictions)))
 
 
 def outliers_in(predictions: np.ndarray, observation: Observation, fitted: float, exact: float) -> np.ndarray:
@@ -99,7 +99,11 @@ def outliers_in(predictions: np.ndarray, observation: Observation, fitted: float
     sizes = np.abs(likelihood.residuals(table.y, predictions) / likelihood.deviations(table))
     scale = _scale(sizes, observation, fitted)
     sizes = sizes * likelihood.shares_and_factors(table)[1]
-    core = max(DEVIATIONS_PER_MAD * float(table.quantile(sizes, 0.5)), scale, _rounding(predictions, exact))
+    core = max(
+        DEVIATIONS_PER_MAD * float(table.quantile(sizes, 0.5)),
+        scale,
+        _rounding(predictions, exact, likelihood),
+    )
     return sizes > -ndtri(_FALSE_ALARM / table.count / 2) * core
 
 
@@ -125,7 +129,7 @@ def noise_around(predictions: np.ndarray, observation: Observation, fitted: floa
     scale = _scale(residuals, observation, fitted)
     outliers: tuple[object, ...] = ()
     if likelihood.has_heavy_tails:
-        scale = scale if scale > _rounding(predictions, exact) else 0.0
+        scale = scale if scale > _rounding(predictions, exact, likelihood) else 0.0
         outliers = tuple(
             map(table.label, np.flatnonzero(outliers_in(predictions, observation, fitted, exact)))
         )

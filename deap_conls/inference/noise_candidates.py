@@ -11,11 +11,12 @@ import numpy as np
 
 from ..data.tables import Table
 from ..fitting.dataset import Dataset
-from ..fitting.likelihoods import Likelihood, Poisson, Relative, Robust, cost_of_a_setting
+from ..fitting.likelihoods import Likelihood, Poisson, Relative, Robust, RobustRelative, cost_of_a_setting
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _DISCRETE = 0.2  # the share of the rows
 _FEWEST_TIES = 5
+_WIDE_RATIO = 3.0
 _LEAST_SHARE_OF_EVIDENCE = 0.25  # that the weights leave of the rows
 _LEAST_COMPARED_MEASUREMENTS = 4000
 
@@ -27,6 +28,12 @@ def _may_be_counts(table: Table) -> bool:
     if table.sigma is not None or are_means or y.min() < 0 or not 1 < y.max() < 2**53:
         return False
     return not (y % 1).any() and np.gcd.reduce(y.astype(np.int64)) == 1
+
+
+def _spans_factors(y: np.ndarray) -> bool:
+    """Whether most targets have one sign, and sizes so unlike that heavy tails of one size would not do."""
+    small, large = np.quantile(y * np.sign(np.median(y)), [0.1, 0.9])
+    return bool(0 < _WIDE_RATIO * small < large)
 
 
 def automatic_noises(table: Table) -> list[Likelihood]:
@@ -41,6 +48,8 @@ def automatic_noises(table: Table) -> list[Likelihood]:
     has_many_ties = commonest >= max(_FEWEST_TIES, _DISCRETE * len(measured))
     if not has_many_ties and table.evidence >= _LEAST_SHARE_OF_EVIDENCE * table.count:
         noises += [Robust(), Relative()] if table.sigma is None else [Robust()]
+        if table.sigma is None and _spans_factors(measured):
+            noises.append(RobustRelative())
     if _may_be_counts(table):
         noises.append(Poisson(may_clump=True))
     return [noise for noise in noises if noise.is_normal or (table.times is None and table.censored is None)]

@@ -95,3 +95,18 @@ def test_whole_weights_count_rows_only_under_a_loss_for_counts():
         np.testing.assert_allclose(list(fit.standard_errors.values()), errors)
     counted = dc.fit_formula("a + b*x", x, y, sample_weight=weights, loss="poisson")
     assert counted.degrees_of_freedom == weights.sum() - 2
+
+
+@pytest.mark.parametrize("slip", [10, 1e3, 1e-3])
+def test_a_slipped_decimal_point_is_an_outlier_under_relative_noise(slip, rng):
+    x = np.geomspace(1, 1e4, 80)
+    law = 3 * x**0.75
+    y = law * np.exp(0.08 * rng.normal(size=80))
+    y[44] *= slip
+    regressor = dc.SymbolicRegressor(max_evaluations=300).fit({"x": x}, y)
+    known = dc.fit_formula("a*x**b", {"x": x}, y, loss="auto")
+    for model, noise in ((regressor.model_, regressor.noise_), (known.model, known.noise)):
+        assert noise.loss == "robust_relative" and 44 in noise.outliers
+        np.testing.assert_allclose(model.predict({"x": x}), law, rtol=0.1)
+        lower, upper = model.predict_interval({"x": x}, 0.9)
+        np.testing.assert_allclose((upper - lower) / law, 2 * 1.645 * 0.08, rtol=0.35)

@@ -16,7 +16,13 @@ Y = {
     "robust": MEAN + RNG.standard_t(2, size=150),
     "relative_error": MEAN * np.exp(0.1 * RNG.normal(size=150)),
     "poisson": RNG.poisson(MEAN).astype(float),
+    "robust_relative": MEAN * np.exp(0.1 * np.random.default_rng(4).standard_t(3, size=150)),
 }
+
+
+def log_densities_of_ratios(y, f):
+    logs = np.log(y / f)
+    return stats.t.logpdf(logs, 3, 0, stats.t.fit(logs, fdf=3, floc=0)[2]) - np.log(y)
 
 
 def nats(loss, y, f):
@@ -26,6 +32,7 @@ def nats(loss, y, f):
         "absolute_error": lambda: stats.laplace.logpdf(y, f, np.mean(np.abs(y - f))),
         "robust": lambda: stats.t.logpdf(y, 3, f, stats.t.fit(y - f, fdf=3, floc=0)[2]),
         "relative_error": lambda: stats.lognorm.logpdf(y, np.sqrt(np.mean(np.log(y / f) ** 2)), scale=f),
+        "robust_relative": lambda: log_densities_of_ratios(y, f),
         "poisson": lambda: stats.poisson.logpmf(y, f),
         "log_loss": lambda: stats.bernoulli.logpmf(y, special.expit(f)),
     }[loss]().sum()

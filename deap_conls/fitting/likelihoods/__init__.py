@@ -16,7 +16,7 @@ from .discrete import Bernoulli, Poisson, probability_of
 from .heavy_tailed import Absolute, Robust
 from .normal import DEVIATIONS_PER_MAD, NORMAL_ENTROPY, Likelihood, NoiseSize, cost_of_a_setting, gaps_of
 from .piecewise import Huber, Quantile, quantile_loss
-from .relative import Relative
+from .relative import Relative, RobustRelative
 
 __all__ = [
     "DEVIATIONS_PER_MAD",
@@ -30,6 +30,7 @@ __all__ = [
     "Poisson",
     "Relative",
     "Robust",
+    "RobustRelative",
     "cost_of_a_setting",
     "find_likelihood",
     "gaps_of",
@@ -49,6 +50,7 @@ LIKELIHOODS: dict[str, Likelihood] = {
         Absolute(),
         Relative(),
         Robust(),
+        RobustRelative(),
         Huber(),
         Quantile(),
         Poisson(),

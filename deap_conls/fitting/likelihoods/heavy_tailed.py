@@ -24,7 +24,8 @@ class _HeavyTailed(Likelihood):
         weights = super().row_weights(table, predictions)
         if predictions is None:
             return weights
-        errors = np.abs(table.y - predictions) * self.precisions(table) * self.shares_and_factors(table)[1]
+        errors = np.abs(self.residuals(table.y, predictions)) * self.precisions(table)
+        errors = errors * self.shares_and_factors(table)[1]
         scale = max(
             DEVIATIONS_PER_MAD * float(table.quantile(errors, 0.5)), 1e-12 * float(errors.max()), 1e-300
         )

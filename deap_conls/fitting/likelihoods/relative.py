@@ -7,7 +7,10 @@ import numpy as np
 
 from ...data.tables import Table
 from ...engine import noise as kernels
+from .heavy_tailed import Robust
 from .normal import FEWEST_PLAIN_ROWS, Likelihood, gaps_of, mean_of_measured
+
+_LEAST_SCALE = 1e-13
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Relative(Likelihood):
         return max(float(sizes.min()) * (1e-3 if y.all() else 1), 1e-140 * float(sizes.max()))
 
     def for_table(self, table: Table) -> Likelihood:
-        table.refuse_sigma("loss='relative_error'", "that takes the size of the noise from the value")
+        table.refuse_sigma(f"loss={self.name!r}", "that takes the size of the noise from the value")
         y = table.y
         # Where the targets cross zero, no formula can follow the smallest of them to a percent.
         first = 0.0 if y.min() > 0 or y.max() < 0 else float(np.quantile(np.abs(y), 0.1))
@@ -48,14 +51,16 @@ class Relative(Likelihood):
         floor = self._best_floor(table.take(rows), predictions[rows], self._lowest_floor(table.y))
         return Likelihood.calibrated(replace(self, floor=floor), table, predictions)
 
+    def _mean_nats(self, residuals: np.ndarray, table: Table) -> float:
+        """At the likeliest scale, up to a constant."""
+        return math.log(max(self.scale_in(residuals, table), _LEAST_SCALE))
+
     def _best_floor(self, table: Table, predictions: np.ndarray, lowest: float) -> float:
-        y, shares, highest = table.y, table.shares, float(np.abs(table.y).max()) or 1.0
+        y, highest = table.y, float(np.abs(table.y).max()) or 1.0
 
         def nats(floor: float) -> float:
-            scale = self.scale(Relative(floor).residuals(y, predictions), shares)
-            return table.count * (
-                math.log(max(scale, 1e-13)) + mean_of_measured(table, np.log(np.hypot(y, floor)))
-            )
+            of_residuals = self._mean_nats(Relative(floor).residuals(y, predictions), table)
+            return table.count * (of_residuals + mean_of_measured(table, np.log(np.hypot(y, floor))))
 
         floors = np.maximum(
             lowest, [*table.quantile(np.abs(y), np.linspace(0, 1, 9)), *np.geomspace(lowest, highest, 12)]
@@ -91,7 +96,7 @@ class Relative(Likelihood):
         return np.arcsinh(y / self.floor) - np.arcsinh(predictions / self.floor)
 
     def row_weights(self, table: Table, predictions: np.ndarray | None) -> np.ndarray:
-        return table.shares * (self.precisions(table) * self.units(table)[1] / self.shape(table.y)) ** 2
+        return super().row_weights(table, predictions) * (self.units(table)[1] / self.shape(table.y)) ** 2
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return self.floor * np.sinh(np.arcsinh(predictions / self.floor) + residuals)
@@ -111,3 +116,23 @@ class Relative(Likelihood):
         median = centre * np.exp(-np.square(noise) / 2)
         lower, upper = super().band(median, np.zeros(len(centre)), noise, level, freedom)
         return centre - np.hypot(of_curve, centre - lower), centre + np.hypot(of_curve, upper - centre)
+
+
+@dataclass(frozen=True)
+class RobustRelative(Relative, Robust):
+    """Student's t on the scale of relative noise, as where a decimal point has slipped."""
+
+    name = "robust_relative"
+    kind = kernels.ROBUST_RELATIVE
+
+    @property
+    def settings(self) -> int:
+        return super().settings + 1
+
+    def _mean_nats(self, residuals: np.ndarray, table: Table) -> float:
+        log_scale, (shares, factors) = super()._mean_nats(residuals, table), self.shares_and_factors(table)
+        squares = (residuals * factors / math.exp(log_scale)) ** 2
+        return log_scale + (kernels.DEGREES + 1) / 2 * float(shares @ np.log1p(squares / kernels.DEGREES))
+
+    def in_words(self, scale: float, floor: float, has_sigma: bool) -> str:
+        return f"heavy-tailed and {super().in_words(scale, floor, has_sigma)}"
