@@ -46,6 +46,7 @@ from ..search.schedule.running import RunOptions
 from ..search.searching import search, searching
 from ..trees.functions import Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
+from ..trees.thresholds import THRESHOLD
 from .earlier_checkpoints import Migration
 from .identity import run_identity
 from .outcome import Outcome
@@ -54,6 +55,7 @@ from .warm_start import go_on_from, start_on
 if TYPE_CHECKING:
     from distributed import Client
 
+DEFAULT_FUNCTIONS = (*FUNCTIONS, THRESHOLD)
 # A fitted estimator keeps this many rows, for its ensemble, its intervals and its summary.
 _KEPT_ROWS = 5000
 _KEPT_FOR_EACH_LEVEL = 25
@@ -200,15 +202,22 @@ class SymbolicEstimator(ClientEstimator):
 
     def _task(self, table: Table, loss: Loss) -> Task:
         names = self.functions.split(",") if isinstance(self.functions, str) else tuple(self.functions)
-        if self.algorithm == "ffx" and names == FUNCTIONS:
-            names = (*FUNCTIONS, "abs", "min", "max")
-        functions = [find_function(name.strip() if isinstance(name, str) else name) for name in names]
+        names = tuple(name.strip() if isinstance(name, str) else name for name in names)
+        has_thresholds = THRESHOLD in names and self.algorithm == "auto"
+        if THRESHOLD in names and self.algorithm == "ffx":
+            names = (*names, "abs", "min", "max")
+        elif THRESHOLD in names and not has_thresholds and names != DEFAULT_FUNCTIONS:
+            raise ValueError(
+                f"algorithm={self.algorithm!r} cannot search for the place of a jump. Give it "
+                f'"min" and "max" in place of "{THRESHOLD}", or use algorithm="auto".'
+            )
+        functions = [find_function(name) for name in dict.fromkeys(names) if name != THRESHOLD]
         table = reading_weights(loss, table)
         find_measures(self.complexity, table)
         # A user's function gets the rows as they are, since it may not take weights.
         rows = in_standard_order(table, merge=not callable(loss))
         limits = self.max_length, self.nesting_limits, self.argument_limits
-        space = search_space(rows, functions, *limits, function_costs(self.complexity))
+        space = search_space(rows, functions, *limits, function_costs(self.complexity), has_thresholds)
         return Knowledge.from_arguments(self.get_params(deep=False)).applied_to(Task(rows, loss, space))
 
     def _search(

@@ -22,11 +22,10 @@ from ..results.front import Front
 from ..results.model import Model
 from ..results.rounding import Text
 from ..runtime.storage import PathLike
-from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.calibration import calibrated, smoothed_targets
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from .base import SymbolicEstimator
+from .base import DEFAULT_FUNCTIONS, SymbolicEstimator
 from .identity import fingerprint
 from .outcome import Outcome
 
@@ -72,7 +71,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         max_time: float | None = None,
         max_evaluations: int | None = None,
         algorithm: str = "auto",
-        functions: Iterable[str | Function] = FUNCTIONS,
+        functions: Iterable[str | Function] = DEFAULT_FUNCTIONS,
         max_length: int = 60,
         complexity: Complexity = "length",
         pick: str | Callable[[Front], Model] = "auto",

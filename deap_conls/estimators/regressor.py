@@ -26,14 +26,13 @@ from ..results.model import Model
 from ..results.rounding import Text
 from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import PathLike
-from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.ensembles import choose_ensemble
 from ..search.result_warnings import warn_of_rows_without_a_value
 from ..search.searching import searching
 from ..trees.functions import Function
 from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.text import quote
-from .base import SymbolicEstimator
+from .base import DEFAULT_FUNCTIONS, SymbolicEstimator
 from .identity import fingerprint
 from .outcome import Outcome
 
@@ -142,7 +141,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         max_time: float | None = None,
         max_evaluations: int | None = None,
         algorithm: str = "auto",
-        functions: Iterable[str | Function] = FUNCTIONS,
+        functions: Iterable[str | Function] = DEFAULT_FUNCTIONS,
         max_length: int = 60,
         complexity: Complexity = "length",
         loss: Loss = "auto",

@@ -14,11 +14,11 @@ from ..data.tables import TableLike
 from ..data.targets import several_targets
 from ..results.model import model_of
 from ..runtime.checks import check_count
-from ..search.deterministic.pge import FUNCTIONS
 from ..search.measured.features import choose_features
 from ..search.result_warnings import warn_of_rows_without_a_value
 from ..trees.functions import Function
 from ..trees.text import format_tree, quote
+from .base import DEFAULT_FUNCTIONS
 from .regressor import SymbolicRegressor
 
 
@@ -60,7 +60,7 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
         max_feature_length: int = 20,
         max_time: float | None = None,
         max_evaluations: int | None = None,
-        functions: Iterable[str | Function] = FUNCTIONS,
+        functions: Iterable[str | Function] = DEFAULT_FUNCTIONS,
         complexity: Complexity = "length",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,

@@ -12,6 +12,7 @@ from ..trees.limits import ArgumentLimits, NestingLimits, first_breach
 from ..trees.nodes import Constant, Node, Variable, depth, subtree_end
 from ..trees.primitive_sets import WeightedPrimitiveSet, primitive_set
 from ..trees.structural_numbers import is_per_level
+from ..trees.thresholds import THRESHOLD_FUNCTIONS
 from .criterion import function_cost
 
 MAX_DEPTH = 30
@@ -42,10 +43,11 @@ class Space:
     argument_limits: ArgumentLimits | None = field(default=None, compare=False)
     # By name, the number of nodes that the user lets a function count as.
     costs: Mapping[str, float] = field(default_factory=dict, compare=False)
+    has_thresholds: bool = False  # whether kinks and jumps are allowed beside the set's functions
 
     def for_table(self, table: Table) -> "Space":
         limits = self.max_length, self.nesting_limits, self.argument_limits
-        return search_space(table, self.functions, *limits, self.costs)
+        return search_space(table, self.functions, *limits, self.costs, self.has_thresholds)
 
     def surcharge(self, tree: Sequence[Node]) -> float:
         """What the user's costs add to the criterion, in nats. No function becomes better than free."""
@@ -59,9 +61,12 @@ class Space:
         return [operator.function for operator in self.pset.primitives[self.pset.ret]]
 
     def tree_of(self, written: Sequence[Node]) -> list[Node] | None:
-        """The formula as a tree of the search, without its scaling terms; None if it breaks a limit."""
+        """The formula as a tree of the set, without its scaling terms; None if it breaks a limit."""
+        return self._tree_with(written, frozenset())
+
+    def _tree_with(self, written: Sequence[Node], other_functions: frozenset[str]) -> list[Node] | None:
         tree = without_scaling(tree_for(written, self.pset))
-        if any(node.name not in self.pset.mapping for node in tree if node.arity):
+        if not {node.name for node in tree if node.arity} <= self.pset.mapping.keys() | other_functions:
             return None
         too_large = len(tree) > self.max_length or depth(tree) > MAX_DEPTH
         return None if too_large or first_breach(tree) else tree
@@ -73,7 +78,8 @@ class Space:
             return True
         printed = [self.pset.mapping.get(node.name, node) if node.arity else node for node in written]
         breach = first_breach(printed)
-        return not (breach and breach[1] == "nesting") and self.tree_of(written) is not None
+        others = THRESHOLD_FUNCTIONS if self.has_thresholds else frozenset()
+        return not (breach and breach[1] == "nesting") and self._tree_with(written, others) is not None
 
     def _is_plainly_allowed(self, written: Sequence[Node]) -> bool:
         """Whether it is short, and made of the set's columns and of its functions that have no limits.
@@ -99,6 +105,7 @@ def search_space(
     nesting_limits: NestingLimits | None = None,
     argument_limits: ArgumentLimits | None = None,
     costs: Mapping[str, float] | None = None,
+    has_thresholds: bool = False,
 ) -> Space:
     functions = list(functions)
     names = {function.name for function in functions}
@@ -115,7 +122,7 @@ def search_space(
         nesting_limits=nesting_limits,
         argument_limits=exponents | by_function_name(argument_limits),
     )
-    return Space(pset, max_length, nesting_limits, argument_limits, costs or {})
+    return Space(pset, max_length, nesting_limits, argument_limits, costs or {}, has_thresholds)
 
 
 def without_scaling(tree: list[Node]) -> list[Node]:

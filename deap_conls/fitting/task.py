@@ -21,6 +21,7 @@ from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ..trees.structural_numbers import count_parameters, is_per_level, offset_of, signs_of_terms, term_weights
 from ..trees.text import as_written
+from ..trees.thresholds import jumps_in, pieces_of
 from .criterion import (
     POLE_COST_PER_ROW,
     RoundingFloor,
@@ -221,8 +222,9 @@ class Task:
         return fitted, misfit
 
     def is_bounded(self, tree: Sequence[Node]) -> bool:
-        """Whether interval arithmetic finds the formula finite throughout the ranges."""
-        return bool(bounded_trees(*encode([tree], len(self.ranges)), self.ranges, _BOXES)[0])
+        """Whether interval arithmetic finds the formula finite throughout the ranges, each piece in its own."""
+        pieces = pieces_of(as_written(tree), self.ranges)
+        return all(bounded_trees(*encode([piece], len(box)), box, _BOXES)[0] for piece, box in pieces)
 
     def scored(self, tree: Sequence[Node]) -> Candidate:
         """The formula by the criterion. Raises ValueError if it is past the limits on a formula's size."""
@@ -252,7 +254,8 @@ class Task:
         score += self.constraints.price(tree) if self.constraints else 0.0
         score += self.space.surcharge(tree) if self.space else 0.0
         if self.charges_poles and not bounded_trees(*batch, self.ranges, _BOXES)[0]:
-            score += POLE_COST_PER_ROW * self.table.count
+            is_in_a_case_not_taken = any(jumps_in(tree)) and self.is_bounded(tree)
+            score += 0.0 if is_in_a_case_not_taken else POLE_COST_PER_ROW * self.table.count
         return Candidate(tree, misfit, score, shared)
 
     def _cost(self, tree: Nodes, alone: list[float], centred: list[float]) -> tuple[float, SharedScale]:

@@ -12,7 +12,8 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from ..runtime.work import charge
-from ..trees.nodes import OPERATORS, Node, Variable, fold
+from ..trees.functions import on_request
+from ..trees.nodes import OPERATORS, Node, Variable, fold, operator_node
 
 VARIABLE, CALL, BRACKET = range(3)
 # Its kind; the position of a variable or the name of a function; and its arguments.
@@ -27,6 +28,7 @@ _MOST_EXPANDED_TERMS = 48
 _MOST_ATOMS_PER_NODE = 20
 _LONGEST_UNCHECKED_TREE = 30
 _POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
+_ORDERINGS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}  # each with its mirror image
 # exp of a larger constant stays inside the call, where it cannot overflow.
 _LARGEST_LOOSE_EXPONENT = 30
 # exp(c*log(x)) becomes x**c only for a smaller c, for the same reason.
@@ -67,6 +69,11 @@ def constant_value(expression: Sum) -> float | None:
 
 def scaled(expression: Sum, factor: float) -> Sum:
     return collect((monomial, c * factor) for monomial, c in expression)
+
+
+def _divided(expression: Sum, divisor: float) -> Sum:
+    """A coefficient that equals the divisor becomes exactly 1."""
+    return collect((monomial, c / divisor) for monomial, c in expression)
 
 
 def _single(atom: Atom, exponent: float = 1.0) -> Sum:
@@ -162,7 +169,40 @@ class Algebra:
         if name == "abs" and self._is_positive(first):
             return first
         self.nodes[name] = node
+        if name in ("min", "max"):
+            return self._kink(name, first, last)
+        if name in _ORDERINGS:
+            return self._ordering(name, first, last)
+        if name == "if_else" and (values[0] is not None or arguments[1] == last):
+            return last if values[0] == 0 else arguments[1]
         return _single((CALL, name, arguments))
+
+    def _kink(self, name: str, a: Sum, b: Sum) -> Sum:
+        """With the scale and the shift that both arguments share taken out. Expanded, it is a hinge such as max(x - 3, 0)."""
+        a, b = sorted((a, b), key=lambda argument: (constant_value(argument) is not None, argument))
+        if constant_value(difference := collect(a + scaled(b, -1.0))) is not None:
+            return a if (name == "max") == (dict(difference).get((), 0.0) > 0) else b
+        if self.expand:
+            sign = 1.0 if name == "max" else -1.0
+            size = abs(_without_constant(difference)[0][0][1])
+            hinge = _single((CALL, "max", (_divided(difference, sign * size), ())))
+            return collect(b + scaled(hinge, sign * size))
+        moving, shift = _without_constant(a)
+        outside = constant(shift if b else 0.0)  # a hinge stays one
+        pivot = moving[0][1] if b else abs(moving[0][1])
+        name = name if pivot > 0 else {"min": "max", "max": "min"}[name]
+        inside = tuple(_divided(collect(argument + scaled(outside, -1.0)), pivot) for argument in (a, b))
+        return collect(scaled(_single((CALL, name, inside)), pivot) + outside)
+
+    def _ordering(self, name: str, a: Sum, b: Sum) -> Sum:
+        """One term without a factor on the left, and a number on the right, if the comparison has that form."""
+        moving, shift = _without_constant(collect(a + scaled(b, -1.0)))
+        if len(moving) == 1:
+            ((monomial, factor),) = moving
+            name = name if factor > 0 else _ORDERINGS[name]
+            a, b = ((monomial, 1.0),), constant(-shift / factor)
+        self.nodes[name] = operator_node(on_request(name), None)
+        return _single((CALL, name, (a, b)))
 
     def _is_positive(self, expression: Sum) -> bool:
         return all(c > 0 and all(self._has_positive_base(*factor) for factor in m) for m, c in expression)

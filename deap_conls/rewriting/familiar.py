@@ -17,6 +17,7 @@ from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_e
 from ..trees.simple_numbers import as_simple
 from ..trees.structural_numbers import holding, is_per_level, offset_of, summands, term_weights
 from .folding import rewrite
+from .pieces import with_kink_outside
 from .simplifier import Simplifier
 
 _Rule = Callable[[list[Node], Task], Expression | None]
@@ -148,6 +149,7 @@ def other_forms(tree: Sequence[Node], task: Task) -> Iterator[list[Node]]:
         _replaced(tree, task, "div", _from_zero),
         _tied_to_offset(tree),
         _one_wave(tree, task),
+        with_kink_outside(tree, task),
     ]
     return (form for form in forms if form != list(tree))
 

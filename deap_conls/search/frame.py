@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.derived import is_measured, source_of
 from ..data.ordering import standard_columns
+from ..fitting.places import roundest_within
 from ..fitting.task import Candidate, Task
 from ..knowledge.constraints import Constraints
 from ..rewriting.folding import folded_forms
@@ -18,18 +19,12 @@ from ..trees.building import variable_of
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, Variable
 from ..trees.structural_numbers import is_fitted, is_per_level
 from ..trees.text import as_written
+from ..trees.thresholds import jumps_in
 
 # A column that lies this many of its own ranges from zero gets an origin, since all its powers are nearly one line.
 _FAR = 10.0
 _EQUAL_SCORES = 1e-3  # in nats
 _ADD, _SUB = OPERATORS["add"], OPERATORS["sub"]
-
-
-def roundest_within(low: float, high: float) -> float:
-    unit = 10.0 ** math.ceil(math.log10(high - low) + 1)
-    while not low <= (origin := float(f"{round((low + high) / 2 / unit) * unit:.15g}")) <= high and unit:
-        unit /= 10
-    return origin
 
 
 def _origin(task: Task, position: int) -> float:
@@ -151,14 +146,25 @@ def _at(tree: Sequence[Node], places: Sequence[int], names: Sequence[str]) -> No
 
 
 def _with_shifts(tree: Sequence[Node], shifts: Sequence[float]) -> Nodes:
-    """With x + shift for each input x. A fitted number that is added to x already takes the shift in."""
+    """With x + shift for each input x. A fitted number that is added to x already takes the shift in, as does a jump's place."""
 
     def is_shifted(node: Node) -> bool:
         return _is_input(node, len(shifts)) and bool(shifts[node.column.position])
 
     result = list[Node]()
-    waiting = list(reversed(as_written(tree)))
+    tree = list(as_written(tree))
+    jumps = {jump.start: jump for jump in jumps_in(tree)}
+    waiting = tree[::-1]
     while waiting:
+        if jump := jumps.get(len(tree) - len(waiting)):
+            shift = shifts[jump.column] if jump.column < len(shifts) else 0.0
+            place = (
+                Constant(float(f"{tree[jump.number].number - shift:.15g}")) if shift else tree[jump.number]
+            )
+            result += [
+                place if type(node) is Constant else node for node in (waiting.pop() for _ in range(3))
+            ]
+            continue
         node = waiting.pop()
         number = 0.0
         if node in (_ADD, _SUB) and is_shifted(waiting[-1]) and is_fitted(waiting[-2]):

@@ -16,6 +16,8 @@ from .schedule.strands import Branch, Strand
 from .single_runs import SingleRun
 from .structure.branches import Reducing
 from .structure.holes import Holes
+from .thresholds.kinks import KinkClimbs
+from .thresholds.splitting import Splitting
 
 
 def strands_for(problem: Problem, target: int, is_first_lane: bool = True) -> list[Strand]:
@@ -47,6 +49,8 @@ def _default_strands(problem: Problem, task: Task) -> list[Strand]:
     if len(task.table.names) > 1:
         strands.append(Reducing(find="symmetries", after=0.6, weight=0.7))
         strands.append(Reducing(find="symmetries_of_leader", after=2.5, growth=2.0, weight=0.5))
+    if task.space and task.space.has_thresholds:
+        strands += [KinkClimbs(), Splitting(after=0.3)]
     if task.constraints and "units" in task.constraints.statement:
         strands.insert(0, Reducing(find="dimensionless_groups", weight=3.0))
     if _has_groups(task):

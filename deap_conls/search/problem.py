@@ -121,6 +121,7 @@ class Problem:
         assert task.space is not None
         if task_key.subtask is not None:
             space = search_space(task_key.subtask.table, task.space.functions, task.space.max_length)
+            space = replace(space, has_thresholds=task.space.has_thresholds)
             task = Task(task_key.subtask.table, space=space, box=task_key.subtask.box)
         if task_key.noise is not None and not callable(task.loss):
             task = task.under(task_key.noise)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ...rewriting.familiar import familiar
+from ...rewriting.pieces import by_pieces
 from ..problem import LARGER_SAMPLE_ROWS
 from .finalists import GRACE, Finalists
 from .simplifying import SIMPLIFIED_LEADERS
@@ -22,7 +23,7 @@ def in_users_frame(finalists: Finalists, deadline: float) -> Finalists:
         is_shown = member.may_be_rival or (place < SIMPLIFIED_LEADERS and not member.is_least_squares)
         if is_shown and member.parts is None and len(given.table.y) <= LARGER_SAMPLE_ROWS:
             candidate = candidate._replace(tree=familiar(candidate, shifted).tree)
-            candidate = frame.leaving(candidate, given, deadline + 2 * GRACE)
+            candidate = by_pieces(frame.leaving(candidate, given, deadline + 2 * GRACE), given)
         else:
             candidate = candidate._replace(tree=frame.unshifted(tree))
         if is_shown or candidate.tree == member.tree or given.allows(candidate.tree):

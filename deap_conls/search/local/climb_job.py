@@ -92,6 +92,9 @@ class Subsample:
         chosen = np.concatenate([others[: self.rows - len(hard)], hard])
         return Task(table.take(chosen), sample.likelihood, sample.space)
 
+    def language(self, problem: Problem) -> Language:
+        return language_of(problem, self.task_key)
+
     def terms(self, problem: Problem) -> list[bytes]:
         trees = [tuple(wave.tree) for wave in _waves(problem.sample(self.task_key), self.leader)]
         trees += [
@@ -100,7 +103,7 @@ class Subsample:
             for i, node in enumerate(tree)
             if node.arity
         ]
-        return list(filter(None, map(language_of(problem, self.task_key).pack, dict.fromkeys(trees))))
+        return list(filter(None, map(self.language(problem).pack, dict.fromkeys(trees))))
 
 
 class Climbed(NamedTuple):
@@ -126,7 +129,7 @@ class Climb(Job):
 
     def __call__(self, problem: Problem) -> Climbed:
         subsample = self.subsample
-        language = language_of(problem, subsample.task_key)
+        language = subsample.language(problem)
         task = problem.cached(subsample, lambda: subsample.task(problem))
         terms = problem.cached((subsample, "terms"), lambda: subsample.terms(problem))
         chances = chances_by_size(len(task.table.y), language.grammar.max_length)

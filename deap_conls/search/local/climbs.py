@@ -50,6 +50,7 @@ class Climbs(Strand):
     A strand that is `apart` hears nothing of the pool, which might only mislead it, until that is exact.
     """
 
+    subsample_type: ClassVar[type[Subsample]] = Subsample
     rows: int = FEWEST_ROWS
     is_apart: bool = False
     is_top: bool = False  # whether no strand has more rows
@@ -117,7 +118,7 @@ class Climbs(Strand):
             self.depth = min(2 * self.depth, _GREATEST_DEPTH)
         rows = min(self.rows, len(context.problem.task(branch.task_key).table.y))
         borrowed = tuple(other.leader.tree for other in context.others[:_MOST_BORROWED] if other.leader)
-        subsample = Subsample(
+        subsample = self.subsample_type(
             self._task_key(branch), rows, context.seed, branch.leader and branch.leader.tree, borrowed
         )
         return Archive.empty(subsample, len(chances_by_size(rows, space.max_length)), self.depth)

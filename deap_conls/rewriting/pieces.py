@@ -1,0 +1,106 @@
+"""Writes a formula with kinks by pieces, where that is how a reader would know it.
+
+`271*e/max(e, 1.5)**0.75` is `200*e if e < 1.5 else 271*e**0.25`.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ..data.derived import is_measured
+from ..fitting.task import Candidate, Task
+from ..trees.conditions import arguments_of
+from ..trees.evaluation import evaluate
+from ..trees.nodes import Column, Node, Variable, subtree_end
+from ..trees.thresholds import KINKS, by_cases, jumps_in, side_of
+from .folding import folded_forms
+from .simplifier import Simplifier
+
+_PROBES = 513
+# The pieces may be longer by a condition for each kink, and by one factor.
+_NODES_OF_A_CONDITION, _NODES_OF_A_FACTOR = 3, 2
+_MOST_KINKS = 3
+_MISFIT_TOLERANCE = 1 + 1e-6
+
+
+def _crossings(kink: Sequence[Node], column: Column, low: float, high: float) -> tuple[list[float], int]:
+    """Where its arguments cross within the range, and which of them it takes at the low end."""
+    from scipy.optimize import brentq
+
+    first, second = arguments_of(kink)
+
+    def lead(x: np.ndarray) -> np.ndarray:
+        values = [evaluate(part, {column.position: x}, len(x)) for part in (first, second)]
+        return (values[0] - values[1]) * (1 if kink[0].name == "max" else -1)
+
+    # The ends may be crossings that were found before.
+    x = (np.geomspace if low > 0 else np.linspace)(low, high, _PROBES)[1:-1]
+    leads = lead(x)
+    if not np.isfinite(leads).all():
+        raise ArithmeticError
+    changes = np.flatnonzero(np.diff(leads > 0))
+    places = [brentq(lambda at: lead(np.array([at]))[0], x[i], x[i + 1], xtol=1e-300) for i in changes]
+    return places, 0 if leads[0] > 0 else 1
+
+
+def _folded(tree: Sequence[Node], box: np.ndarray) -> list[Node]:
+    return list(next(iter(folded_forms(tree, np.flatnonzero(box[:, 0] > 0).tolist())), tree))
+
+
+def _split(tree: Sequence[Node], box: np.ndarray) -> list[Node]:
+    """At the lowest threshold first, so that the cases read from left to right."""
+    found = []
+    for jump in jumps_in(tree):
+        place, (low, high) = tree[jump.number].number, box[jump.column]
+        if not low < place < high:
+            return _split(side_of(tree, jump, is_below=high <= place), box)
+        found.append((place, tree[2 * jump.start + 3 - jump.number].column))
+    for start in (i for i, node in enumerate(tree) if node.arity and node in KINKS):
+        end = subtree_end(tree, start)
+        columns = {node.column for node in tree[start:end] if isinstance(node, Variable)}
+        if len(columns) == 1 and is_measured((column := columns.pop()).name):
+            places, taken = _crossings(tree[start:end], column, *box[column.position])
+            if not places:
+                return _split([*tree[:start], *arguments_of(tree[start:end])[taken], *tree[end:]], box)
+            found.append((places[0], column))
+    if not found:
+        return _folded(tree, box)
+    place, column = min(found)
+    below, above = box.copy(), box.copy()
+    below[column.position, 1] = above[column.position, 0] = place
+    return by_cases(_split(tree, below), Variable(column), place, _split(tree, above))
+
+
+def with_kink_outside(tree: Sequence[Node], task: Task) -> list[Node]:
+    """As the least or the greatest of its two pieces, if it is that: `a - max(a - b, 0)` is `min(a, b)`."""
+    starts = [i for i, node in enumerate(tree) if node.arity and node in KINKS]
+    if len(starts) != 1:
+        return list(tree)
+    start, end = starts[0], subtree_end(tree, starts[0])
+    pieces = (
+        _folded([*tree[:start], *part, *tree[end:]], task.ranges) for part in arguments_of(tree[start:end])
+    )
+    arguments, values = [node for piece in pieces for node in piece], task.predict(tree)
+    forms = ([kink, *arguments] for kink in KINKS)
+    return next((form for form in forms if np.allclose(task.predict(form), values, 1e-9, 0)), list(tree))
+
+
+def by_pieces(candidate: Candidate, task: Task) -> Candidate:
+    """With the same score, as it is the same curve."""
+    tree = candidate.tree
+    kinks = sum(node.arity and node in KINKS for node in tree)
+    if not 0 < kinks <= _MOST_KINKS or task.space is None or not task.space.has_thresholds:
+        return candidate
+    for rewritten, more_nodes in (
+        (lambda: _split(tree, task.ranges), _NODES_OF_A_CONDITION * kinks + _NODES_OF_A_FACTOR),
+        (lambda: with_kink_outside(tree, task), 0),
+    ):
+        with suppress(ArithmeticError, ValueError):  # no value somewhere, or past a formula's limits
+            result = task.scored(Simplifier(task).rounded(rewritten()))
+            is_new = sum(node.arity and node in KINKS for node in result.tree[1:]) < kinks
+            is_same = result.misfit <= max(candidate.misfit * _MISFIT_TOLERANCE, task.floor(result.tree))
+            is_short = len(result.tree) <= len(tree) + more_nodes
+            if is_new and is_same and is_short and task.is_bounded(result.tree) and task.allows(result.tree):
+                return candidate._replace(tree=result.tree)
+    return candidate

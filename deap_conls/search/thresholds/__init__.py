@@ -1,0 +1,1 @@
+"""Finds laws that change at a threshold."""
