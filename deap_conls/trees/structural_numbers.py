@@ -13,17 +13,16 @@ _ABSOLUTE_ZEROS = (273.15, 459.67, 218.52)
 
 
 def structural_numbers(tree: Sequence[Node]) -> set[int]:
-    """Where the numbers are that belong to the form: pi, absolute zero, whole or half exponents, a hinge's 0."""
+    """Where the numbers are that belong to the form: pi, absolute zero, whole or half exponents, the 0 of a hinge or a case."""
     positions = set()
     for i, node in enumerate(tree):
         if type(node) is Constant and (abs(node.number) == np.pi or node.number in _ABSOLUTE_ZEROS):
             positions.add(i)
-        elif node.arity == 2 and node.name in ("pow", "min", "max"):
+        elif node.arity > 1 and node.name in ("pow", "min", "max", "if_else"):
             second = subtree_end(tree, i + 1)
             if node.name != "pow":
-                positions.update(
-                    k for k in (i + 1, second) if type(tree[k]) is Constant and tree[k].number == 0
-                )
+                cases = (i + 1, second) if node.arity == 2 else (second, subtree_end(tree, second))
+                positions.update(k for k in cases if type(tree[k]) is Constant and tree[k].number == 0)
                 continue
             span = range(second, subtree_end(tree, second))
             if all(

@@ -16,7 +16,7 @@ from ...trees.building import substituted, variable_of
 from ...trees.conditions import IF_ELSE
 from ...trees.nodes import Node, Nodes
 from ...trees.structural_numbers import holding
-from ...trees.thresholds import KINKS, by_cases, jumps_in
+from ...trees.thresholds import KINKS, by_cases, has_threshold, jumps_in
 from ..deterministic.restarts import noise_name
 from ..pool_updates import last_pool
 from ..problem import Problem, Subtask, TaskKey
@@ -137,9 +137,7 @@ class Splitting(Strand):
         if branch.leader is None:
             return None
         for side in self.sides:
-            is_hopeful = side.spent < _TRIAL / 2 or any(
-                node == IF_ELSE or node in KINKS for node in branch.leader.tree
-            )
+            is_hopeful = side.spent < _TRIAL / 2 or has_threshold(branch.leader.tree)
             side.weight = _WEIGHT if is_hopeful else _WEIGHT_IF_BEHIND
         scores = [side.leader.score for side in self.sides if side.leader]
         if self.split and len(scores) == 2 and scores != self.joined:
