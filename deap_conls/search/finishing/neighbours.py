@@ -20,7 +20,7 @@ _WORDS_FOR_WHAT_WAS_TRIED = 4096
 _FITTING_STEPS = 6
 
 
-def neighbours_of(pool: Pool, worst_score: float) -> list[Candidate]:
+def neighbours_of(pool: Pool, worst_score: float, effort: float) -> list[Candidate]:
     """What a short climb from the pool's formulas likes best, fitted and scored on its sample, but not yet folded."""
     task = pool.sample
     rows = Task(task.sample(_ROWS).table, task.likelihood, task.space)
@@ -29,11 +29,12 @@ def neighbours_of(pool: Pool, worst_score: float) -> list[Candidate]:
     thresholds, tried = np.full(len(chances), math.inf), np.zeros(_WORDS_FOR_WHAT_WAS_TRIED, np.int64)
     local = LocalSearch(language, rows.data, thresholds, chances, tried, seed=0)
     starts = filter(None, (language.pack(candidate.tree) for candidate in pool.ranked()))
-    local.climb([*local.leaves(), *starts], _PASSES)
-    charge(_SECONDS)
+    local.climb([*local.leaves(), *starts], effort * _PASSES)
+    charge(effort * _SECONDS)
 
     trees = list[list[Node]]()
-    for packed in dict.fromkeys(formula.packed for formula in (*local.favourites(), *local.best())):
+    liked = list(dict.fromkeys(formula.packed for formula in (*local.favourites(), *local.best())))
+    for packed in liked[: math.ceil(effort * len(liked))]:
         trees.append(tree := rows.with_scaling(language.unpack(packed)))
         if tree[0] is OPERATORS["add"]:  # a climb gives every formula an offset, which it may not need
             trees.append(tree[1:-1])

@@ -38,8 +38,11 @@ _GAIN_OF_A_SHOWN_TERM = 1.0
 _SLACK_OF_A_RIGHT_ANGLE = 0.04  # since fits are not linear, and stop early
 
 
-def contenders(pool: Pool, deadline: float) -> list[Candidate]:
-    """The formulas near the leader: the pool's own, and their neighbours. As far as time goes, they are pruned."""
+def contenders(pool: Pool, deadline: float, effort: float = 1.0) -> list[Candidate]:
+    """The formulas near the leader: the pool's own, and their neighbours. As far as time goes, they are pruned.
+
+    `effort` is the share of the usual work that this is worth.
+    """
     task, leader, known = pool.sample, pool.leader, pool.ranked()
     if task.is_exact(leader.tree, leader.misfit):
         return []
@@ -48,10 +51,11 @@ def contenders(pool: Pool, deadline: float) -> list[Candidate]:
     # An algorithm that runs alone returns only what it has found itself.
     may_climb = pool.problem.algorithm == "auto" and len(task.table.y) <= _MOST_ROWS_FOR_NEIGHBOURS
     if may_climb and clock() < deadline + GRACE:
-        candidates += neighbours_of(pool, worst_score)
+        candidates += neighbours_of(pool, worst_score, effort)
 
     simplifier, found = Simplifier(task), list[Candidate]()
-    for candidate in islice(distinct(_ranked(candidates), task), _MOST_RIVALS):
+    most = max(round(effort * _MOST_RIVALS), _POLISHED_RIVALS)
+    for candidate in islice(distinct(_ranked(candidates), task), most):
         if candidate in known:
             found.append(candidate)
         elif clock() < deadline + GRACE and task.allows((folded := simplifier.fold(candidate.tree, 10)).tree):
@@ -61,7 +65,7 @@ def contenders(pool: Pool, deadline: float) -> list[Candidate]:
     found += [simplifier.tidy(c, end_of_pruning) for c in _ranked(found) if clock() < end_of_pruning]
     return [
         simplifier.polish(candidate, 30 if place < _POLISHED_RIVALS else 0)
-        for place, candidate in enumerate(islice(distinct(_in_the_running(found), task), _MOST_RIVALS))
+        for place, candidate in enumerate(islice(distinct(_in_the_running(found), task), most))
     ]
 
 
