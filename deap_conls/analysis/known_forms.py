@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..data.columns import RawColumn
 from ..data.derived import Derived, PerLevel, source_of
 from ..data.encoding import MAX_GROUPS, find_group, read_inputs, time_input
+from ..data.gap_codes import warn_of_gap_codes
 from ..data.levels import level_codes
 from ..data.measurements import Measurements, warn_of_copies
 from ..data.names import columns_meant, name_of_a_lone_array
@@ -155,7 +156,9 @@ def fit_formula(
         constants = {name: float(values[name]) for name in held if name in own}
         return _Known(nodes, free, constants, box, rows, *search(regression, first, guessed, restarts, seed))
 
-    for _, _, table, _ in read.values():
+    for nodes, _, table, _ in read.values():
+        used = {node.column.name for node in nodes if isinstance(node, Variable)}
+        warn_of_gap_codes(table.with_columns([i for i, name in enumerate(table.names) if name in used]))
         warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
     with np.errstate(all="ignore"):
         parts = {name: fitted_alone(*arguments) for name, arguments in read.items()}

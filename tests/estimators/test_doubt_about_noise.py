@@ -110,3 +110,11 @@ def test_a_slipped_decimal_point_is_an_outlier_under_relative_noise(slip, rng):
         np.testing.assert_allclose(model.predict({"x": x}), law, rtol=0.1)
         lower, upper = model.predict_interval({"x": x}, 0.9)
         np.testing.assert_allclose((upper - lower) / law, 2 * 1.645 * 0.08, rtol=0.35)
+
+
+def test_least_squares_through_a_code_for_a_gap_is_not_called_robust(rng):
+    y = np.where(np.arange(30) == 7, -9999, 1 + 2 * T + 0.1 * rng.normal(size=30))
+    with pytest.warns(UserWarning, match="holds -9999"):
+        fit = dc.fit_formula("a + b*x", T, y)
+    assert fit.noise.outliers == (7,) and "robust" not in str(fit.noise)
+    assert 'loss="robust" would be more precise' in fit.summary()
