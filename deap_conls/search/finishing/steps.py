@@ -87,7 +87,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
 def finish(problem: Problem, branch: Branch, end: float) -> Finished:
     """`end` is on the `clock`. The branch stays as it is, so that its search can go on."""
     pool = last_pool(problem, branch, after(_SHARE_FOR_WAITING_FORMULAS, end))
-    finalists = Finalists(pool, replace(pool.state), pool.task, pool.task.loss)
+    finalists = Finalists(pool, replace(pool.state), pool.task, pool.task.loss, branch.spent)
     _refuse_if_empty(pool.ranked())
     for step, share in steps_for(pool, end - clock()):
         finalists = step(finalists, after(share, end))
