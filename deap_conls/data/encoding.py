@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from .columns import RawColumn, is_gap, is_real, numeric_column
 from .dates import as_times, time_kind, unit_and_origin, zone_of
 from .derived import Derived, Elapsed, Filled, Indicator, Missing
+from .gap_codes import warn_of_gap_codes
 from .levels import Level, level_codes, level_key
 from .measurements import Measurements
 from .tables import Category, Table, TableLike, checked_weights, make_table, pick_columns, split_columns
@@ -192,6 +193,7 @@ def encoded_table(
         raise ValueError("No column is left as an input: all are empty, constant or identifiers.")
     # A search needs an input, even if only the groups are left.
     table = make_table(inputs or {Missing(str(group)): np.zeros(len(y))}, y, sigma=sigma)
+    warn_of_gap_codes(table)
     labels = table.labels if rows.labels is None else rows.labels
     table = replace(table, labels=labels, categories=tuple(categories), all_columns=tuple(raw))
     return measurements.added_to(table.weighted(weights))

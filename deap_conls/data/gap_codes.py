@@ -53,8 +53,8 @@ def warn_of_gap_codes(table: Table) -> None:
     for label, values in (*columns.items(), ("The target", table.y)):
         if code := find_gap_code(values):
             warnings.warn(
-                f"{label} holds {code:.{_DIGITS}g} in {np.sum(values == code)} row(s), far outside its other "
-                "values. It is fitted as a number. If it marks a missing value, replace it by NaN.",
+                f"{label} holds {code:.{_DIGITS}g}, far outside its other values. "
+                "It is fitted as a number. If it marks a missing value, replace it by NaN.",
                 GapCodeWarning,
                 stacklevel=5,
             )

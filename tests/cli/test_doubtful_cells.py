@@ -13,6 +13,7 @@ from deap_conls.cli.columns import read
 from deap_conls.cli.knowledge import with_column_names
 from deap_conls.cli.main import build_parser, main
 from deap_conls.cli.selection import select
+from deap_conls.data.encoding import encoded_table
 from deap_conls.data.gap_codes import find_gap_code
 
 POINTS = ["1.125", "2.375", "3.625", "4.875"]
@@ -126,6 +127,13 @@ def test_an_undeclared_code_is_refused_until_a_flag_settles_it(column):
         rows_to_fit(file)
     assert rows_to_fit(file, "--missing=-999.9")[column].min() == 1.5
     assert rows_to_fit(file, "--not-missing=-999.9")[column].min() == -999.9
+
+
+def test_a_code_in_a_table_from_python_is_named():
+    with pytest.warns(UserWarning, match="'x' holds -9999, far.*NaN"):
+        encoded_table({"x": [1, -9999, None, -9999, 3]}, [1, 2, 3, 4, 5])
+    with pytest.warns(UserWarning, match="target holds 999.9, far"):
+        encoded_table({"x": [1, 2, 3, 4]}, np.array([1, 999.9, 999.9, 4], np.float32))
 
 
 @pytest.mark.parametrize("output", ["--output", "--front", "--ensemble"])
