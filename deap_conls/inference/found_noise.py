@@ -15,9 +15,10 @@ from ..fitting.covariance import covariance_of
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.descent import Matrix, scaled_rows
-from ..fitting.likelihoods import Likelihood, NoiseSize, cost_of_a_setting
+from ..fitting.likelihoods import Likelihood, NoiseSize, Robust, cost_of_a_setting
 from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
+from ..fitting.outliers import stated_outliers
 from ..fitting.regression import C, Regression, Target
 from .noise_candidates import Comparison, automatic_noises
 from .scatter import Trend, even_residuals, trend_in
@@ -134,14 +135,20 @@ def _nats(target: Target[Curve], parameters: np.ndarray, comparison: Comparison,
     """With the parameters integrated out along the `basis` (Laplace), or a noise could win by fitting a few rows exactly."""
     curve, observation, own = target.curve, target.observation, parameters[target.places]
     data = Dataset(comparison.table_for(observation.likelihood), False, observation.likelihood)
-    misfit = data.misfit(curve.predict(own)[comparison.rows])
+    predictions = curve.predict(own)[comparison.rows]
+    misfit = data.misfit(predictions)
     if not misfit < math.inf:
         return math.inf
     precision = observation.noise_size(curve, own, 0.0).precision
     information = observation.information(curve, own)[1] @ basis / precision
     # A direction that this fit no longer determines earns it nothing.
     singular = np.maximum(np.linalg.svd(np.nan_to_num(information), compute_uv=False), 0.1)
-    nats = data.nats(misfit) + comparison.cost(data, misfit) + float(np.log(singular).sum())
+    nats = data.nats(misfit)
+    # As in a search. Otherwise one wild row would choose the scale on which it lies least far off.
+    exact = observation.exact_misfit(curve)
+    if isinstance(data.likelihood, Robust) and (outliers := stated_outliers(data, predictions, exact)):
+        nats = min(nats, data.nats(max(outliers.misfit, exact)) + outliers.cost)
+    nats += comparison.cost(data, misfit) + float(np.log(singular).sum())
     return nats if math.isfinite(nats) else math.inf
 
 
