@@ -17,6 +17,8 @@ SIMPLIFIED_LEADERS = 6
 _ALWAYS_KEPT = 3  # leaders, even if another formula dominates them
 _MOST_FACTORING_SECONDS = 2.0
 _SHARE_FOR_PRUNING = 0.6  # of the time left; factoring and polishing come after it
+# Looking for rivals takes about twice these nominal seconds. After a shorter search it shrinks in proportion.
+_SECONDS_WORTH_ALL_RIVALS = 0.1
 
 
 def simplified(finalists: Finalists, deadline: float) -> Finalists:
@@ -39,7 +41,8 @@ def simplified(finalists: Finalists, deadline: float) -> Finalists:
         Finalist(simplifier.polish(candidate, 100 if place == 0 or clock() < deadline else 0))
         for place, candidate in enumerate(leaders_and_front(pool))
     ]
-    members += [Finalist(candidate, may_be_rival=True) for candidate in contenders(pool, deadline + GRACE)]
+    effort = min(finalists.searched_seconds / _SECONDS_WORTH_ALL_RIVALS, 1.0)
+    members += [Finalist(rival, may_be_rival=True) for rival in contenders(pool, deadline + GRACE, effort)]
     return replace(
         finalists,
         task=pool.task,
