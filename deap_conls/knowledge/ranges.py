@@ -13,8 +13,10 @@ import sympy
 
 from ..trees.functions import numeric_function
 from ..trees.nodes import Node, Variable, fold
+from ..trees.thresholds import KINKS
 
 Interval = tuple[np.ndarray, np.ndarray]
+Pair = tuple[Interval, Interval | None]  # a value, and its slope unless that is 0
 _RISING: dict[type, Callable[[np.ndarray], np.ndarray]] = {
     sympy.exp: np.exp,
     sympy.log: np.log,
@@ -41,6 +43,10 @@ def _product(a: Interval, b: Interval) -> Interval:
     ends = [np.where((x == 0) | (y == 0), 0.0, x * y) for x in a for y in b]
     undefined = np.where(np.isnan(a[0]) | np.isnan(a[1]) | np.isnan(b[0]) | np.isnan(b[1]), np.nan, 0.0)
     return reduce(np.minimum, ends) + undefined, reduce(np.maximum, ends) + undefined
+
+
+def _hull(a: Interval, b: Interval) -> Interval:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
 def _size(a: Interval) -> Interval:
@@ -73,6 +79,8 @@ def _range_of(e: sympy.Expr, arguments: Mapping[sympy.Expr, Interval]) -> Interv
         return arguments[e]
     if e.is_number:
         return _point(float(e))
+    if isinstance(e, sympy.Piecewise) and e.args[-1].cond is sympy.true:
+        return reduce(_hull, (_range_of(value, arguments) for value, _ in e.args))
     parts = [_range_of(part, arguments) for part in e.args if isinstance(part, sympy.Expr)]
     if e.is_Add or e.is_Mul:
         return reduce(_sum if e.is_Add else _product, parts)
@@ -103,7 +111,6 @@ def ranges_in(
     tree: Sequence[Node], lows: np.ndarray, highs: np.ndarray, along: int | None = None
 ) -> tuple[Interval, Interval]:
     """For a written tree and a box in each row: the range of its value, and of its slope `along` an input."""
-    Pair = tuple[Interval, Interval | None]
 
     def leaf(node: Node) -> Pair:
         if not isinstance(node, Variable):
@@ -116,6 +123,8 @@ def ranges_in(
         slope = None
         arguments = {symbol: value for symbol, (value, _) in zip(function.arguments, children, strict=True)}
         value = _range_of(function.expression, arguments)
+        if node in KINKS:
+            return value, _slope_of_kink(node, *children)
         for k, (_, inner) in enumerate(children):
             if inner is not None:
                 partial = (
@@ -131,6 +140,17 @@ def ranges_in(
         value, slope = fold(tree, leaf, branch)
     low, high, least, most = np.broadcast_arrays(*value, *(slope or _point(0.0)), lows[:, 0])[:4]
     return (low, high), (least, most)
+
+
+def _slope_of_kink(node: Node, first: Pair, second: Pair) -> Interval | None:
+    """That of the argument which is taken, or of either."""
+    (a, slope_a), (b, slope_b) = first, second
+    if slope_a is None and slope_b is None:
+        return None
+    slopes = slope_a or _point(0.0), slope_b or _point(0.0)
+    is_taken = [a[0] > b[1], b[0] > a[1]][:: 1 if node.name == "max" else -1]
+    least, most = (np.select(is_taken, [s[end] for s in slopes], _hull(*slopes)[end]) for end in (0, 1))
+    return least, most
 
 
 def _slope_of_jump(node: Node, value: Interval) -> Interval:

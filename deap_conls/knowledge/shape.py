@@ -4,15 +4,19 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
 from ..fitting.descent import minpack
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.task import Task
+from ..rewriting.folding import rewrite
 from ..runtime.work import charge
+from ..trees.building import Expression
 from ..trees.evaluation import evaluate
-from ..trees.nodes import Node, Variable
+from ..trees.nodes import Constant, Node, Variable
+from ..trees.thresholds import pieces_of
 from .ranges import ranges_in
 
 _MOST_BOXES = 3000
@@ -27,6 +31,7 @@ _EQUALITY_TOLERANCE = 1e-6
 _INEQUALITY_TOLERANCE = 1e-7
 # Relative to the target's deviation: a known point is met to within this.
 _POINT_TOLERANCE = 1e-9
+_JUMP_TOLERANCE = 1e-12  # likewise, what rounding leaves of a jump where two pieces meet
 # A fit keeps these distances from a breach, in turn, since intervals cannot prove a bound that is touched.
 _MARGINS = (1e-4, 3e-3, 3e-2)
 _PENALTY = 1e3  # how many times more a breach at one probe weighs than all residuals together
@@ -74,7 +79,26 @@ class Shape:
             at_point[list(where)] = np.array(list(where.values()))[:, None]
             tolerance = _POINT_TOLERANCE * max(self.scale, abs(value))
             claims.append((at_point, None, value - tolerance, value + tolerance))
-        return all(_is_proved(tree, *claim) for claim in claims)
+        return all(
+            _is_proved(piece, part, along, least, most)
+            for span, along, least, most in claims
+            for piece, part in pieces_of(tree, span)
+        ) and self._jumps_keep_directions(tree, box)
+
+    def _jumps_keep_directions(self, tree: Sequence[Node], box: np.ndarray) -> bool:
+        """A slope says nothing of a jump, so two pieces are compared on the face where they meet."""
+        for (below, first), (above, second) in permutations(pieces_of(tree, box), 2):
+            for column, sign in self.directions.items():
+                end, start = first[column, 1], second[column, 0]
+                face = np.column_stack([np.maximum(first, second)[:, 0], np.minimum(first, second)[:, 1]])
+                face[column] = end, start
+                if start == np.nextafter(end, math.inf) and (face[:, 0] <= face[:, 1]).all():
+                    step = sign * (_at(above, column, start) - _at(below, column, end))
+                    # Intervals would not see that the terms which both pieces have cancel.
+                    folded = rewrite(step.tree, (), expand=True) or step.tree
+                    if not _is_proved(folded, face, None, -_JUMP_TOLERANCE * self.scale, math.inf):
+                        return False
+        return True
 
     @cached_property
     def probes(self) -> "Probes":
@@ -198,6 +222,15 @@ class Probes:
         if with_points and not (np.abs(slacks[self.is_equality]) < _EQUALITY_TOLERANCE).all():
             return True
         return not (slacks[~self.is_equality] > -_INEQUALITY_TOLERANCE).all()
+
+
+def _at(tree: Sequence[Node], column: int, value: float) -> Expression:
+    return Expression(
+        [
+            Constant(float(value)) if isinstance(n, Variable) and n.column.position == column else n
+            for n in tree
+        ]
+    )
 
 
 def _is_proved(tree: Sequence[Node], box: np.ndarray, along: int | None, low: float, high: float) -> bool:

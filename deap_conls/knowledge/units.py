@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..data.derived import PerLevel, is_measured, source_of
+from ..trees.conditions import is_comparison
 from ..trees.nodes import Constant, Node, Variable, subtree_end
+from ..trees.structural_numbers import is_per_level
 
 if TYPE_CHECKING:
     import pint
@@ -23,7 +25,7 @@ _LARGEST_EXPONENT = 24
 _ROUNDING = 1e-6  # an exponent below this is 0
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5, "cbrt": 1 / 3}
-_KEEPING_UNITS = ("add", "sub", "neg", "abs", "min", "max")
+_KEEPING_UNITS = ("add", "sub", "neg", "abs", "min", "max", "if_else")
 _MOST_OPTIONS = 3
 Exponents = tuple[float, ...]
 
@@ -204,7 +206,7 @@ class _Solver:
             return [self._own_unit(node) or self.none]
         below = [self.options(child) for child in self._children(position)]
         if node.name in _KEEPING_UNITS:
-            found = [unit for options in below for unit in options]
+            found = [unit for options in below[-2:] for unit in options]  # a condition has none to keep
         elif node.name in ("mul", "div"):
             found = [_combined(a, b, 1 if node.name == "mul" else -1) for a in below[0] for b in below[1]]
         else:
@@ -219,14 +221,14 @@ class _Solver:
             if (own := self._own_unit(node)) is not None:
                 agrees = np.abs(units._in_si @ _combined(own, wanted, -1)).max() < _ROUNDING
                 return Assignment(0, ()) if agrees else None
-            if isinstance(node, Variable) and not isinstance(node.column.name, PerLevel):
-                return Assignment(0, ())
+            if not is_per_level(node) and (isinstance(node, Variable) or node.number == 0):
+                return Assignment(0, ())  # 0 is the same in any unit
             has_dimension = np.abs(units.dimensions(wanted)).max(initial=0) > _ROUNDING
             return Assignment(1 if has_dimension else 0, ((position, wanted),))
         children = self._children(position)
         first, last = children[0], children[-1]
         if node.name in _KEEPING_UNITS:
-            splits = [[wanted] * len(children)]
+            splits = [[self.none, wanted, wanted][-len(children) :]]  # a condition is a plain number
         elif node.name in ("mul", "div"):
             sign = 1 if node.name == "mul" else -1
             splits = [[_combined(wanted, b, -sign), b] for b in self.options(last)]
@@ -234,7 +236,9 @@ class _Solver:
         elif power := self._power(position):
             splits = [[_combined(self.none, wanted, 1 / power), self.none][: len(children)]]
         elif np.abs(units._in_si @ wanted).max() < _ROUNDING:
-            splits = [[self.none] * len(children)]
+            # A comparison is a plain number, and its sides may have any unit that they share.
+            shared = self.options(first) + self.options(last) if is_comparison(node) else [self.none]
+            splits = [[unit] * len(children) for unit in shared]
         else:
             return None
         results = []

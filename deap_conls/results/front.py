@@ -23,7 +23,7 @@ from ..fitting.multi_objective import Measure
 from ..fitting.task import Candidate, Task
 from ..inference.score import with_final_scores
 from ..rewriting.simplifier import Simplifier
-from ..runtime.checks import check_choice
+from ..runtime.checks import check_choice, check_count
 from ..runtime.storage import Json, PathLike, damaged, read_document, write_document
 from ..trees.individuals import Individual
 from ..trees.nodes import Node, Tree
@@ -38,6 +38,7 @@ FORMAT, VERSION = "front", 4
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 # Least squares gains a little on any fit under another noise, which would double the front for nothing.
 CLEARLY_LESS = 0.95
+_EXACT = 1e-20  # an NMSE below this is rounding
 
 
 class Front(Sequence[Model]):
@@ -121,6 +122,32 @@ class Front(Sequence[Model]):
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
         check_choice("criterion", by, self._scores[0])
         return self._models[int(np.argmin([row[by] for row in self._scores]))]
+
+    def alternatives(self, model: Model | None = None, count: int = 3) -> "Front":
+        """Up to `count` models that span the front beside this one, which by default is the pick.
+
+        With it, they are the steps of the staircase that lies closest to the front's logarithmic error against length.
+        """
+        check_count("count", count, 0)
+        model = self.pick() if model is None else model
+        # A number alone says nothing of the inputs.
+        others = [i for i, other in enumerate(self) if other != model and other.variables]
+        shown = [i for i, other in enumerate(self) if other == model]
+        lengths = np.array([other.length for other in self])
+        errors = np.log(np.clip([row["train_nmse"] for row in self._scores], _EXACT, 1.0))
+        limits = np.arange(1, lengths.max(initial=0) + 1)
+
+        def area(steps: list[int]) -> float:
+            """Under the least error within each length, on logarithmic axes."""
+            least = np.where(lengths[steps, None] <= limits, errors[steps, None], 0.0).min(axis=0)
+            return float(np.sum(least / limits))
+
+        chosen: list[int] = []
+        for _ in range(min(count, len(others))):
+            chosen.append(
+                min((i for i in others if i not in chosen), key=lambda i: area([*shown, *chosen, i]))
+            )
+        return Front([self[i] for i in sorted(chosen)], [self._scores[i] for i in sorted(chosen)])
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

@@ -4,13 +4,17 @@ import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ..data.derived import Derived, number_text, quoted_name
 from .conditions import GUARDED, IF_ELSE, RELATIONS, shortest_conditional
 from .functions import BUILT_IN
 from .nodes import OPERATORS, Constant, Node, Variable, fold
+from .thresholds import jumps_in, side_of
 
 MAX_NODES = 20_000
 MAX_NESTING = 60
+_NEARBY = 1e-5  # two pieces meet at a place if they do within this share of it
 
 # How tightly each kind of expression binds. EQUALITY is for `==` and `!=`, which only a condition may have.
 CONDITIONAL, EQUALITY, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(8)
@@ -103,6 +107,41 @@ def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:
     return max(depths), level
 
 
+def places_of_jumps(tree: Sequence[Node]) -> set[float]:
+    """These are never rounded, which would move rows to the other side. Where two pieces meet, there is no jump."""
+
+    def values(piece: Sequence[Node], column: int, x: np.ndarray) -> np.ndarray:
+        def leaf(node: Node) -> np.ndarray:
+            if not isinstance(node, Variable):
+                return np.full(2, node.number)
+            # Any value will do for the other columns, if it is no special one.
+            return x if node.column.position == column else np.full(2, math.log(node.column.position + 5))
+
+        return fold(piece, leaf, lambda node, *arguments: node.function(*arguments))
+
+    places = set()
+    for jump in jumps_in(tree):
+        place = tree[jump.number].number
+        x = place * np.array([1, 1 + _NEARBY])
+        with np.errstate(all="ignore"):
+            at_place, nearby = np.subtract(
+                *(values(side_of(tree, jump, s), jump.column, x) for s in (True, False))
+            )
+            if not abs(at_place) <= abs(nearby - at_place):
+                places.add(place)
+    return places
+
+
+def without_factors_of_one(tree: Sequence[Node], digits: int) -> list[Node]:
+    """Rounded to three digits, 1.0002*x is x."""
+    plain = list(tree)
+    for i in reversed(range(len(plain) - 2)):
+        factor = plain[i + 1]
+        if plain[i] == _MUL and type(factor) is Constant and number_text(abs(factor.number), digits) == "1":
+            plain[i : i + 2] = [_NEG] if factor.number < 0 else []
+    return plain
+
+
 def format_tree(
     tree: Sequence[Node],
     digits: int | None = None,
@@ -110,12 +149,18 @@ def format_tree(
     aliases: Mapping[str, str] | None = None,
 ) -> str:
     """The text of a tree that is `as_written`. With `digits`, its numbers are rounded."""
+    places = places_of_jumps(tree) if digits else ()
+    tree = without_factors_of_one(tree, digits) if digits else tree
 
     def leaf(node: Node) -> tuple[str, int]:
         if isinstance(node, Variable):
             return (aliases or {}).get(node.column.name) or quote(node.column.name, digits), ATOM
         size = abs(node.number)
-        text = "pi" if size == math.pi and spell_pi else number_text(size, digits)
+        text = (
+            "pi"
+            if size == math.pi and spell_pi
+            else number_text(size, None if node.number in places else digits)
+        )
         return ("-" + text, SIGN) if node.number < 0 else (text, ATOM)
 
     return _at_least(CONDITIONAL, fold(tree, leaf, _format_branch))

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import sympy
 
 from ...data.derived import Derived, Filled
-from ...trees.nodes import Constant, Node, Variable, fold
+from ...trees.conditions import IF_ELSE
+from ...trees.nodes import Constant, Node, Variable, subtree_end
 from ...trees.structural_numbers import structural_numbers
 from .code import inputs_of
 
@@ -114,29 +115,42 @@ class TrainableFormula:
                 f"X must have a column for each of {', '.join(self.columns[:20])}, but has shape {tuple(X.shape)}."
             )
         slots = {position: k for k, position in enumerate(self.trainable)}
-        positions = iter(reversed(range(len(self.tree))))
+        tree, where = self.tree, functions["where"]
 
-        def leaf(node: Node) -> Array:
-            position = next(positions)
-            if not isinstance(node, Variable):
-                return numbers[slots[position]] if position in slots else functions["array"](node.number)
-            name = node.column.name
-            column = X[:, self.columns.index(name.column if isinstance(name, Filled) else name)]
-            return (
-                functions["where"](column != column, name.number, column)
-                if isinstance(name, Filled)
-                else column
-            )
+        def leaf(position: int, applies: Array | None) -> Array:
+            node = tree[position]
+            if isinstance(node, Variable):
+                name = node.column.name
+                value = X[:, self.columns.index(name.column if isinstance(name, Filled) else name)]
+                value = where(value != value, name.number, value) if isinstance(name, Filled) else value
+            elif position in slots:
+                value = numbers[slots[position]]
+            else:
+                return functions["array"](node.number)
+            # This stops the gradient, which may be NaN, on the rows where the leaf's case is not taken.
+            return value if applies is None else where(applies, value, 1.0)
 
-        def branch(node: Node, *parts: Array) -> Array:
-            next(positions)
-            return _apply(
-                node.function.expression,
-                dict(zip(node.function.arguments, parts, strict=True)),
-                functions,
-            )
+        def conditional(position: int, applies: Array | None) -> Array:
+            holds = subtree(position + 1, applies) != 0
+            first = subtree_end(tree, position + 1)
+            taken = (holds, ~holds) if applies is None else (applies & holds, applies & ~holds)
+            return where(holds, subtree(first, taken[0]), subtree(subtree_end(tree, first), taken[1]))
 
-        return fold(self.tree, leaf, branch) + functions["zeros_like"](X[:, 0])
+        def subtree(position: int, applies: Array | None) -> Array:
+            outside_cases, end = [], subtree_end(tree, position)
+            while position < end:
+                outside_cases.append(position)
+                position = subtree_end(tree, position) if tree[position] == IF_ELSE else position + 1
+            stack: list[Array] = []
+            for i in reversed(outside_cases):
+                if tree[i].arity and tree[i] != IF_ELSE:
+                    arguments = {symbol: stack.pop() for symbol in tree[i].function.arguments}
+                    stack.append(_apply(tree[i].function.expression, arguments, functions))
+                else:
+                    stack.append((conditional if tree[i].arity else leaf)(i, applies))
+            return stack[0]
+
+        return subtree(0, None) + functions["zeros_like"](X[:, 0])
 
 
 def to_jax(tree: Sequence[Node], columns: Sequence[str]) -> tuple[Callable[[Array, Array], Array], Array]:

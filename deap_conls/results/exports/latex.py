@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import sympy
@@ -12,20 +13,22 @@ from ...data.levels import Level
 from ...trees.conditions import GUARDED, IF_ELSE, RELATIONS
 from ...trees.functions import with_all_digits
 from ...trees.nodes import Node, Variable, fold
-from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM
+from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM, places_of_jumps, without_factors_of_one
 from .latex_names import as_text, symbols_for
 
 _NAMED = {"log": r"\ln", "atan": r"\arctan", "asin": r"\arcsin"} | {
     name: "\\" + name for name in ("sin", "cos", "tan", "tanh", "min", "max")
 }
 _RELATIONS = {"<": "<", "<=": r"\le", ">": ">", ">=": r"\ge", "==": "=", "!=": r"\ne"}
+_AFTER = {"<": r"\le", r"\le": "<"}  # x < a fails where a <= x
 _ENCLOSED = {"sqrt": r"\sqrt{%s}", "cbrt": r"\sqrt[3]{%s}", "abs": r"\left|%s\right|"}
 
 
 class _Part(NamedTuple):
     text: str
     level: int
-    relation: str = ""  # of a comparison, without its brackets
+    relation: tuple[str, ...] = ()  # of a comparison: its left side, its sign and its right side
+    cases: tuple[tuple[str, tuple[str, ...]], ...] = ()  # of a conditional: each value, with its relation
 
 
 def _bracketed(text: str) -> str:
@@ -34,6 +37,18 @@ def _bracketed(text: str) -> str:
 
 def _at_least(level: int, part: _Part) -> str:
     return part.text if part.level >= level else _bracketed(part.text)
+
+
+def _by_cases(cases: tuple[tuple[str, tuple[str, ...]], ...]) -> _Part:
+    """A chain of conditionals is one brace. Where they step along one quantity, each case has its interval."""
+    rows = [rf"{cases[0][0]} & \text{{if }} {' '.join(cases[0][1])}"]
+    for (_, before), (value, relation) in pairwise(cases[:-1]):
+        if before[0] == relation[0] and before[1] in _AFTER and relation[1] in _AFTER:
+            rows.append(rf"{value} & \text{{if }} {before[2]} {_AFTER[before[1]]} {' '.join(relation)}")
+        else:
+            rows.append(rf"{value} & \text{{else if }} {' '.join(relation)}")
+    body = r" \\ ".join([*rows, rf"{cases[-1][0]} & \text{{otherwise}}"])
+    return _Part(rf"\begin{{cases}} {body} \end{{cases}}", SUM, cases=cases)
 
 
 def latex_number(number: float, digits: int | None) -> str:
@@ -46,9 +61,10 @@ def _with_power_of_ten(text: str) -> str:
 
 
 class _Writer:
-    def __init__(self, variables: Sequence[str], digits: int | None) -> None:
+    def __init__(self, variables: Sequence[str], digits: int | None, places: Collection[float]) -> None:
         self.symbols = symbols_for(variables)
         self.digits = digits
+        self.places = places
         # Words side by side would read as one word.
         self.always_dot = any(text.startswith(r"\mathrm") for text in self.symbols.values())
 
@@ -56,7 +72,8 @@ class _Writer:
         if isinstance(node, Variable):
             name = node.column.name
             return _Part(self._derived(name) if isinstance(name, Derived) else self.symbols[name], ATOM)
-        text = r"\pi" if abs(node.number) == math.pi else latex_number(abs(node.number), self.digits)
+        digits = None if node.number in self.places else self.digits
+        text = r"\pi" if abs(node.number) == math.pi else latex_number(abs(node.number), digits)
         level = PRODUCT if r"\cdot" in text else ATOM
         return _Part("-" + text, min(level, SIGN)) if node.number < 0 else _Part(text, level)
 
@@ -106,12 +123,11 @@ class _Writer:
         if name in _NAMED:
             return _Part(_NAMED[name] + _bracketed(", ".join(part.text for part in parts)), POWER)
         if node.function in RELATIONS:
-            relation = f"{first.text} {_RELATIONS[RELATIONS[node.function]]} {last.text}"
-            return _Part(rf"\left[{relation}\right]", ATOM, relation)
+            relation = first.text, _RELATIONS[RELATIONS[node.function]], last.text
+            return _Part(rf"\left[{' '.join(relation)}\right]", ATOM, relation)
         if node == IF_ELSE:
-            condition = first.relation or rf"{first.text} \ne 0"
-            cases = rf"{parts[1].text} & \text{{if }} {condition} \\ {last.text} & \text{{otherwise}}"
-            return _Part(rf"\begin{{cases}} {cases} \end{{cases}}", SUM)
+            case = parts[1].text, first.relation or (first.text, r"\ne", "0")
+            return _by_cases((case, *(last.cases or [(last.text, ())])))
         if node.function in GUARDED:
 
             def leaf(part: Node) -> _Part:
@@ -140,8 +156,8 @@ class _Writer:
 
 
 def to_latex(tree: Sequence[Node], variables: Sequence[str], digits: int | None) -> str:
-    writer = _Writer(variables, digits)
-    return fold(tree, writer.leaf, writer.branch).text
+    writer = _Writer(variables, digits, places_of_jumps(tree))
+    return fold(without_factors_of_one(tree, digits) if digits else tree, writer.leaf, writer.branch).text
 
 
 def constants_table(constants: Mapping[str, tuple[str, str]]) -> str:

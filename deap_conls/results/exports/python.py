@@ -12,6 +12,7 @@ from sympy.printing.numpy import SciPyPrinter
 from ...data.derived import Derived, Elapsed, Filled, is_measured, values_by_level
 from ...data.levels import MOMENT, level_key
 from ...rewriting.symbolic import to_sympy
+from ...trees.conditions import IF_ELSE
 from ...trees.nodes import Node
 from .code import Arithmetic, check_function_name, derived_identifiers, identifiers, inputs_of, legend
 
@@ -98,7 +99,12 @@ def to_python(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
             if column in measured
         ),
         *(f"{identifier} = {_derived(key, names[key.column])}" for key, identifier in derived.items()),
-        f"return {body}",
+        # NumPy computes the case that is not taken too, and would warn where that has no value.
+        *(
+            ['with numpy.errstate(all="ignore"):', f"    return {body}"]
+            if IF_ELSE in tree
+            else [f"return {body}"]
+        ),
     ]
     has_levels = not all(map(is_measured, derived))
     has_times = any(isinstance(key, Elapsed) for key in derived)
