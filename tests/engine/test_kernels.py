@@ -128,7 +128,9 @@ def test_vector_functions_match_numpy(name, ulps, drawn, seed):
     assert (np.abs(got[finite] - expected[finite]) <= ulps * np.spacing(np.abs(expected[finite]))).all()
 
 
-@pytest.mark.parametrize(("name", "reach"), [("exp", 1), ("exp", 708), ("sin", 4), ("cos", 4), ("cos", 1e8)])
+@pytest.mark.parametrize(
+    ("name", "reach"), [("exp", 1), ("exp", 60), ("exp", 708), ("sin", 4), ("cos", 4), ("cos", 1e8)]
+)
 def test_blocks_without_far_arguments_are_as_accurate(name, reach, rng):
     """They take a shorter path, and its result must not depend on a row's neighbours."""
     x = np.append(rng.uniform(-reach, reach, 20_000), [reach, -reach, 0])

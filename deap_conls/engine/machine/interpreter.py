@@ -15,6 +15,7 @@ from .simd import (
     if_less,
     load,
     load_scalar,
+    multiply_add,
     spread,
     square_root,
     store,
@@ -77,12 +78,13 @@ def execute(program: IntegerTable, block: int, callback: int, memory: int) -> No
 
 @subroutine
 def _exponentials(target: int, a: int, size: int) -> None:
-    far = spread(0.0)
+    # Their sum bounds the largest argument, in fewer steps than comparing each.
+    squares = spread(0.0)
     for i in _vectors(size):
         x = load(a + i)
         store(target + i, elementary.reduced_exponent(x))
-        far = far + if_less(elementary.LARGEST_EXPONENT, absolute(x), 1.0, 0.0)
-    if total(far):
+        squares = multiply_add(x, x, squares)
+    if not total(squares) < elementary.LARGEST_EXPONENT**2:
         for i in _vectors(size):
             store(target + i, elementary.exp(load(a + i)))
     else:
@@ -93,14 +95,14 @@ def _exponentials(target: int, a: int, size: int) -> None:
 @subroutine
 def _waves(target: int, a: int, size: int, shift: float) -> None:
     """sin(a + shift*pi)."""
-    far = spread(0.0)
+    squares = spread(0.0)
     for i in _vectors(size):
         x = load(a + i)
         store(target + i, elementary.reduced_angle(x, shift))
-        far = far + if_less(elementary.LARGEST_ANGLE, absolute(x), 1.0, 0.0)
+        squares = multiply_add(x, x, squares)
     for i in _vectors(size):
         store(target + i, elementary.near_sine(load(target + i)))
-    if total(far):
+    if not total(squares) < elementary.LARGEST_ANGLE**2:
         for i in _vectors(size):
             x = load(a + i)
             value = elementary.far_wave(x, shift)

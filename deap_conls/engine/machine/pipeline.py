@@ -17,7 +17,7 @@ _IDLE_PASSES = (
 
 
 class _Library(JITCodeLibrary):
-    def _optimize_functions(self, module: object) -> None:
+    def _optimize_functions(self, ll_module: object) -> None:
         """The passes over the whole module do all of this again."""
 
 

@@ -17,8 +17,9 @@ from numba.extending import lower_cast, lower_getattr_generic, models, register_
 class Reference(types.Type):
     """To a tuple in the caller's frame. It has the tuple's attributes, and cannot be unpacked."""
 
-    def __init__(self, target: types.BaseNamedTuple) -> None:
+    def __init__(self, target: types.NamedTuple | types.NamedUniTuple) -> None:
         self.target = target
+        self.fields: dict[str, types.Type] = dict(zip(target.fields, target.types, strict=True))
         super().__init__(f"&{target}")
 
     @property
@@ -33,7 +34,7 @@ class Reference(types.Type):
 
 
 def by_reference(kind: types.Type) -> types.Type:
-    return Reference(kind) if isinstance(kind, types.BaseNamedTuple) else kind
+    return Reference(kind) if isinstance(kind, types.NamedTuple | types.NamedUniTuple) else kind
 
 
 @register_model(Reference)
@@ -47,16 +48,15 @@ class _Fields(AttributeTemplate):
     key = Reference
 
     def generic_resolve(self, reference: Reference, name: str) -> types.Type | None:
-        target = reference.target
-        return by_reference(target[target.fields.index(name)]) if name in target.fields else None
+        return by_reference(reference.fields[name]) if name in reference.fields else None
 
 
 @lower_getattr_generic(Reference)
 def _field(
     context: BaseContext, builder: ir.IRBuilder, reference: Reference, pointer: ir.Value, name: str
 ) -> ir.Value:
-    place = reference.target.fields.index(name)
-    kind, address = reference.target[place], cgutils.gep_inbounds(builder, pointer, 0, place)
+    kind = reference.fields[name]
+    address = cgutils.gep_inbounds(builder, pointer, 0, reference.target.fields.index(name))
     if isinstance(kind, types.BaseNamedTuple):
         return address
     value = builder.load(address)
