@@ -3,6 +3,7 @@ from . import plots as plots
 from . import problems as problems
 from .analysis.comparison import compare_formulas as compare_formulas
 from .analysis.known_forms import fit_formula as fit_formula
+from .analysis.standard_forms import forms as forms
 from .data.encoding import encode_inputs as encode_inputs
 from .dynamics.known_systems import fit_dynamics as fit_dynamics
 from .dynamics.system import System as System
