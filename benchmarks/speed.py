@@ -51,7 +51,7 @@ def run_operon(X, y, functions, iterations, generations, seed, **options):
         **options,
     )
     started = time.perf_counter()
-    regressor.fit(X, y)
+    regressor.fit(np.array(X), np.array(y))  # it refuses read-only arrays
     seconds = time.perf_counter() - started
     lengths = [individual.Genotype.Length for individual in regressor.individuals_[:POPULATION]]
     return regressor.stats_["evaluation_count"] / seconds, statistics.mean(lengths)
