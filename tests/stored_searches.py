@@ -54,11 +54,13 @@ SEARCHES = {
         {},
     ),
 }
+# No release has had thresholds, so this one made `samples/*-thresholds-v4.json`.
+THRESHOLDS = regressor(TABLE, np.where(A < 2.4, 2 * B, 9 - A) + 0.02 * WIGGLE)
 EVALUATIONS = 250
 
 
 def fitted(name, **changes):
-    kind, arguments, data, measurements = SEARCHES[name]
+    kind, arguments, data, measurements = THRESHOLDS if name == "thresholds" else SEARCHES[name]
     arguments = {"max_evaluations": EVALUATIONS, "max_length": 20} | arguments | changes
     return kind(**arguments).fit(*data, **measurements)
 

@@ -30,6 +30,7 @@ x, z = RNG.uniform(0.5, 4, (2, ROWS)).round(3)
 NOISE, PLACES = RNG.normal(size=ROWS), np.arange(ROWS)
 KINDS, GROUPS = np.array(["a b", "c", "00512"])[PLACES % 3], np.array(["p", "q"])[PLACES // 24]
 DAYS = pd.Timestamp("2021-03-01") + pd.to_timedelta(RNG.permutation(ROWS), "D")
+JUMP = "2.3*x+3.7/z+9.1*(x>2.4)"
 
 
 def mean_cube(y, predictions, sample_weight=None):
@@ -70,12 +71,15 @@ FEATURES = {
     "target_bounds": Feature({"target_bounds": (None, 60.0)}, flags="--target-bounds :60"),
     "known_points": Feature({"known_points": [({"x": 1.0, "z": 1.0}, 6.0)]}, flags="--known-point x=1,z=1:6"),
     "required": Feature({"required": ["z"]}, flags="--required z"),
+    # So small a search finds no jump by itself.
+    "thresholds": Feature({"starting_formulas": [JUMP]}, effect=9.0 * (x > 2.5), flags=f"--start {JUMP}"),
     "time": Feature({"time": "t"}, columns={"t": PLACES * 1.5}, flags="--time t"),
     "censored": Feature(),
     "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
 }
 NOT_NORMAL = ("absolute_error", "robust", "huber", "quantile", "poisson", "function")
 REFUSED = {
+    "thresholds": ("template",),
     "sigma": ("relative_error", "poisson", "function"),
     "time": NOT_NORMAL,
     "censored": NOT_NORMAL,

@@ -63,6 +63,10 @@ class Outcome:
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "fit"}
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        self.front._rows = self.rows  # a front is pickled without them
+
     def uncertainty(self) -> Uncertainty:
         """That of a known formula with these numbers, widened by its rivals and by the rows that its form has used up."""
         fit, table = self.fit, self.rows.table

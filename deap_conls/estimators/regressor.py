@@ -70,6 +70,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     pick
         How `model_` is chosen from `front_`: "description_length", which is what "auto" means,
         "aic", "bic", "train_nmse", "loss", or a function of the front that returns one of its models.
+        "simplest" takes the shortest that is within one standard error of the best, by cross-validation.
     group
         A column of X. One form is found for all its groups, with constants that may differ between them.
     time

@@ -21,6 +21,7 @@ from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.multi_objective import Measure
 from ..fitting.task import Candidate, Task
+from ..inference.cross_validation import first_within_one_error, unmerged
 from ..inference.score import with_final_scores
 from ..rewriting.simplifier import Simplifier
 from ..runtime.checks import check_choice, check_count
@@ -38,6 +39,7 @@ FORMAT, VERSION = "front", 4
 CRITERIA = ("description_length", "aic", "bic", "train_nmse", "validation_nmse")
 # Least squares gains a little on any fit under another noise, which would double the front for nothing.
 CLEARLY_LESS = 0.95
+_KEPT_ROWS, _KEPT_FOR_EACH_LEVEL = 5000, 25
 _EXACT = 1e-20  # an NMSE below this is rounding
 
 
@@ -48,8 +50,15 @@ class Front(Sequence[Model]):
     `logbook.front`; `from_population`, `from_models` and `load` make others.
     """
 
-    def __init__(self, models: Sequence[Model], scores: Sequence[dict[str, float]]) -> None:
+    def __init__(
+        self, models: Sequence[Model], scores: Sequence[dict[str, float]], rows: Task | None = None
+    ) -> None:
         self._models, self._scores = tuple(models), tuple(scores)
+        self._rows = rows  # a sample of the training rows, for cross-validation
+
+    def __getstate__(self) -> dict[str, object]:
+        # The training rows must not travel with a result.
+        return self.__dict__ | {"_rows": None}
 
     @classmethod
     def from_population(
@@ -101,27 +110,49 @@ class Front(Sequence[Model]):
         """The same front with a `validation_nmse` on these rows."""
         errors = [model.nmse(X, y, sample_weight) for model in self]
         return Front(
-            self._models, [row | {"validation_nmse": e} for row, e in zip(self._scores, errors, strict=True)]
+            self._models,
+            [row | {"validation_nmse": e} for row, e in zip(self._scores, errors, strict=True)],
+            self._rows,
         )
 
     def mapped(self, change: Callable[[Model], Model]) -> "Front":
         """The same front with `change` applied to each model, which must keep its values."""
-        return Front(list(map(change, self._models)), self._scores)
+        return Front(list(map(change, self._models)), self._scores, self._rows)
 
     def pick(self, by: str | None = None) -> Model:
         """The model with the least of a column of the table; the simpler one on a tie.
 
         The default, also called "auto", is "description_length". For `searchFFX` it is "bic": its bases come from a fixed
         list, so a model's cost is its coefficients and not its text.
+
+        "simplest" is the shortest model whose cross-validated loss is within one standard error of the best, among
+        those that are no longer than the default. The error is that of at most 400 rows.
+        It needs the training rows, which a stored front lacks.
         """
         if not self:
             raise ValueError("The front is empty: no model was finite on the training rows.")
+        if by == "simplest":
+            return self._simplest()
         if by in (None, "auto"):
             by = "bic" if "bases" in self._scores[0] else "description_length"
         if by == "validation_nmse" and by not in self._scores[0]:
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
-        check_choice("criterion", by, self._scores[0])
+        check_choice("criterion", by, [*self._scores[0], "simplest"])
         return self._models[int(np.argmin([row[by] for row in self._scores]))]
+
+    def _simplest(self) -> Model:
+        if self._rows is None:
+            raise ValueError(
+                '"simplest" needs the training rows, which a stored front lacks. '
+                'Use Front.from_models(front, X, y).pick("simplest"), or search with pick="simplest".'
+            )
+        best, task = self.pick(), unmerged(self._rows)
+        models = [
+            *sorted((model for model in self if model.length < best.length), key=lambda m: m.length),
+            best,
+        ]
+        with np.errstate(all="ignore"):
+            return models[first_within_one_error([model.tree_on(task.table) for model in models], task)]
 
     def alternatives(self, model: Model | None = None, count: int = 3) -> "Front":
         """Up to `count` models that span the front beside this one, which by default is the pick.
@@ -147,7 +178,8 @@ class Front(Sequence[Model]):
             chosen.append(
                 min((i for i in others if i not in chosen), key=lambda i: area([*shown, *chosen, i]))
             )
-        return Front([self[i] for i in sorted(chosen)], [self._scores[i] for i in sorted(chosen)])
+        chosen.sort()
+        return Front([self[i] for i in chosen], [self._scores[i] for i in chosen], self._rows)
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -188,7 +220,7 @@ class Front(Sequence[Model]):
     def __getitem__(self, index: slice) -> "Front": ...
     def __getitem__(self, index: int | slice) -> "Model | Front":
         return (
-            Front(self._models[index], self._scores[index])
+            Front(self._models[index], self._scores[index], self._rows)
             if isinstance(index, slice)
             else self._models[index]
         )
@@ -305,7 +337,13 @@ def front_of_scored(
             kept.append((entry, row))
             bars.append((entry.complexities, row["train_nmse"]))
     kept.sort(key=lambda pair: _order(pair[0]))
-    return Front([entry.model for entry, _ in kept], [row for _, row in kept])
+    return Front([entry.model for entry, _ in kept], [row for _, row in kept], kept_rows(task))
+
+
+def kept_rows(task: Task) -> Task:
+    """The sample that a result keeps, without its cached blocks."""
+    for_levels = (_KEPT_FOR_EACH_LEVEL * len(category.levels) for category in task.table.categories)
+    return replace(task.sample(max([_KEPT_ROWS, *for_levels])))
 
 
 def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, float]:

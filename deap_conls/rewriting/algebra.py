@@ -263,10 +263,14 @@ class Algebra:
         # A root passes only into factors that are positive; the others, and the sign, stay together.
         factors = [(atom, e * exponent) for atom, e in monomial if self._has_positive_base(atom, e)]
         unsigned = [factor for factor in monomial if not self._has_positive_base(*factor)]
+        # (1/u)**p is written 1/u**p.
+        sign = -1.0 if unsigned and all(e < 0 for _, e in unsigned) else 1.0
+        unsigned = [(atom, sign * e) for atom, e in unsigned]
         if coefficient > 0 and len(unsigned) == 1 and unsigned[0][1] == 1:
-            factors.append((unsigned[0][0], exponent))
+            factors.append((unsigned[0][0], sign * exponent))
         elif unsigned or coefficient < 0:
-            factors.append(((BRACKET, 0, (self._term(unsigned, math.copysign(1, coefficient)),)), exponent))
+            inner = self._term(unsigned, math.copysign(1, coefficient))
+            factors.append(((BRACKET, 0, (inner,)), sign * exponent))
         return self._term(factors, abs(coefficient) ** exponent)
 
     def _exp(self, argument: Sum) -> Sum:

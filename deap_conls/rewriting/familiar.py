@@ -12,10 +12,19 @@ from ..data.derived import PerLevel
 from ..fitting.task import Candidate, Task
 from ..runtime.work import clock
 from ..trees.building import Expression, call
+from ..trees.conditions import IF_ELSE, arguments_of
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..trees.simple_numbers import as_simple
-from ..trees.structural_numbers import holding, is_per_level, offset_of, summands, term_weights
+from ..trees.structural_numbers import (
+    first_factor,
+    holding,
+    is_fitted,
+    is_per_level,
+    offset_of,
+    summands,
+    term_weights,
+)
 from .folding import rewrite
 from .pieces import with_kink_outside
 from .simplifier import Simplifier
@@ -241,6 +250,24 @@ def _small_phase(tree: list[Node], task: Task) -> Expression | None:
     return None
 
 
+def _size(tree: list[Node], task: Task) -> Expression | None:
+    """sqrt(u**2) is abs(u)."""
+    size = call("abs", Expression(tree[2:]))
+    return (
+        size if tree[1] is OPERATORS["square"] and (not task.space or task.space.allows(size.tree)) else None
+    )
+
+
+def _cases_in_order(tree: list[Node], task: Task) -> Expression | None:
+    """(a if x < 1 else b) if x < 3 else c is a chain that reads from left to right."""
+    is_nested = tree[1].name == "lt" and isinstance(tree[2], Variable) and tree[4:7] == tree[:3]
+    if is_nested and type(tree[3]) is type(tree[7]) is Constant and tree[7].number < tree[3].number:
+        end = subtree_end(tree, 8)
+        rest = [*tree[:4], *tree[end:]]
+        return Expression([*tree[4:end], *(_cases_in_order(rest, task) or Expression(rest)).tree])
+    return None
+
+
 def _with_centres(tree: Sequence[Node], task: Task) -> Sequence[Node]:
     """A bell curve shows its centre, also where the expanded exponent is a little cheaper to state."""
 
@@ -255,6 +282,13 @@ def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
     """`2*Plot{"a": 3}` is `Plot{"a": 6}`, if those constants stand nowhere else."""
     tree = list(tree)
     uses = Counter(node.column.name for node in tree if is_per_level(node))
+    if len(tree) > 2 and tree[0] is OPERATORS["mul"] and is_per_level(tree[1]) and tree[2] == IF_ELSE:
+        # Cases that each have a factor share a scale, which the levels' constants can take.
+        cases, last = tree[2:], arguments_of(tree[2:])[-1]
+        if is_fitted(scale := last[first_factor(last)]):
+            unscaled = rewrite((Expression(cases) / scale.number).tree, (), expand=False) or ()
+            if 0 < len(unscaled) <= len(cases) and uses[tree[1].column.name] == 1:
+                tree = (scale.number * Expression(tree[1:2]) * Expression(unscaled)).tree
     for i in reversed(range(len(tree) - 2)):
         if tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
             factor = tree[i + 1].number
@@ -276,6 +310,8 @@ def familiar(candidate: Candidate, task: Task) -> Candidate:
         ("pow", _power_of_each),
         ("mul", _power_of_each),
         ("mul", _without_brackets),
+        ("sqrt", _size),
+        ("if_else", _cases_in_order),
         ("sin", _small_phase),
         ("cos", _small_phase),
     ):

@@ -1,7 +1,7 @@
 """Writes a sum of products back as a short tree."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from math import pi
@@ -58,7 +58,7 @@ class _Writer:
                 factored = _factored(expression)
                 if factored != expression:
                     forms.append(factored)
-            trees = list(map(self._terms, forms))
+            trees = list(map(self._terms, [*forms, *_within_cases(expression)]))
             self.written[expression] = min(trees, key=reading_effort) if len(trees) > 1 else trees[0]
         return self.written[expression]
 
@@ -122,6 +122,17 @@ def _prefer_positive(term: tuple[Monomial, float]) -> tuple[Monomial, float]:
             flipped = ((BRACKET, 0, (scaled(atom[2][0], -1.0),)), exponent)
             return (*monomial[:i], flipped, *monomial[i + 1 :]), -coefficient
     return term
+
+
+def _within_cases(expression: Sum) -> Iterator[Sum]:
+    """A conditional with its factor and its offset taken into its cases, if the sum is no more than that."""
+    terms = [term for term in expression if term[0]]
+    if len(terms) == 1 and len(terms[0][0]) == 1:
+        (((kind, name, arguments), exponent),), factor = terms[0]
+        offset = tuple(term for term in expression if not term[0])
+        if name == "if_else" and exponent == 1 and (offset or factor != 1):
+            cases = (collect(scaled(case, factor) + offset) for case in arguments[1:])
+            yield (((((kind, name, (arguments[0], *cases)), 1.0),), 1.0),)
 
 
 def _factored(expression: Sum) -> Sum:

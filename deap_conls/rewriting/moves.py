@@ -4,14 +4,16 @@ Pruning replaces a subtree with a constant or with one of its arguments. Snappin
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..trees.building import Expression, call
 from ..trees.evaluation import leaf_value
-from ..trees.nodes import Constant, Node, subtree_end
+from ..trees.nodes import Constant, Node, fold, subtree_end
 from ..trees.simple_numbers import simple_near
+from ..trees.thresholds import KINKS
 
 # A number is snapped across at most this share of its size. The share falls exponentially with the cost of the
 # simple number, down to the second share, since some fraction or multiple of pi lies near any number by chance.
@@ -53,6 +55,18 @@ def prunings(tree: list[Node], X: np.ndarray) -> Iterator[Move]:
             child_end = subtree_end(tree, child)
             yield Move(tree[:start] + tree[child:child_end] + tree[end:])
             child = child_end
+
+
+def with_hinges(tree: Sequence[Node]) -> list[Node]:
+    """max(u, c) as max(u - c, 0) + c. Once that offset has merged with the others, it may prove needless."""
+
+    def branch(node: Node, *arguments: list[Node]) -> list[Node]:
+        first, last = arguments[0], arguments[-1]
+        if node in KINKS and type(last[0]) is Constant and (bend := last[0].number):
+            return (call(node.name, Expression(first) - bend, 0.0) + bend).tree
+        return [node, *(part for argument in arguments for part in argument)]
+
+    return fold(tree, lambda leaf: [leaf], branch)
 
 
 def snaps(tree: list[Node]) -> Iterator[Move]:

@@ -11,15 +11,17 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
+from ..fitting.places import with_best_places
 from ..fitting.task import Candidate, Task
 from ..runtime.work import clock
-from ..trees.nodes import Constant, Node, Nodes
+from ..trees.nodes import Constant, Node, Nodes, subtree_end
 from ..trees.simple_numbers import as_simple
 from ..trees.structural_numbers import holding, is_fitted
 from ..trees.text import is_whole
+from ..trees.thresholds import KINKS, jumps_in
 from .equivalents import factored
 from .folding import folded_forms, rewrite
-from .moves import Move, prunings, snaps
+from .moves import Move, prunings, snaps, with_hinges
 
 # The moves that look best after a short fit, and get a full one.
 _FULLY_FITTED_MOVES = 4
@@ -36,12 +38,23 @@ _EQUAL_SCORES = 1e-6
 _NEARLY_EQUAL_SCORES = 0.01
 # Below this misfit a formula may be exact, and then needs all its digits.
 _NEARLY_EXACT = 1e-8
+_ROUNDING = 1e-12  # as a share of the target's deviation
 _DIGITS = (4, 6, 7, 8, 10, 12, 17)
 
 
 class Step(NamedTuple):
     candidate: Candidate
     snapped: tuple[tuple[float, float], ...]  # empty for a pruning
+
+
+def without_rounding_offset(tree: Nodes, task: Task) -> Nodes:
+    """Least squares leaves an exact law without an offset one such as 9.5e-20."""
+    has_offset = tree[0].name in ("add", "sub") and subtree_end(tree, 1) == len(tree) - 1
+    if has_offset and type(tree[-1]) is Constant and abs(tree[-1].number) < _ROUNDING * task.data.unit:
+        (_, before), (_, after) = task.fit([tree, tree[1:-1]], 0)
+        if after <= max(before * _MISFIT_TOLERANCE, task.floor(tree)):
+            return tree[1:-1]
+    return tree
 
 
 class Simplifier:
@@ -57,7 +70,8 @@ class Simplifier:
         unproved = None  # the first form that only the user's constraints rule out
         ((_, misfit),) = task.fit([tree], 0)
         for form in self._forms(tree):
-            ((fitted, new_misfit),) = task.fit([holding(form)], iterations)
+            start = self._with_better_places(form) if iterations else form
+            ((fitted, new_misfit),) = task.fit([holding(start)], iterations)
             if new_misfit <= max(misfit * _MISFIT_TOLERANCE, task.floor(form)):
                 candidate = task.scored(fitted)
                 if task.allows(candidate.tree):
@@ -67,6 +81,12 @@ class Simplifier:
             return self._without_zeros(task.constraints.mended(task, unproved or tree) or tree)
         # A formula that keeps the constraints may not keep them once it is refitted.
         return task.scored(unproved if unproved and task.keeps_constraints(unproved) else tree)
+
+    def _with_better_places(self, tree: Sequence[Node]) -> Sequence[Node]:
+        """A fit cannot move a jump. One that parts the rows as well as any stays where it is."""
+        if not any(jumps_in(tree)):
+            return tree
+        return min(self.task.fit([tree, with_best_places(tree, self.task)], 0), key=lambda pair: pair[1])[0]
 
     def _without_zeros(self, tree: Sequence[Node]) -> Candidate:
         """Without the terms that mending has left with a weight of 0."""
@@ -78,7 +98,8 @@ class Simplifier:
         """Shortest first, but for those whose terms cancel, as those of (x - 1212)**2 do when it is multiplied out."""
         space = self.task.space
         folded = dict.fromkeys(folded_forms(tree, self.task.positive_columns, self._shift_phases))
-        forms = [form for form in folded if space is None or space.allows(form)]
+        plain = (without_rounding_offset(form, self.task) for form in folded)
+        forms = [form for form in plain if space is None or space.allows(form)]
         if len(forms) < 2:
             return forms
         scores = {form: self.task.scored(form).score for form in forms}
@@ -125,6 +146,9 @@ class Simplifier:
         expanded = rewrite(candidate.tree, self.task.positive_columns, expand=True, factorize=False)
         if expanded and expanded != candidate.tree and len(expanded) <= 2 * len(candidate.tree) + 10:
             forms.append(expanded)
+        if any(node.arity and node in KINKS for node in candidate.tree):
+            hinged = rewrite(with_hinges(candidate.tree), self.task.positive_columns, expand=False)
+            forms += [hinged] if hinged and hinged not in forms else []
         for form in forms:
             yield from prunings(holding(form), self.task.table.X)
 

@@ -26,7 +26,7 @@ def parse(text):
 ROWS = np.array([[a, b] for a in (-1.0, 0.0, 1.5, 2.0, 2.5, 7.0) for b in (-2.0, 0.0, 3.0)])
 WITH_GAPS = np.where(ROWS == 7, np.nan, ROWS)
 FORMULAS = {
-    "1.2*a if a < 1.5 else 3.1 if a <= 2.5 else 0.7*log(a - 2.6)": ROWS,
+    "1.2*a if a < 1.5 else 3.1 if a <= 2.5 else 0.7*log(a - 2.5)": ROWS,
     "(1.1*sqrt(-a) if a <= 0 else 1.3/a) if b > 0 else 2.2*(a >= 2)*b": ROWS,
     "0.4 + (2.1*(a - 1.7)**1.3 if a > 1.7 else 0)*b": ROWS,
     "1.4*sqrt(max(a - 2, 0)) + max(a - b, 0)**1.7 + min(0.6*a, abs(b - 3))": ROWS,
@@ -61,7 +61,8 @@ def test_exports_agree_at_places_at_gaps_and_where_the_other_case_has_no_value(t
 
 @pytest.mark.parametrize(("text", "X"), FORMULAS.items(), ids=range(len(FORMULAS)))
 def test_jax_and_torch_agree_and_have_finite_gradients(text, X):
-    jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+    jax = pytest.importorskip("jax")
+    pytest.importorskip("torch")
     jax.config.update("jax_enable_x64", True)
     model = parse(text)
     (function, constants), module = model.to_jax(), model.to_torch()
@@ -69,7 +70,7 @@ def test_jax_and_torch_agree_and_have_finite_gradients(text, X):
         np.testing.assert_allclose(values, model.predict(X), rtol=1e-12, equal_nan=False)
     assert np.isfinite(jax.grad(lambda c: function(c, X).sum())(constants)).all()
     # Beside the places, the slopes are those of finite differences.
-    X = X + np.array([0.01, 0.03])
+    X = np.nan_to_num(X) + np.array([0.01, 0.03])
     module(X).sum().backward()
     steps = 1e-7 * np.eye(len(constants))
     slopes = [(function(constants + h, X) - function(constants - h, X)).sum() / 2e-7 for h in steps]
@@ -153,6 +154,7 @@ def test_lines_by_pieces_are_proved_to_rise_exactly_if_they_do(seed):
     assert keeps(text, monotonic={"a": 1}) == (np.diff(parse(text).predict({"a": grid})) >= 0).all()
 
 
+@pytest.mark.filterwarnings("ignore:The data contradicts")
 def test_bounds_and_known_points_hold_piece_by_piece():
     text = "1/(3 - a) if a < 2 else sqrt(a - 2)"
     assert keeps(text, target_bounds=(0, 1.8)) and not keeps(text, target_bounds=(1e-9, 1.8))
