@@ -24,6 +24,7 @@ from ..fitting.forms.form import Form, FormCurve
 from ..fitting.forms.levels import Effect, LevelCurve
 from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.regression import Regression, Target
+from ..fitting.scans import with_places
 from ..fitting.task import Task
 from ..inference.found_noise import with_found_noise
 from ..results.fit import LONE, Fit, FittedFormula, Solution
@@ -165,6 +166,8 @@ def fit_formula(
         regression, best, converged, labels = _fitted_together(list(parts.values()))
         if is_open:
             regression, best, converged = with_found_noise(regression, best, converged, loss == "auto")
+        if loss == "auto":
+            best, converged = with_places(regression, best, converged)
         fit = _result(parts, regression, best, converged, labels)
     if not fit.converged:
         warnings.warn(
@@ -223,7 +226,8 @@ def _fitted_together(parts: Sequence[_Known]) -> tuple[Regression[FormCurve], np
     regression = Regression(targets, np.array([limits[label] for label in pooled]).reshape(-1, 2))
     # Each target's own estimates get a turn at setting the shared parameters.
     trials = [regression.solve(np.array(list((pooled | own).values()))) for own in estimates]
-    return *regression.calibrated(*min(trials, key=lambda trial: regression.cost(trial[0]))), list(pooled)
+    best = min(trials, key=lambda trial: regression.cost(trial[0]))
+    return *regression.calibrated(*with_places(regression, *best)), list(pooled)
 
 
 def _result(

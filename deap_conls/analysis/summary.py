@@ -184,8 +184,12 @@ class Findings:
             name: with_error(value, self._fit.standard_errors[name])
             for name, value in self._fit.parameters.items()
         }
+        places = [self._fit._names[place.parameter] for place in self._fit._profiles.places]
         entries = [
-            f"{name} = {value}" + (f" +/- {error}" if error else "") for name, (value, error) in pairs.items()
+            f"{name} = {value}"
+            + (f" +/- {error}" if error else "")
+            + (self._fit._interval_in_words(name) if name in places else "")
+            for name, (value, error) in pairs.items()
         ]
         if not any(error for _, error in pairs.values()) and not any("[" in name for name in pairs):
             return []

@@ -27,6 +27,14 @@ class Curve(ABC):
     def gradients(self, parameters: np.ndarray, inputs: np.ndarray | None = None) -> Matrix:
         """A row for each prediction, and a column for each parameter."""
 
+    def switches(self) -> list[tuple[np.ndarray, bool]]:
+        """For each threshold: the parameters that move it, and whether the curve may jump there."""
+        return []
+
+    def crossings(self, parameters: np.ndarray, moving: int) -> np.ndarray:
+        """The values of one parameter at which a threshold passes a row."""
+        return np.empty(0)
+
     def rounding_floor(self, table: Table) -> float:
         """The misfit below which a fit counts as exact."""
         return RoundingFloor(table, 0.0).least

@@ -90,7 +90,7 @@ def levenberg_marquardt(
         charge(6e-4 + 2e-6 * len(start) + 2e-8 * jacobian.size)
         norms = np.sqrt((jacobian * jacobian).sum(axis=0))
         scales = np.where((norms > 1e-150) & (norms < np.inf), norms if units is None else units(norms), 1.0)
-        jacobian = jacobian @ diags_array(1 / scales)
+        jacobian = jacobian @ diags_array(1 / scales) if issparse(jacobian) else jacobian * (1 / scales)
         penalties = np.zeros(len(start)) if ridges is None else ridges(parameters, norms, here)
         gram, slope = jacobian.T @ jacobian, jacobian.T @ residuals - penalties * parameters / scales
         gram = gram.toarray() if issparse(gram) and len(start) <= _LARGEST_DENSE_SYSTEM else gram

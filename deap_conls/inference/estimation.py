@@ -8,7 +8,7 @@ import numpy as np
 
 from ..fitting.covariance import covariance_of
 from ..fitting.curves import Curve
-from ..fitting.descent import Matrix
+from ..fitting.descent import Matrix, scaled_rows
 from ..fitting.likelihoods import NoiseSize
 from ..fitting.regression import Regression
 from .uneven_noise import factor_under_uneven_noise
@@ -28,10 +28,14 @@ class Estimation(NamedTuple):
     squares: list[float]  # of the standardized residuals, each counting as often as its row does
 
 
-def estimate(regression: Regression[Curve], values: np.ndarray) -> Estimation:
+def estimate(regression: Regression[Curve], values: np.ndarray, jumps: Sequence[int] = ()) -> Estimation:
+    """The places of `jumps` count as known, since no slope shows how well the rows determine them."""
     targets = regression.targets
     parts = [target.observation.information(target.curve, values[target.places]) for target in targets]
     jacobians = [jacobian for _, jacobian in parts]
+    is_smooth = ~np.isin(np.arange(len(values)), jumps)
+    if jumps:
+        jacobians = [scaled_rows(j.T, is_smooth[t.places]).T for j, t in zip(jacobians, targets, strict=True)]
 
     def noise_sizes(fitted: Sequence[float]) -> list[NoiseSize]:
         pairs = zip(targets, fitted, strict=True)
@@ -39,7 +43,7 @@ def estimate(regression: Regression[Curve], values: np.ndarray) -> Estimation:
 
     if len(targets) == 1:
         factor, undetermined = covariance_of(jacobians[0], regression.accuracy)
-        fitted = [float(factor.shape[1])]
+        fitted = [float(factor.shape[1] + len(jumps))]
         sizes = noise_sizes(fitted)
         precisions = [math.hypot(sizes[0].precision, regression.observation.resolution)]
         factor = factor * precisions[0]
@@ -69,7 +73,9 @@ def estimate(regression: Regression[Curve], values: np.ndarray) -> Estimation:
         ]
         factor = _with_sandwich(regression, values, factor, jacobians, precisions)
     squares = [float(residuals @ residuals) for residuals, _ in parts]
-    return Estimation(factor, undetermined, rank, sum(freedoms), sizes, fitted, squares)
+    return Estimation(
+        factor, undetermined & is_smooth, rank + len(jumps), sum(freedoms), sizes, fitted, squares
+    )
 
 
 def _with_sandwich(

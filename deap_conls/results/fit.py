@@ -1,6 +1,8 @@
 """The result of every fit: parameters with their errors, intervals and tables, and the fitted models."""
 
+import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -11,16 +13,21 @@ from ..data.derived import PerLevel, source_of
 from ..data.levels import Level
 from ..data.tables import Table, TableLike
 from ..fitting.curves import Curve
-from ..fitting.forms.form import FormCurve
+from ..fitting.forms.form import Form, FormCurve
 from ..fitting.regression import Regression
+from ..fitting.scans import places_of
 from ..inference.estimation import estimate
 from ..inference.noise import Noise, noise_of
+from ..inference.other_solutions import other_solutions
 from ..inference.patterns import pattern_in
+from ..inference.profiles import Interval, Profiles, Quantity
 from ..inference.scatter import scatter_of
 from ..inference.uncertainty import Uncertainty, covariance_from, stated_noise_of
 from ..runtime.checks import check_range
-from ..trees.nodes import Node, Variable
-from ..trees.text import format_tree, quote
+from ..runtime.listing import first_few
+from ..trees.nodes import Constant, Node, Variable
+from ..trees.parsing import parse
+from ..trees.text import as_written, format_tree, quote
 from .exports.latex import constants_table, to_latex
 from .exports.latex_names import symbols_for
 from .formula import Formula
@@ -33,7 +40,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=Formula)
 # The name of the target of a formula that was not given in a dict.
 LONE = ""
-_LISTED_PARAMETERS = 16
+_LISTED_PARAMETERS, _LISTED_SOLUTIONS = 16, 3
 
 
 class Solution(NamedTuple):
@@ -45,6 +52,12 @@ class Solution(NamedTuple):
 class FittedFormula(NamedTuple, Generic[M]):
     model: M
     slot_names: Sequence[str]
+
+
+def _frame(rows: Mapping[str, tuple[float, ...]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["value", "standard_error", "lower", "upper"])
 
 
 class Fit(Generic[M]):
@@ -59,7 +72,9 @@ class Fit(Generic[M]):
     parameters, standard_errors
         By name. A fixed parameter's error is 0, and an unidentifiable one's is infinite. With
         `sigma`, and for counts that scatter as Poisson's do, the errors take the noise as known. A parameter that differs by
-        group is there once for each, as in "Vmax[A]".
+        group is there once for each, as in "Vmax[A]". A jump's place has the error that its 95% interval implies.
+    other_solutions
+        The parameters of separate optima that fit as well, such as swapped rates, aliased frequencies or other signs.
     covariance, group_constants
         DataFrames: of the fitted parameters, and of those that differ by group, a row for each group.
     unidentifiable, at_bounds
@@ -87,12 +102,13 @@ class Fit(Generic[M]):
         """
         self._regression, self._values, self.converged = solution
         self._names, self._shown, self._targets = list(names), shown, targets
-        self._estimation = estimation = estimate(self._regression, self._values)
-        errors = np.hypot.reduce(estimation.factor, axis=1, initial=0)
-        errors[estimation.undetermined | (not estimation.freedom)] = np.inf
+        with np.errstate(all="ignore"):
+            places = places_of(self._regression, self._values)
+        jumps = [place.parameter for place in places if place.is_jump]
+        self._estimation = estimation = estimate(self._regression, self._values, jumps)
+        self._profiles = Profiles(self._regression, self._values, estimation, places)
+        self._intervals: dict[tuple[str, float], Interval] = {}
         self.parameters = dict(zip(names, self._values.tolist(), strict=True)) | dict(fixed)
-        self.standard_errors = dict(zip(names, errors.tolist(), strict=True)) | dict.fromkeys(fixed, 0.0)
-        self.unidentifiable = tuple(compress(names, estimation.undetermined))
         self.at_bounds = tuple(compress(names, self._regression.is_at_bound(self._values)))
         self.degrees_of_freedom = max(round(self._regression.count) - estimation.rank, 0)
         self.formulas = {name: format_tree(tree) for name, tree in shown.items()}
@@ -161,40 +177,88 @@ class Fit(Generic[M]):
         index = getattr(X, "index", None) if hasattr(X, "iloc") else None
         return pd.DataFrame({name: model.predict(X) for name, model in self.models.items()}, index)
 
+    @cached_property
+    def _factor(self) -> np.ndarray:
+        """F, where F Fᵀ is the covariance. Each jump adds a column."""
+        effects = [self._profiles.effects_of_jumps(Quantity.of_parameter(k)) for k in range(len(self._names))]
+        return np.hstack([self._estimation.factor, effects]) if effects else self._estimation.factor
+
+    @cached_property
+    def standard_errors(self) -> dict[str, float]:
+        errors = np.hypot.reduce(self._factor, axis=1, initial=0)
+        errors[self._estimation.undetermined | (not self._estimation.freedom)] = np.inf
+        return dict.fromkeys(self.parameters, 0.0) | dict(zip(self._names, errors.tolist(), strict=True))
+
+    @property
+    def unidentifiable(self) -> tuple[str, ...]:
+        is_open = np.isinf(self._factor[:, self._estimation.factor.shape[1] :]).any(axis=1)
+        return tuple(compress(self._names, self._estimation.undetermined | is_open))
+
     @property
     def covariance(self) -> "pd.DataFrame":
         import pandas as pd
 
-        matrix = self._estimation.factor @ self._estimation.factor.T
+        factor = np.where(np.isinf(self._factor), 0.0, self._factor)
+        matrix = factor @ factor.T
         np.fill_diagonal(matrix, [np.square(self.standard_errors[name]) for name in self._names])
         return pd.DataFrame(matrix, self._names, self._names)
 
-    def _quantile(self, level: float) -> float:
-        from scipy.special import stdtrit
-
+    def _interval(self, name: str, level: float) -> Interval:
         check_range("level", level, 0, 1, above_low=True)
-        return (
-            float(stdtrit(self._estimation.freedom, (1 + level) / 2)) if self._estimation.freedom else np.inf
-        )
+        if name not in self._names:
+            return Interval(self.parameters[name], self.parameters[name])
+        if (name, level) not in self._intervals:
+            quantity = Quantity.of_parameter(self._names.index(name))
+            self._intervals[name, level] = self._profiles.interval(quantity, level)
+        return self._intervals[name, level]
 
     def parameter_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Confidence intervals of the parameters, from Student's t and the linearized model."""
-        widths = {
-            name: error and self._quantile(level) * error for name, error in self.standard_errors.items()
-        }
-        return {name: (value - widths[name], value + widths[name]) for name, value in self.parameters.items()}
+        """Confidence intervals: from the profile likelihood, or from Student's t where the fit is nearly linear."""
+        return {name: self._interval(name, level)[:2] for name in self.parameters}
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each parameter: value, standard error and confidence interval."""
-        import pandas as pd
-
-        rows = {
-            name: (self.parameters[name], self.standard_errors[name], *bounds)
-            for name, bounds in self.parameter_intervals(level).items()
-        }
-        return pd.DataFrame.from_dict(
-            rows, orient="index", columns=["value", "standard_error", "lower", "upper"]
+        return _frame(
+            {
+                name: (self.parameters[name], self.standard_errors[name], *bounds)
+                for name, bounds in self.parameter_intervals(level).items()
+            }
         )
+
+    def derived(self, formula: str | Mapping[str, str], level: float = 0.95) -> "pd.DataFrame":
+        """Like `to_frame`, for a function of the parameters such as "log(2)/k", or for a dict of them by name."""
+        check_range("level", level, 0, 1, above_low=True)
+        rows = {}
+        for name, text in formula.items() if isinstance(formula, Mapping) else [(formula, formula)]:
+            quantity = self._quantity(text)
+            if not np.isfinite(value := quantity.at(self._values)):
+                raise ValueError(f"{text} has no finite value at the fitted parameters.")
+            rows[name] = value, self._profiles.error(quantity), *self._profiles.interval(quantity, level)[:2]
+        return _frame(rows)
+
+    def _quantity(self, text: str) -> Quantity:
+        # Names such as V[a] and x(0) need no backticks.
+        odd = sorted((name for name in self.parameters if not name.isidentifier()), key=len, reverse=True)
+        if odd and isinstance(text, str):
+            text = re.sub(
+                rf"(?<![\w`])(?:{'|'.join(map(re.escape, odd))})", lambda name: quote(name[0]), text
+            )
+        tree, slots = list(as_written(parse(text, tuple(self.parameters))[0])), {}
+        for i, node in enumerate(tree):
+            if isinstance(node, Variable):
+                if (name := node.column.name) not in self.parameters:
+                    raise ValueError(
+                        f"{name!r} is not a parameter; those are {first_few(self.parameters, 20) or 'none'}."
+                    )
+                tree[i] = Constant(self.parameters[name])
+                slots |= {i: self._names.index(name)} if name in self._names else {}
+        return Quantity(Form(tree, slots))
+
+    @cached_property
+    def other_solutions(self) -> list[dict[str, float]]:
+        with np.errstate(all="ignore"):
+            found = other_solutions(self._regression, self._values, self._profiles)
+        return [self.parameters | dict(zip(self._names, values.tolist(), strict=True)) for values in found]
 
     @property
     def group_constants(self) -> "pd.DataFrame":
@@ -272,18 +336,39 @@ class Fit(Generic[M]):
         )
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
+    def _interval_in_words(self, name: str) -> str:
+        """Nothing where the standard error says it all."""
+        lower, upper, is_profiled = self._interval(name, 0.95)
+        nearer = min(
+            (d for d in (self.parameters[name] - lower, upper - self.parameters[name]) if d), default=0
+        )
+        if not is_profiled or nearer == np.inf:
+            return ""
+        return f" (95%: {with_error(lower, nearer)[0]} to {with_error(upper, nearer)[0]})"
+
     def _constant_lines(self) -> list[str]:
-        width = max(map(len, self.parameters), default=0)
+        width, count = max(map(len, self.parameters), default=0), len(self.parameters)
         lines = []
-        for name, value in self.parameters.items():
-            remark = "" if name in self._names else " (fixed)"
+        for name in list(self.parameters)[: _LISTED_PARAMETERS - (count > _LISTED_PARAMETERS)]:
+            remark = self._interval_in_words(name) if name in self._names else " (fixed)"
             if name in self.at_bounds:
                 remark += " (at its bound)"
-            rounded, error = with_error(value, self.standard_errors[name])
+            rounded, error = with_error(self.parameters[name], self.standard_errors[name])
             lines.append(f"  {name:{width}} = {rounded}" + (f" +/- {error}" if error else "") + remark)
-        if len(lines) <= _LISTED_PARAMETERS:
-            return lines
-        return [*lines[: _LISTED_PARAMETERS - 1], f"  ... and {len(lines) - _LISTED_PARAMETERS + 1} more"]
+        return lines if len(lines) == count else [*lines, f"  ... and {count - len(lines)} more"]
+
+    def _solution_lines(self) -> list[str]:
+        lines = []
+        for solution in self.other_solutions[:_LISTED_SOLUTIONS]:
+            changes = (
+                f"{name} = {value:.4g}"
+                for name, value in solution.items()
+                if f"{value:.4g}" != f"{self.parameters[name]:.4g}"
+            )
+            lines.append(f"Another solution fits as well: {first_few(changes, 8)}")
+        if left := len(self.other_solutions) - len(lines):
+            lines.append(f"  ... and {left} more in other_solutions")
+        return lines
 
     def _warnings(self) -> list[str]:
         """About the errors and the intervals."""
@@ -333,6 +418,7 @@ class Fit(Generic[M]):
             ),
             *([f"Weights: {weights}"] if weights else []),
             f"RSS {self.rss:.6g} on {self.degrees_of_freedom} degrees of freedom",
+            *self._solution_lines(),
         ]
         return Text("\n".join([*lines, *(f"Warning: {warning}" for warning in self._warnings())]))
 

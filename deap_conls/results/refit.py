@@ -8,6 +8,7 @@ from ..data.tables import Table, TableLike
 from ..fitting.forms.best_fit import best_fit
 from ..fitting.forms.parameters import curve_of, regression_of
 from ..fitting.likelihoods import Loss, reading_weights
+from ..fitting.scans import with_places
 from ..fitting.task import Task
 from ..inference.found_noise import allowing_for_drift, with_found_noise
 from ..runtime.listing import unused_names
@@ -39,7 +40,9 @@ def refit_on(
         shared = len(set(form.slots.values())) - len(by_level)
         names = [*islice(unused_names("c", model.columns), shared), *by_level]
         if move and by_level:
-            regression, best, converged = regression.calibrated(*regression.solve(best))
+            regression, best, converged = regression.calibrated(
+                *with_places(regression, *regression.solve(best))
+            )
         elif move:
             regression, best, converged = best_fit(
                 regression, best, np.zeros(len(best), bool), restarts, seed
@@ -50,6 +53,7 @@ def refit_on(
             regression = allowing_for_drift(regression, best)
         if finds_noise:
             regression, best, converged = with_found_noise(regression, best, converged, refit=True)
+            best, converged = with_places(regression, best, converged) if move else (best, converged)
         curve = regression.curve
         fitted = model.with_tree(curve.formula(best), Task(table, regression.observation.data.loss))
         shown = [

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node
+from ..trees.thresholds import jumps_in
 
 # Past this many digits, the error is that of the arithmetic.
 _MOST_DIGITS = 12
@@ -41,11 +42,13 @@ def with_error(value: float, error: float) -> tuple[str, str]:
 
 
 def rounded_to(tree: Sequence[Node], digits: int) -> list[Node]:
+    """A jump's place keeps its digits, since rounding could take it past a row."""
+    places = {jump.number for jump in jumps_in(tree)}
     return [
         Constant(float(f"{node.number:.{digits}g}"))
-        if type(node) is Constant and abs(node.number) != math.pi
+        if type(node) is Constant and abs(node.number) != math.pi and i not in places
         else node
-        for node in tree
+        for i, node in enumerate(tree)
     ]
 
 

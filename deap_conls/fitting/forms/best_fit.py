@@ -1,5 +1,6 @@
 """Finds the best parameters of a formula whose form is known."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from ...runtime.checks import check_count
 from ..criterion import RoundingFloor
 from ..likelihoods import Likelihood
 from ..regression import Regression
+from ..scans import jumps_of, with_places
 from ..task import Task
 from .form import FormCurve
 from .levels import Effect, LevelCurve
@@ -57,8 +59,10 @@ def best_fit_by_group(
     with suppress(ValueError):
         alone = FormCurve(form, largest).regression(loss, regression.box)
         starts += [best_fit(alone, start, guessed, restarts, seed)[1]] if len(largest.y) > len(start) else []
+    jumps = jumps_of(pooled, values)
     sharing = min(
-        (choose_sharing(task, form, values) for values in starts), key=lambda sharing: sharing.score
+        (choose_sharing(task, form, values, jumps=jumps) for values in starts),
+        key=lambda sharing: sharing.score,
     )
     chosen, parts = sharing.curve, dict[int, np.ndarray]()
     for k, effect in enumerate(chosen.effects):
@@ -68,11 +72,16 @@ def best_fit_by_group(
         return pooled, values, converged
     effects = [Effect(slot, group.column if slot in varying else None) for slot in parts]
     final = LevelCurve(form, table, effects).regression(loss, regression.box)
-    return final.calibrated(*final.solve(final.within_bounds(np.concatenate(list(parts.values())))))
+    return final.calibrated(*with_places(final, *final.solve(np.concatenate(list(parts.values())))))
 
 
-def _promising_starts(
-    regression: Regression[FormCurve], start: np.ndarray, guessed: np.ndarray, count: int, seed: int
+def promising_starts(
+    regression: Regression[FormCurve],
+    start: np.ndarray,
+    guessed: np.ndarray,
+    count: int,
+    seed: int,
+    proposed: Sequence[np.ndarray] = (),
 ) -> list[np.ndarray]:
     """Many starts are drawn from the data. The best get a short fit by variable projection on some rows."""
     rng, table = np.random.default_rng(seed), regression.curve.table
@@ -96,7 +105,11 @@ def _promising_starts(
     if projection.nonlinear:
         drawn += [draw() for _ in range(_DRAWS_PER_RESTART * count)]
     # The best draws often lie in one valley, so as many others are fitted too.
-    chosen = [*sorted(drawn, key=projection.cost)[: (count + 1) // 2], *drawn[: count // 2]]
+    chosen = [
+        *sorted(drawn, key=projection.cost)[: (count + 1) // 2],
+        *drawn[: count // 2],
+        *sorted(proposed, key=projection.cost)[:count],
+    ]
     return sorted((projection.solve(values, 25) for values in chosen), key=projection.cost)
 
 
@@ -117,7 +130,7 @@ def _with_restarts(
     if restarts and len(start) and regression.cost(best) > exact:
         trials = [
             regression.within_bounds(values)
-            for values in _promising_starts(regression, start, guessed, restarts, seed)
+            for values in promising_starts(regression, start, guessed, restarts, seed)
         ]
         for trial in [values for values in trials if regression.cost(values) < np.inf][
             : max(3, restarts // 10)
@@ -126,18 +139,20 @@ def _with_restarts(
             # An equally good fit, such as one with two peaks swapped, does not displace the first.
             if regression.cost(trial) + exact < regression.cost(best) * (1 - 1e-8):
                 best, converged = trial, trial_converged
-    if len(start) and exact < regression.cost(best) < np.inf:
-        best = _with_jumps_placed(regression, best)
+    if regression.cost(best) < np.inf:
+        best, converged = with_places(regression, best, converged)
+    is_smooth = ~np.isin(np.arange(len(best)), jumps_of(regression, best))
     if (
-        len(start)
+        is_smooth.all()
+        and len(start)
         and regression.cost(best) > exact
-        and not regression.curve.gradients(best).any(axis=0).any()
+        and not regression.curve.gradients(best).any()
     ):
         converged = False  # on a plateau, the solver stops without having found anything
     if (
         guessed.any()
         and regression.cost(best) > exact
-        and _is_idle(regression, best, start, guessed & (best == start))
+        and _is_idle(regression, best, start, guessed & is_smooth & (best == start))
     ):
         converged = False
     if regression.cost(best) == np.inf:
@@ -150,16 +165,6 @@ def _with_restarts(
             f"The formula is not {needed} in row {row} at any starting point tried; give other start values."
         )
     return best, converged
-
-
-def _with_jumps_placed(regression: Regression[FormCurve], best: np.ndarray) -> np.ndarray:
-    """The place of a jump has no slope to follow, so it is scanned, ever more finely."""
-    for slot in np.flatnonzero(~regression.curve.gradients(best).any(axis=0)):
-        for reach in 0.1 * abs(best[slot]) * 0.2 ** np.arange(7):
-            trials = best + np.outer(np.linspace(-reach, reach, 21), np.arange(len(best)) == slot)
-            best = min([best, *map(regression.within_bounds, trials)], key=regression.cost)
-        best = regression.solve(best)[0]
-    return best
 
 
 def _is_idle(

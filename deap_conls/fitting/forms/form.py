@@ -1,7 +1,7 @@
 """A formula with parameters, and its curve on the rows of a table."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from ..descent import Matrix
 from ..likelihoods import Loss
 from ..observations.observation import Observation
 from ..regression import Regression, Target
+from .switches import JUMPS, sign_changes, switches_in
 
 
 class Form(NamedTuple):
@@ -77,6 +78,37 @@ class FormCurve(Curve):
         if inputs is None:
             return self.form.jacobian(parameters, self.table.X, self._blocks)
         return self.form.jacobian(parameters, inputs)
+
+    def _parameters_by_row(self) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters that each row uses, and the slot that each column of those adds to."""
+        slots = np.arange(max(self.form.slots.values(), default=-1) + 1)
+        return np.broadcast_to(slots, (len(self.table.y), len(slots))), slots
+
+    def switches(self) -> list[tuple[np.ndarray, bool]]:
+        found = []
+        for span in switches_in(self.form.tree):
+            used, slots = self._parameters_by_row()
+            used = used[:, np.isin(slots, [self.form.slots.get(i, -1) for i in span])]
+            may_jump = self.form.tree[span.start].name in JUMPS
+            found += [(own, may_jump) for own in np.unique(used, axis=0)] if used.size else []
+        return found
+
+    def crossings(self, parameters: np.ndarray, moving: int) -> np.ndarray:
+        (used, slots), (tree, places) = self._parameters_by_row(), self.form
+        rows, column = np.flatnonzero((used == moving).any(axis=1)), (used == moving).any(axis=0).argmax()
+        others = np.where(used[rows] == moving, 0.0, parameters[used[rows]])
+        columns = dict(enumerate(self.table.X[rows].T))
+        columns |= {-1 - slot: others[:, slots == slot].sum(axis=1) for slot in slots}
+        nodes = [Variable(Column(-1 - places[i], "", "")) if i in places else n for i, n in enumerate(tree)]
+
+        def difference(span: range, values: np.ndarray) -> np.ndarray:
+            arguments, own = nodes[span.start + 1 : span.stop], -1 - slots[column]
+            part = [OPERATORS["sub"], *arguments] if tree[span.start].arity == 2 else arguments
+            return evaluate(part, columns | {own: columns[own] + values}, len(rows))
+
+        spans = [span for span in switches_in(tree) if slots[column] in map(places.get, span)]
+        found = [sign_changes(partial(difference, span), parameters[moving], len(rows)) for span in spans]
+        return np.concatenate([np.empty(0), *found])
 
     def rounding_floor(self, table: Table) -> float:
         return RoundingFloor(table, 0.0)(

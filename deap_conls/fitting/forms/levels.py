@@ -50,6 +50,9 @@ class LevelCurve(FormCurve):
             places[:, k] += 0 if column is None else self.categories[column].codes
         return places
 
+    def _parameters_by_row(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._places, self._slots
+
     def part(self, parameters: np.ndarray, effect: int) -> np.ndarray:
         return parameters[self.starts[effect] : self.starts[effect + 1]]
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ...data.tables import Table
-from ...trees.nodes import Constant, Node
+from ...trees.nodes import Constant, Node, Variable
 from ...trees.structural_numbers import is_per_level, structural_numbers
 from ...trees.text import is_whole
+from ...trees.thresholds import jumps_in
 from ..covariance import ROUNDING_ACCURACY
 from ..likelihoods import Loss
 from ..regression import Regression
@@ -19,10 +20,26 @@ from .levels import Effect, LevelCurve
 _ROWS, _LEVELS = 300, 12
 
 
+def _places(tree: Sequence[Node]) -> dict[int, int]:
+    """The place of each jump, also where it stands again as in x - c or x/c, with where that jump has it."""
+    found = {}
+    for jump in jumps_in(tree):
+        place = tree[jump.number].number
+        for i, node in enumerate(tree):
+            if node.arity == 2 and (i == jump.start or node.name in ("sub", "div")):
+                for own, other in ((i + 1, tree[i + 2]), (i + 2, tree[i + 1])):
+                    is_beside_column = isinstance(other, Variable) and other.column.position == jump.column
+                    if is_beside_column and type(tree[own]) is Constant and tree[own].number == place:
+                        found[own] = jump.number
+    return found
+
+
 def _curve(tree: Sequence[Node], numbers: Sequence[int], table: Table) -> tuple[FormCurve, np.ndarray]:
     """A measured number that stands twice is one parameter."""
+    places = _places(tree)
     keys = [
-        i if is_whole(tree[i].number) or len(repr(tree[i].number)) < 6 else tree[i].number for i in numbers
+        places.get(i, i) if is_whole(tree[i].number) or len(repr(tree[i].number)) < 6 else tree[i].number
+        for i in numbers
     ]
     distinct = list(dict.fromkeys(zip(map(type, keys), keys, strict=True)))
     slots = {i: distinct.index((type(key), key)) for i, key in zip(numbers, keys, strict=True)}
@@ -62,24 +79,26 @@ def _rank(tree: Sequence[Node], numbers: Sequence[int], rows: Table) -> int:
 def free_numbers(tree: Sequence[Node], table: Table) -> list[int]:
     """Where the numbers are that a refit should move."""
     structural, rows = structural_numbers(tree), _few_rows(table)
-    numbers = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural]
+    places = _places(tree).keys()
+    numbers = [i for i, node in enumerate(tree) if type(node) is Constant and i not in structural | places]
     free = [i for i in numbers if not is_whole(tree[i].number)]
     # The 1 of 1/(1 + a*x) belongs to the form, but the 1 of a*x + 1 is a parameter.
     for i in sorted((i for i in numbers if i not in free), key=lambda i: -abs(tree[i].number)):
         if _rank(tree, [*free, i], rows) > _rank(tree, free, rows):
             free = sorted([*free, i])
-    return free
+    return sorted([*free, *places])
 
 
 def count_free_parameters(tree: Sequence[Node], table: Table) -> int:
     """As many as a refit would have that the rows can tell apart. Each constant by level is one."""
     rows = _few_rows(table)
-    numbers = free_numbers(tree, rows)
+    places = _places(tree)
+    numbers = [i for i in free_numbers(tree, rows) if i not in places]
     by_level = {node.column.name for node in tree if is_per_level(node)}
     shared = (
         _rank(tree, numbers, rows) - _rank(tree, [], rows) if len(rows.y) > len(numbers) else len(numbers)
     )
-    return shared + sum(len(name.numbers) for name in by_level)
+    return shared + len(set(places.values())) + sum(len(name.numbers) for name in by_level)
 
 
 def curve_of(tree: Sequence[Node], table: Table) -> tuple[FormCurve, np.ndarray]:

@@ -25,6 +25,8 @@ def linear_slots(form: Form) -> list[int]:
     def branch(node: Node, *degrees: float) -> float:
         if node.name in ("add", "sub", "neg"):
             return max(degrees)
+        if node.name == "if_else" and not degrees[0]:
+            return max(degrees)
         if node.name == "mul" or (node.name == "div" and not degrees[1]):
             return sum(degrees)
         return math.inf if any(degrees) else 0

@@ -12,6 +12,7 @@ from ...trees.nodes import OPERATORS, Constant, Node
 from ...trees.structural_numbers import is_fitted, structural_numbers, summands, term_weights
 from ...trees.text import as_written
 from ..regression import Regression, Target
+from ..scans import Place, Scan
 from ..task import Task
 from .form import Form
 from .levels import Effect, LevelCurve
@@ -59,8 +60,13 @@ def _judged(task: Task, curve: LevelCurve, start: np.ndarray, steps: int = _STEP
     return Sharing(host.scored(tree).score, regression, parameters)
 
 
-def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float = math.inf) -> Sharing:
-    """Effects are added while the criterion gains, and dropped again if later ones have replaced them."""
+def choose_sharing(
+    task: Task, form: Form, values: np.ndarray, deadline: float = math.inf, jumps: Sequence[int] = ()
+) -> Sharing:
+    """Effects are added while the criterion gains, and dropped again if later ones have replaced them.
+
+    The slots of `jumps` have no slope to promise a gain, so they are always tried, by a scan for each level.
+    """
     table, slots = task.table, range(len(values))
 
     def trial(effects: Sequence[Effect], origin: Sharing) -> Sharing:
@@ -69,6 +75,11 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
         for k, effect in enumerate(origin.curve.effects):
             if effect in effects:
                 curve.part(start, effects.index(effect))[:] = origin.curve.part(origin.parameters, k)
+        regression = Regression([Target(curve, task.observation)])
+        for k, effect in enumerate(effects):
+            if effect.column is not None and effect.slot in jumps:
+                for level in range(*curve.starts[k : k + 2]):
+                    start = Scan(regression, start, Place(level, True), refits=False).best().values
         return _judged(task, curve, start)
 
     best = _judged(task, LevelCurve(form, table, [Effect(slot, None) for slot in slots]), values, 0)
@@ -83,9 +94,12 @@ def choose_sharing(task: Task, form: Form, values: np.ndarray, deadline: float =
             for effect in sorted(gains, key=gains.__getitem__, reverse=True)
             if gains[effect] > _LEAST_PROMISE
         ]
+        places = [Effect(slot, category.column) for slot in jumps for category in table.categories]
         trials = [
             trial([*effects, e], best)
-            for k, e in enumerate(promising[:_TRIED])
+            for k, e in enumerate(
+                dict.fromkeys([*promising[:_TRIED], *(e for e in places if e not in effects)])
+            )
             if not k or clock() < deadline
         ]
         if not trials or (better := min(trials, key=lambda sharing: sharing.score)).score >= best.score:

@@ -17,6 +17,8 @@ from .form import Form
 from .periodogram import strongest_waves
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "cube")
+_INEQUALITIES = ("lt", "le", "gt", "ge")
+_OFFSETTING = ("add", "sub", "min", "max", *_INEQUALITIES)
 _EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0)
 _PEAKS = 4
 
@@ -54,7 +56,7 @@ class Starts:
         name = self.form.tree[parent].name
         if name == "pow" and position != parent + 1:
             return "exponent"
-        return "location" if name in ("add", "sub", "min", "max") else "scale"
+        return "location" if name in _OFFSETTING else "scale"
 
     def _values_at(self, values: np.ndarray, position: int) -> np.ndarray:
         tree = self.form.with_values(values)[position : subtree_end(self.form.tree, position)]
@@ -65,6 +67,10 @@ class Starts:
         tree, in_sum = self.form.tree, False
         while (parent := self.parents.get(position)) is not None:
             name = tree[parent].name
+            if name == "if_else":
+                break
+            if name in _INEQUALITIES:
+                return parent, name
             if name not in _ARITHMETIC and (name != "pow" or position != parent + 1 or in_sum):
                 return position, name
             if name == "div" and position != parent + 1 and in_sum:
@@ -94,7 +100,7 @@ class Starts:
         argument, kind = self._enclosing(position)
         # The term that the parameter scales: up to the first sum that has other columns or a constant in it.
         term = position
-        while term != argument and self.form.tree[self.parents[term]].name not in ("add", "sub"):
+        while term != argument and self.form.tree[self.parents[term]].name not in _OFFSETTING:
             term = self.parents[term]
         end = subtree_end(self.form.tree, term)
         if not any(isinstance(node, Variable) for node in self.form.tree[term:end]) and term != argument:
