@@ -34,6 +34,7 @@ from ..trees.building import renamed, substituted, variable_of
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written
+from .standard_forms import CONVENTIONS, on_the_input
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -75,7 +76,7 @@ def fit_formula(
     ----------
     formula
         Names that are not columns of X are parameters, and may repeat. An array's columns are
-        `x0`, `x1`, ...; a single one may be called `x`. A dict has a formula for each column of y;
+        `x0`, `x1`, ...; a table's only input may be called `x`, as in `forms`. A dict has a formula for each column of y;
         they share their parameters, and each target has its own noise and may have gaps. `sigma` and
         `censored` may then be dicts by target.
     start
@@ -136,7 +137,7 @@ def fit_formula(
         }
     read = {}
     for name, rows in by_target.items():
-        read[name] = _read(formulas[name], rows, group, first_loss)
+        read[name] = _read(on_the_input(formulas[name], raw, (group, time)), rows, group, first_loss)
     names = list(dict.fromkeys(name for _, own, _, _ in read.values() for name in own))
     for name in (*values, *held, *(bounds or ())):
         if name not in names:
@@ -148,12 +149,14 @@ def fit_formula(
     limits = limits_of(bounds or {}, names, values)
     search = best_fit if group is None else best_fit_by_group
 
-    def fitted_alone(nodes: list[Node], own: list[str], table: Table, rows: np.ndarray) -> _Known:
+    def fitted_alone(text: str, nodes: list[Node], own: list[str], table: Table, rows: np.ndarray) -> _Known:
         free = [name for name in own if name not in held]
         box = np.array([limits[name] for name in free]).reshape(-1, 2)
         regression = FormCurve(_form(nodes, own, free, values, table), table).regression(first_loss, box)
         first = np.clip([float(values.get(name, 1.0)) for name in free], *box.T)
         guessed = np.array([name not in values for name in free], bool)
+        if text in CONVENTIONS and not values and not bounds:
+            first = np.array(CONVENTIONS[text](*best_fit(regression, first, guessed, restarts, seed)[1]))
         constants = {name: float(values[name]) for name in held if name in own}
         return _Known(nodes, free, constants, box, rows, *search(regression, first, guessed, restarts, seed))
 
@@ -162,7 +165,7 @@ def fit_formula(
         warn_of_gap_codes(table.with_columns([i for i, name in enumerate(table.names) if name in used]))
         warn_of_copies(table.with_columns([i for i, (low, high) in enumerate(table.box) if low < high]))
     with np.errstate(all="ignore"):
-        parts = {name: fitted_alone(*arguments) for name, arguments in read.items()}
+        parts = {name: fitted_alone(formulas[name], *arguments) for name, arguments in read.items()}
         regression, best, converged, labels = _fitted_together(list(parts.values()))
         if is_open:
             regression, best, converged = with_found_noise(regression, best, converged, loss == "auto")

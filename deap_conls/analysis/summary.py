@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ..trees.building import variable_of
 from ..trees.nodes import Node, Nodes
 from ..trees.structural_numbers import count_parameters, holding
 from .comparison import chances_of_inputs
+from .recognition import standard_form_lines
 
 _FOLDS, _MOST_ROWS = 5, 20_000
 _LISTED_RIVALS = 3
@@ -218,6 +220,10 @@ class Findings:
             *(line.replace("\0", " ") for line in lines),
         ]
 
+    @cached_property
+    def standard_form(self) -> list[str]:
+        return standard_form_lines(self._fit, self._target)
+
     def noise_lines(self) -> list[str]:
         lines = [f"Noise: {self._noise}"] if self._noise is not None else []
         lines += [f"Weights: {self._weights}"] if self._weights else []
@@ -248,7 +254,13 @@ class Findings:
         return f"Cross-validated {self._kind}: {self._scores[0]:.4f}, and {self._scores[1]:.4f} for a linear model."
 
     def text(self) -> Text:
-        lines = [self.formula, *self.constant_lines(40), *self.noise_lines(), self.score_line()]
+        lines = [
+            self.formula,
+            *self.constant_lines(40),
+            *self.standard_form,
+            *self.noise_lines(),
+            self.score_line(),
+        ]
         lines.append("  Only the constants were refitted. The form has seen all rows, which flatters it.")
         if ranked := sorted(self._impacts.items(), key=lambda entry: -entry[1]):
             listed = first_few((f"{name} {share:.2g}" for name, share in ranked), 8)
