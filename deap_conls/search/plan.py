@@ -8,6 +8,7 @@ from ..trees.nodes import Nodes
 from .algorithms import strands_of_algorithm
 from .evolution import Evolution
 from .local.climbs import climbs_for
+from .parts.strand import FEWEST_ROWS_FOR_PARTS, Parts
 from .pool import PoolState
 from .pool_updates import STARTS, PoolUpdates
 from .power_sum_jobs import PowerSums
@@ -47,6 +48,8 @@ def _default_strands(problem: Problem, task: Task) -> list[Strand]:
         *(Evolution(islands=problem.islands) for _ in range(problem.islands)),
     ]
     if len(task.table.names) > 1:
+        if len(task.table.y) >= FEWEST_ROWS_FOR_PARTS:
+            strands.append(Parts())
         strands.append(Reducing(find="symmetries", after=0.6, weight=0.7))
         strands.append(Reducing(find="symmetries_of_leader", after=2.5, growth=2.0, weight=0.5))
     if task.space and task.space.has_thresholds:

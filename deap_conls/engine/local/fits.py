@@ -30,15 +30,10 @@ from .programs import (
 )
 from .structure import PARAMETER, VALUE
 
-_MOST_STEPS, _MOST_ATTEMPTS = 25, 4
-_FIRST_DAMPING = 1e-3
 _LEAST_GAIN = 1e-6  # as a share of the misfit; a step that promises less is not taken
 # A step that leaves more than this share of the misfit is the last.
 _CONVERGED = 0.999
 _EXACT = 1e-28
-# A fit is given up if the threshold is out of reach for this many steps as good as the next one promises
-# to be, or for this many as good as the last one was.
-_PROMISED_STEPS, _TAKEN_STEPS = 3, 6
 # In passes over a register: solving for the scale and the offset, weighing the rows, and finding a rough scale.
 _WORK_TO_SCALE, _WORK_TO_WEIGH, _WORK_TO_RESCALE = 8, 30, 90
 # The rows of `Solver.vectors`.
@@ -47,7 +42,20 @@ _GRADIENT, _STEP, _START, _PIVOTS = range(4)
 SLOPE, CENTRE, LEVEL, WORK = range(4)
 
 
+class Patience(NamedTuple):
+    """How hard a fit tries."""
+
+    most_steps: int
+    most_attempts: int  # at one step
+    first_damping: float
+    damping_after_a_failure: float  # at least
+    # A fit is given up if the threshold is out of reach for this many steps as good as the next one promises
+    # to be, or for twice as many as good as the last one was.
+    hopeful_steps: int
+
+
 class Solver(NamedTuple):
+    patience: Patience
     observed: noise.Observations
     work: FloatTable  # the likelihood's workspace
     products: FloatTable
@@ -182,34 +190,35 @@ def _solve(count: int, damping: float, products: FloatTable, lower: FloatTable, 
 @subroutine
 def fit(machine: Machine, solver: Solver, tree: Draft, count: int, threshold: float) -> float:
     """Fits the marked factors in place, and returns the misfit. The layout has the tree's ends."""
-    vectors, positions = solver.vectors, machine.layout[PARAMETER]
+    vectors, positions, patience = solver.vectors, machine.layout[PARAMETER], solver.patience
     first = compile_derivatives(machine, tree, count, compile_values(machine, tree, count), False)
-    parameters, damping = machine.counts[PARAMETERS], _FIRST_DAMPING
+    parameters, damping = machine.counts[PARAMETERS], patience.first_damping
     solver.state[WORK] += run(machine, ONCE)
     misfit = _misfit(machine, solver, math.inf)
-    for step in range(_MOST_STEPS if parameters and misfit < math.inf else 0):
+    for step in range(patience.most_steps if parameters and misfit < math.inf else 0):
         solver.state[WORK] += run(machine, DERIVATIVES) + parameters * (parameters + 11) // 2
         _normal_equations(first, parameters, machine.registers, machine.size, solver.products, vectors)
         per_slope, trial = 1 / solver.state[SLOPE], math.inf
         for k in range(parameters):
             vectors[_START, k] = tree[positions[k]].number
-        for attempt in range(_MOST_ATTEMPTS):
+        for attempt in range(patience.most_attempts):
             gain = _solve(parameters, damping, solver.products, solver.lower, vectors)
-            is_hopeless = attempt == 0 and misfit * max(1 - gain / misfit, 0.0) ** _PROMISED_STEPS > threshold
-            if is_hopeless or not gain > _LEAST_GAIN * misfit:
+            hope = misfit * max(1 - gain / misfit, 0.0) ** patience.hopeful_steps
+            if (attempt == 0 and hope > threshold) or not gain > _LEAST_GAIN * misfit:
                 break
             for k in range(parameters):
                 tree[positions[k]].number = vectors[_START, k] * (1 + vectors[_STEP, k] * per_slope)
             trial = _misfit(machine, solver, misfit)
             if trial < misfit:
                 break
-            damping = max(10 * damping, 1e-4)
+            damping = max(10 * damping, patience.damping_after_a_failure)
         if not trial < misfit:
             for k in range(parameters):
                 tree[positions[k]].number = vectors[_START, k]
             break
         left, misfit, damping = trial / misfit, trial, max(damping / 20, 1e-14)
-        if misfit < _EXACT or left > _CONVERGED or (step and misfit * left**_TAKEN_STEPS > threshold):
+        hope = misfit * left ** (2 * patience.hopeful_steps)
+        if misfit < _EXACT or left > _CONVERGED or (step and hope > threshold):
             break
     return misfit
 

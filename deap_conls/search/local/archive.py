@@ -62,6 +62,11 @@ class Archive:
             del queue[:count]
         return parents
 
+    def close_above(self, size: int) -> None:
+        """No larger formula is queued or explored from now on."""
+        self.thresholds = np.where(np.arange(len(self.thresholds)) > size, 0.0, self.thresholds)
+        self.queues[size + 1 :] = [[] for _ in self.queues[size + 1 :]]
+
     def merge(self, climbed: Climbed) -> list[Formula]:
         """Returns the new records."""
         self.tried = self.tried | climbed.tried
@@ -78,7 +83,7 @@ class Archive:
         for formula in records:
             self.best[formula.size] = formula
             if formula.misfit <= EXACT:
-                self.thresholds[formula.size + 1 :] = 0.0
+                self.close_above(formula.size)
         for size, queue in enumerate(self.queues):
             queue.sort()
             if not self.thresholds[size]:

@@ -16,7 +16,7 @@ from ..problem import Problem, TaskKey
 from ..schedule.storable import storable
 from ..schedule.strands import Job
 from .grammar import Language
-from .local_search import Formula, LocalSearch
+from .local_search import HASTY, PATIENT, Formula, LocalSearch
 
 # As many rows tell structures apart on exact data. With noise it takes more.
 FEWEST_ROWS = 32
@@ -126,6 +126,7 @@ class Climb(Job):
     tried: np.ndarray
     seconds: float
     seed: int
+    is_patient: bool = False
 
     def __call__(self, problem: Problem) -> Climbed:
         subsample = self.subsample
@@ -133,7 +134,10 @@ class Climb(Job):
         task = problem.cached(subsample, lambda: subsample.task(problem))
         terms = problem.cached((subsample, "terms"), lambda: subsample.terms(problem))
         chances = chances_by_size(len(task.table.y), language.grammar.max_length)
-        local = LocalSearch(language, task.data, self.thresholds, chances, self.tried, self.seed, terms)
+        patience = PATIENT if self.is_patient else HASTY
+        local = LocalSearch(
+            language, task.data, self.thresholds, chances, self.tried, self.seed, terms, patience
+        )
         local.enqueue(self.parents)
         local.expect(self.records)
         newcomers = local.leaves() if self.is_first else []

@@ -33,13 +33,13 @@ _LARGE_MISFIT = 0.01
 _ODDS_OF_NOISE = 3  # the extra share is divided by this where the residuals show no pattern
 
 
-def _least_misfit(branch: Branch) -> float:
+def least_misfit(branch: Branch) -> float:
     return min((candidate.misfit for candidate in branch.state.candidates), default=1.0)
 
 
 def rows_needed(branch: Branch) -> float:
     """The rows that it takes to see a gain. A misfit that lasts is taken for noise, so they grow with it and with time."""
-    return max(_ROWS_PER_SECOND * math.sqrt(_least_misfit(branch)) * branch.spent, FEWEST_ROWS)
+    return max(_ROWS_PER_SECOND * math.sqrt(least_misfit(branch)) * branch.spent, FEWEST_ROWS)
 
 
 @storable
@@ -64,7 +64,7 @@ class Climbs(Strand):
         if self.rows > FEWEST_ROWS or (self.is_top and nearness):
             least = _LEAST_SHARE if self.rows < _MOST_ROWS else 0.0
             return least + _SHARE_OF_NEEDED_ROWS * nearness
-        lateness = min(_least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
+        lateness = min(least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
         chance_of_no_noise = 1 / (1 + lateness)
         if branch.state.leaves_only_noise:
             chance_of_no_noise /= _ODDS_OF_NOISE

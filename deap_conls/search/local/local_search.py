@@ -24,6 +24,14 @@ _WIDEST_QUEUE, _NARROWEST_QUEUE = 100, 4
 _SHARE_ON_FEWEST_ROWS, _SHARE_ON_MORE_ROWS = 0.5, 0.2
 # The absolute error has a kink at 0, at which a short fit would stick. It is rounded off within this distance.
 _ROUNDED_KINK = 0.05
+HASTY = fits.Patience(
+    most_steps=25, most_attempts=4, first_damping=1e-3, damping_after_a_failure=1e-4, hopeful_steps=3
+)
+# Short imitations follow a smooth curve to many digits. The law must then be fitted far before it gets ahead of
+# them, and along a narrow valley, since its numbers can nearly make up for each other.
+PATIENT = fits.Patience(
+    most_steps=50, most_attempts=8, first_damping=1e-6, damping_after_a_failure=1e-9, hopeful_steps=12
+)
 
 
 @storable
@@ -69,6 +77,7 @@ class LocalSearch:
         tried: np.ndarray,
         seed: int,
         terms: Sequence[bytes] = (),
+        patience: fits.Patience = HASTY,
     ) -> None:
         """`thresholds` and `chances` have an entry for each size. `terms` are screened beside the drawn ones."""
         table, grammar = data.table, language.grammar
@@ -103,6 +112,7 @@ class LocalSearch:
             self._machine(),
             self._machine(),
             fits.Solver(
+                patience,
                 observed,
                 _aligned(3, rows),
                 np.empty((longest, longest)),
