@@ -54,7 +54,7 @@ SEARCHES = {
         {},
     ),
 }
-# No release has had thresholds, so this one made `samples/*-thresholds-v4.json`.
+# No release has had thresholds, so this one made `samples/*-thresholds-v4.json`. Its checkpoint's cache was emptied.
 THRESHOLDS = regressor(TABLE, np.where(A < 2.4, 2 * B, 9 - A) + 0.02 * WIGGLE)
 EVALUATIONS = 250
 

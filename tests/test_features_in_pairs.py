@@ -22,6 +22,7 @@ import deap_conls as dc
 from deap_conls.cli.main import main
 from deap_conls.data.derived import Elapsed
 from deap_conls.estimators import base
+from deap_conls.trees.thresholds import has_threshold
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS, EVALUATIONS = 48, 10
@@ -250,6 +251,8 @@ def test_a_pair_works_or_is_refused_before_the_search(pair, tmp_path, monkeypatc
         return
     estimator = case.fit()
     check_reported_parameters(case, estimator)
+    if "thresholds" in pair and "classes" not in pair:
+        assert has_threshold(estimator.models_["y"].nodes)
     for model in getattr(estimator, "models_", {"y": estimator.model_}).values():
         check_constraints(case, model)
         check_exports(case, model)

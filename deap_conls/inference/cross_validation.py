@@ -16,7 +16,7 @@ _FOLDS, _MOST_ROWS = 5, 20_000
 # The spread of the loss between this many batches of rows gives its standard error.
 _BATCHES = 20
 # On many rows any small gain is significant, and nothing would be simpler. So the error is that of at most this many.
-_MOST_ROWS_FOR_ERROR = 400
+_MOST_ROWS_FOR_ERROR = 300
 
 
 def unmerged(task: Task) -> Task:

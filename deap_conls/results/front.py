@@ -126,7 +126,7 @@ class Front(Sequence[Model]):
         list, so a model's cost is its coefficients and not its text.
 
         "simplest" is the shortest model whose cross-validated loss is within one standard error of the best, among
-        those that are no longer than the default. The error is that of at most 400 rows.
+        those that are no longer than the default. The error is that of at most 300 rows.
         It needs the training rows, which a stored front lacks.
         """
         if not self:
@@ -346,6 +346,18 @@ def kept_rows(task: Task) -> Task:
     return replace(task.sample(max([_KEPT_ROWS, *for_levels])))
 
 
+def _goodness_of_fit(entry: _Entry, predictions: np.ndarray, parameters: int, task: Task) -> dict[str, float]:
+    """With known errors or counts, a figure for each degree of freedom, which is about 1 for the true formula."""
+    data, sigma = task.data, task.table.sigma
+    if not (data.known_misfit and task.likelihood.may_exceed):
+        return {}
+    mean = entry.misfit / data.known_misfit
+    if sigma is not None and task.likelihood.name != "squared_error":  # whose misfit is no sum of squares
+        mean = float(np.mean(((task.table.y - predictions) / sigma) ** 2))
+    reduced = mean * data.count / (data.count - parameters) if data.count > parameters else math.inf
+    return {"reduced_deviance" if sigma is None else "reduced_chi_squared": reduced}
+
+
 def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, float]:
     tree = entry.candidate.tree
     predictions, parameters = task.predict(tree), count_free_parameters(tree, task.table)
@@ -358,6 +370,7 @@ def _figures(entry: _Entry, measures: Iterable[str], task: Task) -> dict[str, fl
         "parameters": parameters,
         "train_nmse": task.table.nmse(task.likelihood.mean_of(predictions)),
         "loss": task.data.reported_loss(predictions),
+        **_goodness_of_fit(entry, predictions, parameters, task),
         "aic": deviance + 2 * fitted,
         "bic": deviance + math.log(task.table.count) * fitted,
         "description_length": entry.candidate.score,

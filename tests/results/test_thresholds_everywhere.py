@@ -1,15 +1,17 @@
-"""Formulas with kinks and jumps in exports, constraints, units, derivatives and rounded text."""
+"""Formulas with kinks and jumps in exports, constraints, units, derivatives, rounded text and files."""
 
 import ctypes
 import shutil
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
-from helpers import seeds
+from helpers import SAMPLES, seeds
 from hypothesis import given, settings
 from results.test_exports import by_sympy, compiled
+from stored_searches import fitted
 
 import deap_conls as dc
 from deap_conls.data.tables import make_table
@@ -179,3 +181,33 @@ def test_bounds_and_known_points_hold_piece_by_piece():
 def test_compared_sides_and_cases_agree_in_their_units(text, dimensional):
     assignment = Units({"a": "m", "b": "s"}, "m").assign(parse(text).nodes)
     assert (assignment and assignment.dimensional) == dimensional
+
+
+LAW = "2*b if a < 2.4 else 9 - a"
+
+
+def test_the_samples_with_conditions_open():
+    model = dc.Model.load(SAMPLES / "model-thresholds-v4.json")
+    assert str(model) == LAW and dc.Front.load(SAMPLES / "front-thresholds-v4.json").pick() == model
+    band = model.predict_interval({"a": [2.0, 3.0], "b": [1.5, 1.5]})
+    np.testing.assert_allclose(band, [[2.98, 5.98], [3.02, 6.02]], atol=0.002)
+
+
+def test_a_search_with_conditions_resumes_without_its_cache_and_then_from_it(tmp_path):
+    path = shutil.copy(SAMPLES / "checkpoint-thresholds-v4.json", tmp_path)
+    # This budget has long been spent, so nothing is found anew.
+    with pytest.warns(UserWarning, match="cache is discarded"):
+        assert str(fitted("thresholds", max_evaluations=1, checkpoint=path).model_) == LAW
+    with warnings.catch_warnings(action="error"):
+        assert str(fitted("thresholds", max_evaluations=3000, checkpoint=path).model_) == LAW
+        assert str(fitted("thresholds", max_evaluations=3100, checkpoint=path).model_) == LAW
+
+
+def test_a_warm_start_keeps_a_jump_on_its_date_when_the_dates_count_from_another_day():
+    X = pd.DataFrame({"day": pd.date_range("2021-03-01", periods=90)})
+    y = np.where(X["day"] < "2021-05-01", 1.9, 5.1) + 0.1 * np.random.default_rng(0).normal(size=90)
+    start = '2.1 if (day in days since "2021-03-01") < 50 else 5.5'
+    regressor = dc.SymbolicRegressor(max_evaluations=10, starting_formulas=[start], warm_start=True).fit(X, y)
+    regressor.set_params(starting_formulas=None).fit(X[40:], y[40:])
+    assert f"{regressor.model_:.2}" == '1.9 if (day in days since "2021-04-01") < 29.5 else 5.1'
+    assert np.abs(regressor.ensemble_.predict(X[40:]) - y[40:]).max() < 0.4
