@@ -10,23 +10,21 @@ import numpy as np
 
 from ..data.derived import PerLevel, is_measured, source_of
 from ..data.tables import Table
-from ..fitting.forms.parameters import regression_of
-from ..fitting.observations.drift import Timeline
 from ..fitting.shrinkage import Standardized, weighted_sum
 from ..fitting.task import Task
 from ..inference import impacts
+from ..inference.cross_validation import folds_of, held_out_predictions, unmerged, without_rows
 from ..inference.noise import Noise, outliers_in
 from ..results.fit import Fit
 from ..results.model import Model
 from ..results.rounding import Text, rounded_to, with_error
 from ..runtime.listing import first_few
 from ..trees.building import variable_of
-from ..trees.nodes import Node, Nodes
-from ..trees.structural_numbers import count_parameters, holding
+from ..trees.nodes import Node
+from ..trees.structural_numbers import count_parameters
 from .comparison import chances_of_inputs
 from .recognition import standard_form_lines
 
-_FOLDS, _MOST_ROWS = 5, 20_000
 _LISTED_RIVALS = 3
 _NEWTON_STEPS = 6  # of logistic regression
 # As much as moving one constant by a third of its standard error.
@@ -58,43 +56,20 @@ def _score(task: Task, predictions: np.ndarray) -> float:
     return 1 - (task.table.nmse(predictions) if task.likelihood.may_exceed else task.data.misfit(predictions))
 
 
-def _refitted_by_level(model: Model, part: Task, whole: Task) -> Nodes:
-    regression, start = regression_of(model.tree_on(part.table), part.table, part.loss)
-    return tuple(regression.curve.formula(regression.solve(start, 30)[0]))
-
-
 def cross_validated(model: Model, task: Task) -> tuple[float, float]:
     """The scores of the formula with its constants refitted, and of a linear model, on unseen rows."""
-    # Rows that were merged would otherwise all fall into one fold.
-    task = replace(task, table=task.table.unmerged(_MOST_ROWS), hard_rows=task.hard_rows[:0])
+    task = unmerged(task)
     host, (tree,) = task.hosting([model.tree_on(task.table)])
     if task.likelihood.has_heavy_tails:
         # A few wild rows would decide a sum of squares, for the right formula as for any other.
         is_kept = ~outliers_in(host.predict(tree), task.observation, count_parameters(tree), host.floor(tree))
         task = replace(task, table=task.table.take(np.flatnonzero(is_kept)), box=task.ranges)
-        host, (tree,) = task.hosting([model.tree_on(task.table)])
-    rows = len(task.table.y)
-    folds, predictions = np.arange(rows) % _FOLDS, np.zeros((2, rows))
-    if task.observation.has_drift:  # a neighbour in time would give a row's noise away
-        for own in Timeline(task.table).series():
-            folds[own] = np.arange(len(own)) * _FOLDS // len(own)
-    if rows <= 2:
-        return _score(task, predictions[0]), _score(task, predictions[1])
-    for fold in range(min(_FOLDS, rows)):
-        seen = np.flatnonzero(folds != fold)
-        part = replace(task.unconstrained(), table=task.table.take(seen), box=task.ranges)
-        if host is task:
-            fitted = part.shrunk(part.scored(part.fit([holding(tree)], 30)[0][0])).tree
-        else:
-            fitted = _refitted_by_level(model, part, task)
-        whole, (fitted_there,) = task.hosting([fitted])
-        if task.constraints is not None and not whole.keeps_constraints(fitted_there):
-            # A refit knows nothing of the constraints, and would score a formula that the user ruled out.
-            mended = task.constraints.mended(part, tree) if host is task else None
-            whole, (fitted_there,) = task.hosting([mended or tree])
-        for row, values in enumerate((whole.predict(fitted_there), task.predict(_linear_model(part)))):
-            predictions[row, folds == fold] = values[folds == fold]
-    return _score(task, predictions[0]), _score(task, predictions[1])
+    own, linear = np.zeros((2, len(task.table.y)))
+    if len(own) > 2:
+        own = held_out_predictions(model.tree_on(task.table), task)
+        for fold in folds_of(task):
+            linear[fold] = task.predict(_linear_model(without_rows(task, fold)))[fold]
+    return _score(task, own), _score(task, linear)
 
 
 def _wild_variables(model: Model, table: Table) -> list[str]:

@@ -74,6 +74,8 @@ def other_solutions(
 
     errors = np.array([profiles.error(Quantity.of_parameter(k)) for k in range(len(values))])
     resolution = np.maximum(errors, 1e-6 * np.abs(values) + 1e-9 * np.abs(values).max())
+    # A jump's interval has all of its plausible places already.
+    resolution[[place.parameter for place in profiles.places if place.is_jump]] = math.inf
     seen, found = [values], []
 
     def is_new(trial: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node
-from ..trees.thresholds import jumps_in
+from ..trees.text import places_of_jumps
 
 # Past this many digits, the error is that of the arithmetic.
 _MOST_DIGITS = 12
@@ -42,13 +42,12 @@ def with_error(value: float, error: float) -> tuple[str, str]:
 
 
 def rounded_to(tree: Sequence[Node], digits: int) -> list[Node]:
-    """A jump's place keeps its digits, since rounding could take it past a row."""
-    places = {jump.number for jump in jumps_in(tree)}
+    places = places_of_jumps(tree)
     return [
         Constant(float(f"{node.number:.{digits}g}"))
-        if type(node) is Constant and abs(node.number) != math.pi and i not in places
+        if type(node) is Constant and abs(node.number) != math.pi and node.number not in places
         else node
-        for i, node in enumerate(tree)
+        for node in tree
     ]
 
 
