@@ -23,6 +23,7 @@ from ..data.tables import (
     make_table,
 )
 from ..fitting.likelihoods import Loss
+from ..fitting.programs.runner import check_reading
 from ..fitting.task import Task
 from ..inference import impacts
 from ..inference.uncertainty import Uncertainty, typical_value
@@ -117,7 +118,9 @@ class Model(Formula):
         if X is None:
             return cls(formula_of(individual, translator), translator.names)
         task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
-        return model_of(formula_of(individual, translator, task, linear_scaling), task)
+        formula = formula_of(individual, translator, task, linear_scaling)
+        check_reading(individual, pset, translator, task.table.X)
+        return model_of(formula, task)
 
     @classmethod
     def from_sympy(cls, expression: sympy.Expr, columns: Iterable[object] | None = None) -> "Model":

@@ -152,6 +152,12 @@ def test_a_guard_that_no_probe_meets_still_counts_in_the_fit(rows):
     assert dc.CoNLS(pset, x, [2.5 * sine_with_a_gap(a) for a in x])(read("mul(1, f(x))", pset))[0] < 1e-20
 
 
+def test_a_formula_is_refused_on_rows_that_show_such_a_guard():
+    pset, x = set_of(f=(sine_with_a_gap, 1)), np.linspace(0, 6, 13)
+    with pytest.raises(ValueError, match="'f' was taken for sin"):
+        dc.Model.from_individual(read("f(x)", pset), pset, x, x)
+
+
 def test_a_definition_counts_only_for_a_primitive_with_its_values():
     dc.define_function("awkward_bell", lambda u: sympy.exp(-(u**2)))
     same = set_of(awkward_bell=(lambda a: 1 / math.exp(a * a), 1))
