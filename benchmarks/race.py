@@ -27,6 +27,7 @@ TABLE_SUITES = ("numeric", "numeric-beyond", "mixed", "classes", "counts", "srbe
 TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes", "counts"))
 # A split is a blow-up if its score is this far below the linear baseline's.
 BLOW_UP = 0.5
+LARGER_TABLE = 300  # training rows
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
@@ -119,6 +120,10 @@ def run_table(entrant, suite, name, seed, options):
         lower, upper = entry.regressor.predict_interval(X_test, 0.9)
         result["coverage"] = float(np.mean((lower <= y_test) & (y_test <= upper)))
         result["ensemble"] = table_score(kind, y_test, entry.regressor.ensemble_.predict(X_test), y)
+        simplest = entry.regressor.front_.pick("simplest")
+        result["simplest"] = table_score(kind, y_test, simplest.predict(X_test), y)
+        result["lengths"] = [simplest.length, entry.regressor.model_.length]
+        result["rows"] = len(y)
     return result
 
 
@@ -172,6 +177,13 @@ def report_tables(suite, options):
             f"{suite}, {entrant}: median size {results['size'].median():.0f}, longest run {results.seconds.max():.1f} s, "
             f"{waves:.0%} with a wave, {len(blow_ups)} blow-ups in {len(results)} splits {' '.join(blow_ups)}"
         )
+        if "simplest" in results and len(large := results[results["rows"] >= LARGER_TABLE]):
+            simplest, default = np.array(large["lengths"].tolist()).T
+            lost = (large["score"].clip(lower=0) - large["simplest"].clip(lower=0)).mean()
+            print(
+                f'  pick="simplest" on {large["name"].nunique()} larger tables: {np.mean(simplest / default):.2f} of the '
+                f"length ({simplest.sum() / default.sum():.2f} of all nodes), for {lost:.3f} of the score"
+            )
     frame = pd.DataFrame(table)
     print(pd.concat([frame, frame.mean().to_frame("mean").T]).round(3).to_string(), flush=True)
 

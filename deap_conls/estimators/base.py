@@ -28,7 +28,7 @@ from ..fitting.task import Task
 from ..knowledge.constraints import Constraints
 from ..knowledge.statement import Knowledge
 from ..knowledge.template import Template, inputs_named_in
-from ..results.front import CRITERIA, Front
+from ..results.front import CRITERIA, Front, kept_rows
 from ..results.model import Model
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
@@ -44,9 +44,8 @@ from ..search.problem import Problem
 from ..search.result_warnings import warn_of_weaknesses
 from ..search.schedule.running import RunOptions
 from ..search.searching import search, searching
-from ..trees.functions import Function, find_function
+from ..trees.functions import THRESHOLD, Function, find_function
 from ..trees.limits import ArgumentLimits, NestingLimits
-from ..trees.thresholds import THRESHOLD
 from .earlier_checkpoints import Migration
 from .identity import run_identity
 from .outcome import Outcome
@@ -56,9 +55,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 DEFAULT_FUNCTIONS = (*FUNCTIONS, THRESHOLD)
-# A fitted estimator keeps this many rows, for its ensemble, its intervals and its summary.
-_KEPT_ROWS = 5000
-_KEPT_FOR_EACH_LEVEL = 25
+_ROWS_FOR_MEDIANS = 5000
 
 
 class ClientEstimator(BaseEstimator):
@@ -125,7 +122,7 @@ class SymbolicEstimator(ClientEstimator):
     def _check_arguments(self) -> None:
         check_choice("algorithm", self.algorithm, ALGORITHMS)
         if not callable(self.pick):
-            check_choice("pick", self.pick, ("auto", "loss", *CRITERIA[:-1]))
+            check_choice("pick", self.pick, ("auto", "simplest", "loss", *CRITERIA[:-1]))
         if self.max_time is not None:
             check_range("max_time", self.max_time, 0, above_low=True)
         if self.max_evaluations is not None:
@@ -164,7 +161,7 @@ class SymbolicEstimator(ClientEstimator):
         table = with_indicators(
             table, [name for text in texts for name in inputs_named_in(text, table.columns)]
         )
-        rows = table.take(np.arange(len(table.y))[:: len(table.y) // _KEPT_ROWS + 1])
+        rows = table.take(np.arange(len(table.y))[:: len(table.y) // _ROWS_FOR_MEDIANS + 1])
         self._medians = {
             name: float(rows.quantile(x, 0.5))
             for name, x in zip(rows.names, rows.X.T, strict=True)
@@ -276,17 +273,14 @@ class SymbolicEstimator(ClientEstimator):
 
     def _outcome_of(self, result: Finished, table: Table, logbook: Logbook, fits: int) -> Outcome:
         model = self.pick(result.front) if callable(self.pick) else result.front.pick(self.pick)
-        kept = max(
-            [_KEPT_ROWS, *(_KEPT_FOR_EACH_LEVEL * len(category.levels) for category in table.categories)]
-        )
-        rows, finds_noise = result.task.sample(kept), getattr(self, "loss", None) == "auto"
+        rows, finds_noise = kept_rows(result.task), getattr(self, "loss", None) == "auto"
         if finds_noise and rows.likelihood.is_discrete:
             # The search has taken the weights as relative, so they must not come to count rows in the errors.
             rows = replace(rows, table=replace(rows.table, are_precisions=False))
         outcome = Outcome(
             result.front,
             model,
-            replace(rows),  # without its cached blocks
+            rows,
             result.task.table.count,
             (table if finds_noise else reading_weights(rows.likelihood, table)).weights_in_words(),
             result.finalists,

@@ -60,6 +60,12 @@ class Space:
     def functions(self) -> list[Function]:
         return [operator.function for operator in self.pset.primitives[self.pset.ret]]
 
+    @property
+    def function_names(self) -> set[str]:
+        return {function.name for function in self.functions} | (
+            THRESHOLD_FUNCTIONS if self.has_thresholds else set()
+        )
+
     def tree_of(self, written: Sequence[Node]) -> list[Node] | None:
         """The formula as a tree of the set, without its scaling terms; None if it breaks a limit."""
         return self._tree_with(written, frozenset())

@@ -58,20 +58,21 @@ def pattern_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     return list(map(cost, candidates))
 
 
-def _bends(tree: Nodes, task: Task) -> int:
-    """The number of waves whose angle passes through too few cycles for the rows to show a period."""
-    angles = (
-        task.predict(tree[i + 1 : subtree_end(tree, i)])
-        for i, node in enumerate(tree)
-        if node.arity and node.name in ("sin", "cos")
-    )
-    return sum(np.ptp(np.quantile(angle, [0.05, 0.95])) < 2 * math.pi * _FEWEST_CYCLES for angle in angles)
+def bends_in(tree: Nodes, task: Task) -> list[int]:
+    """Where the waves are whose angle passes through too few cycles for the rows to show a period."""
+
+    def cycles(start: int) -> float:
+        angle = task.predict(tree[start + 1 : subtree_end(tree, start)])
+        return float(np.ptp(np.quantile(angle, [0.05, 0.95]))) / (2 * math.pi)
+
+    waves = (i for i, node in enumerate(tree) if node.arity and node.name in ("sin", "cos"))
+    return [start for start in waves if cycles(start) < _FEWEST_CYCLES]
 
 
 def wave_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
     """A wave that does not repeat among the rows only serves as a bend, and turns back beyond them."""
     rows = task.sample(_ROWS_FOR_WAVES)
-    return [cost_of_risk(c, task) if _bends(c.tree, rows) else 0.0 for c in candidates]
+    return [cost_of_risk(c, task) if bends_in(c.tree, rows) else 0.0 for c in candidates]
 
 
 def _has_few_rows(task: Task) -> bool:
@@ -157,6 +158,11 @@ COSTS: dict[str, Cost] = {
     "ridge": ridge_costs,
     "all_columns": all_columns_costs,
 }
+
+
+def costs_of_risk(candidates: Sequence[Candidate], task: Task) -> list[float]:
+    """The costs that grow with the rows, and so can outweigh any gain in the criterion."""
+    return np.add(blow_up_costs(candidates, task), wave_costs(candidates, task)).tolist()
 
 
 def with_final_scores(candidates: Sequence[Candidate], task: Task) -> list[Candidate]:

@@ -92,6 +92,7 @@ def by_pieces(candidate: Candidate, task: Task) -> Candidate:
     kinks = sum(node.arity and node in KINKS for node in tree)
     if not 0 < kinks <= _MOST_KINKS or task.space is None or not task.space.has_thresholds:
         return candidate
+    misfit = task.data.misfit(task.predict(tree))
     for rewritten, more_nodes in (
         (lambda: _split(tree, task.ranges), _NODES_OF_A_CONDITION * kinks + _NODES_OF_A_FACTOR),
         (lambda: with_kink_outside(tree, task), 0),
@@ -99,7 +100,7 @@ def by_pieces(candidate: Candidate, task: Task) -> Candidate:
         with suppress(ArithmeticError, ValueError):  # no value somewhere, or past a formula's limits
             result = task.scored(Simplifier(task).rounded(rewritten()))
             is_new = sum(node.arity and node in KINKS for node in result.tree[1:]) < kinks
-            is_same = result.misfit <= max(candidate.misfit * _MISFIT_TOLERANCE, task.floor(result.tree))
+            is_same = result.misfit <= max(misfit * _MISFIT_TOLERANCE, task.floor(result.tree))
             is_short = len(result.tree) <= len(tree) + more_nodes
             if is_new and is_same and is_short and task.is_bounded(result.tree) and task.allows(result.tree):
                 return candidate._replace(tree=result.tree)

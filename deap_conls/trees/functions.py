@@ -13,6 +13,8 @@ import sympy
 from numpy.typing import ArrayLike
 
 MAX_ARITY = 8
+# Among an estimator's `functions`, this name stands for kinks and jumps.
+THRESHOLD = "threshold"
 T = TypeVar("T")
 ComplexityRule = Callable[..., float]
 
@@ -230,6 +232,10 @@ def find_function(function: str | Function) -> Function:
     name = _meant_by(function) if isinstance(function, str) else function
     if isinstance(name, str) and name not in known and name in _ON_REQUEST:
         return on_request(name)
+    if name == THRESHOLD:
+        raise ValueError(
+            f'"{THRESHOLD}" is a search of the estimators, and no single function. Use "min" and "max" for kinks here.'
+        )
     if not isinstance(name, str) or name not in known:
         raise ValueError(
             f"Unknown function {function!r}. Choose from {', '.join(known | _ON_REQUEST)}, "
@@ -241,7 +247,7 @@ def find_function(function: str | Function) -> Function:
 def check_function_name(name: object) -> None:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise ValueError(f"A function's name must be an ASCII identifier, not {name!r}.")
-    if keyword.iskeyword(name) or name in (*BUILT_IN, "pi", "constant", "variable"):
+    if keyword.iskeyword(name) or name in (*BUILT_IN, "pi", "constant", "variable", THRESHOLD):
         raise ValueError(f"The name {name!r} is taken; give your function another.")
 
 

@@ -8,11 +8,9 @@ import numpy as np
 from .conditions import COMPARISONS, IF_ELSE, arguments_of
 from .nodes import OPERATORS, Constant, Node, Variable, subtree_end
 
-# Among an estimator's `functions`, this name stands for kinks and jumps.
-THRESHOLD = "threshold"
 KINKS = (OPERATORS["max"], OPERATORS["min"])
 _BELOW, _ABOVE = (COMPARISONS["<"], COMPARISONS["<="]), (COMPARISONS[">"], COMPARISONS[">="])
-THRESHOLD_FUNCTIONS = frozenset(node.name for node in (*KINKS, *_BELOW, *_ABOVE, IF_ELSE))
+THRESHOLD_FUNCTIONS = frozenset(node.name for node in (*KINKS, OPERATORS["abs"], *_BELOW, *_ABOVE, IF_ELSE))
 # Beyond this many, the remaining jumps stay in the pieces.
 _MOST_SPLITTING_JUMPS = 6
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...fitting.task import Candidate, Task
 from ...runtime.work import charge
-from ...trees.nodes import OPERATORS, Node
+from ...trees.nodes import OPERATORS, Node, subtree_end
 from ...trees.structural_numbers import holding
 from ..local.climb_job import chances_by_size, language_of
 from ..local.local_search import LocalSearch
@@ -36,7 +36,8 @@ def neighbours_of(pool: Pool, worst_score: float, effort: float) -> list[Candida
     liked = list(dict.fromkeys(formula.packed for formula in (*local.favourites(), *local.best())))
     for packed in liked[: math.ceil(effort * len(liked))]:
         trees.append(tree := rows.with_scaling(language.unpack(packed)))
-        if tree[0] is OPERATORS["add"]:  # a climb gives every formula an offset, which it may not need
+        # A climb gives most formulas an offset, which they may not need.
+        if tree[0] is OPERATORS["add"] and subtree_end(tree, 1) == len(tree) - 1:
             trees.append(tree[1:-1])
     found = []
     for tree, misfit in task.fit(list(map(holding, trees)), _FITTING_STEPS):

@@ -24,6 +24,7 @@ from .measurements import refitted_as_measured
 from .ridge import with_ridge_regression
 from .rivals import probabilities_of_rivals, with_distinct_rivals
 from .simplifying import simplified
+from .taming import with_tame_formulas
 from .templates import filled_templates
 from .users_frame import in_users_frame
 
@@ -77,6 +78,7 @@ def steps_for(pool: Pool, seconds: float) -> list[tuple[Step, float]]:
         steps += [
             (on_all_rows, before_least_squares),
             (with_ridge_regression, 1.0),
+            (with_tame_formulas, before_least_squares),
             (with_drift_if_found, 1.0),
             (refitted_as_measured, 1.0),
             (with_least_squares_fits, 0.8),

@@ -21,11 +21,15 @@ def in_users_frame(finalists: Finalists, deadline: float) -> Finalists:
     for place, (member, tree) in enumerate(zip(finalists.members, trees, strict=True)):
         candidate = member.candidate._replace(tree=tuple(tree))
         is_shown = member.may_be_rival or (place < SIMPLIFIED_LEADERS and not member.is_least_squares)
-        if is_shown and member.parts is None and len(given.table.y) <= LARGER_SAMPLE_ROWS:
+        may_rewrite = member.parts is None and not member.is_least_squares
+        if may_rewrite and len(given.table.y) <= LARGER_SAMPLE_ROWS:
             candidate = candidate._replace(tree=familiar(candidate, shifted).tree)
-            candidate = by_pieces(frame.leaving(candidate, given, deadline + 2 * GRACE), given)
+        if may_rewrite and is_shown and len(given.table.y) <= LARGER_SAMPLE_ROWS:
+            candidate = frame.leaving(candidate, given, deadline + 2 * GRACE)
         else:
-            candidate = candidate._replace(tree=frame.unshifted(tree))
+            candidate = candidate._replace(tree=frame.unshifted(candidate.tree))
+        if may_rewrite:
+            candidate = by_pieces(candidate, given.sample(LARGER_SAMPLE_ROWS))
         if is_shown or candidate.tree == member.tree or given.allows(candidate.tree):
             members.append(member.becoming(candidate))
     # A formula may turn out simpler in the user's own origins.

@@ -29,14 +29,16 @@ def _curves(x: Expression, values: np.ndarray) -> Iterator[Expression]:
         yield 1.0 / (x + _short(median or spread))
     yield call("square", x)
     for knot in dict.fromkeys(np.quantile(values, _KNOTS).tolist()):
+        centred = x - float(f"{knot:.6g}")
+        if low < knot < high:
+            yield from (call(kink, x, float(f"{knot:.6g}")) for kink in ("min", "max"))
         for width in _WIDTHS:
-            centred = x - float(f"{knot:.6g}")
             yield call("exp", _short(-((width * spread) ** -2)) * call("square", centred))
             yield 1.0 / (call("exp", _short(-2.5 / (width * spread)) * centred) + 1.0)
 
 
 def genes_of(table: Table, columns: Collection[int], functions: Collection[str]) -> Iterator[list[Node]]:
-    """Each column as it is, then its roots, logarithms, saturations, squares, bumps and steps."""
+    """Each column as it is, then its roots, logarithms, saturations, squares, kinks, bumps and steps."""
     yield from (variable_of(table.names, column).tree for column in columns)
     for column in columns:
         values = table.X[:, column]

@@ -37,7 +37,7 @@ class GenePool:
 
     def __init__(self, task: Task, with_curves: bool = True) -> None:
         assert task.space is not None
-        self.task, functions = task, task.space.pset.mapping.keys()
+        self.task, functions = task, task.space.function_names
         self.columns = most_relevant_columns(task.table.X, task.table.y, _MOST_COLUMNS)
         genes = genes_of(task.table, self.columns, functions if with_curves else ())
         valued = [(gene, task.predict(gene)) for gene in genes]

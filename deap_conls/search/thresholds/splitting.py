@@ -124,7 +124,7 @@ class Splitting(Strand):
 
     after: float = 0.0  # the branch's work before the next look
     depth: int = 1
-    noise: str | None = None  # under which it last looked
+    view: tuple[str, bool] | None = None  # at the last look: the noise, and whether groups were evened out
     split: Split | None = None
     sides: list[Branch] = field(default_factory=list)
     joined: list[float] = field(default_factory=list)  # the scores of the sides' leaders at that time
@@ -144,12 +144,13 @@ class Splitting(Strand):
             self.joined = scores
             leaders = [[c.tree for c in side.state.candidates[:_JOINED_FROM_A_SIDE]] for side in self.sides]
             return Join(branch.task_key, self.split, leaders)
-        has_new_noise = self.noise not in (None, noise_name(branch))
-        if branch.spent < self.after and not has_new_noise:
+        view = noise_name(branch), branch.task_key.evened is not None
+        has_new_view = self.view not in (None, view)
+        if branch.spent < self.after and not has_new_view:
             return None
-        if has_new_noise:
+        if has_new_view:
             self.split, self.sides = None, []
-        self.after, self.noise = _GROWTH * branch.spent, noise_name(branch)
+        self.after, self.view = _GROWTH * branch.spent, view
         return FindSides(branch.task_key, branch.leader.tree, self.split)
 
     def absorb(self, branch: Branch, job: FindSides | Join, result: Sides | list[Nodes] | None) -> None:
