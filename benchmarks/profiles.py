@@ -37,6 +37,7 @@ CASES = {
     ),
     "jump, heavy tails": Case(STEP, {"a": 1, "b": 1, "c": 4}, ("c",), 0.4, "heavy"),
     "kink": Case(HINGE, {"a": 1, "b": 0.5, "c": 4}, ("c", "b"), 0.5),
+    "weak kink": Case(HINGE, {"a": 1, "b": 0.5, "c": 4}, ("c",), 1.2),
     "kink, fitted as a jump": Case("a*x if x < c else b", {"a": 1, "b": 4, "c": 4}, ("c",), 0.3),
     "cusp": Case("a*max(1 - x/c, 0)**p", {"a": 3, "c": 7, "p": 0.33}, ("c", "p"), 0.1),
     "saturation": Case("V*x/(K + x)", {"V": 3, "K": 15}, ("K", "V", "V/K"), 0.2, rows=20),

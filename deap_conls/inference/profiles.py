@@ -31,6 +31,9 @@ from .estimation import Estimation
 _NEARLY_LINEAR = 0.1
 # An end that lies beyond this many linear half-widths counts as infinite.
 _FARTHEST = 1e3
+# A kink's profile has a corner at every row, and so more chances of a false valley. For weak kinks and for cusps,
+# simulation puts the cut-off up to 1.1² times that of a smooth parameter.
+_WIDER_AT_A_KINK = 1.1
 _ROWS_BESIDE_A_JUMP = 5
 _LEVEL_OF_ERRORS, _ERRORS_IN_INTERVAL = 0.95, 2 * 1.96
 
@@ -220,11 +223,13 @@ class Profiles:
         linear = Interval(value - width, value + width)
         if not (1e3 * self._regression.accuracy * abs(value) < width < math.inf and self._has_noise):
             return linear
+        is_place = any(place.parameter in quantity.parameters for place in self.places)
+        if any(place.parameter in quantity.parameters and not place.is_jump for place in self.places):
+            width *= _WIDER_AT_A_KINK
         excess, (step, cutoff) = self._excess, self._parabola(quantity, width)
         if not 0 < cutoff < math.inf:
             return linear
         centre = quantity.at(excess.centre)
-        is_place = any(place.parameter in quantity.parameters for place in self.places)
 
         def is_linear_towards(sign: int) -> bool:
             """It takes one prediction, and spares most fits the profile."""
@@ -296,7 +301,8 @@ class Profiles:
         k = scan.place.parameter
         if not scan.place.is_jump:
             quantity = Quantity.of_parameter(k)
-            return self._parabola(quantity, self._quantile((1 + level) / 2) * self._smooth_error(quantity))[1]
+            width = _WIDER_AT_A_KINK * self._quantile((1 + level) / 2) * self._smooth_error(quantity)
+            return self._parabola(quantity, width)[1]
         # The likelihood ratio of a small jump's place has P(LR < x) = (1 - exp(-x/2))² (Siegmund 1988; Hansen 2000),
         # and that of a large one is less. Student's t allows for the doubt about the size of the noise.
         root = math.sqrt(-2 * np.log(1 - math.sqrt(level)))

@@ -66,10 +66,10 @@ def test_a_nearly_linear_fit_keeps_its_symmetric_intervals(loss):
     np.testing.assert_allclose(table["upper"] - table["value"], table["value"] - table["lower"])
 
 
-def test_a_kink_gets_the_interval_of_the_f_test():
+def test_a_kink_gets_the_f_tests_interval_at_a_higher_cut_off():
     y = 0.5 * np.maximum(x - 4, 0) + 0.3 * NOISE
     fit = dc.fit_formula("a + b*max(x - c, 0)", {"x": x}, y, loss="squared_error")
-    expected = roots(fit, lambda c: squares(y, x**0, np.maximum(x - c, 0)), "c", (1, 9))
+    expected = roots(fit, lambda c: squares(y, x**0, np.maximum(x - c, 0)), "c", (1, 9), inflation=1.1**2)
     assert fit.parameter_intervals()["c"] == pytest.approx(expected, abs=0.01)
 
 
