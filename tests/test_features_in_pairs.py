@@ -52,6 +52,7 @@ FEATURES = {
         loss: Feature({"loss": loss}, flags=f"--loss {loss}")
         for loss in ("squared_error", "absolute_error", "relative_error", "robust", "huber", "poisson")
     },
+    "robust_relative": Feature({"loss": "robust_relative"}, flags="--loss robust_relative"),
     "quantile": Feature({"loss": ("quantile", 0.8)}, flags="--loss quantile --quantile 0.8"),
     "costs": Feature({"complexity": {"exp": 4, "log": 4}}, flags="--costs exp=4 log=4"),
     "function": Feature({"loss": mean_cube}, flags=None),
@@ -78,10 +79,10 @@ FEATURES = {
     "censored": Feature(),
     "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
 }
-NOT_NORMAL = ("absolute_error", "robust", "huber", "quantile", "poisson", "function")
+NOT_NORMAL = ("absolute_error", "robust", "robust_relative", "huber", "quantile", "poisson", "function")
 REFUSED = {
     "thresholds": ("template",),
-    "sigma": ("relative_error", "poisson", "function"),
+    "sigma": ("relative_error", "robust_relative", "poisson", "function"),
     "time": NOT_NORMAL,
     "censored": NOT_NORMAL,
     "sigma_x": NOT_NORMAL,

@@ -17,7 +17,7 @@ from ..fitting.forms.parameters import count_free_parameters
 from ..fitting.task import Task
 from ..inference.noise import Noise, measure_noise
 from ..inference.scatter import LEVELS, even_residuals
-from ..inference.uncertainty import Band, Raw, Rival, Uncertainty, even_draws
+from ..inference.uncertainty import Band, Raw, Rival, StatedNoise, Uncertainty, even_draws
 from ..results.fit import LONE, Fit
 from ..results.front import Front
 from ..results.model import Model
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 # A rival that is less likely than this widens no interval by much.
 _LEAST_PROBABILITY = 0.01
+_LEAST_WEIGHT = 0.1  # of the mean. A lighter row was meant to be ignored, and new rows will not be like it.
 _NODES_PER_FREEDOM = 8  # a searched formula has fitted its form too
 
 
@@ -88,6 +89,12 @@ class Outcome:
                 scatter = replace(
                     scatter, quantiles=tuple(np.quantile(sizes, LEVELS).tolist()), rows=table.count
                 )
+        if table.has_precisions and known.stated_noise == StatedNoise():
+            # New rows come without weights, and their mean variance is more than that at the mean weight.
+            variances = 1 / table.frequencies[table.frequencies > _LEAST_WEIGHT]
+            known = replace(
+                known, stated_noise=StatedNoise(multiples=(math.sqrt(max(variances.mean(), 1.0)),))
+            )
         rivals = [
             Rival(model.nodes, p)
             for model, p in self.rivals.items()

@@ -14,6 +14,7 @@ from ..fitting.task import Task
 from ..knowledge.template import Template
 from ..results.front import Front, front_of
 from ..results.model import Model, model_of
+from ..rewriting.simplifier import without_rounding_offset
 from ..runtime.budget import Budget
 from ..runtime.checks import check_count
 from ..trees.functions import Function, find_function
@@ -249,7 +250,10 @@ def searchFFX(
 
 def _front_by_bases(trees: Mapping[int, Nodes], task: Task) -> Front:
     # Where two numbers of bases give one model, the smaller counts.
-    counts = {model_of(trees[size], task): size for size in sorted(trees, reverse=True)}
+    counts = {
+        model_of(without_rounding_offset(trees[size], task), task): size
+        for size in sorted(trees, reverse=True)
+    }
     counts[model_of(task.constant(), task)] = 0
     by_nodes = {model.nodes: size for model, size in counts.items()}
 

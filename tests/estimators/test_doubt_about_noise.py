@@ -118,3 +118,11 @@ def test_least_squares_through_a_code_for_a_gap_is_not_called_robust(rng):
         fit = dc.fit_formula("a + b*x", T, y)
     assert fit.noise.outliers == (7,) and "robust" not in str(fit.noise)
     assert 'loss="robust" would be more precise' in fit.summary()
+
+
+def test_new_rows_without_weights_have_the_mean_variance_of_the_old_ones(rng):
+    x, replicates = rng.uniform(0, 5, 600), np.resize([3, 12], 600)
+    y = 1.3 + 2.1 * x + rng.normal(size=600) / np.sqrt(replicates)
+    regressor = dc.SymbolicRegressor(max_evaluations=50).fit({"x": x}, y, replicates)
+    lower, upper = regressor.predict_interval({"x": x}, 0.9)
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.03)
