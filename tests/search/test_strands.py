@@ -3,7 +3,10 @@
 import numpy as np
 
 import deap_conls as dc
+from deap_conls.search import plan
 from deap_conls.search.evolution import Evolution
+from deap_conls.search.local.climbs import RelativeClimbs
+from deap_conls.search.structure.branches import Reducing
 
 parse = dc.Model.parse
 EXACT = 1e-16
@@ -41,6 +44,20 @@ def test_the_robust_local_search_sees_past_an_outlier_among_few_rows(rng):
     y = truth + 0.01 * truth.std() * rng.normal(size=25)
     y[3] += 10 * truth.std()
     assert searched(X, y, 3000).model_.nmse(X, truth) < 1e-3
+
+
+def test_the_relative_local_search_keeps_a_formula_that_follows_the_small_targets_too(rng, monkeypatch):
+    errors, flush = [], RelativeClimbs.flush
+
+    def recording(strand, problem, branch, deadline):
+        flush(strand, problem, branch, deadline)
+        task = problem.tasks[0]
+        errors.extend(np.abs(task.predict(tree) / task.table.y - 1).max() for _, tree in strand.favourites)
+
+    monkeypatch.setattr(RelativeClimbs, "flush", recording)
+    X = rows(rng, "ab", 16, 1, 5)
+    searched(X, (np.exp(1.5 * X["a"]) + 2 * X["b"]) * (1 + 0.03 * rng.normal(size=16)), 200)
+    assert errors and min(errors) < 0.1
 
 
 def test_the_local_search_by_least_squares_serves_the_front_under_another_noise(rng):
@@ -81,6 +98,28 @@ def test_multi_gene_sums_find_many_weak_effects_that_multiply(rng):
 
 def test_symmetries_reduce_six_inputs_to_one(rng):
     assert error_beyond_the_rows("a*b*log(2 + (c + d)/(e + f))", rows(rng, "abcdef", 400, 1, 2), 9000) < EXACT
+
+
+def test_the_leaders_symmetries_reduce_a_wave_that_no_polynomial_follows(rng, monkeypatch):
+    strands = {}
+
+    def sooner(**options):  # which spares the test the wait before it
+        return strands.setdefault(options["find"], Reducing(**options | {"after": 0.15, "growth": 0.0}))
+
+    monkeypatch.setattr(plan, "Reducing", sooner)
+    X = rows(rng, "abcd", 100, 1, 2)
+    y = parse("sin(9*a*b/(c*d))*exp(-a*b/(c*d)) + log(1.5 + a*b/(c*d))").predict(X)
+    searched(X, y, 1000, starting_formulas=["sin(9*a*b/(c*d))/(0.7 + 2*a*b/(c*d)) + 0.9*sqrt(a*b/(c*d))"])
+    assert strands["symmetries"].reduction is None
+    reduction = strands["symmetries_of_leader"].reduction
+    assert reduction is not None and len(reduction.inputs) == 1
+
+
+def test_parts_are_searched_one_by_one_inside_an_outline(rng):
+    law = "(a*sin(1.7*a) + exp(-1.3*b**2) + log(c + 0.7))/(3 + sin(2.2*d)*sqrt(e + 1.5))"
+    start = "(sin(a**2) + 0.4/b + 0.8*sqrt(c))/(3 + cos(0.6*d**2 + d - 0.9)*e**0.2*1.6)"
+    X = rows(rng, "abcde", 300, 0.5, 2)
+    assert error_beyond_the_rows(law, X, 20_000, starting_formulas=[start]) < EXACT
 
 
 def test_units_reduce_six_inputs_to_dimensionless_groups(rng):

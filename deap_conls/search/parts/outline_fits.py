@@ -151,6 +151,8 @@ class OutlineFitter:
 
     def fit(self, outline: Outline, threshold: float = math.inf) -> Fitted:
         """A link cannot follow its argument far beyond the range that it was made for, so it is made anew."""
+        if not all(np.isfinite(part.values).all() for part in outline.parts.values()):
+            return Fitted(outline, math.inf)
         fitted = self._descend(outline, threshold)
         has_links = any(isinstance(node, Link) for node in outline.tree)
         for _ in range(_RENEWALS if has_links else 0):

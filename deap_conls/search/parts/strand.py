@@ -32,16 +32,17 @@ _FIRST_DEPTH = 0.6  # in nominal seconds; the k-th search for outlines has k tim
 @storable
 @dataclass
 class Parts(Strand):
-    """Most formulas that miss a long law have its outline, or nearly so, and imitate the parts. No edit mends that."""
+    """Many formulas that miss a long law have its outline and imitate its parts, which no single edit mends.
+
+    To *split* an outline is to give each of its parts a search of its own.
+    """
 
     archive: OutlineArchive | None = None
     restarts: int = 0
     seconds: float = 0.0  # of looking for outlines
     restart_at: float = 0.0
     proposed_at: float = 0.0  # the branch's work then
-    heard_of: list[float] = field(
-        default_factory=list
-    )  # the scores of the pool's formulas that the archive has had
+    heard_of: list[float] = field(default_factory=list)  # the scores of the formulas that the archive got
     best_score: float = math.inf  # of any outline that was split
     split_before: list[str] = field(default_factory=list)  # their signatures
     to_split: Fitted | None = None
@@ -49,7 +50,7 @@ class Parts(Strand):
 
     def share(self, branch: Branch) -> float:
         misfit = least_misfit(branch)
-        if any(split.is_exact and not split.is_solved for split in self.splits):
+        if self.to_split is not None or any(split.is_exact and not split.is_solved for split in self.splits):
             return _SHARE_WITH_AN_EXACT_OUTLINE
         hopeless = _SMALL_MISFIT if branch.state.leaves_only_noise else _HOPELESS_MISFIT
         if branch.spent < _AFTER or misfit > hopeless:
@@ -119,6 +120,8 @@ class Parts(Strand):
             if is_good and fitted.outline.signature not in self.split_before:
                 self.to_split, self.best_score = fitted, min(self.best_score, score(fitted))
                 self.split_before = [*self.split_before, fitted.outline.signature]
+                if fitted.misfit < RESOLUTION:  # it must not wait out the small share that found it
+                    self.due = 0.0
                 return
 
     def _keep(self, split: SplitOutline) -> None:
