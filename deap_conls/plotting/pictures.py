@@ -5,6 +5,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,13 +25,12 @@ from ..results.fit import LONE, Fit
 from ..results.model import Model
 from ..results.refit import refit_on
 from ..runtime.checks import check_choice
+from .axes import Trace, grid_on, is_logarithmic, mark_thresholds, set_logarithmic, space_ticks, trace
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_POINTS, _MOST_CURVES, _MOST_RIVALS, _GRID = 2000, 10, 5, 400
-# Values that span this ratio get a logarithmic axis, if most of them lie in the lowest part of the range.
-_DECADES = 100.0
+_MOST_POINTS, _MOST_CURVES, _MOST_RIVALS = 2000, 10, 5
 
 
 class Marks(NamedTuple):
@@ -43,10 +43,6 @@ class Marks(NamedTuple):
 
 def _label(text: str, width: int = 50) -> str:
     return "\n".join(textwrap.wrap(text, width, max_lines=2, placeholder="...")).replace("$", r"\$")
-
-
-def _is_logarithmic(values: np.ndarray) -> bool:
-    return bool(0 < _DECADES * values.min() < values.max() and np.median(values) < 0.15 * values.max())
 
 
 def raw_columns(table: Table) -> dict[str, RawColumn]:
@@ -118,7 +114,7 @@ class _Rows:
             else self.variable or self.category or ""
         )
 
-    def at(self, x: np.ndarray, codes: np.ndarray) -> dict[str, RawColumn]:
+    def at(self, x: np.ndarray, codes: np.ndarray | int) -> dict[str, RawColumn]:
         columns: dict[str, RawColumn] = {name: np.zeros(len(x)) for name in self.raw}
         columns |= {
             name: np.full(len(x), value, dtype=getattr(value, "dtype", object))
@@ -126,7 +122,9 @@ class _Rows:
         }
         columns |= {self.variable: as_column(self.inputs[self.variable], x)} if self.variable else {}
         return columns | (
-            {self.category: np.array(self.levels, dtype=object)[codes]} if self.category else {}
+            {self.category: np.array(self.levels, dtype=object)[np.broadcast_to(codes, len(x))]}
+            if self.category
+            else {}
         )
 
 
@@ -149,7 +147,11 @@ def fit_figure(
         for values in (marks.sigma, marks.censored, (marks.sigma_x or {}).get(rows.variable or ""))
     )
     top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
-    log_x = rows.variable is not None and rows.on_axis(x) is x and _is_logarithmic(x)
+    if is_logarithmic(adjusted) or (likelihood.is_logarithmic and 0 < 10 * adjusted.min() < adjusted.max()):
+        set_logarithmic(top, "y", adjusted)
+    heights = top.yaxis.get_transform().transform(adjusted)
+    if rows.variable is not None and rows.on_axis(x) is x and is_logarithmic(x, heights):
+        set_logarithmic(top, "x", x)
     common = np.argsort(-np.bincount(rows.codes), kind="stable")[:_MOST_CURVES]
     points = {
         "fmt": "o",
@@ -159,18 +161,20 @@ def fit_figure(
     }
     for place, code in enumerate(sorted(common)):
         own, colour = rows.codes == code, f"C{place}"
-        grid = (
-            (np.geomspace if log_x else np.linspace)(x.min(), x.max(), _GRID)
-            if rows.variable
-            else code + np.array([-0.35, 0.35])
-        )
-        curve = rows.at(grid, np.full(len(grid), code))
+        if rows.variable:
+            line = trace(model, partial(rows.at, codes=code), grid_on(top, x))
+        else:
+            line = Trace(code + np.array([-0.35, 0.35]), np.zeros(2, bool))
+        curve = rows.at(line.x, code)
         name = _label(level_label(rows.levels[code]), 18) if rows.category else "formula"
-        top.plot(rows.on_axis(grid), model.predict(curve), color=colour, linewidth=1.4, label=" " + name)
+        values = line.broken(model.predict(curve))
+        top.plot(rows.on_axis(line.x), values, color=colour, linewidth=1.4, label=" " + name)
+        for ax in (top, bottom):
+            mark_thresholds(ax, rows.on_axis(line.thresholds), colour, ax is top and not rows.category)
         if len(common) <= 4 or not rows.variable:
             top.fill_between(
-                rows.on_axis(grid),
-                *model.predict_interval(curve, 0.9),
+                rows.on_axis(line.x),
+                *map(line.broken, model.predict_interval(curve, 0.9)),
                 color=colour,
                 alpha=0.15,
                 linewidth=0,
@@ -191,7 +195,9 @@ def fit_figure(
                     **style,
                 )
     bottom.axhline(0, color="grey", linewidth=0.8)
-    top.set(yscale="log" if _is_logarithmic(adjusted) else "linear", **({"xscale": "log"} if log_x else {}))
+    if top.get_yscale() == "symlog":  # the band may reach far below 0, where no row is
+        top.set_ylim(bottom=-0.2 * adjusted[adjusted > 0].min())
+    space_ticks(top)
     top.set_ylabel(_label(target, 36))
     kind = likelihood.residual_name.replace(" ", "\n")
     bottom.set(
@@ -345,34 +351,34 @@ def draw_rivals(
             else read_inputs(leader.schema.raw_columns(suggested), [name])[name]
         )
         every = np.concatenate([x, marked])
-        is_logarithmic = rows.on_axis(x) is x and _is_logarithmic(every)
-        grid = (np.geomspace if is_logarithmic else np.linspace)(every.min(), every.max(), _GRID)
+        if rows.on_axis(x) is x and is_logarithmic(every):
+            set_logarithmic(ax, "x", every)
         residuals = leader.training.likelihood.residuals(rows.y, leader.predict(rows.raw))
-        adjusted = leader.training.likelihood.displaced(
-            leader.predict(rows.at(x, np.full(len(x), common))), residuals
-        )
+        adjusted = leader.training.likelihood.displaced(leader.predict(rows.at(x, common)), residuals)
         ax.plot(rows.on_axis(x), adjusted, "o", color="black", markersize=4, alpha=0.7)
         for place, model in enumerate(models):
             others = _Rows(model, X, y, None).typical if set(model.variables) - set(leader.variables) else {}
-            curve = rows.at(grid, np.full(_GRID, common))
-            curve |= {
-                column: np.full(_GRID, value)
-                for column, value in others.items()
-                if column not in leader.variables
-            }
+            others = {column: value for column, value in others.items() if column not in leader.variables}
+
+            def rows_at(x: np.ndarray, others: Mapping[str, object] = others) -> dict[str, RawColumn]:
+                return rows.at(x, common) | {column: np.full(len(x), v) for column, v in others.items()}
+
+            line = trace(model, rows_at, grid_on(ax, every))
             text = f"{model:.3short}" if "model" in table else str(table.index[place])
             ax.plot(
-                rows.on_axis(grid),
-                model.predict(curve),
+                rows.on_axis(line.x),
+                line.broken(model.predict(rows_at(line.x))),
+                color=f"C{place}",
                 label=_label(f"{table['probability'].iloc[place]:.0%}  {text}", 60),
             )
+            mark_thresholds(ax, rows.on_axis(line.thresholds), f"C{place}")
     for place, value in enumerate(rows.on_axis(marked)):
         ax.axvline(value, color="grey", linestyle=":", label="measure next" if place == 0 else None)
     low, high = ax.get_ylim()
     reach = np.ptp(adjusted) or 1.0
     ax.set_ylim(max(low, adjusted.min() - reach), min(high, adjusted.max() + reach))
     ax.set(xlabel=_label(rows.label, 70), ylabel=_label(str(getattr(y, "name", None) or "y"), 36))
-    ax.set(**({"xscale": "log"} if is_logarithmic else {}))
+    space_ticks(ax)
     ax.legend(fontsize="small", frameon=False)
     return ax
 

@@ -1,7 +1,7 @@
 """Plots of models, fronts and runs. Each draws on the `Axes` given, or on a new one, and returns it."""
 
 import textwrap
-from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from deap import tools
@@ -21,6 +21,7 @@ from ..results.model import Model
 from ..runtime.checks import check_choice
 from ..trees.nodes import Variable, levels, subtree_end
 from ..trees.text import format_tree
+from .axes import grid_on, is_logarithmic, mark_thresholds, set_logarithmic, space_ticks, trace
 
 _SIGNS = {"add": "+", "sub": "\u2212", "neg": "\u2212", "mul": "\u00d7", "div": "\u00f7"}
 _SERIES = {
@@ -65,22 +66,19 @@ def front(front: Front, ax: Axes | None = None, *, chosen: Model | None = None) 
 def _scatter(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     step = len(x) // 5000 + 1
     ax.scatter(x[::step], y[::step], s=12, alpha=0.6, linewidths=0)
+    space_ticks(ax)
 
 
-def _follow_noise(model: Model, observed: np.ndarray, *setters: Callable[..., None]) -> None:
-    if not model.training.likelihood.is_logarithmic:
-        return
-    for set_scale in setters:
-        if observed.min() > 0:
-            set_scale("log")
-        else:
-            set_scale("symlog", linthresh=np.quantile(np.abs(observed), 0.1) or np.abs(observed).mean() or 1)
+def _follow_noise(model: Model, observed: np.ndarray, ax: Axes, *which: Literal["x", "y"]) -> None:
+    if model.training.likelihood.is_logarithmic:
+        for axis in which:
+            set_logarithmic(ax, axis, observed)
 
 
 def predicted(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
     """Predicted against observed values, on logarithmic axes if the model's noise is relative."""
     ax, observed = _axes(ax, "observed", "predicted"), numeric_column(y, "y")
-    _follow_noise(model, observed, ax.set_xscale, ax.set_yscale)
+    _follow_noise(model, observed, ax, "x", "y")
     ax.plot([observed.min(), observed.max()], [observed.min(), observed.max()], color="grey", linewidth=1)
     _scatter(ax, observed, model.predict(X))
     return ax
@@ -97,7 +95,7 @@ def residuals(
     else:
         label, values = "residual / sigma", (table.y - predictions) / table.sigma
     ax = _axes(ax, "predicted", label)
-    _follow_noise(model, table.y, ax.set_xscale)
+    _follow_noise(model, table.y, ax, "x")
     ax.axhline(0, color="grey", linewidth=1)
     _scatter(ax, predictions, values)
     return ax
@@ -110,17 +108,24 @@ def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | Non
     raw = model.schema.raw_columns(X)
     values = read_inputs(raw, [measured[variable]])[measured[variable]]
     sample = {name: np.asarray(raw[name])[:: len(values) // 500 + 1] for name in model.variables}
-    grid = as_column(measured[variable], np.linspace(values.min(), values.max(), 100))
-    curves = np.array(
-        [model.predict(sample | {variable: np.full(len(sample[variable]), value)}) for value in grid]
-    )
-    if grid.dtype.kind == "m":
-        grid, variable = np.linspace(values.min(), values.max(), 100), measured[variable][1:-1]
-    ax = _axes(ax, variable, "prediction")
+    name = measured[variable]
+    kind = as_column(name, values[:1]).dtype.kind  # "M" for dates, and "m" for durations
+    ax = _axes(ax, name[1:-1] if kind == "m" else variable, "prediction")
+    if kind != "M" and is_logarithmic(values):
+        set_logarithmic(ax, "x", values)
+
+    def first_row_at(x: np.ndarray) -> TableLike:
+        return {n: cells[:1].repeat(len(x)) for n, cells in sample.items()} | {variable: as_column(name, x)}
+
     with np.errstate(all="ignore"):
-        low, high = np.percentile(curves, [10, 90], axis=1)
-        ax.fill_between(grid, low, high, alpha=0.2, linewidth=0)
-        ax.plot(grid, curves.mean(axis=1))
+        line = trace(model, first_row_at, grid_on(ax, values)[::3], is_mean=True)
+        grid, count = as_column(name, line.x), len(sample[variable])
+        curves = np.array([model.predict(sample | {variable: np.full(count, value)}) for value in grid])
+        x = grid if kind == "M" else line.x
+        ax.fill_between(x, *line.broken(np.percentile(curves, [10, 90], axis=1)), alpha=0.2, linewidth=0)
+        ax.plot(x, line.broken(curves.mean(axis=1)))
+    mark_thresholds(ax, x[line.is_gap], "C0")
+    space_ticks(ax)
     return ax
 
 
