@@ -5,6 +5,7 @@ what no spelling changes: the likelihood of its best fit, and the number of its 
 """
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from ..trees.nodes import Variable
 from ..trees.parsing import parse
 from ..trees.structural_numbers import is_per_level
 from .known_forms import fit_formula
+from .standard_forms import forms
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,12 +71,19 @@ def compare_formulas(
 
     if not isinstance(formulas, Mapping) or not formulas:
         raise TypeError('formulas must be a dict by name, such as {"line": "a + b*x"}.')
-    fits = {}
+    fits, errors = {}, {}
     for name, formula in formulas.items():
         try:
             fits[name] = _fitted(formula, X, y, options)
         except ValueError as error:
-            raise ValueError(f"In the formula {name!r}: {error}") from error
+            errors[name] = ValueError(f"In the formula {name!r}: {error}")
+            # Some standard form has no value on most tables, as a logarithm has none at a dose of 0.
+            if formula not in forms.values():
+                raise errors[name] from error
+    if not fits:
+        raise next(iter(errors.values()))
+    for name, refusal in errors.items():
+        warnings.warn(f"{name} is left out. {refusal}", stacklevel=2)
 
     with np.errstate(all="ignore"):
         counts = {name: _count_of_parameters(fit) for name, fit in fits.items()}

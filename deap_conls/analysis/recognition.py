@@ -23,14 +23,14 @@ from ..results.model import Model
 from ..results.rounding import with_error
 from ..trees.building import renamed, variable_of
 from ..trees.evaluation import evaluate
-from ..trees.nodes import Constant, Node, Variable, subtree_end
+from ..trees.nodes import Column, Constant, Node, Variable, subtree_end
 from ..trees.parsing import parse
 from ..trees.text import as_written
 from .standard_forms import CONVENTIONS, forms, on_the_input
 
-_POINTS, _DRAWS, _TRIALS, _STEPS = 80, 20, 4, 12
-# As NMSEs. Curves that are exactly alike agree to ten digits.
-_PROMISING, _EXACT = 1e-3, 1e-20
+_POINTS, _DRAWS, _TRIALS, _STEPS, _LAST_STEPS = 80, 20, 3, 24, 60
+_EXACT = 1e-20  # as an NMSE: the curves agree to ten digits
+_NATS_OF_AN_OFFSET = 2.0  # as much as moving it by two standard errors
 _ALGEBRAIC = ("add", "sub", "mul", "div", "neg", "square", "cube", "sqrt", "cbrt", "pow", "aq")
 _KINDS = {"cos": "sin", "tanh": "exp", "sinh": "exp", "cosh": "exp", "log2": "log", "log10": "log"}
 # Each curve of the second form is also one of the first, with this parameter negative.
@@ -74,9 +74,7 @@ def _exact_parameters(standard: _Standard, points: Table) -> np.ndarray | None:
     projection, starts = Projection(curve, Likelihood()), Starts(curve.form, points, np.random.default_rng(0))
     drawn = [starts.draw(ones, projection.nonlinear) for _ in range(_DRAWS)]
     trials = [projection.solve(start, _STEPS) for start in sorted(drawn, key=projection.cost)[:_TRIALS]]
-    values = min(trials, key=projection.cost)
-    if points.nmse(curve.predict(values)) < _PROMISING:
-        values = projection.solve(values, 10 * _STEPS)
+    values = projection.solve(min(trials, key=projection.cost), _LAST_STEPS)
     named = dict(zip(standard.parameters, values, strict=True))
     if (
         not points.nmse(curve.predict(values)) < _EXACT
@@ -89,33 +87,60 @@ def _exact_parameters(standard: _Standard, points: Table) -> np.ndarray | None:
     return np.array(convention(*values)) if convention else values
 
 
-def standard_form_of(fit: Fit[Model]) -> tuple[str, Fit[Model]] | None:
-    """The name of the smallest form that has the fitted curve, and its own fit to the same rows under the same noise."""
-    model, observation = fit.model, fit._regression.observation
-    table, inputs = observation.table, list(model.schema.inputs)
-    if len(inputs) != 1 or not is_measured(inputs[0]) or not observation.likelihood.may_exceed:
-        return None
-    tree = model.tree_on(table)
-    column = next(node.column for node in tree if isinstance(node, Variable))
-    x = np.quantile(np.unique(table.X[:, column.position]), np.linspace(0, 1, _POINTS))
-    y = evaluate(tree, {column.position: x}, _POINTS)
+def _without_small_offsets(tree: Sequence[Node], table: Table) -> list[Node]:
+    """With 0 for each added number that moves the curve by less than the noise, as the one that keeps x**-n finite at 0."""
+    tree, fitted = list(tree), evaluate(tree, table.X.T, len(table.y))
+    for start in [i for i, node in enumerate(tree) if node.arity and node.name in ("add", "sub")]:
+        for i in (i for i in (start + 1, subtree_end(tree, start + 1)) if type(tree[i]) is Constant):
+            trial = [*tree[:i], Constant(0.0), *tree[i + 1 :]]
+            change = evaluate(trial, table.X.T, len(table.y)) - fitted
+            if np.linalg.norm(change) < np.linalg.norm(table.y - fitted):
+                tree = trial
+    return tree
+
+
+def _smallest_form(
+    tree: Sequence[Node], column: Column, x: np.ndarray, rank: int
+) -> tuple[_Standard, np.ndarray] | None:
+    y = evaluate(tree, {column.position: x}, len(x))
     if not np.isfinite(y).all() or not np.ptp(y):
         return None
     points, kinds = make_table({"x": x}, y), _kinds_of_functions(tree, column.name)
     for standard in _standards():
         # Most fits are spared: a form has about the parameters of the formula, and the same functions.
         if (
-            -1 <= len(standard.parameters) - fit._estimation.rank <= 2
+            -1 <= len(standard.parameters) - rank <= 2
             and kinds == _kinds_of_functions(standard.nodes, "x")
             and (values := _exact_parameters(standard, points)) is not None
         ):
-            regression = standard.curve_on(table, column.position).regression(observation.data.loss)
+            return standard, values
+    return None
+
+
+def standard_form_of(fit: Fit[Model]) -> tuple[str, Fit[Model]] | None:
+    """The name of the smallest form that has the fitted curve, and its own fit to the same rows under the same noise."""
+    model, observation = fit.model, fit._regression.observation
+    table, data, inputs = observation.table, observation.data, list(model.schema.inputs)
+    if len(inputs) != 1 or not is_measured(inputs[0]) or not observation.likelihood.may_exceed:
+        return None
+    tree = model.tree_on(table)
+    column = next(node.column for node in tree if isinstance(node, Variable))
+    x = np.quantile(np.unique(table.X[:, column.position]), np.linspace(0, 1, _POINTS))
+
+    def nats(own: Fit[Model]) -> float:
+        return data.nats(max(data.misfit(own._regression.curve.predict(own._values)), _EXACT))
+
+    for trial in dict.fromkeys(map(tuple, [_without_small_offsets(tree, table), tree])):
+        if found := _smallest_form(trial, column, x, fit._estimation.rank):
+            standard, values = found
+            regression = standard.curve_on(table, column.position).regression(data.loss)
             solution = Solution(*regression.calibrated(*regression.solve(values)))
-            names = parse(on_the_input(forms[standard.name], model.variables))[1]
-            names = dict(zip(parse(forms[standard.name])[1], names, strict=True))
+            text = forms[standard.name]
+            names = dict(zip(parse(text)[1], parse(on_the_input(text, model.variables))[1], strict=True))
             labels = [names[name] for name in standard.parameters]
             own = Fit[Model](solution, labels, {}, {LONE: renamed(standard.nodes, names)}, {LONE: None})
-            return (standard.name, own) if own.converged and not own.unidentifiable else None
+            if own.converged and not own.unidentifiable and nats(own) <= nats(fit) + _NATS_OF_AN_OFFSET:
+                return standard.name, own
     return None
 
 
@@ -131,6 +156,6 @@ def standard_form_lines(fit: Fit[Model], target: str) -> list[str]:
         for label, value in own.parameters.items()
     ]
     return [
-        f"This is the standard form {name!r}, which refitted is {target} = {own.formula}",
+        f"Refitted, this is the standard form {name!r}: {target} = {own.formula}",
         "  " + ", ".join(entries),
     ]
