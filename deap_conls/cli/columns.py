@@ -2,7 +2,8 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from ..data.gap_codes import find_gap_code
 from ..data.names import folded, split_unit
 from ..data.table_files import TableFile, read_table
 from ..results.exports.code import holds_text
+from ..results.exports.spreadsheet import column_letters
+from ..results.model import Model
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?(id|index|idx|key|no\.|nr\.?|#|serial|zip)|row([ _.]?names?)?|run|sample|"
@@ -78,6 +81,48 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
 def find_columns(frame: pd.DataFrame, names: Iterable[str]) -> list[str]:
     parts = (part for name in names for part in ([name] if name in frame else name.split(",")))
     return list(dict.fromkeys(find_column(frame, part) for part in parts))
+
+
+def names_in(text: str) -> list[str]:
+    """The columns that a flag may mean, before the file is read: the text itself, or the variables of a formula."""
+    with suppress(ValueError):
+        return list(dict.fromkeys([text, *Model.parse(text).variables]))
+    return [text]
+
+
+def formula_in(frame: pd.DataFrame, text: str) -> tuple[Model, dict[str, str]] | None:
+    """If the text is no column but a formula of columns, that formula and the column of each of its names."""
+    with suppress(ValueError):
+        find_column(frame, text)
+        return None
+    if len(names_in(text)) == 1:
+        return None
+    formula = Model.parse(text)
+    try:
+        return formula, {name: find_column(frame, name) for name in formula.variables}
+    except ValueError as error:
+        raise ValueError(f"{text!r} is neither a column nor a formula of columns. {error}") from None
+
+
+def computed(
+    frame: pd.DataFrame, formula: Model, columns: Mapping[str, str], options: Namespace
+) -> pd.Series:
+    """The formula in each row, and a gap where one of its columns has one."""
+    inputs = pd.DataFrame({name: numbers(frame, column) for name, column in columns.items()})
+    refuse_gap_codes(inputs, options)
+    complete = inputs.dropna()
+    values = pd.Series(formula.predict(complete) if len(complete) else [], complete.index, float)
+    if not np.isfinite(values).all():
+        row = np.isfinite(values).idxmin()
+        cells = ", ".join(f"{name} is {value:g}" for name, value in inputs.loc[row].items())
+        raise ValueError(f"{formula} has no finite value in row {row}, where {cells}.")
+    return values.reindex(frame.index)
+
+
+def located(model: Model, file: TableFile, target: str, options: Namespace) -> Model:
+    """With what a saved model knows of its file."""
+    cells = {name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables}
+    return model.with_training(target=target, cells=cells, gap_markers=tuple(options.missing))
 
 
 def holds_labels(column: pd.Series) -> bool:

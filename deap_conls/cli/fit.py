@@ -7,6 +7,7 @@ import warnings
 from argparse import Namespace
 from copy import copy
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -15,14 +16,14 @@ from ..data.table_files import TableFile
 from ..estimators.classifier import SymbolicClassifier
 from ..estimators.regressor import SymbolicRegressor
 from ..results.classes import ClassFormulas
-from ..results.exports.spreadsheet import column_letters
 from ..results.front import Front
 from ..results.model import Model
 from ..runtime.storage import Json, write_atomically
 from ..search.schedule.running import DEFAULT_EVALUATIONS
-from .columns import find_column, read
+from . import known_form
+from .columns import located, names_in, read
 from .holdout import Estimator, errors_by_form, scores, scores_without_outliers, split, with_validation
-from .knowledge import knowledge_of
+from .knowledge import knowledge_of, loss_of
 from .main import INTERRUPTED
 from .paths import check_outputs
 from .questions import Answers, answer_questions, named_forms
@@ -38,11 +39,7 @@ _NOT_REFITTED = "The search was interrupted before the refit, so the formula has
 
 def _loss_and_costs(options: Namespace) -> Json:
     """The estimator's arguments for the flags that are spelled in another way."""
-    arguments: Json = {}
-    if options.quantile is not None:
-        if options.loss not in (None, "quantile"):
-            raise ValueError(f"--quantile cannot go with --loss {options.loss}.")
-        arguments["loss"] = ("quantile", options.quantile)
+    arguments: Json = {"loss": loss_of(options)}
     if options.costs:
         if options.complexity:
             raise ValueError("--costs is a measure of complexity, and cannot go with --complexity.")
@@ -131,22 +128,20 @@ def _fit_score_and_refit(
     return seen, front, result | {"warnings": raised}
 
 
-def _save(estimator: Estimator, front: Front | None, file: TableFile, options: Namespace) -> None:
-    def located(model: Model) -> Model:
-        cells = {name: f"{column_letters(file.places[name])}{file.first_row}" for name in model.variables}
-        target = find_column(file.frame, options.target)
-        return model.with_training(target=target, cells=cells, gap_markers=tuple(options.missing))
-
+def _save(
+    estimator: Estimator, front: Front | None, file: TableFile, target: str, options: Namespace
+) -> None:
+    in_file = partial(located, file=file, target=target, options=options)
     if options.output and isinstance(estimator, SymbolicClassifier):
         formulas = estimator.formulas_
-        ClassFormulas(formulas.classes, list(map(located, formulas.models.values()))).save(options.output)
+        ClassFormulas(formulas.classes, list(map(in_file, formulas.models.values()))).save(options.output)
     if options.output and isinstance(estimator, SymbolicRegressor):
-        located(estimator.model_).save(options.output)
+        in_file(estimator.model_).save(options.output)
     if options.front and front is not None:
-        front.mapped(located).save(options.front)
+        front.mapped(in_file).save(options.front)
     if options.ensemble:
         ensemble = copy(estimator.ensemble_)
-        ensemble.models = tuple(map(located, ensemble.models))
+        ensemble.models = tuple(map(in_file, ensemble.models))
         ensemble.save(options.ensemble)
 
 
@@ -178,14 +173,17 @@ def run(options: Namespace) -> int:
     outputs = [options.output, options.front, options.ensemble, options.report, options.checkpoint]
     check_outputs([*outputs, _refit_checkpoint(options)], [options.file, *filter(None, [options.candidates])])
     groups = [options.group, options.target] if options.classify else [options.group]
-    file = read(options, [options.target, *(options.columns or ())], [options.target], groups)
+    targets = names_in(options.target)
+    file = read(options, [*targets, *(options.columns or ())], targets, groups)
     notes = list(file.notes)
     if file.empty_rows:
         notes.append(
             f"Left out {len(file.empty_rows)} empty row(s), the first being row {file.empty_rows[0]}."
         )
+    if options.formula is not None:
+        return known_form.run(file, options, notes)
     data = select(file, options, notes)
-    estimator = _estimator(options, knowledge_of(options, data, file.units))
+    estimator = _estimator(options, knowledge_of(options, data, file))
     named_forms(options, data)
     if options.classify and options.front and data.y.nunique() > 2:
         raise ValueError("--front saves the alternatives to one formula, and so needs two classes.")
@@ -197,7 +195,7 @@ def run(options: Namespace) -> int:
     # The files come first: a closed pipe must not cost the run.
     answers = Answers()
     try:
-        _save(estimator, front, file, options)
+        _save(estimator, front, file, result["target"], options)
         if isinstance(estimator, SymbolicRegressor):
             answers = answer_questions(estimator, seen, options)
     finally:

@@ -2,9 +2,11 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..data.names import folded, split_unit
+from ..data.table_files import TableFile
+from ..fitting.likelihoods import Loss
 from ..runtime.storage import Json
 from ..trees.text import quote
 from .columns import find_column, find_columns
@@ -37,9 +39,10 @@ def _span(text: str, flag: str) -> tuple[float | None, float | None]:
     return _number(low, flag), _number(high, flag)
 
 
-def _units(entries: Sequence[str], data: Selection, row_of_units: Mapping[str, str]) -> dict[str, str]:
+def _units(entries: Sequence[str], data: Selection, file: TableFile) -> dict[str, str]:
     """Those of the file, unless the flag names others."""
-    names = [*data.X, str(data.y.name)]
+    # The brackets of a computed target, such as log(p), hold no unit.
+    names, row_of_units = [name for name in (*data.X, str(data.y.name)) if name in file.frame], file.units
     units = {name: unit for name in names if (unit := split_unit(name)[1])}
     for name in (name for name in names if name in row_of_units):
         before, bracketed = split_unit(row_of_units[name])
@@ -74,8 +77,16 @@ def with_column_names(formula: str, columns: Collection[str]) -> str:
     return _NAME.sub(respelled, formula)
 
 
-def knowledge_of(options: Namespace, data: Selection, row_of_units: Mapping[str, str]) -> Json:
-    units = {} if options.units is None else _units(options.units, data, row_of_units)
+def loss_of(options: Namespace) -> Loss | None:
+    if options.quantile is None:
+        return options.loss
+    if options.loss not in (None, "quantile"):
+        raise ValueError(f"--quantile cannot go with --loss {options.loss}.")
+    return ("quantile", options.quantile)
+
+
+def knowledge_of(options: Namespace, data: Selection, file: TableFile) -> Json:
+    units = {} if options.units is None else _units(options.units, data, file)
     target_unit = units.pop(str(data.y.name), None)
     points = []
     for point in options.known_point:

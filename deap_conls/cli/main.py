@@ -101,6 +101,11 @@ def _add_file_options(parser: argparse.ArgumentParser) -> None:
 def _add_knowledge(fit: argparse.ArgumentParser) -> None:
     known = fit.add_argument_group("what you already know")
     known.add_argument(
+        "--formula",
+        metavar="TEXT",
+        help="fit this form, and search for none: 'V*S/(K + S)', or a name such as hill",
+    )
+    known.add_argument(
         "--units",
         nargs="*",
         metavar="COLUMN=UNIT",
@@ -138,7 +143,10 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     _add_file_options(fit)
     rows = fit.add_argument_group("rows and columns")
     rows.add_argument(
-        "--target", required=True, metavar="COLUMN", help="the column to explain; cells such as <2 are limits"
+        "--target",
+        required=True,
+        metavar="COLUMN",
+        help="the column to explain, or a formula such as 'log(p)'; cells such as <2 are limits",
     )
     rows.add_argument(
         "--columns", nargs="+", metavar="COLUMN", help="the inputs (default: all but identifiers and dates)"
@@ -203,13 +211,15 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     search.add_argument(
         "--costs", nargs="+", metavar="NAME=NODES", help="such as exp=3 sin=5; the others cost 1"
     )
-    search.add_argument("--pick", choices=("auto", "description_length", "aic", "bic", "train_nmse", "loss"))
+    search.add_argument(
+        "--pick", choices=("auto", "simplest", "description_length", "aic", "bic", "train_nmse", "loss")
+    )
     search.add_argument(
         "--start",
         action="append",
         dest="starting_formulas",
         metavar="FORMULA",
-        help="a formula to start from; may repeat",
+        help="a formula to start from, or with --formula a value such as k=0.5; may repeat",
     )
     search.add_argument(
         "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
@@ -217,7 +227,10 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
     questions = fit.add_argument_group("further questions")
     questions.add_argument(
-        "--compare", nargs="+", metavar="NAME=FORMULA", help="rank your own forms beside the one found"
+        "--compare",
+        nargs="+",
+        metavar="NAME=FORMULA",
+        help="rank your own or standard forms beside the one found",
     )
     questions.add_argument(
         "--suggest", type=int, metavar="N", help="print the N rows that are best measured next"

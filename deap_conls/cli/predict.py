@@ -5,6 +5,7 @@ import io
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.listing import first_few
 from ..runtime.storage import write_atomically
-from .columns import find_column, inputs_for, numbers, read, refuse_gap_codes
+from .columns import computed, find_column, formula_in, inputs_for, names_in, numbers, read, refuse_gap_codes
 from .paths import check_outputs
 from .show import load, models_in
 from .summary_rows import without_summaries
@@ -135,9 +136,17 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
     """A row for each root, with the line of its reading. The variable to find is the one that the file lacks."""
     _ = model.training.uncertainty  # refuses a model that has none, before the file is read
     target = options.inverse or model.training.target
-    file = read(options, [target] if target else [], [*model.schema.inputs, *filter(None, [target])])
+    targets = names_in(target) if target else []
+    file = read(options, targets, [*model.schema.inputs, *targets])
     notes += file.notes
     frame = without_summaries(file.frame, notes)
+    formula = None
+    with suppress(
+        ValueError
+    ):  # a target such as log(p), whose readings may also stand in the file as they are
+        formula = formula_in(frame, target) if target else None
+    if formula:
+        frame = frame.assign(**{target: computed(frame, *formula, options)})
     numeric = list(frame.select_dtypes("number"))
     if not options.inverse and target not in frame and len(numeric) == 1:
         target = numeric[0]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.comparison import compare_formulas
+from ..analysis.standard_forms import forms
 from ..data.derived import source_of
 from ..estimators.regressor import SymbolicRegressor
 from ..results.model import Model
@@ -40,7 +41,11 @@ class Answers(NamedTuple):
     def lines(self) -> list[str]:
         lines = []
         if self.comparison is not None:
-            lines.append("Your forms beside the one that was found, by probability:")
+            lines.append(
+                "Your forms, by probability:"
+                if self.rivals is None
+                else "Your forms beside the one that was found, by probability:"
+            )
             lines += [
                 f"  {row.probability:4.0%}  {row.Index}: {row.fit.model:.4short}"
                 for row in self.comparison.itertuples()
@@ -59,14 +64,14 @@ def named_forms(options: Namespace, data: Selection) -> dict[str, str | Model]:
         check_count("--suggest", options.suggest, 1)
     elif options.candidates:
         raise ValueError("--candidates has the rows for --suggest to choose from; pass that too.")
-    forms: dict[str, str | Model] = {}
+    named: dict[str, str | Model] = {}
     for entry in options.compare or ():
         name, equals, text = entry.partition("=")
         if not equals or text.startswith("="):
             name = text = entry
         Model.parse(text)
-        forms[name.strip()] = with_column_names(text, list(data.X))
-    return forms
+        named[name.strip()] = forms.get(text) or with_column_names(text, list(data.X))
+    return named
 
 
 def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.DataFrame:
@@ -99,7 +104,7 @@ def _candidates(models: list[Model], data: Selection, options: Namespace) -> pd.
 def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Namespace) -> Answers:
     rivals = regressor.rivals()
     comparison = suggestions = None
-    if forms := named_forms(options, data):
+    if named := named_forms(options, data):
         loss = regressor.model_.loss
         settings = {
             "loss": loss,
@@ -108,7 +113,7 @@ def answer_questions(regressor: SymbolicRegressor, data: Selection, options: Nam
             "sample_weight": data.weights,
         }
         comparison = compare_formulas(
-            {"found": regressor.model_} | forms, data.X, data.y, **settings, **data.measurements
+            {"found": regressor.model_} | named, data.X, data.y, **settings, **data.measurements
         )
     if options.suggest:
         suggestions = regressor.suggest(_candidates(list(rivals["model"]), data, options), options.suggest)

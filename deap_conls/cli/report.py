@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 
 from ..estimators.classifier import SymbolicClassifier
 from ..plotting import pictures, plots
+from ..results.fit import Fit
 from ..results.front import Front
 from ..results.inverse import inverse
 from ..results.model import Model
 from ..runtime.storage import Json
 from .holdout import Estimator
 from .questions import Answers
-from .screen import score_lines
+from .screen import alternatives, score_lines
 from .selection import Selection
 
 _STYLE = """
@@ -39,6 +40,12 @@ def _image(label: str, draw: Callable[..., object], size: tuple[float, float] = 
     return pictures.image_tag(figure, label)
 
 
+def _picture(source: object, data: Selection) -> str:
+    marks, figure = pictures.Marks(**data.measurements), pictures.new_figure(for_pyplot=False)
+    pictures.draw_fit(source, data.X, data.y, None, marks, figure)
+    return pictures.image_tag(figure, "The training rows and the formula")
+
+
 def _details(model: Model, X: pd.DataFrame, y: pd.Series, sigma: pd.Series | None) -> list[str]:
     measured = [name for name in model.variable_impacts(X, y).index if name in model.ranges]
     parts = [
@@ -53,7 +60,8 @@ def _details(model: Model, X: pd.DataFrame, y: pd.Series, sigma: pd.Series | Non
 
 
 def _questions(answers: Answers, model: Model, data: Selection) -> list[str]:
-    parts = ["<h2>Rivals, and what to measure next</h2>"]
+    has_rivals = answers.rivals is not None or answers.comparison is not None
+    parts = ["<h2>Rivals, and what to measure next</h2>"] if has_rivals else []
     for table in (answers.rivals, answers.comparison):
         if table is not None:
             parts.append(
@@ -102,15 +110,7 @@ def render(
     else:
         models = [estimator.model_]
         formula = estimator._findings()[0].formula
-        figure = pictures.draw_fit(
-            estimator,
-            data.X,
-            data.y,
-            None,
-            pictures.Marks(**data.measurements),
-            pictures.new_figure(for_pyplot=False),
-        )
-        picture = pictures.image_tag(figure, "The training rows and the formula")
+        picture = _picture(estimator, data)
         details = ["<h2>Fit on the training rows</h2>", *_details(estimator.model_, X, y, sigma)]
         details += _questions(answers, estimator.model_, data)
     remarks = [
@@ -129,6 +129,7 @@ def render(
     if front is not None:
         parts += [
             "<h2>Simpler and more accurate formulas</h2>",
+            "<pre>" + escape("\n".join(alternatives(front, models[0]))) + "</pre>",
             _image("The front", partial(plots.front, front, chosen=models[0])),
         ]
         if len(estimator.logbook_) > 1:
@@ -139,9 +140,31 @@ def render(
             .assign(formula=[f"{model:.4short}" for model in front])
         )
         parts.append(table.to_html(float_format="{:.4g}".format, border=0))
+    return page(result["target"], [*parts, *_exports(models)])
+
+
+def _exports(models: list[Model]) -> list[str]:
+    parts = []
     for title, export in (("Text", str), ("LaTeX", Model.to_latex), ("Python", Model.to_numpy)):
         parts += [f"<h2>{title}</h2>", *(f"<pre>{escape(export(model))}</pre>" for model in models)]
-    return page(result["target"], parts)
+    return parts
+
+
+def render_known_form(
+    source: str, fit: Fit[Model], summary: str, notes: list[str], data: Selection, answers: Answers
+) -> str:
+    target = str(data.y.name)
+    parts = [
+        f"<h1>A fit of {escape(target)}</h1><p>From {escape(source)}.</p>",
+        f'<pre class="formula">{escape(summary.splitlines()[0])}</pre>',
+        _picture(fit, data),
+        f"<pre>{escape(summary)}</pre>",
+        "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in notes) + "</ul>",
+        "<h2>The parameters, with 95% intervals</h2>",
+        fit.to_frame().to_html(float_format="{:.6g}".format, border=0),
+        *_questions(answers, fit.model, data),
+    ]
+    return page(target, [*parts, *_exports([fit.model])])
 
 
 def page(title: str, parts: list[str]) -> str:

@@ -19,7 +19,10 @@ _LINES_OF_CONSTANTS = 6
 _LINES_OF_TEMPLATE = 5
 _LINES_OF_CLASSES = 18
 _LINES_OF_WARNINGS = 7
-_ALTERNATIVES = 4
+_FIGURES = {
+    "reduced_chi_squared": "chi-squared per degree of freedom",
+    "reduced_deviance": "deviance per degree of freedom",
+}
 _SETTLED = "The search stopped early: nothing had improved for long, and what is left looks like noise."
 
 
@@ -59,14 +62,19 @@ def score_lines(result: Json) -> list[str]:
     return [training, f"{held_out}, before the refit on all" if was_refitted else held_out]
 
 
-def _alternatives(front: Front, chosen: Model) -> list[str]:
-    """The best by the criterion, simplest first."""
-    frame = front.to_frame()
+def alternatives(front: Front, chosen: Model) -> list[str]:
+    """Those that span the front, simplest first. Where the size of the noise is known, the chosen one is among them."""
+    frame, others = front.to_frame(), front.alternatives(chosen)
     extra = frame["description_length"] - frame["description_length"].min()
-    others = sorted([i for i in extra.sort_values().index if front[i] != chosen][:_ALTERNATIVES])
-    lines = [f"  {frame['train_nmse'][i]:9.3g} {extra[i]:+9.1f}  {front[i]:.3short}" for i in others]
-    head = "Alternatives, with their training NMSE and their extra description length:"
-    return [head, *map(_cut, lines)] if lines else []
+    column = next((name for name in frame if name in _FIGURES), "train_nmse")
+    lines = [
+        f"  {frame[column][i]:9.3g} {extra[i]:+9.1f}  "
+        + ("(chosen)" if model == chosen else f"{model:.3short}")
+        for i, model in enumerate(front)
+        if model in others or (model == chosen and column in _FIGURES)
+    ]
+    head = f"Alternatives, with their {_FIGURES.get(column, 'training NMSE')} and their extra description length:"
+    return [head, *lines] if lines else []
 
 
 def _template_lines(estimator: Estimator) -> list[str]:
@@ -91,7 +99,7 @@ def _everything(estimator: Estimator, front: Front | None, result: Json) -> list
 
 
 def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list[str]:
-    """The formula and the warnings come first. Rivals and alternatives get the lines that are left."""
+    """The formula and the warnings come first. Alternatives and rivals get the lines that are left."""
     warnings = list(result["warnings"])
     others: list[str] = []
     if isinstance(estimator, SymbolicClassifier) and front is None:
@@ -105,6 +113,7 @@ def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list
         lines = [
             *_wrapped(findings.formula, _LINES_OF_FORMULA),
             *findings.constant_lines(_LINES_OF_CONSTANTS),
+            *_all_wrapped(findings.standard_form, 2),
             *_all_wrapped(_template_lines(estimator)[:_LINES_OF_TEMPLATE], 1),
             *_all_wrapped([*findings.noise_lines(), findings.score_line()], 2),
         ]
@@ -112,7 +121,7 @@ def _one_screen(estimator: Estimator, front: Front | None, result: Json) -> list
         others += map(_cut, findings.rival_lines())
     lines += _all_wrapped(_closing_lines(result), 2)
     if front:
-        others += _alternatives(front, cast(Model, estimator.model_))
+        others = [*map(_cut, alternatives(front, cast(Model, estimator.model_))), *others]
     warning_lines = _all_wrapped([f"Warning: {text}" for text in dict.fromkeys(warnings)], 3)[
         :_LINES_OF_WARNINGS
     ]

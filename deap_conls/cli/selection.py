@@ -12,10 +12,13 @@ from ..data.cells import convert, looks_numeric, split_limit
 from ..data.date_cells import holds_times, read_times
 from ..data.table_files import TableFile
 from ..runtime.storage import Json
+from ..trees.text import quote
 from .columns import (
+    computed,
     date_options,
     find_column,
     find_columns,
+    formula_in,
     holds_labels,
     holds_padded_numbers,
     numbers,
@@ -89,6 +92,23 @@ def _find_target(frame: pd.DataFrame, name: str) -> str:
     return find_column(frame, name)
 
 
+def _add_computed_columns(frame: pd.DataFrame, options: Namespace) -> set[str]:
+    """For a target or a sigma that is a formula. Returns the columns that they come from, but those listed as inputs."""
+    formulas = {text: formula_in(frame, text) for text in (options.target, options.sigma) if text}
+    if options.sigma and formulas[options.target] and not formulas[options.sigma]:
+        name = quote(options.sigma)
+        raise ValueError(
+            f"--sigma {options.sigma} may be the deviation of {options.target} or of a column in it. Give that of the "
+            f"target as a formula, such as {name}/p for log(p), or 1*{name} if the column is that already."
+        )
+    sources: set[str] = set()
+    for text, found in formulas.items():
+        if found:
+            frame[text] = computed(frame, *found, options)
+            sources.update(found[1].values())
+    return sources - set(find_columns(frame, [*(options.columns or ()), *filter(None, [options.time])]))
+
+
 def _choose_inputs(
     frame: pd.DataFrame, taken: Collection[str], options: Namespace, notes: list[str]
 ) -> list[str]:
@@ -141,15 +161,16 @@ def _notes_on_gaps(X: pd.DataFrame, group: str | None) -> list[str]:
 
 def select(file: TableFile, options: Namespace, notes: list[str]) -> Selection:
     """Adds to `notes`."""
-    target = _find_target(file.frame, options.target)
     frame = without_summaries(file.frame, notes).copy()
+    sources = _add_computed_columns(frame, options)
+    target = _find_target(frame, options.target)
     weights, sigma, group = (
         name and find_column(frame, name) for name in (options.weights, options.sigma, options.group)
     )
     errors = _errors_in_inputs(frame, options)
     error_columns = [name for name in errors.values() if isinstance(name, str)]
     scales = list(filter(None, [weights, sigma]))
-    taken = {target, group, *scales, *error_columns, *find_columns(frame, options.exclude)}
+    taken = {target, group, *sources, *scales, *error_columns, *find_columns(frame, options.exclude)}
     inputs = _choose_inputs(frame, taken, options, notes)
 
     times = [name for name in (*inputs, *error_columns) if holds_times(frame[name], date_options(options))]
