@@ -75,6 +75,7 @@ FEATURES = {
     "required": Feature({"required": ["z"]}, flags="--required z"),
     # So small a search finds no jump by itself.
     "thresholds": Feature({"starting_formulas": [JUMP]}, effect=9.0 * (x > 2.5), flags=f"--start {JUMP}"),
+    "simplest": Feature({"pick": "simplest"}, flags="--pick simplest"),
     "time": Feature({"time": "t"}, columns={"t": PLACES * 1.5}, flags="--time t"),
     "censored": Feature(),
     "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
@@ -165,6 +166,12 @@ def check_reported_parameters(case, estimator):
         np.testing.assert_allclose(
             a * x + estimator.holes_["f"].predict(case.X), estimator.model_.predict(case.X), rtol=1e-9
         )
+    if "thresholds" in case.names and not {"classes", "targets"} & set(case.names):
+        fit = estimator.model_.refit(case.X, case.y)
+        table, (first, *_) = fit.to_frame(), fit.parameters
+        assert ((table["lower"] <= table["value"]) & (table["value"] <= table["upper"])).all()
+        np.testing.assert_allclose(fit.derived(first), table[:1])
+        assert all(other.keys() == fit.parameters.keys() for other in fit.other_solutions)
     summary = estimator.summary()
     assert "nan" not in summary and ("+/- inf" not in summary or "infinite" in summary)
 

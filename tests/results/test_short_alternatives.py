@@ -66,6 +66,13 @@ def test_a_stored_front_has_no_rows_and_says_how_to_get_the_simplest(tmp_path):
         assert dc.Front.from_models(stored, X, y).pick("simplest") == front[1:].pick("simplest")
 
 
+def test_an_estimator_picks_the_simplest_and_its_front_still_can_after_pickling():
+    starts, y = ["2.1*x + 5.5", "2.1*x + 0.1*z + 5.5"], 2.1 * x + 0.2 * z + 5.5 + NOISE
+    regressor = dc.SymbolicRegressor(max_evaluations=10, starting_formulas=starts, pick="simplest").fit(X, y)
+    front = pickle.loads(pickle.dumps(regressor)).front_
+    assert front.pick("simplest") == regressor.model_ and regressor.model_.length < front.pick().length
+
+
 def test_alternatives_span_the_front_and_are_no_variants_of_the_pick():
     errors = {0: 1, 1: 0.5, 2: 0.49, 5: 0.25, 6: 0.245, 11: 0.16, 23: 0.152, 24: 0.151, 25: 0.15, 26: 0.149}
     models = [parse(" + ".join(["1.5", *["x"] * terms])) for terms in errors]

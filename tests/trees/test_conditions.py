@@ -119,7 +119,7 @@ def test_an_equality_in_brackets_is_still_a_level():
         ("protected_div(6*x, 3)", "2*x"),
         ("protected_div(x, 2 + cos(x))", "x/(2 + cos(x))"),
         ("protected_div(sin(x), x)", "1 if x == 0 else sin(x)/x"),
-        ("x if 0.001*x < 5 else 0", "x if 0.001*x < 5 else 0"),
+        ("x if 0.001*x < 5 else 0", "x if x < 5000 else 0"),
         ("x*inv(x**2)", "1/x"),
     ],
 )
