@@ -30,6 +30,8 @@ def reference():
                 if inner != "Problem"
             ]
             continue
+        if not callable(member):  # a table, such as `forms`, has no signature
+            continue
         lines += [entry(name, member)] * (name not in ("Model", "Front"))
         own = list(vars(member)) if inspect.isclass(member) else []
         if name == "Model":
