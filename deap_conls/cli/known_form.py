@@ -79,6 +79,7 @@ def _as_json(fit: Fit[Model], target: str) -> Json:
         "form": fit.formula,
         "formula": str(fit.model),
         "parameters": table.astype(object).where(table.notna(), None).to_dict("index"),
+        "other_solutions": fit.other_solutions,
         "rss": fit.rss,
         "degrees_of_freedom": fit.degrees_of_freedom,
         "noise": asdict(noise) | {"description": str(noise)},
