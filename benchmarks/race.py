@@ -116,7 +116,7 @@ def run_table(entrant, suite, name, seed, options):
         grid = np.linspace(X[column].min(), X_test[column].max(), 50)
         curves = np.array([entry.predict(X.iloc[:200].assign(**{column: value})) for value in grid])
         result["breach"] = bool(not (sign * np.diff(curves, axis=0) >= -1e-9 * y.std()).all())
-    elif entry.regressor is not None:
+    elif entry.regressor is not None and not options.formula_only:
         lower, upper = entry.regressor.predict_interval(X_test, 0.9)
         result["coverage"] = float(np.mean((lower <= y_test) & (y_test <= upper)))
         result["ensemble"] = table_score(kind, y_test, entry.regressor.ensemble_.predict(X_test), y)
@@ -221,6 +221,9 @@ def main():
         "--evaluations", type=int, help="a budget of work in place of --seconds, for our entrants"
     )
     parser.add_argument("--splits", type=int, default=10, help="of each table")
+    parser.add_argument(
+        "--formula-only", action="store_true", help="without ensembles and intervals, which take time"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     for suite in options.suites:
