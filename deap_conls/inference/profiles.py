@@ -217,6 +217,12 @@ class Profiles:
                 break
         return quantity.at(inside)
 
+    def _moves_with(self, quantity: Quantity, place: Place, error: float) -> bool:
+        """Whether the two estimates correlate by more than a half."""
+        factor = np.nan_to_num(self._estimation.factor)
+        covariance = quantity.gradient(self._values) @ factor @ factor[place.parameter]
+        return bool(abs(covariance) > error * np.linalg.norm(factor[place.parameter]) / 2)
+
     def _smooth_interval(self, quantity: Quantity, level: float) -> Interval:
         value, error = quantity.at(self._values), self._smooth_error(quantity)
         width = error and self._quantile((1 + level) / 2) * error
@@ -224,7 +230,7 @@ class Profiles:
         if not (1e3 * self._regression.accuracy * abs(value) < width < math.inf and self._has_noise):
             return linear
         is_place = any(place.parameter in quantity.parameters for place in self.places)
-        if any(place.parameter in quantity.parameters and not place.is_jump for place in self.places):
+        if any(not place.is_jump and self._moves_with(quantity, place, error) for place in self.places):
             width *= _WIDER_AT_A_KINK
         excess, (step, cutoff) = self._excess, self._parabola(quantity, width)
         if not 0 < cutoff < math.inf:
@@ -337,9 +343,6 @@ class Profiles:
             lower, upper, is_profiled = smooth = self._smooth_interval(quantity, level)
             value = quantity.at(self._values)
             for place in self.places if upper - lower < math.inf else ():
-                is_own = place.parameter in quantity.parameters
-                if not (place.is_jump or is_own):
-                    continue
                 shares, fits = zip(*self._fits_along(place, level), strict=True)
                 centres = np.array([quantity.at(values) for values in fits])
                 if place.is_jump:
@@ -352,7 +355,7 @@ class Profiles:
                     )
                 else:  # a kink's profile may have further valleys
                     lower, upper = np.nanmin([lower, *centres]), np.nanmax([upper, *centres])
-                is_profiled |= is_own
+                is_profiled |= place.parameter in quantity.parameters
         if upper - lower > (1 + _NEARLY_LINEAR) * (smooth.upper - smooth.lower) or is_profiled:
             return Interval(float(lower), float(upper), True)
         return smooth
