@@ -56,7 +56,8 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         programming, "offspring_selection", "nsga2", "ffx" or "pge".
     functions
         Names, symbols such as "+" and "^", or functions from `define_function`. Exponents of "pow" are
-        constants, unless `argument_limits` says otherwise.
+        constants, unless `argument_limits` says otherwise. "threshold" stands for kinks and jumps, which
+        "auto" searches for. "ffx" makes hinges of it, and the other algorithms and a template's holes have none.
     max_length
         The most nodes in a tree. A weighted variable is one node, and scaling terms are none, so
         `Model.length`, which counts the nodes as printed, may be up to about twice as large.
@@ -120,7 +121,7 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         The constants that differ by group, as a DataFrame.
     parameters_, holes_
         A template's constants and holes, by name. A constant that differs by group is there as its
-        typical value, and once for each group, as in "V[A]".
+        mean, and once for each group, as in "V[A]".
     logbook_
         A record for each generation of an evolutionary algorithm, and otherwise for each update of
         the search's best formulas.
