@@ -5,6 +5,7 @@ python benchmarks/race.py --data-dir DIR [--suites feynman numeric ...] [--entra
 
 import argparse
 import json
+import re
 import time
 import warnings
 from pathlib import Path
@@ -28,6 +29,7 @@ TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes"
 # A split is a blow-up if its score is this far below the linear baseline's.
 BLOW_UP = 0.5
 LARGER_TABLE = 300  # training rows
+THRESHOLD = re.compile(r"[<>]|\b(?:min|max|abs)\(")
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
@@ -65,7 +67,8 @@ def run_law(entrant, suite, name, seed, options):
     _, result = enter_on_a_whole_core(
         entrant, *law_rows(name, law, variant, seed), race_entrants.budget_of(options), seed, **knowledge
     )
-    return result | {"recovered": recovers(read_formula(result["formula"]), law)}
+    has_cases = " if " in result["formula"] or re.search("[<>]", result["formula"])
+    return result | {"recovered": not has_cases and recovers(read_formula(result["formula"]), law)}
 
 
 def kind_of(suite):
@@ -149,7 +152,8 @@ def report_laws(suite, options):
         results = run_all(run_law, entrant, suite, [(name, 0) for name in names], options).set_index("name")
         counts = ", ".join(f"{half} half {results.recovered[halves[half]].sum()}" for half in options.halves)
         print(
-            f"{suite}, {entrant}: {results.recovered.sum()} of {len(results)} ({counts}), mean {results.seconds.mean():.1f} s; "
+            f"{suite}, {entrant}: {results.recovered.sum()} of {len(results)} ({counts}), mean {results.seconds.mean():.1f} s, "
+            f"{results.formula.str.contains(THRESHOLD).sum()} with a threshold; "
             f"missed {' '.join(results.index[~results.recovered])}",
             flush=True,
         )

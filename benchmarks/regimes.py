@@ -9,19 +9,17 @@ It must be within one deviation of the noise on 97% of fresh rows, and within fi
 import argparse
 import ast
 import json
-import re
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import race_entrants
-from race import enter_on_a_whole_core, run_all
+from race import THRESHOLD, enter_on_a_whole_core, run_all
 
 import deap_conls as dc
 
 ROWS, FRESH_ROWS, NOISE, SPARE_SYMBOLS = 300, 5000, 0.01, 6
-THRESHOLD = re.compile(r"[<>]|\b(?:min|max|abs)\(")
 
 
 def symbols_in(text):

@@ -195,7 +195,7 @@ def run(options: Namespace) -> int:
     # The files come first: a closed pipe must not cost the run.
     answers = Answers()
     try:
-        _save(estimator, front, file, result["target"], options)
+        _save(estimator, front, file, str(data.y.name), options)
         if isinstance(estimator, SymbolicRegressor):
             answers = answer_questions(estimator, seen, options)
     finally:

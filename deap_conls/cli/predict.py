@@ -146,7 +146,7 @@ def _inverse(model: Model, options: Namespace, notes: list[str]) -> list[Sequenc
     ):  # a target such as log(p), whose readings may also stand in the file as they are
         formula = formula_in(frame, target) if target else None
     if formula:
-        frame = frame.assign(**{target: computed(frame, *formula, options)})
+        frame = frame.assign(**{str(target): computed(frame, *formula, options)})
     numeric = list(frame.select_dtypes("number"))
     if not options.inverse and target not in frame and len(numeric) == 1:
         target = numeric[0]

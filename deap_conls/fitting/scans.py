@@ -66,7 +66,7 @@ def _edges(regression: Regression[Curve], values: np.ndarray, parameter: int) ->
     """The parameter's values, within its bounds, at which a threshold passes a row."""
     found = [np.empty(0)]
     for target in regression.targets:
-        for own in np.flatnonzero(np.arange(len(values))[target.places] == parameter):
+        for own in np.flatnonzero(np.arange(len(values))[target.places] == parameter).tolist():
             found.append(target.curve.crossings(values[target.places], own))
     edges, (low, high) = np.unique(np.concatenate(found)), box_of(regression, len(values))[parameter]
     edges = edges[(low < edges) & (edges < high)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 
@@ -69,7 +70,9 @@ def other_solutions(
     trials = [point.values for point in ranked if point.deviance <= ceiling]
     rest = [point.values for point in ranked if ceiling < point.deviance < math.inf]
     if is_one_form:
-        rest = promising_starts(regression, values, np.ones(len(values), bool), _RESTARTS, 0, rest)
+        rest = promising_starts(
+            cast("Regression[FormCurve]", regression), values, np.ones(len(values), bool), _RESTARTS, 0, rest
+        )
     trials += rest if is_one_form else rest[:_TRIED]
 
     errors = np.array([profiles.error(Quantity.of_parameter(k)) for k in range(len(values))])
@@ -89,7 +92,7 @@ def other_solutions(
         return trial
 
     def is_beyond_intervals(trial: np.ndarray) -> bool:
-        moving = np.flatnonzero(np.abs(trial - values) > resolution)
+        moving = np.flatnonzero(np.abs(trial - values) > resolution).tolist()
         intervals = (profiles.interval(Quantity.of_parameter(k), _LEVEL) for k in moving)
         return any(
             not lower <= trial[k] <= upper for k, (lower, upper, _) in zip(moving, intervals, strict=True)

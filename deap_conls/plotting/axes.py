@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from ..data.tables import TableLike
 from ..results.model import Model
@@ -44,12 +45,14 @@ def set_logarithmic(ax: Axes, which: Literal["x", "y"], values: np.ndarray) -> N
 def grid_on(ax: Axes, values: np.ndarray) -> np.ndarray:
     """Points that are evenly spaced as the x axis shows them."""
     scale, ends = ax.xaxis.get_transform(), np.array([values.min(), values.max()], float)
-    return scale.inverted().transform(np.linspace(*scale.transform(ends), _GRID)).clip(*ends)
+    low, high = scale.transform(ends)
+    return scale.inverted().transform(np.linspace(low, high, _GRID)).clip(*ends)
 
 
 def space_ticks(ax: Axes) -> None:
     """Call it after everything is drawn. Matplotlib allows three letters for a label, and most have more."""
-    axis, (low, high) = ax.xaxis, ax.get_xlim()
+    axis: Axis = ax.xaxis
+    low, high = ax.get_xlim()
     if isinstance(axis.get_major_locator(), dates.DateLocator):
         axis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=_MOST_TICKS + 1))
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))

@@ -344,7 +344,7 @@ def draw_rivals(
         raise ValueError("No rival has a variable to draw it along.")
     with np.errstate(all="ignore"):
         rows = _Rows(leader, X, y, variable)
-        x, name, common = rows.x(), rows.inputs[rows.variable or ""], np.bincount(rows.codes).argmax()
+        x, name, common = rows.x(), rows.inputs[rows.variable or ""], int(np.bincount(rows.codes).argmax())
         marked = (
             np.empty(0)
             if suggested is None

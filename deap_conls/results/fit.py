@@ -243,7 +243,7 @@ class Fit(Generic[M]):
             text = re.sub(
                 rf"(?<![\w`])(?:{'|'.join(map(re.escape, odd))})", lambda name: quote(name[0]), text
             )
-        tree, slots = list(as_written(parse(text, tuple(self.parameters))[0])), {}
+        tree, slots = list(as_written(parse(text, tuple(self.parameters))[0])), dict[int, int]()
         for i, node in enumerate(tree):
             if isinstance(node, Variable):
                 if (name := node.column.name) not in self.parameters:

@@ -288,7 +288,7 @@ def with_factors_in_levels(tree: Sequence[Node]) -> list[Node]:
         if is_fitted(scale := last[first_factor(last)]):
             unscaled = rewrite((Expression(cases) / scale.number).tree, (), expand=False) or ()
             if 0 < len(unscaled) <= len(cases) and uses[tree[1].column.name] == 1:
-                tree = (scale.number * Expression(tree[1:2]) * Expression(unscaled)).tree
+                tree[:] = (scale.number * Expression(tree[1:2]) * Expression(unscaled)).tree
     for i in reversed(range(len(tree) - 2)):
         if tree[i] is OPERATORS["mul"] and type(tree[i + 1]) is Constant:
             factor = tree[i + 1].number

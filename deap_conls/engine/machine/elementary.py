@@ -60,7 +60,7 @@ def _economized(taylor: list[float], terms: int, low: float, high: float) -> tup
     """As many coefficients, highest first, that stand in for the later ones too on this interval (Lanczos)."""
     tail = Polynomial([0.0] * terms + taylor[terms:]).convert([low, high], Chebyshev)
     corrections = tail.truncate(terms).convert(kind=Polynomial).coef
-    return tuple((taylor[:terms] + corrections)[::-1].tolist())
+    return tuple(np.add(taylor[:terms], corrections)[::-1].tolist())
 
 
 _HALF_TURNS = _half_turns_table()

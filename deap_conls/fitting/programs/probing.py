@@ -50,7 +50,7 @@ def behaviour_of(implementation: Callable[..., object], types: Sequence[type]) -
     def always_returns_a_number(probes: Probes) -> bool:
         """NaN is one, but an error or a complex number would change what the rest of a tree does."""
         try:
-            return all(np.isrealobj(implementation(*arguments)) for arguments in probes)
+            return all(np.isrealobj(np.asarray(implementation(*arguments))) for arguments in probes)
         except Exception:
             return False
 
