@@ -63,7 +63,9 @@ def bends_in(tree: Nodes, task: Task) -> list[int]:
 
     def cycles(start: int) -> float:
         angle = task.predict(tree[start + 1 : subtree_end(tree, start)])
-        return float(np.ptp(np.quantile(angle, [0.05, 0.95]))) / (2 * math.pi)
+        if not np.isfinite(angle).any():  # in a case that no row takes
+            return 0.0
+        return float(np.ptp(np.quantile(angle[np.isfinite(angle)], [0.05, 0.95]))) / (2 * math.pi)
 
     waves = (i for i, node in enumerate(tree) if node.arity and node.name in ("sin", "cos"))
     return [start for start in waves if cycles(start) < _FEWEST_CYCLES]

@@ -134,6 +134,8 @@ def _tied_to_offset(tree: Sequence[Node]) -> list[Node]:
 
 def _one_wave(tree: Sequence[Node], task: Task) -> list[Node]:
     """Terms in the sine and cosine of one angle, or of its double, as a single wave with a phase."""
+    if IF_ELSE in tree:  # within a case, an angle need not have a value on every row
+        return list(tree)
     for position, node in enumerate(tree):
         if node.name in ("sin", "cos") and sum(other.name in ("sin", "cos") for other in tree) > 1:
             angle = Expression(tree[position + 1 : subtree_end(tree, position)])

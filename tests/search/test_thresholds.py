@@ -87,7 +87,7 @@ def test_the_scan_tells_a_break_from_a_bend(law, is_break, rng):
     X = {"z": rng.uniform(1, 2, 300), "x": rng.uniform(0, 10, 300)}
     task = task_of(X, noisy(law, X, rng))
     found = likeliest_break(task, tuple(parse("z").tree_on(task.table)))
-    assert (found.evidence > 8) == is_break
+    assert (found is not None and found.evidence > 8) == is_break
     assert not is_break or (found.column == 1 and abs(found.place - 6) < 0.2)
 
 
@@ -145,3 +145,12 @@ def test_a_cosine_that_is_only_a_bend_gets_a_tame_twin(rng):
     wave = task.scored(task.fit([parse("4.1*b*(cos(2.7*a/b - 3.1) + 1.1)").tree_on(task.table)], 30)[0][0])
     best = min(tame_formulas([wave], task, np.inf), key=lambda candidate: candidate.score)
     assert best.score < wave.score and not {"sin", "cos"} & {node.name for node in best.tree}
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+def test_a_search_copes_with_waves_that_have_a_value_only_in_their_own_case(noise, rng):
+    law = "z*sin(3.1*sqrt(4.2 - x)) + cos(1.3*log(4.1 - x)) if x < 4 else z*log(x - 3.7)"
+    X = {"x": rng.uniform(0, 8, 120), "z": rng.uniform(1, 2, 120)}
+    y = parse(law).predict(X) + noise * rng.normal(size=120)
+    regressor = dc.SymbolicRegressor(max_evaluations=200, starting_formulas=law).fit(X, y)
+    assert regressor.model_.nmse(X, y) < 1e-3 and "x < " in regressor.summary()

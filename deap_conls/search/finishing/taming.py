@@ -33,7 +33,7 @@ def _with_bells(tree: Nodes, task: Task) -> list[Node]:
     for start in reversed(bends_in(tree, task)):
         end = subtree_end(result, start)
         angle, lag = Expression(result[start + 1 : end]), math.pi / 2 * (tree[start].name == "sin")
-        half_turns = round((float(np.median(task.predict(angle.tree))) - lag) / math.pi)
+        half_turns = round((float(np.nanmedian(task.predict(angle.tree))) - lag) / math.pi)
         bell = call("exp", -1 / _WIDTH * (angle - (lag + half_turns * math.pi)) ** 2)
         sign = (-1.0) ** half_turns
         result[start:end] = (sign * _HEIGHT * bell + sign * (1 - _HEIGHT)).tree

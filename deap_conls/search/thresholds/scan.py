@@ -22,6 +22,8 @@ _ROWS, _MOST_COLUMNS, _MOST_OTHER_COLUMNS = 400, 6, 3
 _DEGREE = 3  # on each side
 _PLACES = 24  # that are tried at first; the rows around the best come next
 _FEWEST_ROWS_ON_A_SIDE = 6
+_FEWEST_INDEPENDENT_ROWS = 10  # that residuals with a pattern are worth
+_LEAST_SHARE_THAT_GAINS = 0.05
 _RIDGE = 1e-10
 
 
@@ -37,14 +39,14 @@ def _even_axis(x: np.ndarray) -> np.ndarray:
     return max(axes, key=lambda axis: np.corrcoef(axis, np.arange(len(x)))[0, 1])
 
 
-def _squares(designs: np.ndarray, target: np.ndarray) -> np.ndarray:
+def _residuals(designs: np.ndarray, target: np.ndarray) -> np.ndarray:
     """What least squares leaves of each target. Both have a row for each case, and zeros for the rows outside it."""
     charge(1e-4 + 4e-9 * designs.size)
     transposed = designs.transpose(0, 2, 1)
     grams = transposed @ designs
     ridges = _RIDGE * np.einsum("kii->k", grams)[:, None, None] * np.eye(grams.shape[1])
     weights = np.linalg.solve(grams + ridges, transposed @ target[..., None])
-    return np.sum((target - (designs @ weights)[..., 0]) ** 2, axis=1)
+    return target - (designs @ weights)[..., 0]
 
 
 class _Column:
@@ -57,7 +59,9 @@ class _Column:
         self.x, self.axis, self.target = x[order], _even_axis(x[order]), (y * roots)[order]
         self.factors, self.others = ((part * roots[:, None])[order] for part in (factors, others))
 
-    def squares(self, starts: np.ndarray, ends: np.ndarray, degree: int, other_degree: int = 0) -> np.ndarray:
+    def residuals(
+        self, starts: np.ndarray, ends: np.ndarray, degree: int, other_degree: int = 0
+    ) -> np.ndarray:
         """Of a fit to each of these stretches of rows."""
         rows = np.arange(len(self.x))
         inside = (rows >= starts[:, None]) & (rows < ends[:, None])
@@ -67,12 +71,12 @@ class _Column:
         charge(1e-8 * terms.size)
         parts = [terms * factor[:, None] for factor in self.factors.T]
         parts += [terms[..., : other_degree + 1] * other[:, None] for other in self.others.T]
-        return _squares(np.concatenate(parts, axis=2), self.target * inside)
+        return _residuals(np.concatenate(parts, axis=2), self.target * inside)
 
-    def squares_if_split(self, firsts: np.ndarray, degree: int) -> np.ndarray:
+    def residuals_if_split(self, firsts: np.ndarray, degree: int) -> np.ndarray:
         """With each of these rows as the first above the place."""
-        below = self.squares(np.zeros_like(firsts), firsts, degree)
-        return below + self.squares(firsts, np.full_like(firsts, len(self.x)), degree)
+        below = self.residuals(np.zeros_like(firsts), firsts, degree)
+        return below + self.residuals(firsts, np.full_like(firsts, len(self.x)), degree)
 
     def best_break(self, count: float) -> tuple[float, float] | None:
         """Its evidence and its place."""
@@ -84,12 +88,20 @@ class _Column:
         if not len(firsts):
             return None
         step = math.ceil(len(firsts) / _PLACES)
-        near = step * int(self.squares_if_split(firsts[::step], degree).argmin())
+        near = step * int(np.sum(self.residuals_if_split(firsts[::step], degree) ** 2, axis=1).argmin())
         firsts = firsts[max(near - step + 1, 0) : near + step]
-        split = self.squares_if_split(firsts, degree)
-        (smooth,) = self.squares(np.array([0]), np.array([rows]), 2 * degree + 1, 1)
-        first, rounding = firsts[split.argmin()], _RIDGE * float(self.target @ self.target)
-        evidence = count / 2 * math.log((smooth + rounding) / (split.min() + rounding))
+        splits = self.residuals_if_split(firsts, degree)
+        best = np.sum(splits**2, axis=1).argmin()
+        first, split, rounding = firsts[best], splits[best], _RIDGE * float(self.target @ self.target)
+        (smooth,) = self.residuals(np.array([0]), np.array([rows]), 2 * degree + 1, 1)
+        # Where both miss a wavy law, one is better by chance, however many rows say so (von Neumann's ratio).
+        independent = min(float(np.sum(np.diff(split) ** 2)) / (2 * float(split @ split) + rounding), 1.0)
+        count = min(max(independent * count, _FEWEST_INDEPENDENT_ROWS), count)
+        evidence = count / 2 * math.log((smooth @ smooth + rounding) / (split @ split + rounding))
+        # Nor may the gain come from a few rows. Under normal noise, the square of Vuong's statistic is half the evidence.
+        gains = smooth**2 - split**2
+        if gains.sum() ** 2 < min(evidence / 4, _LEAST_SHARE_THAT_GAINS * rows) * (gains @ gains):
+            return None
         return evidence, place_between(float(self.x[first - 1]), float(self.x[first]))
 
 

@@ -18,6 +18,7 @@ from ...trees.nodes import Node, Nodes
 from ...trees.structural_numbers import holding
 from ...trees.thresholds import KINKS, by_cases, has_threshold, jumps_in
 from ..deterministic.restarts import noise_name
+from ..local.climbs import least_misfit
 from ..pool_updates import last_pool
 from ..problem import Problem, Subtask, TaskKey
 from ..schedule.storable import storable
@@ -35,6 +36,7 @@ _WEIGHT, _WEIGHT_IF_BEHIND = 0.7, 0.02
 _JOINED_FROM_A_SIDE, _OFFERED = 3, 2
 # A kink must give the same formula as the jump on this share of the rows.
 _AGREEMENT = 0.9
+_MISFIT_OF_CLEAN_DATA = 1e-4
 _SHARE_FOR_HANDING_IN = 0.15  # of the time left, for each side
 
 
@@ -117,6 +119,12 @@ class Join(Job):
         return joined(problem.sample(self.task_key), self.split, self.sides)
 
 
+def _imitates(side: Branch) -> bool:
+    """On clean data, two imitations beat one. They would lead the pool away from a smooth law, so they wait for the end."""
+    state = side.state
+    return least_misfit(side) < _MISFIT_OF_CLEAN_DATA and not (state.is_solved or state.leaves_only_noise)
+
+
 @storable
 @dataclass
 class Splitting(Strand):
@@ -140,7 +148,7 @@ class Splitting(Strand):
             is_hopeful = side.spent < _TRIAL / 2 or has_threshold(branch.leader.tree)
             side.weight = _WEIGHT if is_hopeful else _WEIGHT_IF_BEHIND
         scores = [side.leader.score for side in self.sides if side.leader]
-        if self.split and len(scores) == 2 and scores != self.joined:
+        if self.split and len(scores) == 2 and scores != self.joined and not any(map(_imitates, self.sides)):
             self.joined = scores
             leaders = [[c.tree for c in side.state.candidates[:_JOINED_FROM_A_SIDE]] for side in self.sides]
             return Join(branch.task_key, self.split, leaders)
@@ -165,7 +173,7 @@ class Splitting(Strand):
                 side.strands.append(Splitting(after=_TRIAL / 8, depth=self.depth - 1))
 
     def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
-        if self.split and self.sides[0].weight == _WEIGHT:
+        if self.split and (self.sides[0].weight == _WEIGHT or any(map(_imitates, self.sides))):
             pools = (last_pool(problem, side, after(_SHARE_FOR_HANDING_IN, deadline)) for side in self.sides)
             leaders = []
             for pool in pools:
