@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,126 +11,30 @@ from ..analysis.known_forms import Bounds, limits_of
 from ..data.columns import RawColumn, numeric_column
 from ..data.derived import Derived
 from ..data.levels import spelling
+from ..data.names import columns_meant
 from ..data.tables import TableLike, pick_columns, split_columns
 from ..fitting.likelihoods import LIKELIHOODS
 from ..inference.found_noise import under_noises, with_found_noise
-from ..results.fit import Fit, Solution
-from ..results.model import Model
+from ..results.fit import Solution
 from ..runtime.checks import check_choice, check_range
-from ..trees.building import variable_of
-from ..trees.nodes import Constant, Node, Variable
+from ..trees.nodes import Variable
 from ..trees.parsing import parse
-from ..trees.text import as_written, quote
-from .equations import Equations, Layout, check_order
-from .series import Series, as_names, read_runs
+from ..trees.text import as_written
+from .equations import Equations, Layout, Trees, check_order
+from .fitted import DynamicsFit as DynamicsFit
+from .fitted import with_values as with_values
+from .series import Series, as_names, as_numbers, read_doses, read_runs, sizes_of
 from .shooting import Shooting
-from .starts import best_fit
-from .system import GivenInputs, System, derivative_in_latex
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .starts import best_fit, has_converged
 
 LOSSES = ("by_state", "squared_error", "relative_error")
 # These go on from the fit by state.
 _REFITTED_LOSSES = ("robust", "robust_relative", "poisson")
 Initial = Mapping[str, float | str | Mapping[object, float]]
-# Neighbouring residuals that correlate more than this show a misfit, and no noise.
-_DRIFT = 0.5
-
-
-class DynamicsFit(Fit[Model]):
-    """The result of `fit_dynamics`. A fitted starting state is among the parameters, as "x(0)" or "x(0)[run]".
-
-    Attributes
-    ----------
-    system
-        The fitted `System`.
-    initial
-        A DataFrame of the starting states, with a row for each run.
-    """
-
-    def __init__(self, shooting: Shooting, solution: Solution) -> None:
-        import pandas as pd
-
-        unknowns = solution.values
-        equations, runs, layout = shooting.equations, shooting.runs, shooting.equations.layout
-        starts = [
-            f"{layout.states[k]}(0)" + (f"[{runs[i].label}]" if len(runs) > 1 else "")
-            for i, k in np.argwhere(np.isnan(shooting.fixed))
-        ]
-        noises = (
-            ["all states"]
-            if shooting.loss == "squared_error"
-            else [layout.states[k] for k in shooting.measured_states]
-        )
-        super().__init__(
-            solution, [*equations.parameters, *starts], {}, equations.trees, dict.fromkeys(noises)
-        )
-        self._layout, self._runs = layout, runs
-        self.initial = pd.DataFrame(
-            shooting.starts(unknowns), [run.label for run in runs], list(layout.states)
-        )
-        simulated = shooting.simulated(unknowns)[:, :, 0]
-        rows = np.column_stack(
-            [simulated, np.vstack([np.column_stack([run.inputs, run.times]) for run in runs])]
-        )
-        ranges = {
-            name: (float(x.min()), float(x.max())) for name, x in zip(layout.columns, rows.T, strict=True)
-        }
-        models = {
-            name: Model(with_values(tree, self.parameters, layout), layout.columns, ranges)
-            for name, tree in equations.trees.items()
-        }
-        self.system = System(models, *layout[1:])
-        self._drifting = [
-            name
-            for name, errors in zip(
-                layout.states, (np.vstack([run.states for run in runs]) - simulated).T, strict=True
-            )
-            if np.nansum(errors[1:] * errors[:-1])
-            > max(_DRIFT, 2.5 / len(errors) ** 0.5) * np.nansum(errors**2)
-            > 1e-10 * np.ptp(ranges[name]) ** 2 * len(errors)
-        ]
-
-    def _left_side(self, target: str) -> str:
-        return quote(target) + "'" * self._layout.order
-
-    def _left_side_in_latex(self, target: str) -> str:
-        return derivative_in_latex(target, self._layout)
-
-    def _warnings(self) -> list[str]:
-        found = list(dict.fromkeys(super()._warnings()))
-        if self._drifting:
-            names, ending = ", ".join(self._drifting), ", and the errors are too small."
-            if all(name in self._noises and self._noises[name].correlation for name in self._drifting):
-                ending = ", or the noise drifts. The errors allow for drift."
-            found.append(
-                f"The residuals of {names} show a pattern in time: the system misses something{ending}"
-            )
-        return found
-
-    def predict(self, X: TableLike) -> NoReturn:
-        """A state depends on where it started, so use `simulate`."""
-        raise TypeError("A system has no prediction for a row on its own. Use simulate(start, times).")
-
-    def simulate(
-        self, start: "Mapping[str, float] | ArrayLike", times: ArrayLike, inputs: GivenInputs | None = None
-    ) -> "pd.DataFrame":
-        """`system.simulate`."""
-        return self.system.simulate(start, times, inputs)
-
-
-def with_values(tree: Sequence[Node], values: Mapping[str, float], layout: Layout) -> list[Node]:
-    """With numbers for the parameters, and the variables at their places in the layout."""
-
-    def leaf(name: str) -> Node:
-        return (
-            variable_of(layout.columns, layout.columns.index(name)).tree[0]
-            if name in layout.columns
-            else Constant(values[name])
-        )
-
-    return [leaf(node.column.name) if isinstance(node, Variable) else node for node in tree]
+# By measured quantity: one number, a number for each row, or a column's name.
+ByQuantity = Mapping[str, ArrayLike | str]
+# A first reading confirms a start if it is within these shares of that start, and of the state's size.
+_NEAR_THE_START, _NEAR_ZERO = 0.1, 0.02
 
 
 def fit_dynamics(
@@ -140,12 +43,19 @@ def fit_dynamics(
     time: str = "t",
     *,
     initial: Initial | None = None,
+    initial_time: object = None,
     run: str | None = None,
+    by_run: Sequence[str] = (),
     inputs: Sequence[str] = (),
+    hold: Sequence[str] | None = None,
+    doses: "TableLike | None" = None,
+    observed: Mapping[str, str] | None = None,
     order: int = 1,
     start: Mapping[str, float] | None = None,
     bounds: Bounds | None = None,
     loss: str | None = None,
+    sigma: ByQuantity | None = None,
+    censored: ByQuantity | None = None,
 ) -> DynamicsFit:
     """Fit the parameters of differential equations to measured trajectories, by simulation.
 
@@ -156,8 +66,19 @@ def fit_dynamics(
         A state that is no column of the table is unmeasured.
     time, run, inputs
         The columns of the time, of the run that a row belongs to, and of quantities that drive the system.
-    initial
-        States at each run's first time: a number, a column, or numbers by run. The others are fitted.
+        The time holds numbers, dates or durations, and replicates may repeat it.
+    initial, initial_time
+        Known starts by state: a number, a column, or numbers by run. The others are fitted. They hold at
+        `initial_time`, by default the time of each run's first row or dose.
+    by_run
+        The parameters that have a value for each run, as "k[run]".
+    hold
+        The inputs that keep their value until the next row. By default, those that are constant between switches.
+    doses
+        A table with the time's column, `state`, `amount`, and the run's column unless all runs get the same.
+        Each amount is added to its state at once. A reading at the same time comes after it.
+    observed
+        For columns that measure no state: a formula of the states, such as `{"c": "A/V"}`.
     order
         With 2, the equations are second derivatives, and may use velocities such as `x'`.
     start, bounds
@@ -167,6 +88,8 @@ def fit_dynamics(
         its value. "squared_error" is the plain sum of squares, and "robust", "robust_relative" and "poisson"
         are as for `fit_formula`. "auto" fits each state under its likeliest noise. Without a loss the fit is that of
         "by_state", and its errors follow the likeliest noises.
+    sigma, censored
+        By measured column, as for `fit_formula`: one number, a number for each row, or the name of a column.
 
     Examples
     --------
@@ -180,40 +103,49 @@ def fit_dynamics(
     if not isinstance(equations, Mapping) or not equations:
         raise TypeError('equations must be a dict by state, such as {"x": "-k*x"}.')
     layout, raw = Layout(tuple(map(str, equations)), time, as_names(inputs), order), split_columns(table)[0]
-    trees = {str(name): as_written(parse(_with_primes_quoted(text))[0]) for name, text in equations.items()}
-    used = dict.fromkeys(
-        node.column.name for tree in trees.values() for node in tree if isinstance(node, Variable)
-    )
-    names = [name for name in used if name not in layout.columns]
-    for name in names:
-        if name in raw or isinstance(name, Derived) or name.endswith("'"):
-            raise ValueError(
-                f"The equations use {name}, which has no equation. Give it one, name it in inputs, or pass order=2."
-            )
-    for name in (*(start or ()), *(bounds or ())):
-        check_choice("A name in start or bounds", name, names)
-    runs, limits = (
-        read_runs(table, time, layout.states, layout.inputs, run, 2),
+    trees, readings = _parsed(equations), _parsed(observed or {})
+    quantities = (*layout.states, *readings)
+    raw |= {name: raw[column] for name, column in columns_meant(quantities, raw).items()}
+    names = _parameters(trees, readings, layout, raw)
+    for name in (*(start or ()), *(bounds or ()), *as_names(by_run)):
+        check_choice("name in start, bounds or by_run", name, names)
+    if by_run and run is None:
+        raise ValueError("by_run needs run, the column that tells the runs apart.")
+    runs = read_runs(raw if split_columns(table)[1] else table, time, quantities, layout.inputs, run, 1, hold)
+    runs = _timed(runs, layout, run, doses, initial_time)
+    limits, fixed = (
         limits_of(bounds or {}, names, start or {}),
+        fixed_starts(initial or {}, layout, runs, raw),
     )
-    box = np.array([limits[name] for name in names]).reshape(-1, 2)
-    fixed = _fixed_starts(initial or {}, layout, runs, raw)
+    if initial_time is None:
+        _check_time_of_starts(runs, fixed, time)
+    if (sigma and loss in ("relative_error", *_REFITTED_LOSSES)) or (censored and loss in _REFITTED_LOSSES):
+        raise ValueError(f"{'sigma' if sigma else 'censored'} cannot be combined with loss={loss!r}.")
     shooting = Shooting(
-        Equations(trees, layout, names), runs, fixed, loss if loss in LOSSES else "by_state", box
+        Equations(trees, layout, names, readings),
+        runs,
+        fixed,
+        loss if loss in LOSSES else "by_state",
+        np.array([limits[name] for name in names]).reshape(-1, 2),
+        by_run=as_names(by_run),
+        sigma=_by_quantity("sigma", sigma or {}, quantities, raw, runs, len(raw[time])),
+        censored=_by_quantity("censored", censored or {}, quantities, raw, runs, len(raw[time])),
     )
-    if (unknown := len(names) + np.isnan(shooting.fixed).sum()) > (count := round(shooting.regression.count)):
+    if (unknown := shooting.places.max() + 1) > (count := round(shooting.regression.count)) or not count:
         raise ValueError(
             f"There are too few rows: {count} measured values for {unknown} parameters and starting states."
         )
     with np.errstate(all="ignore"):
         given = np.array([(start or {}).get(name, np.nan) for name in names], float)
-        solution = best_fit(shooting, given)
+        regression, values, converged = best_fit(shooting, given)
         if loss in _REFITTED_LOSSES:
-            noises = [LIKELIHOODS[loss]] * len(solution.regression.targets)
-            solution = Solution(*under_noises(solution.regression, noises, solution.values))
+            noises = [LIKELIHOODS[loss]] * len(regression.targets)
+            regression, values, converged = under_noises(regression, noises, values)
         elif loss not in LOSSES:
-            solution = Solution(*with_found_noise(*solution, refit=loss == "auto"))
-        fit = DynamicsFit(shooting, solution)
+            regression, values, converged = with_found_noise(regression, values, converged, loss == "auto")
+        if loss in ("auto", *_REFITTED_LOSSES):
+            converged = has_converged(regression, values, converged)
+        fit = DynamicsFit(shooting, Solution(regression, values, converged))
     if not fit.converged:
         warnings.warn(
             "The fit has not converged. Give start values near the expected ones, or bounds.", stacklevel=2
@@ -221,16 +153,118 @@ def fit_dynamics(
     return fit
 
 
-def _with_primes_quoted(text: str) -> str:
+def _parsed(formulas: Mapping[str, str]) -> Trees:
+    return {str(name): as_written(parse(with_primes_quoted(text))[0]) for name, text in formulas.items()}
+
+
+def names_in(formulas: Mapping[str, str]) -> list[str]:
+    return _names(_parsed(formulas))
+
+
+def _names(trees: Trees) -> list[str]:
+    return list(
+        dict.fromkeys(n.column.name for tree in trees.values() for n in tree if isinstance(n, Variable))
+    )
+
+
+def _parameters(trees: Trees, readings: Trees, layout: Layout, raw: Mapping[str, RawColumn]) -> list[str]:
+    for name, tree in readings.items():
+        if name in layout.columns:
+            raise ValueError(f"The observed quantity {name} has the name of a state, an input or the time.")
+        pick_columns(dict.fromkeys(raw, ()), [name])
+        if not set(used := _names({name: tree})) & set(layout.states):
+            raise ValueError(
+                f"The observed formula of {name} has the unknown names {', '.join(used)}, and none of the "
+                f"states {', '.join(layout.states)}."
+            )
+    names = [name for name in _names({**trees, **readings}) if name not in layout.columns]
+    for name in names:
+        if name in raw or isinstance(name, Derived) or name.endswith("'"):
+            raise ValueError(
+                f"The equations use {name}, which has no equation. Give it one, name it in inputs, or pass order=2."
+            )
+    return names
+
+
+def _timed(
+    runs: list[Series], layout: Layout, run: str | None, doses: "TableLike | None", initial_time: object
+) -> list[Series]:
+    """With their doses, and the time of their starts."""
+    clock, timed = runs[0].clock, []
+    by_label = {} if doses is None else read_doses(doses, layout.time, layout.states, clock, run)
+    for label in by_label.keys() - {None}:
+        check_choice("run of a dose", label, [own.label for own in runs])
+    for own in runs:
+        given = by_label.get(own.label, by_label.get(None, ()))
+        first = min([float(own.times[0]), *(dose.time for dose in given)])
+        stated = (
+            first if initial_time is None else float(as_numbers([initial_time], clock, "initial_time")[0])
+        )
+        if stated > first:
+            raise ValueError(f"initial_time comes after the first row or dose, at {layout.time} = {first:g}.")
+        timed.append(own._replace(doses=given, initial_time=stated))
+    return timed
+
+
+def _check_time_of_starts(runs: Sequence[Series], fixed: np.ndarray, time: str) -> None:
+    """Known starts may be meant for the time 0, or for a later first row."""
+    sizes = sizes_of(runs)[: fixed.shape[1]]
+    for run, starts in zip(runs, fixed, strict=True):
+        is_dosed = any(dose.time == run.start_time for dose in run.doses)
+        if run.start_time <= 0 or is_dosed or np.isnan(starts).all():
+            continue
+        readings = run.states[run.times == run.start_time, : len(starts)]
+        misses = np.abs(readings - starts) - _NEAR_THE_START * np.abs(starts) - _NEAR_ZERO * sizes
+        if np.isnan(misses).all() or (np.fmin.reduce(misses) > 0).any():
+            where = f" of run {run.label!r}" if run.label else ""
+            raise ValueError(
+                f"The first row{where} is at {time} = {run.start_time:g}, and does not confirm the initial values. "
+                f"Say when they hold, as with initial_time=0 or initial_time={run.start_time:.12g}."
+            )
+
+
+def _by_quantity(
+    argument: str,
+    given: ByQuantity,
+    quantities: Sequence[str],
+    raw: Mapping[str, RawColumn],
+    runs: Sequence[Series],
+    count: int,
+) -> dict[int, np.ndarray]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{argument} must be a dict by measured column, such as {{'x': ...}}.")
+    columns = {}
+    for name, values in given.items():
+        check_choice(f"name in {argument}", name, [own for own in quantities if own in raw])
+        label, k = f"{argument}[{name!r}]", quantities.index(name)
+        if isinstance(values, str):
+            pick_columns(dict.fromkeys(raw, ()), [values])
+            values = raw[values]
+        if np.asarray(values).dtype == bool:
+            raise ValueError(
+                f"{label} needs numbers. Censored rows are -1 (below the value), 0 or 1 (above it)."
+            )
+        columns[k] = column = numeric_column(
+            values if np.ndim(values) else [values] * count, label, gaps=True
+        )
+        if len(column) != count:
+            raise ValueError(f"{label} has {len(column)} rows, but the table has {count}.")
+        used = np.concatenate([column[run.rows[~np.isnan(run.states[:, k])]] for run in runs])
+        if argument == "sigma" and not (used > 0).all():
+            raise ValueError(f"{label} must be positive wherever {name} is measured.")
+    return columns
+
+
+def with_primes_quoted(text: str) -> str:
     return re.sub(r"`[^`]*`|([^\W\d]\w*')", lambda match: f"`{match[1]}`" if match[1] else match[0], text)
 
 
-def _fixed_starts(
+def fixed_starts(
     initial: Initial, layout: Layout, runs: Sequence[Series], raw: Mapping[str, RawColumn]
 ) -> np.ndarray:
     fixed = np.full((len(runs), len(layout.states)), np.nan)
     for name, given in initial.items():
-        check_choice("A state in initial", name, layout.states)
+        check_choice("state in initial", name, layout.states)
         for row, run in zip(fixed, runs, strict=True):
             value: object = given
             if isinstance(given, str):

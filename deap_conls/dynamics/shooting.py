@@ -6,17 +6,25 @@ from functools import cached_property
 
 import numpy as np
 
+from ..data.measurements import checked_sides
 from ..data.tables import Category, Table
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.likelihoods import Likelihood, Relative
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import Regression, Target
-from .equations import Equations
+from .equations import Course, Equations
+from .integration import Integrator
 from .series import Series, sizes_of
+from .sizes import Sizes, exponents_in
 
 # A trajectory's error adds up over its steps, to about this many times the tolerance of each.
 _ACCUMULATED_ERROR = 30
+# The calls of the rates that a run may take, and those for each of its rows. A rough fit tries wild systems, which
+# must fail fast. The last fit starts from one that worked, and has this many times as much.
+_CALLS, _CALLS_PER_ROW, _PATIENCE = 8000, 60, 30
+_FINE = 1e-8  # a tolerance up to this is that of a last fit
+_HOPELESS = 1e8  # times a state's size
 
 
 class Trajectory(Curve):
@@ -32,12 +40,11 @@ class Trajectory(Curve):
 
     def gradients(self, parameters: np.ndarray, inputs: np.ndarray | None = None) -> np.ndarray:
         shooting = self.shooting
-        states = shooting.fixed.shape[1]
         slopes = np.nan_to_num(shooting.simulated(parameters, True)[self.cells][:, 1:], posinf=0, neginf=0)
-        runs = shooting.run_of_each_row[self.cells[0]]
-        by_start = np.zeros((len(slopes), shooting.fixed.size))
-        np.put_along_axis(by_start, states * runs[:, None] + np.arange(states), slopes[:, :states], axis=1)
-        return np.hstack([slopes[:, states:], by_start[:, np.isnan(shooting.fixed).ravel()]])
+        # The slopes in fixed starts go to a last column, which is dropped.
+        jacobian = np.zeros((len(slopes), len(parameters) + 1))
+        np.put_along_axis(jacobian, shooting.places[shooting.run_of_each_row[self.cells[0]]], slopes, axis=1)
+        return jacobian[:, :-1]
 
 
 @dataclass
@@ -48,26 +55,34 @@ class Shooting:
     runs: Sequence[Series]
     fixed: np.ndarray  # by run and state, with NaN for a start that is fitted
     loss: str = "by_state"
-    bounds: np.ndarray | None = None  # of the constants
+    bounds: np.ndarray | None = None  # of the parameters
     tolerance: float = 1e-9  # of the integration
-    # By state, where one has been fitted already: its relative noise, with the floor.
+    # By quantity, where one has been fitted already: its relative noise, with the floor.
     noises: Mapping[int, Likelihood] = field(default_factory=dict)
-    # All states are simulated at once, and their curves then ask one after the other.
-    _latest: dict[bool, tuple[bytes, np.ndarray]] = field(default_factory=dict, init=False)
+    by_run: Sequence[str] = ()  # the parameters that have a constant for each run
+    # By quantity, for each row of the user's table:
+    sigma: Mapping[int, np.ndarray] = field(default_factory=dict)
+    censored: Mapping[int, np.ndarray] = field(default_factory=dict)
+    # A run's states are simulated at once, and their curves then ask one after the other.
+    _latest: dict[tuple[int, bool], tuple[bytes, np.ndarray]] = field(default_factory=dict, init=False)
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        sizes, modelled = sizes_of(self.runs), len(self.equations.layout.modelled)
-        # A velocity has the size of its state over a few steps of time.
-        sizes[modelled:] = sizes[: len(sizes) - modelled] / (5 * np.median(np.diff(self.runs[0].times)))
-        return sizes
+        """Of each quantity: as measured, or else as the equations suggest."""
+        sizes, n = sizes_of(self.runs), self.fixed.shape[1]
+        if not sizes[:n].all():
+            powers = dict.fromkeys(exponents_in(self.equations), 1.0)
+            expected = Sizes(self.equations, self.runs, self.fixed, powers)
+            sizes[:n] = np.where(sizes[:n] > 0, sizes[:n], expected.at(expected.span)[:n])
+        return np.where(sizes > 0, sizes, sizes.max())
 
     @cached_property
     def _observed(self) -> np.ndarray:
         """A starting state that is fixed is no measurement."""
         runs = [run.states.copy() for run in self.runs]
-        for states, fixed in zip(runs, self.fixed, strict=True):
-            states[0, states[0] == fixed] = np.nan
+        for run, values, fixed in zip(self.runs, runs, self.fixed, strict=True):
+            states = values[:, : len(fixed)]
+            states[(run.times == run.start_time)[:, None] & (states == fixed)] = np.nan
         return np.vstack(runs)
 
     @cached_property
@@ -78,28 +93,74 @@ class Shooting:
     def measured_states(self) -> list[int]:
         return np.flatnonzero(~np.isnan(self._observed).all(axis=0)).tolist()
 
+    @cached_property
+    def _copies(self) -> np.ndarray:
+        """How many constants each parameter has."""
+        return np.array(
+            [len(self.runs) if name in self.by_run else 1 for name in self.equations.parameters], int
+        )
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """For each run: where its starts and then its parameters are among the unknowns, or -1 if they are fixed."""
+        is_fitted, copies = np.isnan(self.fixed), self._copies
+        starts = np.where(is_fitted, copies.sum() + is_fitted.cumsum().reshape(is_fitted.shape) - 1, -1)
+        return np.hstack([starts, copies.cumsum() - copies + np.outer(range(len(self.runs)), copies > 1)])
+
     def starts(self, unknowns: np.ndarray) -> np.ndarray:
         starts = self.fixed.copy()
-        starts[np.isnan(starts)] = unknowns[len(self.equations.parameters) :]
+        starts[np.isnan(starts)] = unknowns[self._copies.sum() :]
         return starts
 
+    def values(self, unknowns: np.ndarray) -> np.ndarray:
+        """The parameters of each run."""
+        return unknowns[self.places[:, self.fixed.shape[1] :]]
+
     def unknowns(self, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        return np.append(values, starts[np.isnan(self.fixed)])
+        """With the same parameters in all runs."""
+        return np.append(np.repeat(values, self._copies), starts[np.isnan(self.fixed)])
+
+    def _along(self, run: Series, start: np.ndarray, values: np.ndarray, with_slopes: bool) -> np.ndarray:
+        sizes = self.sizes[: len(start)]
+        course = Course(start, run.start_time, run.times, run.drive, values, sizes)
+        calls = (_CALLS + _CALLS_PER_ROW * len(run.times)) * (_PATIENCE if self.tolerance <= _FINE else 1)
+        with np.errstate(all="ignore"):
+            if with_slopes:
+                return self.equations.slopes_along(course, lambda: Integrator(self.tolerance, 3 * calls))
+            ceilings = _HOPELESS * np.maximum(sizes, np.abs(start).max())
+            found, stop = self.equations.along(course, Integrator(self.tolerance, calls, ceilings))
+        return found if stop is None else found * np.nan
 
     def simulated(self, unknowns: np.ndarray, with_slopes: bool = False) -> np.ndarray:
-        """By row and state: the value, and then any slopes in the run's starts and in the constants."""
-        key = unknowns.tobytes()
-        if with_slopes not in self._latest or self._latest[with_slopes][0] != key:
-            values, found = unknowns[: len(self.equations.parameters)], list[np.ndarray]()
-            for run, start in zip(self.runs, self.starts(unknowns), strict=True):
-                if found and np.isnan(found[-1]).any():  # one failure decides
-                    found.append(np.full((len(run.times), *found[-1].shape[1:]), np.nan))
-                else:
-                    found.append(
-                        self.equations.along(run, start, values, self.sizes, self.tolerance, with_slopes)
-                    )
-            self._latest[with_slopes] = key, np.vstack(found)
-        return self._latest[with_slopes][1]
+        """By row and quantity: the value, and then any slopes in the run's starts and in its parameters."""
+        found, has_failed = list[np.ndarray](), False
+        courses = zip(self.runs, self.starts(unknowns), self.values(unknowns), strict=True)
+        for place, (run, start, values) in enumerate(courses):
+            if has_failed:  # one failure decides
+                found.append(np.full((len(run.times), *found[-1].shape[1:]), np.nan))
+                continue
+            key, latest = start.tobytes() + values.tobytes(), self._latest.get((place, with_slopes))
+            if latest is None or latest[0] != key:
+                latest = self._latest[place, with_slopes] = key, self._along(run, start, values, with_slopes)
+            found.append(latest[1])
+            has_failed = bool(np.isnan(latest[1][-1, 0, 0]))
+        return np.vstack(found)
+
+    def _stated(
+        self, by_quantity: Mapping[int, np.ndarray], cells: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
+        rows, stated = np.concatenate([run.rows for run in self.runs]), np.zeros(self._observed.shape)
+        for quantity, column in by_quantity.items():
+            stated[:, quantity] = column[rows]
+        return stated[cells]
+
+    @property
+    def noise_groups(self) -> list[list[int]]:
+        """The quantities that share a noise."""
+        states = self.measured_states
+        return (
+            [states] if self.loss == "squared_error" and states and not self.sigma else [[k] for k in states]
+        )
 
     def _target(self, states: list[int]) -> Target[Trajectory]:
         """These states, with one noise for all of them."""
@@ -112,7 +173,12 @@ class Shooting:
             (), np.empty((len(rows), 0)), self._observed[curve.cells], categories=(series,), order=times
         )
         resolution = _ACCUMULATED_ERROR * self.tolerance
-        if self.loss == Relative.name:
+        if self.censored:
+            table = replace(table, censored=checked_sides(self._stated(self.censored, curve.cells), table))
+        if states[0] in self.sigma:
+            table = replace(table, sigma=self._stated(self.sigma, curve.cells), order=None)
+            likelihood, resolution = Likelihood(), 0.0
+        elif self.loss == Relative.name:
             likelihood = self.noises.get(states[0], Relative())
         else:
             likelihood, resolution = Likelihood(), resolution * self.sizes[states].max()
@@ -120,11 +186,9 @@ class Shooting:
 
     @cached_property
     def regression(self) -> Regression[Trajectory]:
-        states = self.measured_states
-        noises = [states] if self.loss == "squared_error" and states else [[state] for state in states]
         free_starts = np.tile([-np.inf, np.inf], (np.isnan(self.fixed).sum(), 1))
-        box = None if self.bounds is None else np.vstack([self.bounds, free_starts])
-        return Regression(list(map(self._target, noises)), box)
+        box = None if self.bounds is None else np.vstack([self.bounds.repeat(self._copies, 0), free_starts])
+        return Regression(list(map(self._target, self.noise_groups)), box)
 
     def with_noise_around(self, states: np.ndarray) -> "Shooting":
         """With the floors of relative noise that suit these values of the states, row by row."""

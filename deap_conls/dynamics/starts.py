@@ -1,30 +1,85 @@
-"""Finds a system's constants without start values: from guesses, from the integral form, and over growing horizons."""
+"""Finds a system's constants without start values: from its integral form, and from guesses of the right sizes."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 
 import numpy as np
 
+from ..fitting.covariance import covariance_of
+from ..fitting.curves import Curve
 from ..fitting.descent import levenberg_marquardt
+from ..fitting.regression import Regression
 from ..results.fit import Solution
+from .series import Series
 from .shooting import Shooting
+from .sizes import Sizes, exponents_in
 
-_GUESSES, _TRIED_GUESSES = 150, 5
+_ROUNDS = 3  # of guesses, as long as the residuals show a pattern
+_GUESSES, _TRIED_GUESSES, _FINISHED_GUESSES = 60, 6, 2  # in each round
+_INTEGRAL_FITS, _WINDOWS = 12, 25
 _ROUGH = 1e-6  # the tolerance of the integration while starts are compared
+_LAST_STEPS = 80
+_SMALL = 0.1  # of a state's size. The noise may hide the digits of a start below this, and even its sign.
+# In nats. A solver that has stopped with more than this in sight is stuck, and one with less than that has arrived.
+_STUCK, _ARRIVED = 5.0, 0.01
+# Neighbouring residuals that correlate more than this show a misfit, and no noise.
+_PATTERN = 0.5
 
 
-def _first_states(shooting: Shooting) -> np.ndarray:
-    """Each run's first measurement of each state; for a velocity a slope, and otherwise NaN."""
-    firsts = np.array(
-        [[next(iter(column[~np.isnan(column)]), np.nan) for column in run.states.T] for run in shooting.runs]
+def has_pattern(errors: np.ndarray) -> bool:
+    """Whether these residuals, in the order of time, are clearly more alike than noise is."""
+    return bool(errors[1:] @ errors[:-1] > max(_PATTERN, 2.5 / len(errors) ** 0.5) * (errors @ errors))
+
+
+def _unexplained(regression: Regression[Curve], unknowns: np.ndarray) -> list[tuple[float, bool]]:
+    """For each target: the share of its variance that is left, and whether that has a pattern."""
+    pairs = [(target.observation.table, target.curve.predict(unknowns)) for target in regression.targets]
+    return [(table.nmse(own), has_pattern(table.y - own)) for table, own in pairs]
+
+
+def _leaves_only_noise(regression: Regression[Curve], unknowns: np.ndarray) -> bool:
+    return all(
+        left < 1e-7 or (left < 0.5 and not pattern) for left, pattern in _unexplained(regression, unknowns)
     )
-    modelled = len(shooting.equations.layout.modelled)
-    for first, run in zip(firsts, shooting.runs, strict=True):
-        slopes = np.nan_to_num((run.states[1] - run.states[0]) / (run.times[1] - run.times[0]))[
-            : len(first) - modelled
-        ]
-        first[modelled:] = np.where(np.isnan(first[modelled:]), slopes, first[modelled:])
-    return firsts
+
+
+def has_converged(regression: Regression[Curve], unknowns: np.ndarray, has_stopped: bool) -> bool:
+    """A solver also stops at the edge of a blow-up, or on a curve that is flat, far from the data."""
+    if not regression.nats(unknowns) < math.inf:
+        return False
+    shares, patterns = zip(*_unexplained(regression, unknowns), strict=True)
+    if max(shares) < 1e-10:
+        return True
+    if np.mean(shares) > 0.5 and any(patterns):
+        return False
+    residuals, jacobian = regression.in_deviations(unknowns)
+    jacobian = jacobian * ~regression.is_at_bound(unknowns)
+    gain = 0.5 * np.sum((residuals @ jacobian @ covariance_of(jacobian, _ROUGH).factor) ** 2)
+    return bool(gain < (_STUCK if has_stopped else _ARRIVED))
+
+
+def _by_factors(regression: Regression[Curve], unknowns: np.ndarray, iterations: int) -> np.ndarray:
+    """Descends in the logarithms. That crosses decades in a few steps, and keeps every sign."""
+
+    def at(logs: np.ndarray) -> np.ndarray:
+        return regression.within_bounds(unknowns * np.exp(np.clip(logs, -50, 50)))
+
+    def linearized(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residuals, jacobian = regression.linearized(at(logs))
+        return residuals, jacobian * at(logs)
+
+    logs, _ = levenberg_marquardt(
+        lambda logs: regression.cost(at(logs)),
+        linearized,
+        np.zeros(len(unknowns)),
+        iterations,
+        1e-3,
+        units=lambda norms: np.full(len(norms), norms.max()),
+    )
+    return at(logs)
 
 
 def by_growing_horizons(shooting: Shooting, unknowns: np.ndarray, iterations: int = 15) -> np.ndarray:
@@ -37,97 +92,195 @@ def by_growing_horizons(shooting: Shooting, unknowns: np.ndarray, iterations: in
     return unknowns
 
 
+def _candidates(pilot: Shooting, given: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Rough fits in batches, the cheap and likely ones first."""
+    rough, guesser = pilot.regression, Guesser(pilot, given)
+
+    def finished(guess: np.ndarray) -> np.ndarray:
+        return rough.descend(_by_factors(rough, guess, 12), 20, 1e-4)[0]
+
+    informed = [] if np.isnan(given).any() else [guesser.with_best_starts(given)]
+    informed += map(guesser.with_best_starts, guesser.integral_fits())
+    for guess in informed:
+        yield [finished(guess)]
+        yield [finished(by_growing_horizons(pilot, guess))]
+    for _ in range(_ROUNDS):
+        guesses = sorted(islice(guesser.draws(), _GUESSES), key=rough.nats)[:_TRIED_GUESSES]
+        tried = sorted((_by_factors(rough, guess, 6) for guess in guesses), key=rough.nats)
+        yield list(map(finished, tried[:_FINISHED_GUESSES]))
+        yield [finished(by_growing_horizons(pilot, guesses[0], 8))]
+
+
 def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
-    """`given` has NaN for the constants without a starting value."""
+    """`given` has NaN for the parameters without a starting value."""
     # Far from the data, relative noise is flat and least squares is not.
     loss = "by_state" if shooting.loss == "relative_error" else shooting.loss
-    pilot = replace(shooting, tolerance=_ROUGH, loss=loss)
-    rough = pilot.regression
-    guesses = sorted(_guesses(shooting, given), key=rough.nats)[:_TRIED_GUESSES]
-    guesses += [by_growing_horizons(pilot, guess) for guess in guesses[:2]]
-    start = min((rough.descend(guess, 25, 1e-5)[0] for guess in guesses), key=rough.nats)
-    if shooting.regression.nats(start) == np.inf:
+    pilot = replace(shooting, tolerance=_ROUGH, loss=loss, censored={}, by_run=())
+    by_run = replace(pilot, by_run=shooting.by_run).regression
+    least, start, least_pooled = math.inf, None, math.inf
+    for batch in _candidates(pilot, given):
+        found = min(batch, key=pilot.regression.nats)
+        if not (pooled := pilot.regression.nats(found)) < least_pooled - _ARRIVED:
+            continue
+        least_pooled, found = pooled, shooting.unknowns(pilot.values(found)[0], pilot.starts(found))
+        if shooting.by_run:
+            found = by_run.descend(_by_factors(by_run, found, 12), 20, 1e-4)[0]
+        if (nats := by_run.nats(found)) < least:
+            least, start = nats, found
+            if _leaves_only_noise(by_run, start):
+                break
+    if start is None or shooting.regression.nats(start) == math.inf:
         raise ValueError(
             "No parameters were found with which the system can be integrated over these times. Give start values."
         )
+    if shooting.loss != loss:
+        # Least squares hardly sees the smallest values, so its curve would suggest too high a floor.
+        start = _by_factors(shooting.regression, start, 20)
     regression = shooting.with_noise_around(shooting.simulated(start)[:, :, 0]).regression
-    return Solution(*regression.calibrated(*regression.solve(start)))
+    regression, best, has_stopped = regression.calibrated(*regression.solve(start, _LAST_STEPS))
+    return Solution(regression, best, has_converged(regression, best, has_stopped))
 
 
-def _guesses(shooting: Shooting, given: np.ndarray) -> Iterator[np.ndarray]:
-    rng, firsts = np.random.default_rng(0), _first_states(shooting)
-    rate = 1 / np.ptp(shooting.runs[0].times)
+def _means(run: Series, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times at which a column has values, and the mean of the replicates at each."""
+    known = ~np.isnan(column)
+    times, places, counts = np.unique(run.times[known], return_inverse=True, return_counts=True)
+    return times, np.bincount(places, column[known], len(times)) / counts
 
-    def values(turn: int) -> np.ndarray:
-        """Of any size, or of that of a rate."""
-        drawn = (
-            10 ** rng.uniform(-1.5, 1.5, len(given)) * np.where(rng.random(len(given)) < 0.5, rate, 1.0)
-            if turn
-            else 1.0
+
+def _first_states(shooting: Shooting) -> np.ndarray:
+    """Each run's first measurement of each state; for a velocity a slope, and otherwise NaN."""
+    firsts, modelled = np.full(shooting.fixed.shape, np.nan), len(shooting.equations.layout.modelled)
+    for first, run in zip(firsts, shooting.runs, strict=True):
+        for k in reversed(range(len(first))):
+            times, values = _means(run, run.states[:, k])
+            first[k] = next(iter(values), np.nan)
+            if k + modelled < len(first) and np.isnan(first[k + modelled]) and len(times) > 1:
+                first[k + modelled] = (values[1] - values[0]) / (times[1] - times[0])
+    return firsts
+
+
+class Guesser:
+    """Draws parameters and starts around the sizes that the equations and the data suggest."""
+
+    def __init__(self, shooting: Shooting, given: np.ndarray) -> None:
+        self.shooting, self.given, self.firsts = shooting, given, _first_states(shooting)
+        self.rng, self.exponents = np.random.default_rng(0), exponents_in(shooting.equations)
+        self._sizes = cache(self._sizes_with)
+
+    def _sizes_with(self, powers: tuple[float, ...]) -> Sizes:
+        equations = self.shooting.equations
+        values = dict(zip(self.exponents, powers, strict=True))
+        values |= {
+            name: v for name, v in zip(equations.parameters, self.given, strict=True) if not np.isnan(v)
+        }
+        return Sizes(equations, self.shooting.runs, self.shooting.fixed, values)
+
+    def _draw(self, decades: float) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters and the sizes of the states, scattered by this many decades."""
+        shooting, rng, names = self.shooting, self.rng, self.shooting.equations.parameters
+        powers = tuple(rng.choice([0.5, 1.0, 2.0, 3.0], len(self.exponents)).tolist())
+        sizes = self._sizes(powers)
+        # The states change over anything from the whole span to a few rows.
+        drawn = sizes.at(
+            sizes.span / max(max(len(run.times) for run in shooting.runs) / 3, 10) ** rng.random()
         )
-        drawn = np.where(np.isnan(given), drawn, given)
-        return drawn if shooting.bounds is None else np.clip(drawn, *shooting.bounds.T)
+        drawn = drawn * 10 ** rng.normal(0, decades, len(drawn))
+        values = drawn[len(drawn) - len(names) :]
+        values[[names.index(name) for name in self.exponents]] = powers
+        values = np.where(np.isnan(self.given), values, self.given)
+        if shooting.bounds is not None:
+            low, high = shooting.bounds.T
+            values = np.clip(np.where(high <= 0, -np.abs(values), values), low, high)
+        return values, drawn[: shooting.fixed.shape[1]]
 
-    def starts() -> np.ndarray:
-        return np.where(
-            np.isnan(firsts), shooting.sizes * 10 ** rng.uniform(-1, 1, len(shooting.sizes)), firsts
+    def _starts(self, sizes: np.ndarray, shrinkage: np.ndarray | float) -> np.ndarray:
+        """The first readings. In place of those that may be noise around 0, this share of the state's size."""
+        typical = self.shooting.sizes[: len(sizes)]
+        small = np.abs(self.firsts) < _SMALL * typical
+        starts = np.where(small & (shrinkage < _SMALL), shrinkage * typical, self.firsts)
+        return np.where(np.isnan(starts), sizes * shrinkage, starts)
+
+    def draws(self) -> Iterator[np.ndarray]:
+        while True:
+            values, sizes = self._draw(0.5)
+            shrinkage = np.where(
+                self.rng.random(len(sizes)) < 0.3, 10 ** self.rng.uniform(-5, 0, len(sizes)), 1
+            )
+            yield self.shooting.unknowns(values, self._starts(sizes, shrinkage))
+
+    def with_best_starts(self, values: np.ndarray) -> np.ndarray:
+        """With the starts from which these parameters follow the whole curves best."""
+        sizes = self.shooting.sizes[: self.firsts.shape[1]]
+        shares = (1.0, *np.geomspace(0.03, 1e-9, 16), 3.0, 10.0)
+        trials = np.unique([self.shooting.unknowns(values, self._starts(sizes, s)) for s in shares], axis=0)
+        return min(
+            [self.shooting.unknowns(values, self._starts(sizes, 1.0)), *trials],
+            key=self.shooting.regression.nats,
         )
 
-    if not np.isnan(given).any():
-        yield shooting.unknowns(given, starts())
-    is_measured = not np.isnan(firsts).any()
-    if is_measured:
-        fitted = [IntegralForm(shooting).fit(values(turn)) for turn in range(12)]
-        distinct = {round(np.log(misfit + 1e-300), 2): found for misfit, found in fitted if misfit < np.inf}
-        yield from (shooting.unknowns(distinct[key], firsts) for key in sorted(distinct)[:2])
-    if not (
-        is_measured
-        and distinct
-        and shooting.regression.nats(shooting.unknowns(distinct[min(distinct)], firsts)) < np.inf
-    ):
-        yield from (shooting.unknowns(values(turn), starts()) for turn in range(_GUESSES))
+    def integral_fits(self) -> list[np.ndarray]:
+        """The two best that differ, if all states are measured."""
+        if np.isnan(self.firsts).any() or any(run.times[0] == run.times[-1] for run in self.shooting.runs):
+            return []
+        form, distinct = IntegralForm(self.shooting), dict[float, np.ndarray]()
+        for turn in range(_INTEGRAL_FITS):
+            misfit, values = form.fit(self._draw(0.7 * (turn > 0))[0])
+            if misfit < math.inf:
+                distinct.setdefault(round(math.log(misfit + 1e-300), 2), values)
+        return [distinct[key] for key in sorted(distinct)[:2]]
 
 
 class IntegralForm:
-    """From one row to the next, a state changes by the integral of its rate. Taken along the data, that needs no simulation."""
+    """Over a window of rows, a state changes by the integral of its rate. Taken along the data, that needs no simulation."""
 
     def __init__(self, shooting: Shooting) -> None:
         from scipy.interpolate import PchipInterpolator
 
-        self.shooting, modelled = shooting, len(shooting.equations.layout.modelled)
-        points, steps = [], []
+        self.shooting, layout = shooting, shooting.equations.layout
+        n, modelled = len(layout.states), len(layout.modelled)
+        points, steps, windows = [], [], list[np.ndarray]()
         for run in shooting.runs:
-            times = np.column_stack([run.times[:-1], (run.times[:-1] + run.times[1:]) / 2, run.times[1:]])
+            knots = np.unique(run.times)
+            times = np.column_stack([knots[:-1], (knots[:-1] + knots[1:]) / 2, knots[1:]])
             curves: list[PchipInterpolator] = []
-            for k, column in enumerate((*run.states.T, *run.inputs.T)):
-                known = ~np.isnan(column)
-                if known.sum() > 1:
-                    curves.append(PchipInterpolator(run.times[known], column[known]))
+            for k in range(n):
+                known, values = _means(run, run.states[:, k])
+                if len(known) > 1:
+                    curves.append(PchipInterpolator(known, values))
+                elif k >= modelled and not len(known):
+                    curves.append(curves[k - modelled].derivative())
                 else:
-                    is_velocity = k >= modelled
-                    curves.append(
-                        curves[k - modelled].derivative()
-                        if is_velocity
-                        else PchipInterpolator(run.times[:2], [column[known][0]] * 2)
-                    )
-            points.append(np.stack([*(curve(times) for curve in curves), times], axis=-1))
-            steps.append(np.diff(run.times))
-        self.points, self.steps = np.concatenate(points), np.concatenate(steps)
+                    curves.append(PchipInterpolator(knots[:2], [values[0]] * 2))
+            # Just inside each step, since a held input jumps at its end.
+            inputs = (
+                given.at(times + np.diff(knots)[:, None] * [1e-6, 0, -1e-6]) for given in run.drive.inputs
+            )
+            points.append(np.stack([*(curve(times) for curve in curves), *inputs, times], axis=-1))
+            # The curves cannot follow a dose, so its step is left out.
+            is_plain = ~np.isin(
+                np.arange(len(times)), np.searchsorted(knots, [d.time for d in run.doses]) - 1
+            )
+            steps.append(np.diff(knots) * is_plain)
+            width, firsts = max(len(times) // _WINDOWS, 1), np.arange(len(times))
+            windows.append(
+                sum(map(len, windows)) + np.column_stack([firsts, np.minimum(firsts + width, len(times))])
+            )
+        self.points, self.steps, self.windows = map(np.concatenate, (points, steps, windows))
+        self.sizes = shooting.sizes[:n, None, None]
+        self.changes = (self.points[:, 2, :n] - self.points[:, 0, :n]).T * (self.steps > 0)
 
     def _linearized(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        n = len(self.shooting.sizes)
+        n = len(self.sizes)
         slopes = self.shooting.equations.on_rows(self.points.reshape(-1, self.points.shape[-1]), values)
-        by_simpson = (
-            slopes.reshape(n, -1, len(self.steps), 3)
-            @ np.array([1, 4, 1])
-            * self.steps
-            / 6
-            / self.shooting.sizes[:, None, None]
-        )
-        changes = ((self.points[:, 2, :n] - self.points[:, 0, :n]) / self.shooting.sizes).T
-        return (changes - by_simpson[:, 0]).ravel(), by_simpson[:, 1 + n :].transpose(0, 2, 1).reshape(
-            changes.size, -1
-        )
+        by_simpson = slopes.reshape(n, -1, len(self.steps), 3) @ np.array([1, 4, 1]) * self.steps / 6
+        by_simpson[:, 0] = self.changes - by_simpson[:, 0]
+        # Noise may take a few readings out of the formulas' domain.
+        is_lost = ~np.isfinite(by_simpson)
+        by_simpson[is_lost] = 0.0 if is_lost[:, 0].mean() < 0.3 else np.nan
+        sums = np.pad(np.cumsum(by_simpson / self.sizes, axis=2), [(0, 0), (0, 0), (1, 0)])
+        sums = sums[:, :, self.windows[:, 1]] - sums[:, :, self.windows[:, 0]]
+        return sums[:, 0].ravel(), sums[:, 1 + n :].transpose(0, 2, 1).reshape(sums[:, 0].size, len(values))
 
     def _misfit(self, values: np.ndarray) -> float:
         return float(np.nan_to_num(np.sum(self._linearized(values)[0] ** 2), nan=np.inf, posinf=np.inf))

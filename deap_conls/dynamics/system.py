@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,25 +11,40 @@ import sympy
 from numpy.typing import ArrayLike
 
 from ..data.columns import numeric_column
-from ..data.tables import split_columns
+from ..data.derived import Elapsed
+from ..data.tables import TableLike, split_columns
 from ..results.exports.latex import to_latex
 from ..results.exports.latex_names import symbols_for
 from ..results.model import Model
 from ..results.storage.models import read_model, write_model
+from ..runtime.checks import check_choice
 from ..runtime.storage import PathLike, damaged, read_document, write_document
 from ..trees.text import quote
-from .equations import Equations, Inputs, Layout, check_order, interpolated
-from .series import as_names
+from .drives import Computed, Dose, Drive, Logged
+from .equations import Course, Equations, Layout, check_order
+from .integration import Integrator
+from .series import as_names, as_numbers, read_doses
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "system", 1
-# A state has blown up beyond this many times its start or its training range.
-_BLOW_UP = 1e12
-_MOST_STEPS, _STEPS_PER_TIME = 100_000, 50
+FORMAT, VERSION = "system", 2
+_TOLERANCE = 1e-10
+# The calls of the rates that a simulation may take, and those for each of its times. Radau's are far slower.
+_CALLS, _CAREFUL_CALLS, _CALLS_PER_TIME = 2_000_000, 300_000, 200
 # By name: a number, a function of time, or a value for each time. A table may have times of its own.
 GivenInputs = Mapping[str, "ArrayLike | Callable[[float], float]"]
+
+
+def integrator_for(course: Course, is_careful: bool = False) -> Integrator:
+    """A function of the user's may itself integrate, which only the careful integrator allows."""
+    is_careful = is_careful or any(isinstance(given, Computed) for given in course.drive.inputs)
+    calls = (_CAREFUL_CALLS if is_careful else _CALLS) + _CALLS_PER_TIME * len(course.times)
+    return Integrator(_TOLERANCE * (100 if is_careful else 1), calls, is_careful=is_careful)
+
+
+def _as_models(models: Mapping[str, Model | str]) -> dict[str, Model]:
+    return {str(name): m if isinstance(m, Model) else Model.parse(m) for name, m in models.items()}
 
 
 def derivative_in_latex(state: str, layout: Layout) -> str:
@@ -38,25 +55,50 @@ def derivative_in_latex(state: str, layout: Layout) -> str:
 class System(Mapping[str, Model]):
     """Maps each state to the `Model` of its derivative. With `order=2` that is the second one, in `x` and `x'`.
 
+    `observed`, `doses` and `hold` are as for `fit_dynamics`. `clock` says how a fit has read dates or durations.
+
     >>> system = System({"x": "-0.5*x"})
     >>> system.simulate({"x": 4}, [0, 2])["x"].round(4).tolist()
     [4.0, 1.4715]
     """
 
     def __init__(
-        self, models: Mapping[str, Model | str], time: str = "t", inputs: Sequence[str] = (), order: int = 1
+        self,
+        models: Mapping[str, Model | str],
+        time: str = "t",
+        inputs: Sequence[str] = (),
+        order: int = 1,
+        *,
+        observed: Mapping[str, Model | str] | None = None,
+        doses: "TableLike | None" = None,
+        hold: Sequence[str] = (),
+        clock: Elapsed | None = None,
     ) -> None:
         check_order(order)
-        self._models = {
-            str(name): m if isinstance(m, Model) else Model.parse(m) for name, m in models.items()
-        }
+        self._models, self.observed = _as_models(models), _as_models(observed or {})
         self._layout = Layout(tuple(self._models), time, as_names(inputs), order)
         self.time, self.inputs, self.order = self._layout[1:]
-        for state, model in self._models.items():
+        self.hold, self.clock = as_names(hold), clock
+        self.doses = () if doses is None else self._read_doses(doses)
+        for name in self.hold:
+            check_choice("input in hold", name, self.inputs)
+        for name in self.observed.keys() & set(self._layout.columns):
+            raise ValueError(f"The observed quantity {name} has the name of a state, an input or the time.")
+        for state, model in (self._models | self.observed).items():
             if unknown := [name for name in model.schema.inputs if name not in self._layout.columns]:
                 raise ValueError(
                     f"The equation of {state} uses {unknown[0]}, which has no equation and is no input."
                 )
+
+    def _read_doses(self, doses: TableLike) -> tuple[Dose, ...]:
+        return read_doses(doses, self.time, self._layout.states, self.clock).get(None, ())
+
+    def _with_models(self, models: Mapping[str, Model]) -> "System":
+        """The same system, with its equations written in another way."""
+        system = copy(self)
+        system._models = dict(models)
+        vars(system).pop("_equations", None)
+        return system
 
     def __getitem__(self, state: str) -> Model:
         return self._models[state]
@@ -69,7 +111,9 @@ class System(Mapping[str, Model]):
 
     def __format__(self, specification: str) -> str:
         primes = "'" * self.order
-        return "\n".join(f"{quote(state)}{primes} = {model:{specification}}" for state, model in self.items())
+        lines = [f"{quote(state)}{primes} = {model:{specification}}" for state, model in self.items()]
+        lines += [f"{quote(name)} = {model:{specification}}" for name, model in self.observed.items()]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return format(self, "")
@@ -90,31 +134,34 @@ class System(Mapping[str, Model]):
 
     def to_latex(self, digits: int | None = None) -> str:
         """The equations, aligned, for math mode."""
-        lines = (
-            f"{derivative_in_latex(name, self._layout)} &= {to_latex(m.nodes, self._layout.columns, digits)}"
-            for name, m in self.items()
-        )
+        sides = [(derivative_in_latex(name, self._layout), model) for name, model in self.items()]
+        sides += [(symbols_for([name])[name], model) for name, model in self.observed.items()]
+        lines = (f"{left} &= {to_latex(model.nodes, self._layout.columns, digits)}" for left, model in sides)
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def to_function(self, inputs: GivenInputs | None = None) -> Callable[[float, np.ndarray], np.ndarray]:
-        """`f(t, y)` for `scipy.integrate.solve_ivp`. y has the states in order, and then any velocities."""
-        rates = self._equations().rates(self._inputs(inputs, None))
-        return lambda t, y: rates(float(t), np.asarray(y, float))
+        """`f(t, y)` for `scipy.integrate.solve_ivp`, without any doses. y has the states in order, and then any velocities."""
+        equations, given = self._equations, self._inputs(inputs, None)
+        return lambda t, y: equations.rates_at(
+            [*map(float, y), *(float(own.at(np.array([t], float))[0]) for own in given), float(t)]
+        )
 
+    @cached_property
     def _equations(self) -> Equations:
-        return Equations({name: model.nodes for name, model in self.items()}, self._layout)
+        trees, observed = ({name: m.nodes for name, m in own.items()} for own in (self, self.observed))
+        return Equations(trees, self._layout, (), observed)
 
-    def _inputs(self, given: GivenInputs | None, times: np.ndarray | None) -> Inputs:
-        raw, parts = {} if given is None else split_columns(given)[0], []
-        times = numeric_column(raw[self.time], f"Column {self.time!r}") if self.time in raw else times
-        used = {name for model in self.values() for name in model.variables}
+    def _inputs(self, given: GivenInputs | None, times: np.ndarray | None) -> list[Logged | Computed]:
+        raw = {} if given is None else split_columns(given)[0]
+        if self.time in raw and self.inputs:
+            times = as_numbers(raw[self.time], self.clock, f"Column {self.time!r}")
+        used = {name for model in (*self.values(), *self.observed.values()) for name in model.variables}
         for name in self.inputs:
             if name not in raw and name in used:
                 raise ValueError(
                     f"The input {name!r} is missing. Pass inputs={{{name!r}: ...}}, with a number, a function or values."
                 )
-            parts.append(_as_function(name, raw.get(name, 0.0), times))
-        return lambda t: [part(t) for part in parts]
+        return [_as_input(name, raw.get(name, 0.0), times, name in self.hold) for name in self.inputs]
 
     def _start(self, start: "Mapping[str, float] | ArrayLike") -> np.ndarray:
         states = self._layout.states
@@ -128,87 +175,121 @@ class System(Mapping[str, Model]):
             raise ValueError(f"start needs a value for each of {', '.join(states)}.")
         return first
 
-    def simulate(
-        self, start: "Mapping[str, float] | ArrayLike", times: ArrayLike, inputs: GivenInputs | None = None
-    ) -> "pd.DataFrame":
-        """The states at these times, from `start` at the first; the times are the index.
-
-        Each input is a number, a function of time, or has a value for each time, with straight lines between.
-        At a blow-up it stops with a warning. The later rows are NaN, and `attrs["stopped_at"]` has the time.
-        """
-        import pandas as pd
-        from scipy.integrate import LSODA
-
-        first, times = self._start(start), numeric_column(np.atleast_1d(times), "times")
-        if not len(times) or not (np.diff(times) > 0).all():
+    def _course(
+        self,
+        start: "Mapping[str, float] | ArrayLike",
+        times: ArrayLike,
+        inputs: GivenInputs | None,
+        doses: "TableLike | None",
+        start_time: float | None = None,
+    ) -> Course:
+        first = self._start(start)
+        numbers = as_numbers(times if np.ndim(times) else [times], self.clock, "times")
+        if not len(numbers) or (np.diff(numbers) < 0).any():
             raise ValueError("times must rise from one to the next.")
+        start_time = float(numbers[0]) if start_time is None else start_time
+        if numbers[0] < start_time:
+            raise ValueError(f"times begin before the start, which is at {self.time} = {start_time:g}.")
+        given = self.doses if doses is None else self._read_doses(doses)
+        if doses is not None and any(dose.time < start_time for dose in given):
+            raise ValueError(
+                "A dose comes before the first of the times, at which the start holds. Begin earlier."
+            )
         ranges = {name: np.abs(span).max() for model in self.values() for name, span in model.ranges.items()}
+        for dose in given:
+            ranges[dose.state] = max(ranges.get(dose.state, 0.0), abs(dose.amount))
         sizes = np.maximum(np.abs(first), [ranges.get(name, 0.0) for name in self._layout.states])
-        sizes, rates = (
-            np.where(sizes > 0, sizes, sizes.max() or 1.0),
-            self._equations().rates(self._inputs(inputs, times)),
+        # Nothing tells the units of a state that starts at 0, and too small a size costs only a few steps.
+        sizes = np.where(sizes > 0, sizes, 1e-9 * min(sizes[sizes > 0], default=1e-9))
+        return Course(
+            first, start_time, numbers, Drive(self._inputs(inputs, numbers), given), np.empty(0), sizes
         )
-        states, done, cause = np.full((len(times), len(first)), np.nan), 1, "it needs too many steps"
-        longest = np.diff(times).max(initial=0.0) or np.inf if self.inputs else np.inf
-        states[0], solver = (
-            first,
-            LSODA(rates, times[0], first, times[-1], rtol=1e-9, atol=1e-12 * sizes, max_step=longest),
-        )
-        with warnings.catch_warnings(action="ignore"):
-            for _ in range(_MOST_STEPS + _STEPS_PER_TIME * len(times) if len(times) > 1 else 0):
-                reached = solver.t
-                solver.step()
-                if (
-                    solver.status == "failed"
-                    or solver.t == reached
-                    or not (np.abs(solver.y) < _BLOW_UP * sizes).all()
-                ):
-                    cause = "it blows up, or leaves the formulas' domain"
-                    break
-                if (passed := int(np.searchsorted(times, solver.t, "right"))) > done:
-                    states[done:passed], done = solver.dense_output()(times[done:passed]).T, passed
-                if done == len(times):
-                    break
-        frame = pd.DataFrame(states, pd.Index(times, name=self.time), list(self._layout.states))
-        if done < len(times):
-            frame.attrs["stopped_at"] = float(reached)
+
+    def _simulated(self, course: Course, times: ArrayLike) -> "pd.DataFrame":
+        import pandas as pd
+
+        with np.errstate(all="ignore"):
+            found, stop = self._equations.along(course, integrator := integrator_for(course))
+            if stop is not None and not integrator.is_careful:
+                found, stop = self._equations.along(course, integrator_for(course, is_careful=True))
+        index = pd.Index(times if self.clock and np.ndim(times) else course.times, name=self.time)
+        frame = pd.DataFrame(found[:, :, 0], index, list(self._equations.quantities))
+        if stop is not None:
+            frame.attrs["stopped_at"] = float(stop.time)
             warnings.warn(
-                f"The simulation stopped at {self.time} = {reached:.6g}: {cause}. Later rows are NaN.",
-                stacklevel=2,
+                f"The simulation stopped at {self.time} = {stop.time:.6g}: {stop.cause}. Later rows are NaN.",
+                stacklevel=3,
             )
         return frame
+
+    def simulate(
+        self,
+        start: "Mapping[str, float] | ArrayLike",
+        times: ArrayLike,
+        inputs: GivenInputs | None = None,
+        *,
+        doses: "TableLike | None" = None,
+    ) -> "pd.DataFrame":
+        """The states and the observed quantities at these times, from `start` at the first; the times are the index.
+
+        Each input is a number, a function of time, or has a value for each time, with straight lines between unless
+        it is held. `doses` replaces the system's own. At a blow-up it stops with a warning. The later rows are NaN,
+        and `attrs["stopped_at"]` has the time.
+        """
+        return self._simulated(self._course(start, times, inputs, doses), times)
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON, atomically."""
         models = {name: write_model(model) for name, model in self.items()}
-        write_document(
-            path,
-            FORMAT,
-            VERSION,
-            {"time": self.time, "inputs": self.inputs, "order": self.order, "models": models},
-            indent=1,
-        )
+        clock = self.clock and {"unit": self.clock.unit, "origin": self.clock.origin, "zone": self.clock.zone}
+        document = {
+            "time": self.time,
+            "inputs": self.inputs,
+            "order": self.order,
+            "models": models,
+            "observed": {name: write_model(model) for name, model in self.observed.items()},
+            "doses": [dose._asdict() for dose in self.doses],
+            "hold": self.hold,
+            "clock": clock,
+        }
+        write_document(path, FORMAT, VERSION, document, indent=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "System":
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
-            models = {name: read_model(Model, entry) for name, entry in document["models"].items()}
-            return cls(models, str(document["time"]), document["inputs"], document["order"])
+            time, clock = str(document["time"]), document.get("clock")
+            models, observed = (
+                {name: read_model(Model, entry) for name, entry in entries.items()}
+                for entries in (document["models"], document.get("observed", {}))
+            )
+            return cls(
+                models,
+                time,
+                document["inputs"],
+                document["order"],
+                observed=observed,
+                doses=table_of([Dose(**entry) for entry in document.get("doses", ())], time),
+                hold=document.get("hold", ()),
+                clock=clock and Elapsed(time, **clock),
+            )
 
 
-def _as_function(
-    name: str, given: "ArrayLike | Callable[[float], float]", times: np.ndarray | None
-) -> Callable[[float], float]:
+def table_of(doses: Sequence[Dose], time: str) -> dict[str, ArrayLike]:
+    return {name: [dose[k] for dose in doses] for k, name in enumerate((time, "state", "amount"))}
+
+
+def _as_input(
+    name: str, given: "ArrayLike | Callable[[float], float]", times: np.ndarray | None, is_held: bool
+) -> Logged | Computed:
     if callable(given):
-        return lambda t: float(given(t))
+        return Computed(given)
     values = numeric_column(np.atleast_1d(given), f"The input {name!r}")
     if len(values) == 1:
-        return lambda _: float(values[0])
+        return Logged(np.zeros(1), values)
     if times is None or len(times) != len(values):
         raise ValueError(
             f"The input {name!r} must be a number, a function of time, or have a value for each time."
         )
-    order = np.argsort(times)
-    line = interpolated(times[order], values[order, None])
-    return lambda t: line(t)[0]
+    order = np.argsort(times, kind="stable")
+    return Logged(times[order], values[order], is_held)

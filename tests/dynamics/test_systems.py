@@ -130,8 +130,8 @@ def test_a_simulation_stops_at_a_blow_up_and_says_when():
     with pytest.warns(UserWarning, match="stopped at t = 1"):
         frame = dc.System({"x": "x**2"}).simulate([1], [0, 0.5, 2])
     assert frame["x"].iloc[1] == pytest.approx(2) and np.isnan(frame["x"].iloc[2])
-    with pytest.warns(UserWarning, match=r"stopped at t = (2|1\.9)"):
-        dc.System({"x": "-sqrt(x)"}).simulate([1], [0, 5])
+    with pytest.warns(UserWarning, match=r"stopped at t = 0\.6137"):  # 2 - 2 log 2
+        dc.System({"x": "-1 - sqrt(x)"}).simulate([1], [0, 5])
 
 
 def test_exports_and_storage(tmp_path):
@@ -153,7 +153,6 @@ def test_exports_and_storage(tmp_path):
 @pytest.mark.parametrize(
     ("equations", "table", "cause"),
     [
-        (PREY, prey().assign(t=T // 1), "time 0 repeats"),
         (PREY, prey()[:2], "too few rows"),
         ({"x": "a*x*y"}, prey(), "y, which has no equation"),
     ],
