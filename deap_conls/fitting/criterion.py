@@ -29,10 +29,11 @@ from ..trees.structural_numbers import is_fitted, offset_of, summands, term_weig
 from .shrinkage import cost_per_shared_number, shared_variance
 
 _SYMBOL_COSTS = {
-    **dict.fromkeys(("add", "sub", "mul", "div", "neg"), 0.7),
+    **dict.fromkeys(("add", "sub", "mul", "div", "neg", "if_else"), 0.7),
     **dict.fromkeys(("square", "cube", "pow"), 2.0),
     **dict.fromkeys(("sqrt", "exp", "log"), 3.0),
 }
+# A comparison is one of these. With its number, that pays for naming one of a thousand places for a jump.
 _OTHER_FUNCTION_COST = 5.0
 # As much as a fitted number that is known to 0.2%. A vaguer one that lies near pi does so by chance.
 _PI_COST = 7.0

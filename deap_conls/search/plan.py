@@ -52,12 +52,14 @@ def _default_strands(problem: Problem, task: Task) -> list[Strand]:
             strands.append(Parts())
         strands.append(Reducing(find="symmetries", after=0.6, weight=0.7))
         strands.append(Reducing(find="symmetries_of_leader", after=2.5, growth=2.0, weight=0.5))
-    if task.space and task.space.has_thresholds:
+    has_thresholds = task.space is not None and task.space.has_thresholds
+    if has_thresholds:
         strands += [KinkClimbs(), Splitting(after=0.3)]
     if task.constraints and "units" in task.constraints.statement:
         strands.insert(0, Reducing(find="dimensionless_groups", weight=3.0))
     if _has_groups(task):
-        strands.append(Reducing(find="largest_group", weight=0.3))
+        kinks: list[Strand] = [KinkClimbs(least_share=4.0)] if has_thresholds else []
+        strands.append(Reducing(find="largest_group", weight=0.3, more_strands=kinks))
     return strands
 
 

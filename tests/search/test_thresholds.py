@@ -122,6 +122,8 @@ def test_folding_a_threshold_keeps_its_values(call, n):
     [
         ("271.08*x/max(x, 1.5)**0.75", "200*x if x < 1.5 else 271*x**0.25"),
         ("3*max(x, 4) - 2*min(x, 2)", "12 - 2*x if x < 2 else 8 if x < 4 else 3*x - 4"),
+        ("max(x + (5.99 - x) - 5.99, 0) + max(x, 3)", "3 if x < 3 else x"),
+        ("3*x + abs(x - 2) if x < 4 else 7", "2*x + 2 if x < 2 else 4*x - 2 if x < 4 else 7"),
         ("x - max(x - 2*z, 0)", "min(2*z, x)"),
         ("exp(-z**2)*log(z + 3)*min(x, 2)", "exp(-z**2)*log(z + 3)*min(x, 2)"),
     ],
@@ -154,3 +156,16 @@ def test_a_search_copes_with_waves_that_have_a_value_only_in_their_own_case(nois
     y = parse(law).predict(X) + noise * rng.normal(size=120)
     regressor = dc.SymbolicRegressor(max_evaluations=200, starting_formulas=law).fit(X, y)
     assert regressor.model_.nmse(X, y) < 1e-3 and "x < " in regressor.summary()
+
+
+def test_a_plateau_that_differs_by_group_is_found(rng):
+    X = {"N": np.tile(np.repeat(np.arange(0.0, 400, 40), 3), 3), "site": np.repeat(list("ABC"), 30)}
+    y = 3 + 0.03 * np.minimum(X["N"], np.repeat([130, 180, 250], 30)) + 0.2 * rng.normal(size=90)
+    regressor = dc.SymbolicRegressor(max_evaluations=4000, group="site").fit(X, y)
+    assert regressor.group_constants_.iloc[:, 0].tolist() == pytest.approx([130, 180, 250], abs=10)
+
+
+def test_a_step_in_the_odds_of_a_class_beats_its_smooth_imitations():
+    age = np.random.default_rng(0).uniform(15, 90, 400)
+    retired = np.random.default_rng(1).random(400) < np.where(age < 65, 0.1, 0.8)
+    assert "age < 64." in str(dc.SymbolicClassifier(max_evaluations=4000).fit({"age": age}, retired).model_)

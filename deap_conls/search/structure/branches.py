@@ -110,6 +110,9 @@ class Reducing(Strand):
     after: float = 0.0  # the work on the whole before it looks
     growth: float = 0.0
     weight: float = 1.0  # of the shares of the smaller task's strands
+    more_strands: list[Strand] = field(
+        default_factory=list
+    )  # for the first smaller task, beside the usual ones
     done_under: list[str] = field(default_factory=list)
     reduction: Reduction | None = None
     inner: Branch | None = None
@@ -142,6 +145,8 @@ class Reducing(Strand):
             if all(task_key != inner.task_key for strand in branch.strands for inner in strand.branches()):
                 self.reduction = result.reduction
                 self.inner = open_branch(task_key, self.weight)
+                self.inner.strands += self.more_strands
+                self.more_strands = []
                 if self.find == "dimensionless_groups":
                     self.inner.strands.append(Reducing(find="symmetries", after=0.3))
 

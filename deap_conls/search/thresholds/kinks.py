@@ -13,7 +13,7 @@ from ..schedule.strands import Branch
 from .hinges import hinges_for
 from .splitting import Splitting
 
-_SHARE, _SHARE_AT_A_BREAK, _SHARE_IF_LEADING = 0.7, 4.0, 8.0
+_SHARE_AT_A_BREAK, _SHARE_IF_LEADING = 4.0, 8.0
 
 
 @storable
@@ -25,7 +25,7 @@ class KinkedSubsample(Subsample):
         own = space.pset.primitives[object]
         operators = [*own, *(kink for kink in KINKS if kink not in own)]
         return problem.cached(
-            (KinkedSubsample, self.task_key.target),
+            (KinkedSubsample, self.task_key.target, self.task_key.subtask),
             lambda: Language(operators, space.pset.leaves.columns, space.max_length),
         )
 
@@ -39,9 +39,10 @@ class KinkedSubsample(Subsample):
 class KinkClimbs(Climbs):
     subsample_type: ClassVar[type[Subsample]] = KinkedSubsample
     rows: int = 128
+    least_share: float = 0.7
 
     def share(self, branch: Branch) -> float:
         if branch.leader and has_threshold(branch.leader.tree):
             return _SHARE_IF_LEADING
         has_break = any(isinstance(strand, Splitting) and strand.split for strand in branch.strands)
-        return _SHARE_AT_A_BREAK if has_break else _SHARE
+        return _SHARE_AT_A_BREAK if has_break else self.least_share
