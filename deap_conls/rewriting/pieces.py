@@ -118,7 +118,7 @@ def by_pieces(candidate: Candidate, task: Task) -> Candidate:
             result = task.scored(Simplifier(task).rounded(rewritten()))
             is_new = sum(node.arity and node in KINKS for node in result.tree[1:]) < kinks
             is_same = result.misfit <= max(misfit * _MISFIT_TOLERANCE, task.floor(result.tree))
-            is_short = len(result.tree) <= len(candidate.tree) + more_nodes
+            is_short = len(result.tree) <= len(tree) + more_nodes
             if is_new and is_same and is_short and task.is_bounded(result.tree) and task.allows(result.tree):
                 return candidate._replace(tree=result.tree)
     return candidate

@@ -161,7 +161,7 @@ def test_a_search_copes_with_waves_that_have_a_value_only_in_their_own_case(nois
 def test_a_plateau_that_differs_by_group_is_found(rng):
     X = {"N": np.tile(np.repeat(np.arange(0.0, 400, 40), 3), 3), "site": np.repeat(list("ABC"), 30)}
     y = 3 + 0.03 * np.minimum(X["N"], np.repeat([130, 180, 250], 30)) + 0.2 * rng.normal(size=90)
-    regressor = dc.SymbolicRegressor(max_evaluations=4000, group="site").fit(X, y)
+    regressor = dc.SymbolicRegressor(max_evaluations=8000, group="site").fit(X, y)
     assert regressor.group_constants_.iloc[:, 0].tolist() == pytest.approx([130, 180, 250], abs=10)
 
 
