@@ -12,6 +12,7 @@ from .copies import copies_in
 from .derived import Elapsed, is_measured, source_of
 from .tables import Table, for_each_row
 
+_FEWEST_REPLICATED_STEPS = 20  # fewer are the doses of a design, whose differences drift would swallow
 _FEWEST_ROWS_IN_ORDER = 10
 # An input is in even steps if this share of them is within this much of the typical one. That allows for
 # missing rows, and for months that are written as years with two decimals.
@@ -129,9 +130,10 @@ def input_in_order(table: Table) -> int | None:
         values = table.X[:, position]
         if is_measured(name) and (is_lone or isinstance(name, Elapsed)):
             times = np.unique(values)
-            if len(times) >= _FEWEST_ROWS_IN_ORDER and (
-                isinstance(name, Elapsed) or _has_even_steps(times, np.zeros(len(times)))
-            ):
+            if isinstance(name, Elapsed):
+                if len(times) >= _FEWEST_ROWS_IN_ORDER:
+                    return position
+            elif len(times) >= _FEWEST_REPLICATED_STEPS and _has_even_steps(times, np.zeros(len(times))):
                 return position
         if is_measured(name) and _has_even_steps(values, table.series):
             return position

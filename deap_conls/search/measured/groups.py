@@ -13,6 +13,7 @@ from ...rewriting.simplifier import Simplifier
 from ...runtime.work import clock
 from ...trees.nodes import Nodes
 from ...trees.structural_numbers import count_parameters, holding, skeleton
+from ...trees.thresholds import has_threshold
 from ..pool import Pool
 from ..problem import evened_targets
 
@@ -30,7 +31,10 @@ def forms_to_vary(pool: Pool) -> list[Nodes]:
         return _distinct([min(ranked[:_MOST_FORMS], key=len), *ranked[:3], *pool.state.forms, *rewritten])
     by_count = {count_parameters(tree): tree for tree in reversed(ranked)}
     spread = [by_count[count] for count in sorted(by_count) if count <= _MOST_CONSTANTS_OF_A_GROUPED_FORM]
-    return _distinct([ranked[0], *pool.state.forms, *rewritten, *ranked[1:3], *spread, *ranked[3:]])[
+    # Groups blur a kink that differs between them, so its form ranks low until it may vary.
+    kinked = [tree for tree in (*pool.state.forms, *ranked) if has_threshold(tree)]
+    first = [ranked[0], *sorted(kinked, key=len)[:1]]
+    return _distinct([*first, *pool.state.forms, *rewritten, *ranked[1:3], *spread, *ranked[3:]])[
         :_MOST_FORMS
     ]
 
