@@ -274,8 +274,26 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         nargs="+",
         default=[],
         metavar="STATE=VALUE",
-        help="with --equations: starts that are known",
+        help="starts that are known: a number or a column",
     )
+    known = command.add_argument_group("with --equations")
+    known.add_argument(
+        "--initial-time", metavar="TIME", help="when the starts hold (default: the first row or dose)"
+    )
+    known.add_argument("--doses", metavar="FILE", help="with the time's column, state, amount and any run")
+    known.add_argument(
+        "--hold", nargs="*", metavar="COLUMN", help="inputs that keep their value until the next row"
+    )
+    known.add_argument("--by-run", nargs="+", metavar="NAME", help="parameters with a value for each run")
+    for flag, metavar, text in (
+        ("--observed", "COLUMN=FORMULA", "columns that measure a formula of the states"),
+        ("--sigma", "COLUMN=SIGMA", "known standard deviations: a number or a column"),
+        ("--start", "NAME=VALUE", "starting values of parameters"),
+        ("--bounds", "NAME=LOW:HIGH", "such as k=0: for a positive k"),
+        ("--derived", "NAME=FORMULA", "functions of the parameters, with their intervals"),
+        ("--compare", "NAME:STATE=FORMULA", "the equations of other systems, to rank beside this one"),
+    ):
+        known.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=text)
     command.add_argument(
         "--loss",
         choices=(

@@ -11,6 +11,8 @@ import numpy as np
 Signal = Callable[[float], float]
 # A function is probed at this many times. One that rests for a while may hide a short pulse, and gets more.
 _PROBES, _PROBES_OF_A_RESTING_FUNCTION = 2**11, 2**16
+_BISECTIONS = 60  # which find a jump to the last digit
+_HAIR = 1e-15  # of a stretch
 _JUMP = 4  # a change between two probes that is this many times a neighbouring one
 
 
@@ -83,7 +85,8 @@ class Drive(NamedTuple):
 
 def clock_within(first: float, last: float) -> Signal:
     """The absolute time, kept off the ends of the stretch, where a jump has the value of its other side."""
-    low, high = math.nextafter(first, last), math.nextafter(last, first)
+    hair = _HAIR * (last - first)
+    low, high = math.nextafter(first + hair, last), math.nextafter(last - hair, first)
     return lambda t: min(max(first + t, low), high)
 
 
@@ -99,7 +102,9 @@ def changes_of(
     sizes = np.pad(np.abs(steps), 1, "reflect")
     cells = np.flatnonzero(sizes[1:-1] > _JUMP * np.minimum(sizes[:-2], sizes[2:]))
     low, high, before, after = times[cells], times[cells + 1], values[cells], values[cells + 1]
-    while len(low) and ((low < (middle := (low + high) / 2)) & (middle < high)).any():
+    for _ in range(_BISECTIONS):
+        if not ((low < (middle := (low + high) / 2)) & (middle < high)).any():
+            break
         there = function(middle)
         is_early = np.abs(there - before) > np.abs(after - there)
         low, before = np.where(is_early, (low, before), (middle, there))

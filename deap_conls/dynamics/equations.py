@@ -17,7 +17,6 @@ from .integration import Integrator, Rates, Stopped
 # What Python's arithmetic raises where NumPy's gives NaN or infinity. A complex root is a TypeError once it is used.
 _NO_VALUE = (ArithmeticError, ValueError, TypeError)
 _PROBES_OF_A_FIT, _PROBES = 2**12, 2**18  # of the formulas' parts that depend on the time alone
-_OVERSHOOT = 1e-3  # of a state's size: how far below 0 a trial step may land
 _CALLS_PER_RESTART = 200
 Trees = Mapping[str, Sequence[Node]]
 
@@ -149,6 +148,10 @@ class Equations:
         return any(switch.free_symbols - given for switch in switches)
 
     @cached_property
+    def _uses_time(self) -> bool:
+        return any(self.symbols[self.layout.time] in rate.free_symbols for rate in self.rates)
+
+    @cached_property
     def _forcings(self) -> list[Compiled]:
         """The parts of the rates that depend on the time alone, and the conditions among them."""
         time = self.symbols[self.layout.time]
@@ -179,19 +182,22 @@ class Equations:
 
     def _rates_between(self, first: float, last: float, course: Course, width: int) -> Rates:
         """With a `width` above 1, each state is followed by its derivatives by the starts and the parameters."""
-        signals = [*(given.between(first, last) for given in course.drive.inputs), clock_within(first, last)]
+        signals = [given.between(first, last) for given in course.drive.inputs]
+        signals.append(clock_within(first, last) if self._uses_time else float)
         function = (self._rate_slopes if width > 1 else self._rates).at
         values, n = course.values.tolist(), len(self.rates)
         direct = np.append(np.zeros(1 + n), np.ones(len(values)))
 
         def mended(t: float, states: np.ndarray, others: list[float]) -> np.ndarray:
             found = function([*states.tolist(), *others])[0].reshape(n, width)
-            if not np.isfinite(found[:, 0]).all():
-                # A state may come to rest at 0, as a tank's level does, and a trial step may land just beyond.
-                is_beyond = (states < 0) & (states > -_OVERSHOOT * course.sizes)
-                found = function([*np.where(is_beyond, 0.0, states).tolist(), *others])[0].reshape(n, width)
-                if not (np.isfinite(found[:, 0]).all() and (found[is_beyond, 0] >= 0).all()):
-                    raise Stopped(t)
+            # A state may come to rest at 0, as a tank's level does. A trial step beyond gets the rates there.
+            beyond, clipped = np.flatnonzero((states < 0) & (course.start >= 0)), states.copy()
+            for k in beyond[np.argsort(-states[beyond] / course.sizes[beyond])]:
+                if not np.isfinite(found[:, 0]).all():
+                    clipped[k] = 0.0
+                    found = function([*clipped.tolist(), *others])[0].reshape(n, width)
+            if not (np.isfinite(found[:, 0]).all() and (found[clipped != states, 0] >= 0).all()):
+                raise Stopped(t)
             # Such as that of u**n by n, at u = 0.
             return np.where(np.isfinite(found), found, 0.0).ravel()
 

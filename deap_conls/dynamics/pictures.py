@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..plotting.pictures import new_figure
-from .known_systems import DynamicsFit
+from .fitted import DynamicsFit
 from .series import Series
 
 _MOST_RUNS, _POINTS, _ARROWS = 20, 400, 17
+_LEVEL = 0.95
 
 
 def _fit_in(source: object) -> DynamicsFit:
@@ -19,16 +21,17 @@ def _fit_in(source: object) -> DynamicsFit:
     return fit
 
 
-def _curves(fit: DynamicsFit) -> Iterator[tuple[str, Series, np.ndarray, np.ndarray]]:
-    """For each run: a colour, and the times and states of its simulation."""
-    for place, (run, start) in enumerate(zip(fit._runs[:_MOST_RUNS], fit.initial.to_numpy(), strict=False)):
-        inputs = {fit.system.time: run.times, **dict(zip(fit.system.inputs, run.inputs.T, strict=True))}
-        times = np.linspace(run.times[0], run.times[-1], max(_POINTS, len(run.times)))
-        yield f"C{place}", run, times, fit.simulate(start, times, inputs).to_numpy()
+def _curves(fit: DynamicsFit, level: float | None = None) -> Iterator[tuple[str, Series, pd.DataFrame]]:
+    """For each run: a colour, and its simulation."""
+    for place, run in enumerate(fit._runs[:_MOST_RUNS]):
+        times = np.linspace(run.start_time, run.times[-1], max(_POINTS, len(run.times)))
+        yield f"C{place}", run, fit.simulate(None, times, run=run.label, level=level)
 
 
 def trajectories(source: object) -> Figure:
-    """Each state against time: the rows that were fitted, and the simulation from the fitted start. Runs get a colour each.
+    """Each state against time: the rows that were fitted, and the simulation from the fitted start with its 95% band.
+
+    Runs get a colour each, observed quantities a panel each, and a reading beyond a limit a triangle.
 
     `source` is a fitted `DynamicsRegressor`, or the result of `fit_dynamics`.
     """
@@ -36,14 +39,21 @@ def trajectories(source: object) -> Figure:
 
 
 def draw_trajectories(fit: DynamicsFit, figure: Figure) -> Figure:
-    panels = figure.subplots(len(fit.system), 1, sharex=True, squeeze=False)[:, 0]
-    for colour, run, times, states in _curves(fit):
-        for k, ax in enumerate(panels):
-            ax.plot(run.times, run.states[:, k], "o", color=colour, markersize=3, alpha=0.6)
-            ax.plot(times, states[:, k], color=colour, linewidth=1.2)
-    for ax, name in zip(panels, fit.system, strict=True):
+    names, shooting = [*fit.system, *fit.system.observed], fit._shooting
+    panels = figure.subplots(len(names), 1, sharex=True, squeeze=False)[:, 0]
+    for colour, run, frame in _curves(fit, _LEVEL):
+        for ax, name in zip(panels, names, strict=True):
+            k = shooting.equations.quantities.index(name)
+            sides = shooting.censored[k][run.rows] if k in shooting.censored else np.zeros(len(run.rows))
+            for side in np.unique(sides[~np.isnan(sides)]):
+                marker, rows = "vo^"[int(side) + 1], sides == side
+                ax.plot(run.times[rows], run.states[rows, k], marker, color=colour, markersize=3, alpha=0.6)
+            ax.plot(frame.index, frame[name], color=colour, linewidth=1.2)
+            lower, upper = np.ma.masked_invalid(frame[[f"{name}_lower", f"{name}_upper"]].to_numpy().T)
+            ax.fill_between(frame.index, lower, upper, color=colour, alpha=0.15, linewidth=0)
+    for ax, name in zip(panels, names, strict=True):
         ax.set_ylabel(name, parse_math=False)
-    panels[-1].set_xlabel(fit.system.time, parse_math=False)
+    panels[-1].set_xlabel(str(fit.system.clock or fit.system.time), parse_math=False)
     return figure
 
 
@@ -53,10 +63,11 @@ def phase_portrait(source: object, ax: Axes | None = None) -> Axes:
     if len(names := list(fit.initial)) != 2:
         raise ValueError(f"A phase portrait needs two states, and this system has {len(names)}.")
     ax = ax or new_figure().subplots()
-    for colour, run, _, states in _curves(fit):
-        ax.plot(*run.states.T, "o", color=colour, markersize=3, alpha=0.6)
-        ax.plot(*states.T, color=colour, linewidth=1.2)
-    if not fit.system.inputs and not any(fit.system.time in model.variables for model in fit.system.values()):
+    for colour, run, frame in _curves(fit):
+        ax.plot(*run.states.T[:2], "o", color=colour, markersize=3, alpha=0.6)
+        ax.plot(*frame[names].to_numpy().T, color=colour, linewidth=1.2)
+    is_driven = fit.system.inputs or any(fit.system.time in model.variables for model in fit.system.values())
+    if not (is_driven or fit._shooting.by_run):
         (left, right), (bottom, top), rates = ax.get_xlim(), ax.get_ylim(), fit.system.to_function()
         x, y = np.meshgrid(np.linspace(left, right, _ARROWS), np.linspace(bottom, top, _ARROWS))
         flow = np.array([rates(0.0, point) for point in np.column_stack([x.ravel(), y.ravel()])]).T

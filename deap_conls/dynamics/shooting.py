@@ -64,7 +64,8 @@ class Shooting:
     sigma: Mapping[int, np.ndarray] = field(default_factory=dict)
     censored: Mapping[int, np.ndarray] = field(default_factory=dict)
     # A run's states are simulated at once, and their curves then ask one after the other.
-    _latest: dict[tuple[int, bool], tuple[bytes, np.ndarray]] = field(default_factory=dict, init=False)
+    _latest: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
+    _tangents: dict[int, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict, init=False)
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -131,6 +132,27 @@ class Shooting:
             found, stop = self.equations.along(course, Integrator(self.tolerance, calls, ceilings))
         return found if stop is None else found * np.nan
 
+    def _of_run(self, place: int, point: np.ndarray, with_slopes: bool) -> np.ndarray:
+        """At these starts and parameters. A solver's last steps are so short that the tangent is as good, and smooth."""
+        if place in self._tangents:
+            centre, tangent = self._tangents[place]
+            step, reach = point - centre, 0.1 * self.tolerance**0.5
+            if (np.abs(step) <= reach * np.abs(centre)).all():
+                values = tangent[:, :, :1] + (change := tangent[:, :, 1:] @ step[:, None])
+                if (np.abs(change) <= 10 * reach * self.sizes[:, None]).all():
+                    return np.dstack([values, tangent[:, :, 1:]]) if with_slopes else values
+        run, (start, parameters) = self.runs[place], np.split(point, [self.fixed.shape[1]])
+        if place not in self._latest or not np.array_equal(self._latest[place][0], point):
+            self._latest[place] = point, self._along(run, start, parameters, False)
+        if not with_slopes:
+            return self._latest[place][1]
+        slopes = self._along(run, start, parameters, True)[:, :, 1:]
+        self._tangents[place] = (
+            point,
+            np.dstack([self._latest[place][1], np.where(np.isfinite(slopes), slopes, 0.0)]),
+        )
+        return self._tangents[place][1]
+
     def simulated(self, unknowns: np.ndarray, with_slopes: bool = False) -> np.ndarray:
         """By row and quantity: the value, and then any slopes in the run's starts and in its parameters."""
         found, has_failed = list[np.ndarray](), False
@@ -139,11 +161,8 @@ class Shooting:
             if has_failed:  # one failure decides
                 found.append(np.full((len(run.times), *found[-1].shape[1:]), np.nan))
                 continue
-            key, latest = start.tobytes() + values.tobytes(), self._latest.get((place, with_slopes))
-            if latest is None or latest[0] != key:
-                latest = self._latest[place, with_slopes] = key, self._along(run, start, values, with_slopes)
-            found.append(latest[1])
-            has_failed = bool(np.isnan(latest[1][-1, 0, 0]))
+            found.append(self._of_run(place, np.append(start, values), with_slopes))
+            has_failed = bool(np.isnan(found[-1][-1, 0, 0]))
         return np.vstack(found)
 
     def _stated(

@@ -21,6 +21,8 @@ _ROUNDS = 3  # of guesses, as long as the residuals show a pattern
 _GUESSES, _TRIED_GUESSES, _FINISHED_GUESSES = 60, 6, 2  # in each round
 _INTEGRAL_FITS, _WINDOWS = 12, 25
 _ROUGH = 1e-6  # the tolerance of the integration while starts are compared
+# An optimum that is reached this often, to within these nats, is the best even if the system misses something.
+_REPEATS, _SAME_OPTIMUM = 3, 0.3
 _LAST_STEPS = 80
 _SMALL = 0.1  # of a state's size. The noise may hide the digits of a start below this, and even its sign.
 # In nats. A solver that has stopped with more than this in sight is stuck, and one with less than that has arrived.
@@ -40,10 +42,10 @@ def _unexplained(regression: Regression[Curve], unknowns: np.ndarray) -> list[tu
     return [(table.nmse(own), has_pattern(table.y - own)) for table, own in pairs]
 
 
-def _leaves_only_noise(regression: Regression[Curve], unknowns: np.ndarray) -> bool:
-    return all(
-        left < 1e-7 or (left < 0.5 and not pattern) for left, pattern in _unexplained(regression, unknowns)
-    )
+def _is_good(regression: Regression[Curve], unknowns: np.ndarray, may_have_pattern: bool) -> bool:
+    parts = _unexplained(regression, unknowns)
+    explains_most = np.mean([left for left, _ in parts]) < 0.5
+    return bool(explains_most) and (may_have_pattern or all(left < 1e-7 or not own for left, own in parts))
 
 
 def has_converged(regression: Regression[Curve], unknowns: np.ndarray, has_stopped: bool) -> bool:
@@ -117,18 +119,19 @@ def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
     loss = "by_state" if shooting.loss == "relative_error" else shooting.loss
     pilot = replace(shooting, tolerance=_ROUGH, loss=loss, censored={}, by_run=())
     by_run = replace(pilot, by_run=shooting.by_run).regression
-    least, start, least_pooled = math.inf, None, math.inf
+    least, start, least_pooled, repeats = math.inf, None, math.inf, 0
     for batch in _candidates(pilot, given):
         found = min(batch, key=pilot.regression.nats)
-        if not (pooled := pilot.regression.nats(found)) < least_pooled - _ARRIVED:
-            continue
-        least_pooled, found = pooled, shooting.unknowns(pilot.values(found)[0], pilot.starts(found))
-        if shooting.by_run:
-            found = by_run.descend(_by_factors(by_run, found, 12), 20, 1e-4)[0]
-        if (nats := by_run.nats(found)) < least:
-            least, start = nats, found
-            if _leaves_only_noise(by_run, start):
-                break
+        if (pooled := pilot.regression.nats(found)) < least_pooled - _SAME_OPTIMUM:
+            least_pooled, repeats = pooled, 0
+            found = shooting.unknowns(pilot.values(found)[0], pilot.starts(found))
+            if shooting.by_run:
+                found = by_run.descend(_by_factors(by_run, found, 12), 20, 1e-4)[0]
+            if (nats := by_run.nats(found)) < least:
+                least, start = nats, found
+        repeats += pooled < least_pooled + _SAME_OPTIMUM
+        if start is not None and _is_good(by_run, start, may_have_pattern=repeats >= _REPEATS):
+            break
     if start is None or shooting.regression.nats(start) == math.inf:
         raise ValueError(
             "No parameters were found with which the system can be integrated over these times. Give start values."
