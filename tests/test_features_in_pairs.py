@@ -242,7 +242,7 @@ def check_the_command_line_agrees(case, estimator, capsys):
     assert json.loads(capsys.readouterr().out)["formula"] == str(estimator.model_)
 
 
-@pytest.mark.parametrize("name", ["sigma", "group", "template", "monotonic", "sample_weight"])
+@pytest.mark.parametrize("name", ["sigma", "group", "monotonic", "sample_weight"])
 def test_dynamics_refuses_by_name_what_is_about_a_table_of_rows(name):
     with pytest.raises(TypeError, match=name):
         dc.DynamicsRegressor(**{name: None})

@@ -1,59 +1,80 @@
-"""Combines each state's finalists into systems, refits them by simulation, and chooses by the criterion on the trajectories."""
+"""Combines each hole's finalists into systems, refits them by simulation, and chooses by the criterion on the trajectories."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import zip_longest
+from functools import cached_property
+from itertools import cycle, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
-from ..fitting.criterion import formula_cost
+from ..fitting.covariance import covariance_of, unit_columns
+from ..fitting.criterion import formula_cost, number_cost
 from ..fitting.forms.parameters import free_numbers
 from ..fitting.likelihoods import Likelihood
+from ..fitting.shrinkage import weighted_sum
 from ..fitting.task import Task
 from ..inference.found_noise import with_found_noise
 from ..inference.score import COSTS
 from ..results.fit import Solution
+from ..results.model import Model
 from ..rewriting.folding import folded_forms
 from ..runtime.interrupts import pressed
-from ..runtime.listing import unused_names
 from ..runtime.workers.calls import Workers
-from ..trees.nodes import OPERATORS, Column, Constant, Node, Nodes, Variable, subtree_end
-from ..trees.structural_numbers import signs_of_terms, skeleton, summands
-from .equations import Equations, Layout
-from .known_systems import DynamicsFit, with_values
+from ..trees.building import Expression
+from ..trees.nodes import Constant, Node, Nodes, Variable
+from ..trees.structural_numbers import skeleton
+from .equations import Equations
+from .fitted import DynamicsFit, with_values
+from .holes import Outline, Parts, parameter, with_numbers
+from .rivals import IN_THE_RUNNING, Rival
 from .series import Series
 from .shooting import Shooting
-from .starts import by_growing_horizons
+from .starts import by_growing_horizons, has_converged
+from .system import System
+from .terms import folded, monomials, sparse_fits, terms_of
 
-Trees = Mapping[str, Nodes]
 # A long run is compared in pieces, each from a start of its own (multiple shooting). A system that is
 # nearly right then scores well before it keeps in step throughout, and so does a chaotic one.
-_PIECE_ROWS, _MOST_ROWS = 30, 450
-_FINALISTS = 14  # of each state
+_PIECE_ROWS, MOST_ROWS = 30, 450
+_FINALISTS = 14  # of each hole
 # Those that apply. The errors of overlapping windows always show a pattern, and no rate is a ridge regression.
 _COSTS = ("blow_up", "wave")
 _POINTING_COST = 1.5  # in nats: to name a term that an earlier equation has
-_ROUGH = 1e-7  # the tolerance of the integration while systems are compared
+# The tolerance of the integration. While systems are compared, it may be a small share of the noise, up to a limit.
+_ROUGH, _SHARE_OF_NOISE, _ROUGHEST = 1e-7, 1e-3, 1e-5
+_BORROWED_TERMS = 14  # of other formulas, beside the monomials, from which a hole's formula is mended
+# Of the sums that may mend a hole, so many of each length are scored, and so many in all are simulated.
+_SCREENED, _MENDED = 25, 3
+_HOPEFUL = 4.0  # nats by which a sum may promise to be worse, and still be simulated
+_COST_OF_JOINING = 1.4  # a term's product with its weight, and its sum with the others
+# A number that is further from 1 is not set to 1, however vague it is: most numbers have units.
+_NEAR_ONE = 0.05
+_MOST_REPEATS = 10.0  # a piece then still counts as three rows
 # In nats. Constants that can gain less are within one standard error of their best values.
 _NEAR_THE_BEST = 0.5
+_MOST_RIVALS = 24
+_EXPLORED_RIVALS = 4  # whose neighbours are tried too, when the leader's are no better
 
 
 class Trial(NamedTuple):
     score: float
-    trees: Trees  # with their fitted numbers
+    parts: Parts  # with their fitted numbers
     starts: np.ndarray
+    nats: float = math.inf
     is_exact: bool = False
+    simpler: Parts | None = None  # with 1 for each number that the rows cannot tell from 1
+    repeats: float = 1.0  # how many of its residuals are worth one that is independent
 
 
 def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share: float) -> list[Nodes]:
     """The best by the final score first. Windows overlap, so only a share of the rows count as measurements."""
     task = replace(task, table=replace(task.table, repeats=independent_share * task.table.repeats))
-    folded = (task.scored(next(iter(folded_forms(tree, ())), tuple(tree))) for tree in trees)
-    candidates = [c for c in folded if c.score < math.inf and task.allows(c.tree)]
+    scored = (task.scored(folded(tree)) for tree in trees)
+    candidates = [c for c in scored if c.score < math.inf and task.allows(c.tree)]
     costs = [COSTS[name](candidates, task) for name in _COSTS if candidates]
     scores = [candidate.score + sum(own) for candidate, *own in zip(candidates, *costs, strict=True)]
     by_skeleton = dict[object, Nodes]()
@@ -71,8 +92,8 @@ def finalists_of(trees: Sequence[Sequence[Node]], task: Task, independent_share:
     ]
 
 
-def _key(trees: Trees) -> tuple[object, ...]:
-    return tuple(map(skeleton, trees.values()))
+def _key(parts: Parts) -> tuple[object, ...]:
+    return tuple(skeleton(parts[name]) for name in sorted(parts))
 
 
 def _rounded(value: float) -> float:
@@ -81,79 +102,134 @@ def _rounded(value: float) -> float:
     return short if abs(short - value) < 50 * _ROUGH * abs(value) else float(f"{value:.8g}")
 
 
-def _without_a_term(tree: Nodes) -> Iterator[Nodes]:
-    terms = [(sign, tree[start : subtree_end(tree, start)]) for start, sign in signs_of_terms(tree).items()]
-    for dropped in range(len(terms) if len(terms) > 1 else 0):
-        rest = [
-            [OPERATORS["neg"], *term] if sign < 0 else term
-            for place, (sign, term) in enumerate(terms)
-            if place != dropped
-        ]
-        total = [*[OPERATORS["add"]] * (len(rest) - 1), *(node for term in rest for node in term)]
-        yield next(iter(folded_forms(total, ())), tuple(total))
+def _symbols(term: Sequence[Node]) -> Nodes:
+    return tuple(node for node in term if type(node) is not Constant and node.name not in ("mul", "neg"))
 
 
-def _saved_by_sharing(trees: Trees, columns: int) -> float:
-    seen, saving = set[tuple[object, ...]](), 0.0
-    for tree in trees.values():
-        terms = {}
-        for start in summands(tree):
-            term = tree[start : subtree_end(tree, start)]
-            symbols = [
-                node for node in term if type(node) is not Constant and node.name not in ("mul", "neg")
-            ]
-            terms[skeleton(symbols)] = formula_cost(symbols, columns, [0.0] * len(symbols))
-        saving += sum(max(cost - _POINTING_COST, 0.0) for key, cost in terms.items() if key in seen)
-        seen |= terms.keys()
-    return saving
+def _cost_of_symbols(tree: Sequence[Node], columns: int) -> float:
+    return formula_cost(tree, columns, [0.0] * len(tree))
+
+
+def _saved_by_sharing(term: Sequence[Node], seen: Collection[object], columns: int) -> float:
+    symbols = _symbols(term)
+    return max(_cost_of_symbols(symbols, columns) - _POINTING_COST, 0.0) if skeleton(symbols) in seen else 0.0
+
+
+def _saved_by_factoring(tree: Nodes, columns: int) -> float:
+    """x*(a - b*x) is the shortest spelling of a*x - b*x**2."""
+    spellings = [
+        (Expression([x]) * Expression(quotient)).tree
+        for x in {n.column.name: n for n in tree if isinstance(n, Variable)}.values()
+        for quotient in folded_forms((Expression(tree) / Expression([x])).tree, ())
+    ]
+    return _cost_of_symbols(tree, columns) - min(_cost_of_symbols(s, columns) for s in (tree, *spellings))
+
+
+def _split(jacobian: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first columns, less what the others can make up for, and a basis of those others."""
+    from scipy.linalg import orth
+
+    others = jacobian[:, count:]
+    basis = orth(unit_columns(others)[0], 1e-7) if others.size else others
+    return jacobian[:, :count] - basis @ (basis.T @ jacobian[:, :count]), basis
+
+
+def _significances(effects: np.ndarray) -> np.ndarray:
+    """Each number's squared size in standard errors, if it is rounded and the later ones then make up for that.
+
+    Their costs add up to the logarithm of a determinant, so an offset pays only once for a far origin.
+    """
+    count = effects.shape[1]
+    triangle = np.linalg.qr(np.vstack([effects[:, ::-1], math.sqrt(12) * np.eye(count)]), "r")
+    return np.maximum(np.diag(triangle)[::-1] ** 2 - 12, 0.0)
+
+
+def _repeats(residuals: np.ndarray) -> float:
+    """(1 + r)/(1 - r) for the correlation r of neighbours, less what chance gives."""
+    correlation = residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-300) - 2 / math.sqrt(
+        len(residuals)
+    )
+    return float(np.clip((1 + correlation) / (1 - correlation), 1.0, _MOST_REPEATS))
 
 
 class Selection:
-    """`smooth` has the runs with the windows' states, from which the starts are guessed."""
+    """`smooth` has the runs' states without their noise, from which the starts are guessed.
+
+    `fixed` is as for `Shooting`, and `noise` is that of the most precise state, relative to its size.
+    """
 
     def __init__(
         self,
-        layout: Layout,
+        outline: Outline,
         runs: Sequence[Series],
-        smooth: Sequence[Series],
+        smooth: np.ndarray,
+        fixed: np.ndarray,
         tasks: Mapping[str, Task],
+        finalists: Mapping[str, Sequence[Nodes]],
         loss: str,
+        noise: float,
     ) -> None:
-        self.layout, self.runs, self.tasks, self.loss = layout, runs, tasks, loss
-        pieces = []
-        for run, even in zip(runs, smooth, strict=True):
-            rows = np.arange(min(len(run.times), max(_MOST_ROWS // len(runs), _PIECE_ROWS)))
-            parts = np.array_split(rows, max(len(rows) // _PIECE_ROWS, 1) if len(layout.states) > 1 else 1)
-            pieces += [(run.part(part), even.states[part[0]]) for part in parts]
-        self.pieces, self.first_starts = (
-            [piece for piece, _ in pieces],
-            np.array([start for _, start in pieces]),
+        self.tolerance = float(np.clip(_SHARE_OF_NOISE * noise, _ROUGH, _ROUGHEST))
+        self.outline, self.fixed, self.tasks, self.finalists, self.loss = (
+            outline,
+            fixed,
+            tasks,
+            finalists,
+            loss,
         )
+        # A piece's start must be shown by its own rows.
+        measured = ~np.isnan(np.vstack([run.states for run in runs])).all(axis=0)
+        is_cut = len(measured) > 1 and measured[: len(outline.equations)].all()
+        self.pieces, self.first_pieces, first_rows, offset = list[Series](), list[int](), list[int](), 0
+        for run in runs:
+            rows = np.arange(min(len(run.times), max(MOST_ROWS // len(runs), _PIECE_ROWS)))
+            parts = np.array_split(rows, max(len(rows) // _PIECE_ROWS, 1) if is_cut else 1)
+            self.first_pieces.append(len(self.pieces))
+            self.pieces += map(run.part, parts)
+            first_rows += [offset + part[0] for part in parts]
+            offset += len(run.times)
+        self.first_starts = smooth[first_rows]
         self.trials: dict[tuple[object, ...], Trial] = {}
         # All systems are compared under one noise, whose floor is fitted around the smoothed states.
-        self.noises: Mapping[int, Likelihood] = {}
-        at_rest = self._shooting(dict.fromkeys(layout.modelled, (Constant(0.0),)), runs)[0]
-        self.noises = at_rest.with_noise_around(np.vstack([run.states for run in smooth])).noises
-
-    def _shooting(self, trees: Trees, runs: Sequence[Series]) -> tuple[Shooting, np.ndarray]:
-        """With a parameter for each number, and their values."""
-        named, values, names = {}, dict[str, float](), unused_names("c", self.layout.columns)
-        for state, tree in trees.items():
-            named[state] = list(tree)
-            for i in free_numbers(tree, self.tasks[state].table):
-                named[state][i] = Variable(Column(0, name := next(names), name))
-                values[name] = tree[i].number
-        fixed = np.full((len(runs), len(self.layout.states)), np.nan)
-        equations = Equations(named, self.layout, list(values))
-        return Shooting(equations, runs, fixed, self.loss, None, _ROUGH, self.noises), np.array(
-            list(values.values())
+        at_rest = Equations(dict.fromkeys(outline.equations, (Constant(0.0),)), outline.layout)
+        self.noises: Mapping[int, Likelihood] = (
+            Shooting(at_rest, runs, fixed, loss).with_noise_around(smooth).noises
         )
 
-    def _trial(self, attempt: tuple[Trees, float], _is_abandoned: Callable[[], bool]) -> Trial:
-        """Fits a system, but gives up early on one that will not beat the score beside it."""
-        trees, to_beat = attempt
-        shooting, values = self._shooting(trees, self.pieces)
-        regression, unknowns = shooting.regression, shooting.unknowns(values, self.first_starts)
+    @cached_property
+    def _fixed_in_pieces(self) -> np.ndarray:
+        fixed = np.full(self.first_starts.shape, np.nan)
+        fixed[self.first_pieces] = self.fixed
+        return fixed
+
+    def _named(self, parts: Parts, names: Iterator[str]) -> tuple[dict[str, list[Node]], dict[str, float]]:
+        """With a parameter for each number, and their values."""
+        named, values = {part: list(tree) for part, tree in parts.items()}, dict[str, float]()
+        for part, tree in parts.items():
+            for i in free_numbers(tree, self.tasks[part].table) if part in self.tasks else [0]:
+                name = next(names) if part in self.tasks else part
+                named[part][i], values[name] = parameter(name), tree[i].number
+        return named, values
+
+    def _shooting(
+        self, named: Mapping[str, Sequence[Node]], values: Mapping[str, float], starts: np.ndarray
+    ) -> tuple[Shooting, np.ndarray]:
+        """Over the pieces, and its unknowns."""
+        equations = Equations(self.outline.filled(named), self.outline.layout, list(values))
+        shooting = Shooting(
+            equations, self.pieces, self._fixed_in_pieces, self.loss, None, self.tolerance, self.noises
+        )
+        return shooting, shooting.unknowns(np.array(list(values.values())), starts)
+
+    def _trial(self, attempt: tuple[Parts, np.ndarray, float], _is_abandoned: Callable[[], bool]) -> Trial:
+        """Fits a system from these starts or the smoothed ones. It gives up early if it will not beat the score given."""
+        parts, starts, to_beat = attempt
+        named, values = self._named(parts, self.outline.parameter_names())
+        shooting, unknowns = self._shooting(named, values, starts)
+        regression = shooting.regression
+        if not np.array_equal(starts, self.first_starts):
+            smoothed = shooting.unknowns(unknowns[: len(values)], self.first_starts)
+            unknowns = min(smoothed, unknowns, key=regression.nats)
         if regression.nats(unknowns) == math.inf:
             unknowns = by_growing_horizons(shooting, unknowns, 3)
         nats = regression.nats(unknowns)
@@ -164,117 +240,232 @@ class Selection:
             if nats == math.inf or before - nats < 0.3 or nats - 4 * (before - nats) > to_beat:
                 break
         if nats == math.inf:
-            return Trial(math.inf, trees, self.first_starts)
-        names, columns = shooting.equations.parameters, len(self.layout.columns) - 1
-        significances = dict(
-            zip(
-                names,
-                np.sum((regression.in_deviations(unknowns)[1] * unknowns) ** 2, axis=0).tolist(),
-                strict=False,
-            )
-        )
-        fitted = {
-            s: tuple(with_values(tree, dict(zip(names, unknowns.tolist(), strict=False)), self.layout))
-            for s, tree in shooting.equations.trees.items()
-        }
-        score = nats - _saved_by_sharing(fitted, columns)
-        for tree, named in zip(fitted.values(), shooting.equations.trees.values(), strict=True):
-            score += formula_cost(
-                tree,
-                columns,
-                [significances.get(n.column.name, 0.0) if isinstance(n, Variable) else 0.0 for n in named],
-            )
+            return Trial(math.inf, parts, starts)
+        residuals, jacobian = regression.in_deviations(unknowns)
+        effects = _split(jacobian, len(values))[0] * unknowns[: len(values)]
+        significances = dict(zip(values, _significances(effects).tolist(), strict=True))
+        values = dict(zip(values, unknowns.tolist(), strict=False))
+        fitted = {part: with_numbers(tree, values) for part, tree in named.items()}
+        score, seen = nats, set[object]()
+        for part, tree in fitted.items():
+            columns, terms = len(self.outline.names.get(part, ())), terms_of(tree)
+            own = [
+                significances.get(n.column.name, 0.0) if isinstance(n, Variable) else 0.0 for n in named[part]
+            ]
+            shared = sum(_saved_by_sharing(term, seen, columns) for term in terms)
+            score += formula_cost(tree, columns, own) - max(shared, _saved_by_factoring(tree, columns))
+            seen |= {skeleton(_symbols(term)) for term in terms}
         misfits = zip(regression.targets, regression.misfits(unknowns), strict=True)
         is_exact = all(misfit < 4 * target.observation.least_misfit for target, misfit in misfits)
-        return Trial(score, fitted, shooting.starts(unknowns), is_exact)
-
-    def _untried(self, systems: Iterable[Trees]) -> list[Trees]:
-        new = dict[tuple[object, ...], Trees]()
-        for trees in systems:
-            new.setdefault(_key(trees), trees)
-        return [trees for key, trees in new.items() if key not in self.trials]
-
-    def _neighbours(self, best: Trial, finalists: Mapping[str, list[Nodes]], most: int) -> list[Trees]:
-        """With one equation shorter, or else, until `most` were tried, with another finalist for it."""
-        shorter = self._untried(
-            {**best.trees, state: rest}
-            for state, tree in best.trees.items()
-            for rest in _without_a_term(tree)
+        repeats = 1.0 if is_exact else _repeats(residuals)
+        errors = np.linalg.norm(covariance_of(jacobian, regression.accuracy).factor, axis=1)
+        ones = {
+            name: math.copysign(1.0, value)
+            for (name, value), error in zip(values.items(), errors, strict=False)
+            if name not in self.outline.constants and abs(abs(value) - 1) < min(2.5 * error, _NEAR_ONE)
+        }
+        simpler = (
+            {part: folded(with_numbers(tree, values | ones)) for part, tree in named.items()}
+            if ones
+            else None
         )
-        exchanged = (
-            {**best.trees, state: tree}
-            for trees in zip_longest(*finalists.values())
-            for state, tree in zip(finalists, trees, strict=True)
-            if tree and not (best.is_exact and len(tree) > len(best.trees[state]))
+        return Trial(score, fitted, shooting.starts(unknowns), nats, is_exact, simpler, repeats)
+
+    def _terms_for(self, hole: str, others: Parts) -> list[Nodes]:
+        """The monomials, and terms of the system's other formulas and of the hole's finalists."""
+        names = self.outline.names[hole]
+        plain = monomials(names)
+        neighbours = [tree for part, tree in others.items() if self.outline.names.get(part) == names]
+        borrowed = {skeleton(_symbols(term)): term for term in plain}
+        known = len(borrowed)
+        for tree in (*neighbours, *self.finalists[hole]):
+            for term in terms_of(tree):
+                borrowed.setdefault(skeleton(_symbols(term)), term)
+        return [*plain, *islice(borrowed.values(), known, known + _BORROWED_TERMS)]
+
+    def _mended(self, trial: Trial, hole: str) -> list[Parts]:
+        """The system with the most promising other sums of terms in this hole.
+
+        One integration shows how the trajectories would move if any term were added with a small weight. To
+        first order every sum is then a linear regression on the measured rows, with their own noise, in which
+        the starts and all other numbers are free. So hundreds of sums are screened without a simulation each.
+        """
+        others = {part: tree for part, tree in trial.parts.items() if part != hole}
+        own, names = terms_of(trial.parts[hole]), self.outline.parameter_names()
+        terms = [*own, *self._terms_for(hole, others)]
+        weights = {next(names): float(place < len(own)) for place in range(len(terms))}
+        first, *rest = (
+            Expression([parameter(w)]) * Expression(t) for w, t in zip(weights, terms, strict=True)
         )
-        return self._untried([*shorter, *exchanged])[: max(most - len(self.trials), len(shorter))]
+        named, values = self._named(others, names)
+        shooting, unknowns = self._shooting(
+            named | {hole: sum(rest, first).tree}, weights | values, trial.starts
+        )
+        residuals, jacobian = shooting.regression.in_deviations(unknowns)
+        if not (np.isfinite(residuals).all() and np.isfinite(jacobian).all()):
+            return []
+        effects, basis = _split(jacobian, len(terms))
+        residuals -= basis @ (basis.T @ residuals)
+        count, columns = len(residuals), len(self.outline.names[hole])
+        seen = {skeleton(_symbols(term)) for tree in others.values() for term in terms_of(tree)}
+        costs = np.array(
+            [_cost_of_symbols(_symbols(t), columns) - _saved_by_sharing(t, seen, columns) for t in terms]
+        )
 
-    def choose(
-        self,
-        finalists: Mapping[str, list[Nodes]],
-        firsts: Sequence[Trees],
-        workers: "Workers[Selection]",
-        end: float,
-        most: int,
-    ) -> None:
-        """Goes to the first better neighbour, until there is none or the time is `end`.
+        def promise(fit: tuple[list[int], np.ndarray, float]) -> float:
+            subset, weights, error = fit
+            numbers = sum(
+                number_cost(s) + _COST_OF_JOINING for s in _significances(effects[:, subset] * weights)
+            )
+            growth = (error - residuals @ residuals) / count
+            return count / 2 * math.log1p(max(growth, -0.999999)) + costs[subset].sum() + numbers
 
-        The workers try the next neighbours in advance. Those after the first better one are forgotten, so
-        that the choice does not depend on how many were tried at once.
+        target = residuals + effects[:, : len(own)].sum(axis=1)
+        fits = [(promise(fit), *fit[:2]) for fits in sparse_fits(effects, target, _SCREENED) for fit in fits]
+        now = promise((list(range(len(own))), np.ones(len(own)), residuals @ residuals))
+        trees = (
+            folded(weighted_sum([terms[i] for i in subset], weights, 0.0))
+            for score, subset, weights in sorted(fits, key=lambda fit: fit[0])
+            if score < now + _HOPEFUL
+        )
+        systems = ({**trial.parts, hole: tree} for tree in trees if self.tasks[hole].allows(tree))
+        return list(islice(self._untried(systems), _MENDED))
+
+    def _exchanged(self, trial: Trial) -> Iterator[Parts]:
+        """With another finalist in one hole."""
+        for trees in zip_longest(*self.finalists.values()):
+            for hole, tree in zip(self.finalists, trees, strict=True):
+                if tree and not (trial.is_exact and len(tree) > len(trial.parts[hole])):
+                    yield {**trial.parts, hole: tree}
+
+    def _untried(self, systems: Iterable[Parts]) -> Iterator[Parts]:
+        seen = set(self.trials)
+        for parts in systems:
+            if (key := _key(parts)) not in seen:
+                seen.add(key)
+                yield parts
+
+    def _ranked(self) -> list[Trial]:
+        return sorted((t for t in self.trials.values() if t.score < math.inf), key=lambda trial: trial.score)
+
+    def _recorded(self, parts: Parts, trial: Trial) -> Trial:
+        """The trial, or that of its simpler form if it is better."""
+        self.trials[_key(parts)] = trial
+        least = min(each.score for each in self.trials.values())
+        if trial.simpler and trial.score < least + IN_THE_RUNNING and _key(trial.simpler) not in self.trials:
+            simpler = self.trials[_key(trial.simpler)] = self._trial(
+                (trial.simpler, trial.starts, trial.score), bool
+            )
+            return simpler if simpler.score < trial.score else trial
+        return trial
+
+    def choose(self, firsts: Sequence[Parts], workers: "Workers[Selection]", end: float, most: int) -> None:
+        """Goes to the first better neighbour, until `most` systems were tried or the time is `end`.
+
+        Where no neighbour is better, it goes on from the nearest rivals. The workers try the next neighbours in
+        advance. Those after the first better one are forgotten, so that the choice does not depend on how many
+        were tried at once.
         """
 
         def is_over() -> bool:
             return time.monotonic() > end or pressed()
 
-        def first_better(best: Trial) -> Trial | None:
-            systems = self._neighbours(best, finalists, most)
-            attempts = [(trees, best.score) for trees in systems]
+        def better(systems: Iterable[Parts], trial: Trial) -> Trial | None:
+            untried = list(self._untried(systems))[: max(most - len(self.trials), 0)]
+            attempts = [(parts, trial.starts, trial.score) for parts in untried]
             with closing(workers.map(Selection._trial, attempts, is_over)) as trials:
-                for trees, trial in zip(systems, trials, strict=False):
-                    self.trials[_key(trees)] = trial
-                    if trial.score < best.score:
-                        return trial
+                for parts, found in zip(untried, trials, strict=False):
+                    found = self._recorded(parts, found)
+                    if found.score < trial.score:
+                        return found
             return None
 
-        for trees in self._untried(firsts):
-            self.trials[_key(trees)] = self._trial((trees, math.inf), bool)
-        best: Trial | None = min(self.trials.values(), key=lambda trial: trial.score)
-        while best is not None:
-            best = first_better(best)
+        def climbed(trial: Trial, exchanges: bool) -> Trial:
+            holes, unchanged = cycle(self.finalists), 0
+            while len(self.trials) < most and not is_over():
+                if unchanged < len(self.finalists):
+                    found = better(self._mended(trial, next(holes)), trial)
+                elif not (exchanges and (found := better(self._exchanged(trial), trial))):
+                    break
+                trial, unchanged = (found, 0) if found else (trial, unchanged + 1)
+            return trial
 
-    def final_fit(self, finds_noise: bool) -> DynamicsFit:
-        """The best system that can be integrated over whole runs, if asked with errors that follow the scatter."""
-        for trial in sorted(
-            (trial for trial in self.trials.values() if trial.score < math.inf), key=lambda trial: trial.score
-        ):
-            shooting, values = self._shooting(trial.trees, self.runs)
-            firsts = [
-                next(i for i, piece in enumerate(self.pieces) if piece.label == run.label)
-                for run in self.runs
-            ]
-            start = shooting.unknowns(values, trial.starts[firsts])
-            if shooting.regression.nats(start) == math.inf:
-                continue
-            is_long = sum(len(run.times) for run in self.runs) > _MOST_ROWS
-            shooting = shooting.with_noise_around(shooting.simulated(start)[:, :, 0])
-            best = shooting.regression.descend(start, 3 if is_long else 15, 1e-6)[0]
-            # A chaotic system cannot keep in step for long, and a fit that tries to would only spoil its constants.
-            pieces, _ = self._shooting(trial.trees, self.pieces)
-            in_pieces = (
-                pieces.regression.nats(pieces.unknowns(values, trial.starts)) / pieces.regression.count
-            )
-            if shooting.regression.nats(best) / shooting.regression.count > in_pieces + 1:
-                labelled = [
-                    piece._replace(label=f"{piece.label} from {piece.times[0]:g}".strip())
-                    for piece in self.pieces
-                ]
-                shooting, best = replace(pieces, runs=labelled), pieces.unknowns(values, trial.starts)
-            converged = trial.is_exact or shooting.regression.nats_to_gain(best) < _NEAR_THE_BEST
-            solution = Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
-            if finds_noise:
-                with np.errstate(all="ignore"):
-                    solution = Solution(*with_found_noise(*solution, refit=False))
-            return DynamicsFit(shooting, solution)
-        raise ValueError(
-            "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
+        for parts in self._untried(firsts):
+            if self._ranked() and is_over():
+                break
+            self._recorded(parts, self._trial((parts, self.first_starts, math.inf), bool))
+        explored = set[tuple[object, ...]]()
+        for _ in range(1 + _EXPLORED_RIVALS):
+            ranked = self._ranked()
+            trial = next((trial for trial in ranked if _key(trial.parts) not in explored), None)
+            if trial is None or (explored and ranked[0].is_exact):
+                break
+            explored |= {_key(trial.parts), _key(climbed(trial, trial is ranked[0]).parts)}
+
+    def _whole(self, trial: Trial, runs: Sequence[Series]) -> tuple[Shooting, np.ndarray]:
+        """Over whole runs, and its unknowns."""
+        named, values = self._named(trial.parts, self.outline.parameter_names())
+        shooting = replace(
+            self._shooting(named, values, trial.starts)[0], runs=runs, fixed=self.fixed, tolerance=_ROUGH
         )
+        return shooting, shooting.unknowns(np.array(list(values.values())), trial.starts[self.first_pieces])
+
+    def contenders(self, runs: Sequence[Series]) -> list[Trial]:
+        """The best systems that can be integrated over these runs, best first.
+
+        If even the best leaves a smooth pattern, its rows count for less, or small terms would be bought to trace that.
+        """
+        ranked, found = self._ranked(), list[Trial]()
+        weighed = (
+            trial._replace(score=trial.score - trial.nats * (1 - 1 / ranked[0].repeats)) for trial in ranked
+        )
+        for trial in sorted(weighed, key=lambda trial: trial.score):
+            if len(found) == _MOST_RIVALS or (found and trial.score > found[0].score + IN_THE_RUNNING):
+                break
+            shooting, unknowns = self._whole(trial, runs)
+            if len(self.pieces) == len(runs) and found or shooting.regression.nats(unknowns) < math.inf:
+                found.append(trial)
+        if not found:
+            raise ValueError(
+                "No system was found that can be integrated over the data's span. Try a larger budget, or other functions."
+            )
+        return found
+
+    def as_rival(self, trial: Trial, chosen: System) -> Rival:
+        layout = self.outline.layout
+        ranges = {name: span for model in chosen.values() for name, span in model.ranges.items()}
+        models = {
+            state: Model(with_values(tree, {}, layout), layout.columns, ranges)
+            for state, tree in self.outline.filled(trial.parts).items()
+        }
+        count = len(self._named(trial.parts, self.outline.parameter_names())[1])
+        return Rival(chosen._with_models(models), count, trial.nats, trial.score)
+
+    def final_fit(self, trial: Trial, runs: Sequence[Series], finds_noise: bool) -> DynamicsFit:
+        """On all rows, if asked with errors that follow the scatter."""
+        shooting, start = self._whole(trial, runs)
+        is_long = sum(len(run.times) for run in runs) > MOST_ROWS
+        best, has_stopped = start, False
+        if shooting.regression.nats(start) < math.inf:
+            shooting = shooting.with_noise_around(shooting.simulated(start)[:, :, 0])
+            best, has_stopped = shooting.regression.descend(start, 3 if is_long else 15, 1e-6)
+        # A chaotic system cannot keep in step for long, and a fit that tries to would only spoil its constants.
+        pieces, in_pieces = self._shooting(
+            *self._named(trial.parts, self.outline.parameter_names()), trial.starts
+        )
+        if (
+            shooting.regression.nats(best) / shooting.regression.count
+            > trial.nats / pieces.regression.count + 1
+        ):
+            labelled = [
+                piece._replace(label=f"{piece.label} from {piece.times[0]:g}".strip())
+                for piece in self.pieces
+            ]
+            shooting, best = replace(pieces, runs=labelled, tolerance=_ROUGH), in_pieces
+        has_stopped = has_stopped or shooting.regression.nats_to_gain(best) < _NEAR_THE_BEST
+        converged = trial.is_exact or has_converged(shooting.regression, best, has_stopped)
+        solution = Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
+        if finds_noise:
+            with np.errstate(all="ignore"):
+                solution = Solution(*with_found_noise(*solution, refit=False))
+        return DynamicsFit(shooting, solution)

@@ -3,22 +3,27 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.names import columns_meant
 from ..data.tables import Table, TableLike, split_columns
 from ..dynamics.equations import Layout, check_order
-from ..dynamics.known_systems import LOSSES
-from ..dynamics.polynomials import sparse_polynomials
-from ..dynamics.selection import Selection, Trees, finalists_of
+from ..dynamics.holes import Outline, Parts, PolynomialHoles, Sketch
+from ..dynamics.known_systems import LOSSES, Initial, _check_time_of_starts, _timed, fixed_starts
+from ..dynamics.rivals import in_one_line, rival_lines, with_probabilities
+from ..dynamics.selection import MOST_ROWS, Selection, finalists_of
 from ..dynamics.series import Series, as_names, read_runs
 from ..dynamics.system import GivenInputs, System
-from ..dynamics.weak_form import Windows, is_relative, rows_for_search, windows_of
+from ..dynamics.terms import sparse_sums
+from ..dynamics.weak_form import Windows, is_relative, sampled, sharpened_rates, windows_of
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
+from ..knowledge.units import is_arbitrary, parse_unit
 from ..results.rounding import Text
 from ..rewriting.folding import folded_forms
 from ..runtime.checks import check_choice, check_range
@@ -34,6 +39,7 @@ from ..trees.limits import ArgumentLimits, NestingLimits
 from ..trees.nodes import Nodes
 from .base import ClientEstimator
 from .identity import fingerprint
+from .outcome import Outcome
 from .regressor import SymbolicRegressor
 
 if TYPE_CHECKING:
@@ -43,7 +49,7 @@ if TYPE_CHECKING:
 _FEWEST_ROWS = 8
 # Of max_time: when the search of the rates ends, and when the comparison of systems does.
 _SEARCH_ENDS, _SELECTION_ENDS = 0.35, 0.88
-_DEFAULT_EVALUATIONS, _EVALUATIONS_PER_SYSTEM = 60_000, 800
+_DEFAULT_EVALUATIONS, _EVALUATIONS_PER_SYSTEM = 60_000, 500
 
 
 class _RateSearch(SymbolicRegressor):
@@ -56,6 +62,34 @@ class _RateSearch(SymbolicRegressor):
         return super()._task(table, loss)
 
 
+def _finalists(outcome: Outcome, share: float) -> tuple[list[Nodes], list[Nodes]]:
+    """A hole's formulas, from the search and from sparse sums; and those with which the comparison begins.
+
+    Equations may fit only together, as a predator's and a prey's do. So each first system has formulas of
+    one kind: the best, the best polynomials, those of two and of three terms, or the shortest.
+    """
+    task = outcome.rows
+    found = [model.tree_on(task.table) for model in (*outcome.front, *outcome.rivals)]
+    by_size = sparse_sums(task, with_functions=False)
+    polynomials, others = chain(*by_size), chain(*sparse_sums(task, with_functions=True))
+    best_polynomials = finalists_of(list(polynomials), task, share)[:3]
+    best = finalists_of([*found, *best_polynomials, *others], task, share)
+    kinds = [
+        best_polynomials,
+        *(finalists_of(list(chain(*by_size[n - 1 : n]))[:1], task, share) for n in (2, 3)),
+    ]
+    firsts = [best[0], *((kind or best)[0] for kind in kinds), min(best, key=len)]
+    return list(dict.fromkeys([*best[:4], *best_polynomials, *best])), firsts
+
+
+def _tidy(system: System) -> System:
+    """A factor that has come out as exactly 1 is left out."""
+    models = {
+        name: m.with_tree(min([m.nodes, *folded_forms(m.nodes, ())], key=len)) for name, m in system.items()
+    }
+    return system._with_models(models)
+
+
 class DynamicsRegressor(ClientEstimator):
     """Finds differential equations for the states in a table: all columns but the time, the run and the inputs.
 
@@ -63,6 +97,12 @@ class DynamicsRegressor(ClientEstimator):
     ----------
     time, run, inputs, order
         As for `fit_dynamics`. The equations do not depend on the time itself; for that, give a copy of it as an input.
+    template
+        What is known of the equations, by state, such as `{"x": "a*x - f(x)*y"}`. Unknown names are constants, and
+        calls of unknown functions are holes to search. A state that is no column is unmeasured, and a column
+        without an entry has its whole equation searched.
+    initial, initial_time
+        As for `fit_dynamics`. An unmeasured state often needs its start, to settle its scale.
     loss
         "by_state", "squared_error" or "relative_error", as for `fit_dynamics`. "auto" finds out whether the noise is
         relative. If it is not, the fit is by state, and its errors follow the likeliest noises.
@@ -88,6 +128,9 @@ class DynamicsRegressor(ClientEstimator):
         run: str | None = None,
         inputs: Sequence[str] = (),
         order: int = 1,
+        template: Mapping[str, str] | None = None,
+        initial: Initial | None = None,
+        initial_time: object = None,
         loss: str = "auto",
         max_time: float | None = None,
         max_evaluations: int | None = None,
@@ -103,6 +146,7 @@ class DynamicsRegressor(ClientEstimator):
         progress: bool = False,
     ) -> None:
         self.time, self.run, self.inputs, self.order, self.loss = time, run, inputs, order, loss
+        self.template, self.initial, self.initial_time = template, initial, initial_time
         self.max_time, self.max_evaluations, self.functions, self.max_length = (
             max_time,
             max_evaluations,
@@ -118,83 +162,106 @@ class DynamicsRegressor(ClientEstimator):
             progress,
         )
 
-    def _read(self, table: TableLike) -> tuple[Layout, list[Series]]:
+    def _with_names_of_states(self, table: TableLike) -> TableLike:
+        """A template's A is the column `A [mM]`."""
+        template = {} if self.template is None else self.template
+        if not isinstance(template, Mapping) or not all(isinstance(text, str) for text in template.values()):
+            raise TypeError('template must be a dict of texts by state, such as {"x": "a*x - f(x)*y"}.')
+        raw = split_columns(table)[0]
+        states = {column: state for state, column in columns_meant(template, raw).items()}
+        return {states.get(name, name): column for name, column in raw.items()} if states else table
+
+    def _layout(self, table: TableLike) -> Layout:
         check_order(self.order)
         check_choice("loss", self.loss, ("auto", *LOSSES))
         if self.max_time is not None:
             check_range("max_time", self.max_time, 0, above_low=True)
-        inputs = as_names(self.inputs)
-        states = tuple(name for name in split_columns(table)[0] if name not in (self.time, self.run, *inputs))
+        template = self.template or {}
+        for name in ("units", "checkpoint"):
+            if template and getattr(self, name):
+                raise ValueError(f"{name} cannot be used with a template of differential equations.")
+        inputs, columns = as_names(self.inputs), split_columns(table)[0]
+        for name in template.keys() & {self.time, self.run, *inputs}:
+            raise ValueError(
+                f"The template has an equation for {name}, which is the time, the run or an input."
+            )
+        starts = [name for name in (self.initial or {}).values() if isinstance(name, str)]
+        others = (
+            self.time,
+            self.run,
+            *inputs,
+            *(name for name in starts if name not in (self.initial or {})),
+        )
+        states = tuple(dict.fromkeys([*template, *(name for name in columns if name not in others)]))
         if not states:
             raise ValueError("The table has no state: all its columns are the time, the run or inputs.")
-        layout = Layout(states, self.time, inputs, self.order)
-        runs = read_runs(table, self.time, layout.states, inputs, self.run, 3)
-        for name, counts in zip(
-            states, np.transpose([np.sum(~np.isnan(run.states), axis=0) for run in runs]), strict=False
-        ):
-            if counts.min() < 3 or counts.sum() < _FEWEST_ROWS:
-                raise ValueError(
-                    f"There are too few rows with {name}: it takes {_FEWEST_ROWS}, and 3 in each run."
-                )
-        return layout, runs
+        return Layout(states, self.time, inputs, self.order)
 
-    def fit(self, table: TableLike) -> "DynamicsRegressor":
-        """Search. The rows may be in any order, at uneven times, and have gaps."""
-        with searching() as started:
-            layout, runs = self._read(table)
-            windows = [windows_of(runs, state, self.order) for state in range(len(layout.modelled))]
+    def _windows(self, layout: Layout, runs: Sequence[Series], table: TableLike) -> list[Windows]:
+        """Of the states that are measured."""
+        measured = [i for i, name in enumerate(layout.modelled) if name in split_columns(table)[0]]
+        for state in measured:
+            counts = [np.sum(~np.isnan(run.states[:, state])) for run in runs]
+            if min(counts) < 3 or sum(counts) < _FEWEST_ROWS:
+                raise ValueError(
+                    f"There are too few rows with {layout.modelled[state]}: it takes {_FEWEST_ROWS}, and 3 in each run."
+                )
+        return [windows_of(runs, state, self.order) for state in measured]
+
+    def fit(self, table: TableLike, y: None = None) -> "DynamicsRegressor":
+        """Search. The rows may be in any order, at uneven times, and have gaps. `y` is ignored, as in a `Pipeline`."""
+        with searching() as started, np.errstate(all="ignore"):
+            table = self._with_names_of_states(table)
+            layout = self._layout(table)
+            outline = Outline(self.template or {}, layout)
+            all_rows = read_runs(table, self.time, layout.states, layout.inputs, self.run, 3)
+            all_rows = _timed(all_rows, layout, self.run, None, self.initial_time)
+            fixed = fixed_starts(self.initial or {}, layout, all_rows, split_columns(table)[0])
+            if self.initial_time is None:
+                _check_time_of_starts(all_rows, fixed, self.time)
+            runs = sampled(all_rows, MOST_ROWS)
+            windows = self._windows(layout, runs, table)
             loss = (
                 self.loss if self.loss != "auto" else "relative_error" if is_relative(windows) else "by_state"
             )
-            states = np.column_stack(
-                [own.values[:, degree] for degree in range(self.order) for own in windows]
-            )
-            parts = np.split(states, np.cumsum([len(run.times) for run in runs])[:-1])
-            smooth = [run._replace(states=part) for run, part in zip(runs, parts, strict=True)]
-            search = self._searched_rates(
-                layout,
-                np.column_stack([states, np.vstack([run.inputs for run in runs])]),
-                windows,
-                loss,
-                table,
-            )
-            tasks, finalists, polynomials = {}, {}, {}
-            for state, own, outcome in zip(layout.modelled, windows, search._outcomes.values(), strict=True):
-                tasks[state] = task = outcome.rows
-                found = [model.tree_on(task.table) for model in (*outcome.front, *outcome.rivals)]
-                sparse = sparse_polynomials(task)
-                finalists[state] = finalists_of([*found, *sparse], task, own.share)
-                polynomials[state] = finalists_of(sparse, task, own.share)[:6]
-                finalists[state] = list(
-                    dict.fromkeys([*finalists[state][:4], *polynomials[state], *finalists[state]])
+            if self.template:
+                pilot = PolynomialHoles(outline, runs, fixed)
+                smooth, firsts = pilot.states, pilot.fillings
+                sketches = [pilot.sketch(hole) for hole in outline.names]
+                outcomes = [self._searched_hole(sketch, len(sketches)) for sketch in sketches]
+                shares = [sketch.share for sketch in sketches]
+            else:
+                smooth = np.column_stack(
+                    [w.values[:, degree] for degree in range(self.order) for w in windows]
                 )
-            firsts: list[Trees] = [
-                {state: (kind[state] or finalists[state])[0] for state in tasks}
-                for kind in (finalists, polynomials)
-            ]
-            firsts.append({state: min(trees, key=len) for state, trees in finalists.items()})
-            selection = Selection(layout, runs, smooth, tasks, loss)
-            self._compare(selection, finalists, firsts, started)
-            self.fit_ = selection.final_fit(finds_noise=self.loss == "auto" and loss == "by_state")
-        # A factor that has come out as exactly 1 is left out.
-        tidy = {
-            name: m.with_tree(min([m.nodes, *folded_forms(m.nodes, ())], key=len))
-            for name, m in self.fit_.system.items()
-        }
-        self.system_ = self.fit_.system = System(tidy, *layout[1:])
-        self.logbook_ = search.logbook_
+                columns = np.column_stack([smooth, np.vstack([run.inputs for run in runs])])
+                outcomes = self._searched_rates(layout, runs, columns, windows, loss, table)
+                shares, firsts = [own.share for own in windows], []
+            tasks = {hole: outcome.rows for hole, outcome in zip(outline.names, outcomes, strict=True)}
+            found = dict(zip(tasks, map(_finalists, outcomes, shares), strict=True))
+            constants = firsts[-1] if firsts else {}
+            kinds = zip(*(trees for _, trees in found.values()), strict=True)
+            firsts = [*({**constants, **dict(zip(found, trees, strict=True))} for trees in kinds), *firsts]
+            finalists = {hole: trees for hole, (trees, _) in found.items()}
+            noise = min(np.nanmedian(np.abs(w.left_out)) / (np.std(w.values[:, 0]) or 1.0) for w in windows)
+            selection = Selection(outline, runs, smooth, fixed, tasks, finalists, loss, noise)
+            self._compare(selection, firsts, started)
+            contenders = selection.contenders(runs)
+            finds_noise = self.loss == "auto" and loss == "by_state"
+            self.fit_ = selection.final_fit(contenders[0], all_rows, finds_noise)
+            self.system_ = self.fit_.system = _tidy(self.fit_.system)
+            choice, *others = (selection.as_rival(trial, self.system_) for trial in contenders)
+        self._candidates = [choice._replace(system=self.system_), *others]
         return self
 
-    def _compare(
-        self, selection: Selection, finalists: Mapping[str, list[Nodes]], firsts: list[Trees], started: float
-    ) -> None:
-        most = 10**6 if self._evaluations is None else 12 + self._evaluations // _EVALUATIONS_PER_SYSTEM
+    def _compare(self, selection: Selection, firsts: list[Parts], started: float) -> None:
+        most = 10**6 if self._evaluations is None else 16 + self._evaluations // _EVALUATIONS_PER_SYSTEM
         end = started + _SELECTION_ENDS * (self.max_time or math.inf)
         with workers_for(selection, self.n_jobs, self.client) as workers:
             # A budget that is too small for lanes is not worth starting workers for.
             if most_lanes(self._evaluations or math.inf, end - started, workers.most) > 1 and not pressed():
                 workers.start(prepare)
-            selection.choose(finalists, firsts, workers, end, most)
+            selection.choose(firsts, workers, end, most)
 
     @property
     def _evaluations(self) -> int | None:
@@ -204,9 +271,8 @@ class DynamicsRegressor(ClientEstimator):
             else self.max_evaluations
         )
 
-    def _searched_rates(
-        self, layout: Layout, columns: np.ndarray, windows: Sequence[Windows], loss: str, table: TableLike
-    ) -> _RateSearch:
+    def _search(self, among: int) -> _RateSearch:
+        """One of so many that share the budget."""
         own = (
             "functions",
             "max_length",
@@ -218,12 +284,39 @@ class DynamicsRegressor(ClientEstimator):
             "checkpoint",
             "progress",
         )
-        search = _RateSearch(
+        return _RateSearch(
             loss="squared_error",
-            max_evaluations=self._evaluations,
+            max_time=self.max_time and _SEARCH_ENDS * self.max_time / among,
+            max_evaluations=self._evaluations and -(-self._evaluations // among),
             **{name: getattr(self, name) for name in own},
         )
-        search.max_time = self.max_time and _SEARCH_ENDS * self.max_time
+
+    def _outcomes_of(
+        self, search: _RateSearch, X: Mapping[str, np.ndarray], values: np.ndarray, errors: np.ndarray
+    ) -> list[Outcome]:
+        errors = np.maximum(errors, 1e-9 * np.abs(values).max(axis=0) + 1e-140)
+        with warnings.catch_warnings():
+            # They are about formulas that the simulation has yet to judge.
+            warnings.filterwarnings("ignore", "No formula describes|The formula|.* would be a better formula")
+            search.fit(X, values.squeeze(), sigma=errors.squeeze())
+        self.logbook_ = search.logbook_
+        return list(search._outcomes.values())
+
+    def _searched_hole(self, sketch: Sketch, holes: int) -> Outcome:
+        search = self._search(holes)
+        search._target_units = [None]
+        return self._outcomes_of(search, sketch.columns, sketch.values, sketch.errors)[0]
+
+    def _searched_rates(
+        self,
+        layout: Layout,
+        runs: Sequence[Series],
+        columns: np.ndarray,
+        windows: Sequence[Windows],
+        loss: str,
+        table: TableLike,
+    ) -> list[Outcome]:
+        search = self._search(1)
         search._derived_from = {
             "data": fingerprint(table),
             "time column": self.time,
@@ -232,43 +325,59 @@ class DynamicsRegressor(ClientEstimator):
             "order": self.order,
             "loss of the states": self.loss,
         }
-        units, rows = dict(self.units or {}), rows_for_search(len(columns))
+        units = dict(self.units or {})
         per_time = units.pop(self.time, None)
 
         def unit_of(state: str, degree: int) -> str | None:
-            return f"({units[state]})/({per_time})**{degree}" if per_time and state in units else None
+            if per_time is None or state not in units or is_arbitrary(per_time) or is_arbitrary(units[state]):
+                return None
+            own, time = parse_unit(units[state], f"column {state!r}"), parse_unit(per_time, "the time")
+            return f"({own})/({time})**{degree}"
 
         search._target_units = [unit_of(state, self.order) for state in layout.modelled]
         velocities = {
             f"{state}'": unit for state in layout.modelled if self.order == 2 and (unit := unit_of(state, 1))
         }
         search.units = units | velocities or None
-        rates, errors = (
-            np.column_stack([getattr(w, part)[rows, self.order] for w in windows])
-            for part in ("values", "errors")
-        )
+        errors = np.column_stack([own.errors[:, self.order] for own in windows])
         if loss == "relative_error":
-            sizes = np.column_stack([np.abs(w.values[rows, 0]) for w in windows])
+            sizes = np.column_stack([np.abs(w.values[:, 0]) for w in windows])
             errors = errors * np.hypot(sizes / (np.median(sizes, axis=0) + 1e-300), 0.3)
-        errors = np.maximum(errors, 1e-9 * np.abs(rates).max(axis=0) + 1e-140)
-        X = dict(zip(layout.columns, columns[rows].T, strict=False))
-        with warnings.catch_warnings():
-            # They are about formulas that the simulation has yet to judge.
-            warnings.filterwarnings("ignore", "No formula describes|The formula|.* would be a better formula")
-            return search.fit(
-                X,
-                rates.squeeze(1) if len(windows) == 1 else rates,
-                sigma=errors.squeeze(1) if len(windows) == 1 else errors,
-            )  # type: ignore[return-value]
+        rates = np.column_stack(
+            [sharpened_rates(runs, columns, *own, self.order) for own in zip(windows, errors.T, strict=True)]
+        )
+        return self._outcomes_of(search, dict(zip(layout.columns, columns.T, strict=False)), rates, errors)
 
     def simulate(
-        self, start: "Mapping[str, float] | ArrayLike", times: ArrayLike, inputs: GivenInputs | None = None
+        self,
+        start: "Mapping[str, float] | ArrayLike | None",
+        times: ArrayLike,
+        inputs: GivenInputs | None = None,
+        *,
+        doses: "TableLike | None" = None,
+        run: object = None,
+        level: float | None = None,
     ) -> "pd.DataFrame":
-        """`system_.simulate`."""
+        """`fit_.simulate`. A band allows for the errors of the chosen system's constants, and not for its rivals."""
         check_is_fitted(self, "system_")
-        return self.system_.simulate(start, times, inputs)
+        return self.fit_.simulate(start, times, inputs, doses=doses, run=run, level=level)
+
+    def rivals(self) -> "pd.DataFrame":
+        """The distinct systems that the data cannot rule out, of those that were found; `system_` is the first.
+
+        Each has its equations as a `formula`, its number of `parameters`, its `probability` among these, and its `system`.
+        """
+        import pandas as pd
+
+        check_is_fitted(self, "system_")
+        rows = [
+            (in_one_line(rival.system), rival.parameters, probability, rival.system)
+            for rival, probability in with_probabilities(self._candidates)
+        ]
+        return pd.DataFrame(rows, columns=["formula", "parameters", "probability", "system"])
 
     def summary(self) -> str:
-        """The equations, their constants with errors, the noise, and any warnings."""
+        """The equations, their constants with errors, the noise, any warnings, and the rivals."""
         check_is_fitted(self, "system_")
-        return Text(f"{self.system_:.4}\nWith a name for each constant:\n{self.fit_.summary()}")
+        lines = [f"{self.system_:.4}", "With a name for each constant:", self.fit_.summary()]
+        return Text("\n".join([*lines, *rival_lines(with_probabilities(self._candidates))]))

@@ -86,7 +86,7 @@ def parse_unit(text: object, owner: str) -> "pint.Unit":
     return unit
 
 
-def _is_arbitrary(text: object) -> bool:
+def is_arbitrary(text: object) -> bool:
     return isinstance(text, str) and bool(
         re.fullmatch(r"(?i)\s*(a\.\s?u\.?|arb(\.|itrary)?\s*(u\.?|units?)?)\s*", text)
     )
@@ -104,11 +104,11 @@ class Units:
         parsed = {
             name: parse_unit(text, f"column {name!r}")
             for name, text in units.items()
-            if not _is_arbitrary(text)
+            if not is_arbitrary(text)
         }
         target = (
             None
-            if target_unit is None or _is_arbitrary(target_unit)
+            if target_unit is None or is_arbitrary(target_unit)
             else parse_unit(target_unit, "the target")
         )
         every = [*parsed.values(), *([] if target is None else [target])]
