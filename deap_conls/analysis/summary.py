@@ -116,10 +116,11 @@ def warnings_about(
 def supported_digits(model: Model, task: Task) -> int:
     """The fewest digits at which the rounded formula fits as well as the data can tell."""
     host, (tree,) = task.hosting([model.tree_on(task.table)])
+    spans = {i: (low, high) for i, (low, high) in enumerate(host.table.box.tolist())}
 
     def nats(digits: int) -> float:
         return host.data.nats(
-            max(host.data.misfit(host.predict(rounded_to(tree, digits))), host.floor(tree), 1e-18)
+            max(host.data.misfit(host.predict(rounded_to(tree, digits, spans))), host.floor(tree), 1e-18)
         )
 
     return next((digits for digits in range(3, 17) if nats(digits) <= nats(17) + _NATS_LOST_TO_ROUNDING), 17)
@@ -221,7 +222,7 @@ class Findings:
         )
         return [
             "The likeliest forms, of those that were found:",
-            *(f"  {probability:4.0%}  {model:.3short}" for model, probability in listed),
+            *(f"  {probability:4.0%}  {model._in_brief()}" for model, probability in listed),
             *([f"How likely each input is to matter: {chances}"] if chances else []),
         ]
 

@@ -141,6 +141,15 @@ class Elapsed(Measured):
         times = self.times_of(numbers)
         return times if self.zone is None else pd.DatetimeIndex(times, tz="UTC").tz_convert(self.zone)
 
+    def in_words(self, numbers: np.ndarray, doubt: float) -> list[str]:
+        """As dates, with the time of day unless they count days or years and are a day or more in doubt."""
+        import pandas as pd
+
+        is_coarse = self.seconds >= TIME_UNITS["days"] and doubt * self.seconds > 0.9 * TIME_UNITS["days"]
+        times = pd.DatetimeIndex(self.zoned_times_of(numbers + 0.5 / self.seconds))
+        texts = times.strftime("%Y-%m-%d" if is_coarse else "%Y-%m-%d %H:%M:%S")
+        return [text if isinstance(text, str) else f"{n:g}" for text, n in zip(texts, numbers, strict=True)]
+
     def times_of(self, numbers: np.ndarray) -> np.ndarray:
         """The dates or durations that read as these numbers; NaT for those that no calendar has."""
         microseconds = np.where(

@@ -103,7 +103,10 @@ class Schema:
     def range_in_words(self, variable: str) -> str:
         ends = as_column(self.measured[variable], np.array(self.ranges[variable]))
         if ends.dtype == float:
-            return " to ".join(f"{end:.4g}" for end in ends)
+            size, width = np.abs(ends).max(), np.ptp(ends)
+            # Far from 0, as Unix times are, the ends keep their whole parts and two digits of their difference.
+            digits = max(np.log10(size / width) + 2, np.log10(size)) + 1 if 0 < width < size / 1000 else 4
+            return " to ".join(f"{end:.{int(digits)}g}" for end in ends)
         return " to ".join(spelling(end.astype(f"{end.dtype.kind}8[s]").item()) for end in ends)
 
 

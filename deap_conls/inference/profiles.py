@@ -301,14 +301,20 @@ class Profiles:
         """The deviance by which a fit may be worse, and yet lie within the interval of a typical parameter."""
         return self._as_deviance(self._quantile((1 + level) / 2) ** 2 * self._dispersion())
 
+    def _is_open(self, place: Place) -> bool:
+        """Whether no slope determines this kink, as when it lies beyond the rows. The scan may still bound it."""
+        return not place.is_jump and bool(self._estimation.undetermined[place.parameter])
+
     def _cutoff(self, scan: Scan, level: float) -> float:
         from scipy.special import ndtr
 
         k = scan.place.parameter
         if not scan.place.is_jump:
             quantity = Quantity.of_parameter(k)
-            width = _WIDER_AT_A_KINK * self._quantile((1 + level) / 2) * self._smooth_error(quantity)
-            return self._parabola(quantity, width)[1]
+            errors = _WIDER_AT_A_KINK * self._quantile((1 + level) / 2)
+            if self._is_open(scan.place):
+                return errors**2 * self._dispersion()
+            return self._parabola(quantity, errors * self._smooth_error(quantity))[1]
         # The likelihood ratio of a small jump's place has P(LR < x) = (1 - exp(-x/2))² (Siegmund 1988; Hansen 2000),
         # and that of a large one is less. Student's t allows for the doubt about the size of the noise.
         root = math.sqrt(-2 * np.log(1 - math.sqrt(level)))
@@ -332,7 +338,7 @@ class Profiles:
         scan.refine(ceiling)
         points = [own, *(point for point in scan.points.values() if point.deviance <= ceiling)]
         points.sort(key=lambda point: point.values[k])
-        if place.is_jump:
+        if place.is_jump or self._is_open(place):
             points = [_last(scan, points[0], -1, ceiling), *points, _last(scan, points[-1], 1, ceiling)]
         shares = [float(np.clip(np.nan_to_num((ceiling - p.deviance) / cutoff, nan=1), 0, 1)) for p in points]
         self._plausible[place, level] = [(share, p.values) for share, p in zip(shares, points, strict=True)]
@@ -342,6 +348,8 @@ class Profiles:
         with np.errstate(all="ignore"):
             lower, upper, is_profiled = smooth = self._smooth_interval(quantity, level)
             value = quantity.at(self._values)
+            if any(self._is_open(p) and quantity.parameters == [p.parameter] for p in self.places):
+                lower = upper = value
             for place in self.places if upper - lower < math.inf else ():
                 shares, fits = zip(*self._fits_along(place, level), strict=True)
                 centres = np.array([quantity.at(values) for values in fits])

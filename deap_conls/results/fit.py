@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.derived import PerLevel, source_of
+from ..data.derived import Elapsed, PerLevel, source_of
 from ..data.levels import Level
 from ..data.tables import Table, TableLike
 from ..fitting.curves import Curve
 from ..fitting.forms.form import Form, FormCurve
+from ..fitting.forms.switches import SWITCHES
 from ..fitting.regression import Regression
 from ..fitting.scans import places_of
 from ..inference.estimation import estimate
@@ -344,7 +345,24 @@ class Fit(Generic[M]):
         )
         if not is_profiled or nearer == np.inf:
             return ""
-        return f" (95%: {with_error(lower, nearer)[0]} to {with_error(upper, nearer)[0]})"
+        ends = f"{with_error(lower, nearer)[0]} to {with_error(upper, nearer)[0]}"
+        if dates := self._dates_beside(name):
+            place, first, last = dates.in_words(
+                np.array([self.parameters[name], lower, upper]), upper - lower
+            )
+            return f" (95%: {ends}), which is {place} ({first} to {last})"
+        return f" (95%: {ends})"
+
+    def _dates_beside(self, name: str) -> Elapsed | None:
+        """The column of dates that this parameter is compared with, or is taken from."""
+        for tree in self._shown.values():
+            for node, *pair in zip(tree, tree[1:], tree[2:], strict=False):
+                names = [leaf.column.name for leaf in pair if isinstance(leaf, Variable)]
+                if node.arity == 2 and node.name in (*SWITCHES, "sub") and name.partition("[")[0] in names:
+                    for other in names:
+                        if isinstance(other, Elapsed) and other.origin:
+                            return other
+        return None
 
     def _constant_lines(self) -> list[str]:
         width, count = max(map(len, self.parameters), default=0), len(self.parameters)
@@ -357,16 +375,25 @@ class Fit(Generic[M]):
             lines.append(f"  {name:{width}} = {rounded}" + (f" +/- {error}" if error else "") + remark)
         return lines if len(lines) == count else [*lines, f"  ... and {count - len(lines)} more"]
 
+    def _is_mirror_image(self, solution: Mapping[str, float]) -> bool:
+        """Whether it only changes signs and has the same curve, as with a Gaussian's width."""
+        values = np.array([solution[name] for name in self._names])
+        mirrored = np.copysign(self._values, values)
+        return np.allclose(values, mirrored, 1e-3, 0) and all(
+            np.allclose(t.curve.predict(mirrored[t.places]), t.curve.predict(self._values[t.places]), 1e-9, 0)
+            for t in self._regression.targets
+        )
+
     def _solution_lines(self) -> list[str]:
-        lines = []
-        for solution in self.other_solutions[:_LISTED_SOLUTIONS]:
+        lines, solutions = [], [other for other in self.other_solutions if not self._is_mirror_image(other)]
+        for solution in solutions[:_LISTED_SOLUTIONS]:
             changes = (
                 f"{name} = {value:.4g}"
                 for name, value in solution.items()
                 if f"{value:.4g}" != f"{self.parameters[name]:.4g}"
             )
             lines.append(f"Another solution fits as well: {first_few(changes, 8)}")
-        if left := len(self.other_solutions) - len(lines):
+        if left := len(solutions) - len(lines):
             lines.append(f"  ... and {left} more in other_solutions")
         return lines
 

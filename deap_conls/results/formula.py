@@ -27,7 +27,7 @@ from ..trees.building import variable_of
 from ..trees.conditions import with_plain_roots
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Node, Nodes, Variable
-from ..trees.text import as_written, format_tree, quote
+from ..trees.text import Spans, as_written, format_tree, quote
 
 _LEAST_SQUARES = Likelihood()
 
@@ -116,6 +116,10 @@ class Formula:
         return dict(self.schema.ranges)
 
     @property
+    def _spans(self) -> Spans:
+        return {self.schema.inputs[name]: span for name, span in self.schema.spans().items()}
+
+    @property
     def length(self) -> int:
         return len(self.nodes)
 
@@ -187,7 +191,7 @@ class Formula:
         short: dict[str, str] = {}
         if is_short:
             short = {name: f"{k}[{quote(name.column)}]" for name, k in self.schema.constants_by_level.items()}
-        return format_tree(self.nodes, int(digits or 0), "pi" not in self.columns, short)
+        return format_tree(self.nodes, int(digits or 0), "pi" not in self.columns, short, self._spans)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and self._identity() == other._identity()

@@ -158,6 +158,7 @@ class Front(Sequence[Model]):
         """Up to `count` models that span the front beside this one, which by default is the pick.
 
         With it, they are the steps of the staircase that lies closest to the front's logarithmic error against length.
+        At most one in three is longer than it.
         """
         check_count("count", count, 0)
         model = self.pick() if model is None else model
@@ -174,10 +175,12 @@ class Front(Sequence[Model]):
             return float(np.sum(least / limits))
 
         chosen: list[int] = []
-        for _ in range(min(count, len(others))):
-            chosen.append(
-                min((i for i in others if i not in chosen), key=lambda i: area([*shown, *chosen, i]))
-            )
+        while others and len(chosen) < count:
+            chosen.append(min(others, key=lambda i: area([*shown, *chosen, i])))
+            others.remove(chosen[-1])
+            # Beyond a good pick, what the error gains is mostly noise.
+            if sum(lengths[chosen] > model.length) >= max(count // 3, 1):
+                others = [i for i in others if lengths[i] <= model.length]
         chosen.sort()
         return Front([self[i] for i in chosen], [self._scores[i] for i in chosen], self._rows)
 

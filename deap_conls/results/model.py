@@ -378,13 +378,16 @@ class Model(Formula):
         noise = 0.0
         if self.training.estimate is not None and self.loss == "squared_error":
             noise = self.training.uncertainty.scatter.scale
-        spans = {self.schema.inputs[name]: span for name, span in self.schema.spans().items()}
-        if digits and (needed := digits_needed(self.nodes, spans, digits, noise)) > digits:
+        if digits and (needed := digits_needed(self.nodes, self._spans, digits, noise)) > digits:
             warnings.warn(
                 f"Rounded to {digits} digits, this formula is another curve within its ranges; it needs {needed}.",
                 stacklevel=2,
             )
-        return to_latex(self.nodes, self.variables, digits)
+        return to_latex(self.nodes, self.variables, digits, self._spans)
+
+    def _in_brief(self) -> str:
+        """For a list of formulas: with three digits, or with as many as keep its pieces joined."""
+        return f"{self:.{digits_needed(self.nodes, self._spans, 3, math.inf)}short}"
 
     def to_numpy(self, name: str = "model") -> str:
         """The source of a Python function that takes `variables` in order and needs only NumPy."""

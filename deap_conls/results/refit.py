@@ -68,8 +68,9 @@ def with_named_numbers(model: Formula, X: TableLike) -> tuple[str, dict[str, flo
     """Text for `fit_formula`, and the numbers' values as starts."""
     table = model.table_of(X, np.zeros(model.schema.read(X)[1]))
     curve, values = curve_of(model.tree_on(table), table)
-    slots = {i: slot for i, slot in curve.form.slots.items() if not is_per_level(model.nodes[i])}
+    nodes = curve.form.tree
+    slots = {i: slot for i, slot in curve.form.slots.items() if not is_per_level(nodes[i])}
     names = dict(zip(sorted(set(slots.values())), unused_names("c", model.columns), strict=False))
-    tree = [Variable(Column(0, names[slots[i]], "")) if i in slots else n for i, n in enumerate(model.nodes)]
+    tree = [Variable(Column(0, names[slots[i]], "")) if i in slots else n for i, n in enumerate(nodes)]
     starts = {name: float(values[slot]) for slot, name in names.items()}
     return format_tree(tree, spell_pi="pi" not in model.columns), starts

@@ -1,17 +1,19 @@
 """Numbers for people to read: as many digits as their errors support."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 
 import numpy as np
 
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node
-from ..trees.text import places_of_jumps
+from ..trees.text import Spans, digits_of_places
+from ..trees.thresholds import jumps_in, side_of
 
 # Past this many digits, the error is that of the arithmetic.
 _MOST_DIGITS = 12
+_VISIBLE_JUMP = 0.01  # as a share of a curve's size, which is what three digits resolve
 
 
 class Text(str):
@@ -41,20 +43,21 @@ def with_error(value: float, error: float) -> tuple[str, str]:
     return f"{value:.{digits}e}", f"{error:.1e}"
 
 
-def rounded_to(tree: Sequence[Node], digits: int) -> list[Node]:
-    places = places_of_jumps(tree)
+def rounded_to(tree: Sequence[Node], digits: int, spans: Spans | None = None) -> list[Node]:
+    places = digits_of_places(tree, digits, spans)
     return [
-        Constant(float(f"{node.number:.{digits}g}"))
-        if type(node) is Constant and abs(node.number) != math.pi and node.number not in places
+        Constant(float(f"{node.number:.{places.get(node.number, digits) or 17}g}"))
+        if type(node) is Constant and abs(node.number) != math.pi
         else node
         for node in tree
     ]
 
 
-def digits_needed(
-    tree: Sequence[Node], spans: Mapping[int, tuple[float, float] | None], least: int, noise: float
-) -> int:
-    """The fewest at which rounding moves the curve by no more than the noise, or than a reader expects of `least` digits."""
+def digits_needed(tree: Sequence[Node], spans: Spans, least: int, noise: float) -> int:
+    """The fewest at which rounding moves the curve by no more than the noise, or than a reader expects of `least` digits.
+
+    No noise excuses a visible jump between pieces that met.
+    """
     if not all(spans.values()):
         return least
     rng = np.random.default_rng(0)
@@ -62,10 +65,20 @@ def digits_needed(
     exact = evaluate(tree, columns, 200)
     if not (is_finite := np.isfinite(exact)).any():
         return least
-    expected = 10.0 ** (1 - least) * (2 * exact[is_finite].std() or np.abs(exact[is_finite]).max())
+    size = 2 * exact[is_finite].std() or np.abs(exact[is_finite]).max()
+    expected = 10.0 ** (1 - least) * size
+
+    kinks = digits_of_places(tree, least, spans)
+    joins = [jump for jump in jumps_in(tree) if kinks.get(tree[jump.number].number, least)]
 
     def is_enough(digits: int) -> bool:
-        changes = (evaluate(rounded_to(tree, digits), columns, 200) - exact)[is_finite]
-        return bool(np.sqrt(np.mean(changes**2)) <= max(expected, noise))
+        rounded = rounded_to(tree, digits, spans)
+        for jump in joins:
+            at_place = columns | {jump.column: np.full(200, rounded[jump.number].number)}
+            below, above = (evaluate(side_of(rounded, jump, side), at_place, 200) for side in (True, False))
+            if np.mean(np.abs(below - above)) > max(expected, _VISIBLE_JUMP * size):
+                return False
+        changes = (evaluate(rounded, columns, 200) - exact)[is_finite]
+        return noise == math.inf or bool(np.sqrt(np.mean(changes**2)) <= max(expected, noise))
 
     return next((digits for digits in range(least, 17) if is_enough(digits)), 17)

@@ -130,6 +130,11 @@ class _Parser:
         tree = self.expression(SUM, depth)
         if self.tokens[-1].kind in symbols:
             tree = [COMPARISONS[self.tokens.pop().kind], *tree, *self.expression(SUM, depth)]
+            if self.tokens[-1].kind in symbols:
+                self.fail(
+                    "Comparisons cannot be chained; multiply them, as in (0 < x)*(x < 2),",
+                    self.tokens[-1].position,
+                )
         self.allows_equality = outer
         return tree
 
@@ -159,6 +164,11 @@ class _Parser:
             return [Constant(self.number())]
         if token.kind == "name" and self.take("("):
             return self.call(token, depth)
+        if token.kind == "label" and re.match(r'"[0-9]{4}-[0-9]{2}-[0-9]{2}', token.text):
+            self.fail(
+                f"A date is no number; count from it, as in (day in days since {token.text[:40]}) >= 0,",
+                token.position,
+            )
         if token.kind not in ("name", "quoted"):
             self.unexpected(token, "a number, a name or '('")
         name = token.text[1:-1].replace("``", "`") if token.kind == "quoted" else token.text

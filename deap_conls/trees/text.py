@@ -14,7 +14,10 @@ from .thresholds import jumps_in, side_of
 
 MAX_NODES = 20_000
 MAX_NESTING = 60
-_NEARBY = 1e-5  # two pieces meet at a place if they do within this share of it
+# Two pieces meet at a place if they cross within this share of the column's range, or else of the place.
+NEARBY, _NEARBY_WITHOUT_RANGE = 1e-4, 1e-5
+
+Spans = Mapping[int, tuple[float, float] | None]  # the range of each input, by its position
 
 # How tightly each kind of expression binds. EQUALITY is for `==` and `!=`, which only a condition may have.
 CONDITIONAL, EQUALITY, COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(8)
@@ -107,8 +110,13 @@ def _nesting(node: Node, *children: tuple[int, int]) -> tuple[int, int]:
     return max(depths), level
 
 
-def places_of_jumps(tree: Sequence[Node]) -> set[float]:
-    """These are never rounded, which would move rows to the other side. Where two pieces meet, there is no jump."""
+def digits_of_places(
+    tree: Sequence[Node], digits: int | None, spans: Spans | None = None
+) -> dict[float, int | None]:
+    """A jump's place is never rounded, which would move rows to the other side.
+
+    Where two pieces meet there is no jump, and the digits are those of the column's range: 1977 does not become 1980.
+    """
 
     def values(piece: Sequence[Node], column: int, x: np.ndarray) -> np.ndarray:
         def leaf(node: Node) -> np.ndarray:
@@ -119,16 +127,21 @@ def places_of_jumps(tree: Sequence[Node]) -> set[float]:
 
         return fold(piece, leaf, lambda node, *arguments: node.function(*arguments))
 
-    places = set()
-    for jump in jumps_in(tree):
-        place = tree[jump.number].number
-        x = place * np.array([1, 1 + _NEARBY])
+    places: dict[float, int | None] = {}
+    for jump in jumps_in(tree) if digits else ():
+        place, span = tree[jump.number].number, (spans or {}).get(jump.column)
+        width = span[1] - span[0] if span else 0.0
+        x = place + np.array([0, NEARBY * width or _NEARBY_WITHOUT_RANGE * place])
         with np.errstate(all="ignore"):
             at_place, nearby = np.subtract(
                 *(values(side_of(tree, jump, s), jump.column, x) for s in (True, False))
             )
             if not abs(at_place) <= abs(nearby - at_place):
-                places.add(place)
+                places[place] = None
+            elif digits and place:
+                # Without a range, it keeps its whole part.
+                unit = math.floor(math.log10(width)) + 1 - digits if width else 0
+                places.setdefault(place, min(max(digits, math.floor(math.log10(abs(place))) + 1 - unit), 17))
     return places
 
 
@@ -147,20 +160,17 @@ def format_tree(
     digits: int | None = None,
     spell_pi: bool = True,
     aliases: Mapping[str, str] | None = None,
+    spans: Spans | None = None,
 ) -> str:
     """The text of a tree that is `as_written`. With `digits`, its numbers are rounded."""
-    places = places_of_jumps(tree) if digits else ()
+    places = digits_of_places(tree, digits, spans)
     tree = without_factors_of_one(tree, digits) if digits else tree
 
     def leaf(node: Node) -> tuple[str, int]:
         if isinstance(node, Variable):
             return (aliases or {}).get(node.column.name) or quote(node.column.name, digits), ATOM
         size = abs(node.number)
-        text = (
-            "pi"
-            if size == math.pi and spell_pi
-            else number_text(size, None if node.number in places else digits)
-        )
+        text = "pi" if size == math.pi and spell_pi else number_text(size, places.get(node.number, digits))
         return ("-" + text, SIGN) if node.number < 0 else (text, ATOM)
 
     return _at_least(CONDITIONAL, fold(tree, leaf, _format_branch))

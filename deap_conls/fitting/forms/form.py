@@ -12,7 +12,7 @@ from ...engine import passes
 from ...engine.blocks import pack_blocks
 from ...runtime.work import charge
 from ...trees.evaluation import evaluate
-from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable
+from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..criterion import RoundingFloor
 from ..curves import Curve
 from ..dataset import Dataset, encode
@@ -62,6 +62,8 @@ class Form(NamedTuple):
 
 class FormCurve(Curve):
     """Its parameters are the form's slots."""
+
+    ties: Sequence[int] = ()  # where the form computes a number of the formula, to keep two pieces joined
 
     def __init__(self, form: Form, table: Table) -> None:
         self.form, self.table = form, table
@@ -116,7 +118,13 @@ class FormCurve(Curve):
         )
 
     def formula(self, parameters: np.ndarray) -> list[Node]:
-        return self.form.with_values(parameters)
+        return self._with_ties_as_numbers(self.form.with_values(parameters))
+
+    def _with_ties_as_numbers(self, tree: list[Node]) -> list[Node]:
+        for start in reversed(self.ties):
+            span = slice(start, subtree_end(tree, start))
+            tree[span] = [Constant(float(evaluate(tree[span], {}, 1)[0]))]
+        return tree
 
     def slot_values(self, parameters: np.ndarray) -> list[float | PerLevel]:
         """Each slot's value, or its values by level."""

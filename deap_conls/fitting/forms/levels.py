@@ -129,11 +129,8 @@ class LevelCurve(FormCurve):
             for own, s in zip(leaves, shared, strict=True)
         ]
         slots = self.form.slots
-        return [
-            part
-            for i, node in enumerate(self.form.tree)
-            for part in (parts[slots[i]] if i in slots else [node])
-        ]
+        nodes = (parts[slots[i]] if i in slots else [node] for i, node in enumerate(self.form.tree))
+        return self._with_ties_as_numbers([part for own in nodes for part in own])
 
     def gains(
         self, data: Dataset, parameters: np.ndarray, slots: Sequence[int], categories: Sequence[Category]

@@ -14,6 +14,7 @@ from ..covariance import ROUNDING_ACCURACY
 from ..likelihoods import Loss
 from ..regression import Regression
 from .form import Form, FormCurve
+from .joins import joined
 from .levels import Effect, LevelCurve
 
 # Enough rows and levels to tell which numbers are redundant.
@@ -98,12 +99,25 @@ def count_free_parameters(tree: Sequence[Node], table: Table) -> int:
     shared = (
         _rank(tree, numbers, rows) - _rank(tree, [], rows) if len(rows.y) > len(numbers) else len(numbers)
     )
-    return shared + len(set(places.values())) + sum(len(name.numbers) for name in by_level)
+    ties = len(curve_of(tree, rows)[0].ties) if places else 0
+    return shared + len(set(places.values())) - ties + sum(len(name.numbers) for name in by_level)
 
 
 def curve_of(tree: Sequence[Node], table: Table) -> tuple[FormCurve, np.ndarray]:
     """A found formula with its free numbers, and its constants by level, as parameters; and their values."""
-    return _curve(tree, free_numbers(tree, table), table)
+    curve, values = _curve(tree, free_numbers(tree, table), table)
+    if not any(jumps_in(tree)):
+        return curve, values
+    form, ties, slots = joined(curve.form, table, curve.predict(values))
+    values = values[curve.for_each_parameter(np.isin(np.arange(len(set(curve.form.slots.values()))), slots))]
+    if isinstance(curve, LevelCurve):
+        curve = LevelCurve(
+            form, table, [Effect(k, curve.effects[slot].column) for k, slot in enumerate(slots)]
+        )
+    else:
+        curve = FormCurve(form, table)
+    curve.ties = ties
+    return curve, values
 
 
 def regression_of(tree: Sequence[Node], table: Table, loss: Loss) -> tuple[Regression[FormCurve], np.ndarray]:

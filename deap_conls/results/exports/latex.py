@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ...data.levels import Level
 from ...trees.conditions import GUARDED, IF_ELSE, RELATIONS
 from ...trees.functions import with_all_digits
 from ...trees.nodes import Node, Variable, fold
-from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM, places_of_jumps, without_factors_of_one
+from ...trees.text import ATOM, POWER, PRODUCT, SIGN, SUM, Spans, digits_of_places, without_factors_of_one
 from .latex_names import as_text, symbols_for
 
 _NAMED = {"log": r"\ln", "atan": r"\arctan", "asin": r"\arcsin"} | {
@@ -61,7 +61,9 @@ def _with_power_of_ten(text: str) -> str:
 
 
 class _Writer:
-    def __init__(self, variables: Sequence[str], digits: int | None, places: Collection[float]) -> None:
+    def __init__(
+        self, variables: Sequence[str], digits: int | None, places: Mapping[float, int | None]
+    ) -> None:
         self.symbols = symbols_for(variables)
         self.digits = digits
         self.places = places
@@ -72,7 +74,7 @@ class _Writer:
         if isinstance(node, Variable):
             name = node.column.name
             return _Part(self._derived(name) if isinstance(name, Derived) else self.symbols[name], ATOM)
-        digits = None if node.number in self.places else self.digits
+        digits = self.places.get(node.number, self.digits)
         text = r"\pi" if abs(node.number) == math.pi else latex_number(abs(node.number), digits)
         level = PRODUCT if r"\cdot" in text else ATOM
         return _Part("-" + text, min(level, SIGN)) if node.number < 0 else _Part(text, level)
@@ -146,17 +148,27 @@ class _Writer:
 
     def _by_definition(self, node: Node, parts: Sequence[_Part]) -> _Part:
         function = node.function
-        names = {
-            symbol: _at_least(ATOM, part) for symbol, part in zip(function.arguments, parts, strict=True)
-        }
         expression = with_all_digits(function.expression)
+        # A call has brackets of its own.
+        operands = {
+            argument
+            for term in sympy.preorder_traversal(sympy.Tuple(expression))
+            if not term.is_Function or isinstance(term, sympy.Mod | sympy.factorial)
+            for argument in term.args
+        }
+        names = {
+            symbol: _at_least(ATOM, part) if symbol in operands else part.text
+            for symbol, part in zip(function.arguments, parts, strict=True)
+        }
         options = {"ln_notation": True, "inv_trig_style": "full", "mul_symbol": "dot"}
         is_sum = expression.is_Add or expression.has(sympy.Piecewise)
         return _Part(sympy.latex(expression, symbol_names=names, **options), SUM if is_sum else PRODUCT)
 
 
-def to_latex(tree: Sequence[Node], variables: Sequence[str], digits: int | None) -> str:
-    writer = _Writer(variables, digits, places_of_jumps(tree))
+def to_latex(
+    tree: Sequence[Node], variables: Sequence[str], digits: int | None, spans: Spans | None = None
+) -> str:
+    writer = _Writer(variables, digits, digits_of_places(tree, digits, spans))
     return fold(without_factors_of_one(tree, digits) if digits else tree, writer.leaf, writer.branch).text
 
 
