@@ -136,10 +136,8 @@ def root_mean_square(fit, table, time_column, run):
 def found(options):
     for name, (equations, time_column, run) in TEXTBOOK.items():
         table = series(name, options)
-        fits = (
-            dc.DynamicsRegressor(time_column, run=run, max_time=options.seconds).fit(table).fit_,
-            dc.fit_dynamics(equations, table, time_column, run=run),
-        )
+        regressor = dc.DynamicsRegressor(time_column, run=run, **budget_of(options)).fit(table)
+        fits = regressor.fit_, dc.fit_dynamics(equations, table, time_column, run=run)
         error, length = (
             a / b
             for a, b in zip(
@@ -154,6 +152,8 @@ def found(options):
             f"{name}: {error:.2f} times the textbook's error, {length:.2f} times its length\n{fits[0].system:.3}",
             flush=True,
         )
+        for rival in regressor.rivals().head(5).itertuples():
+            print(f"{rival.probability:5.0%}  {rival.system:.3}".replace("\n", "; "))
 
 
 def silverbox(options):
@@ -178,7 +178,7 @@ def main():
     parser.add_argument("--entrants", nargs="+", default=("ours",), choices=("ours", "pysindy"))
     parser.add_argument("--noises", nargs="+", type=float, default=(0.0, 0.05))
     parser.add_argument(
-        "--evaluations", type=int, help="for odebench, a budget of work in place of --seconds"
+        "--evaluations", type=int, help="for odebench and found, a budget of work in place of --seconds"
     )
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()

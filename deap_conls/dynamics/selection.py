@@ -56,6 +56,7 @@ _NEAR_ONE = 0.05
 _MOST_REPEATS = 10.0  # a piece then still counts as three rows
 # In nats. Constants that can gain less are within one standard error of their best values.
 _NEAR_THE_BEST = 0.5
+_TRIED_IN_ANY_CASE = 3  # systems, even when the time is over
 _MOST_RIVALS = 24
 _EXPLORED_RIVALS = 4  # whose neighbours are tried too, when the leader's are no better
 
@@ -273,9 +274,11 @@ class Selection:
 
     def _terms_for(self, hole: str, others: Parts) -> list[Nodes]:
         """The monomials, and terms of the system's other formulas and of the hole's finalists."""
-        names = self.outline.names[hole]
+        names = self.tasks[hole].table.names
         plain = monomials(names)
-        neighbours = [tree for part, tree in others.items() if self.outline.names.get(part) == names]
+        neighbours = [
+            others[part] for part, task in self.tasks.items() if part != hole and task.table.names == names
+        ]
         borrowed = {skeleton(_symbols(term)): term for term in plain}
         known = len(borrowed)
         for tree in (*neighbours, *self.finalists[hole]):
@@ -391,7 +394,7 @@ class Selection:
             return trial
 
         for parts in self._untried(firsts):
-            if self._ranked() and is_over():
+            if len(self._ranked()) >= _TRIED_IN_ANY_CASE and is_over():
                 break
             self._recorded(parts, self._trial((parts, self.first_starts, math.inf), bool))
         explored = set[tuple[object, ...]]()

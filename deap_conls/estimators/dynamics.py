@@ -21,6 +21,7 @@ from ..dynamics.series import Series, as_names, read_runs
 from ..dynamics.system import GivenInputs, System
 from ..dynamics.terms import sparse_sums
 from ..dynamics.weak_form import Windows, is_relative, sampled, sharpened_rates, windows_of
+from ..evolution.logbook import Logbook
 from ..fitting.likelihoods import Loss
 from ..fitting.task import Task
 from ..knowledge.units import is_arbitrary, parse_unit
@@ -119,6 +120,8 @@ class DynamicsRegressor(ClientEstimator):
         The `System` that was chosen.
     fit_
         Its fit to the trajectories, with errors, as `fit_dynamics` gives it.
+    logbook_
+        That of the last search, or None if the template left nothing to search.
     """
 
     def __init__(
@@ -211,6 +214,7 @@ class DynamicsRegressor(ClientEstimator):
     def fit(self, table: TableLike, y: None = None) -> "DynamicsRegressor":
         """Search. The rows may be in any order, at uneven times, and have gaps. `y` is ignored, as in a `Pipeline`."""
         with searching() as started, np.errstate(all="ignore"):
+            self.logbook_: Logbook | None = None
             table = self._with_names_of_states(table)
             layout = self._layout(table)
             outline = Outline(self.template or {}, layout)
