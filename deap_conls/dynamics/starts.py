@@ -23,6 +23,7 @@ _INTEGRAL_FITS, _WINDOWS = 12, 25
 _ROUGH = 1e-6  # the tolerance of the integration while starts are compared
 # An optimum that is reached this often, to within these nats, is the best even if the system misses something.
 _REPEATS, _SAME_OPTIMUM = 3, 0.3
+_PILOT_RUNS = 4
 _LAST_STEPS = 80
 _SMALL = 0.1  # of a state's size. The noise may hide the digits of a start below this, and even its sign.
 # In nats. A solver that has stopped with more than this in sight is stuck, and one with less than that has arrived.
@@ -117,20 +118,28 @@ def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
     """`given` has NaN for the parameters without a starting value."""
     # Far from the data, relative noise is flat and least squares is not.
     loss = "by_state" if shooting.loss == "relative_error" else shooting.loss
-    pilot = replace(shooting, tolerance=_ROUGH, loss=loss, censored={}, by_run=())
-    by_run = replace(pilot, by_run=shooting.by_run).regression
-    least, start, least_pooled, repeats = math.inf, None, math.inf, 0
+    whole = replace(shooting, tolerance=_ROUGH, loss=loss, censored={})
+    # The guesses are tried on a few runs, with the same parameters in all of them.
+    few = np.unique(np.linspace(0, len(shooting.runs) - 1, _PILOT_RUNS).round().astype(int))
+    pilot = replace(whole, runs=[shooting.runs[k] for k in few], fixed=shooting.fixed[few], by_run=())
+    rough, firsts = whole.regression, _first_states(whole)
+    least, start, least_of_pilot, repeats = math.inf, None, math.inf, 0
     for batch in _candidates(pilot, given):
         found = min(batch, key=pilot.regression.nats)
-        if (pooled := pilot.regression.nats(found)) < least_pooled - _SAME_OPTIMUM:
-            least_pooled, repeats = pooled, 0
-            found = shooting.unknowns(pilot.values(found)[0], pilot.starts(found))
-            if shooting.by_run:
-                found = by_run.descend(_by_factors(by_run, found, 12), 20, 1e-4)[0]
-            if (nats := by_run.nats(found)) < least:
+        if (of_pilot := pilot.regression.nats(found)) < least_of_pilot - _SAME_OPTIMUM:
+            least_of_pilot, repeats = of_pilot, 0
+            typical = np.median(pilot.starts(found), axis=0)
+            starts = np.where(
+                np.isnan(firsts) | (np.abs(firsts) < _SMALL * whole.sizes[: len(typical)]), typical, firsts
+            )
+            starts[few] = pilot.starts(found)
+            found = whole.unknowns(pilot.values(found)[0], starts)
+            if shooting.by_run or len(few) < len(shooting.runs):
+                found = rough.descend(_by_factors(rough, found, 12), 20, 1e-4)[0]
+            if (nats := rough.nats(found)) < least:
                 least, start = nats, found
-        repeats += pooled < least_pooled + _SAME_OPTIMUM
-        if start is not None and _is_good(by_run, start, may_have_pattern=repeats >= _REPEATS):
+        repeats += of_pilot < least_of_pilot + _SAME_OPTIMUM
+        if start is not None and _is_good(rough, start, may_have_pattern=repeats >= _REPEATS):
             break
     if start is None or shooting.regression.nats(start) == math.inf:
         raise ValueError(
