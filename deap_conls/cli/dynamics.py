@@ -25,19 +25,7 @@ from .selection import _limits_apart
 from .summary_rows import without_summaries
 
 _SEARCH_FLAGS = ("loss", "max_time", "max_evaluations", "random_state", "functions", "n_jobs", "checkpoint")
-_KNOWN_FLAGS = (
-    "initial",
-    "initial_time",
-    "doses",
-    "hold",
-    "by_run",
-    "observed",
-    "sigma",
-    "start",
-    "bounds",
-    "derived",
-    "compare",
-)
+_KNOWN_FLAGS = ("doses", "hold", "by_run", "observed", "sigma", "start", "bounds", "derived", "compare")
 _OWN_SYSTEM = "--equations"  # its name beside those of --compare
 
 
@@ -114,10 +102,11 @@ def _read_series(options: Namespace, measured: Collection[str]) -> tuple[pd.Data
     taken = (time, runs, *inputs)
     states = {name: name for name in find_columns(frame, options.states or ())}
     arguments: Json = {"run": runs, "inputs": inputs, "order": options.order}
-    if measured:
-        states |= _measured_states(frame, measured, taken)
-    elif not states:
-        for name in (name for name in frame if name not in taken):
+    searches_all = not (states or options.equations)
+    states |= _measured_states(frame, measured, taken)
+    if searches_all:
+        stated = _pairs(options.initial, "--initial", "x=1.5").values()
+        for name in [name for name in frame if name not in (*taken, *states.values(), *stated)]:
             if reason := reason_to_skip(name, frame[name], False, date_options(options)):
                 notes.append(f"Left out column {name!r}: {reason}.")
             else:
@@ -143,6 +132,10 @@ def _read_series(options: Namespace, measured: Collection[str]) -> tuple[pd.Data
     for flag in ("initial", "sigma"):
         if entries := _pairs(getattr(options, flag), f"--{flag}", "x=1.5"):
             arguments[flag] = {name: number_or_column(text) for name, text in entries.items()}
+    if text := options.initial_time:
+        cell, dates = pd.Series([text], name="--initial-time"), date_options(options)
+        is_time = holds_times(cell, dates)
+        arguments["initial_time"] = read_times(cell, dates)[0] if is_time else _number(text, "--initial-time")
     for note in notes:
         print(note, file=sys.stderr)
     return table, time, arguments
@@ -170,10 +163,6 @@ def _known_arguments(options: Namespace, time: str, run: str | None) -> Json:
         arguments["bounds"][name] = [_number(end, "--bounds") if end else None for end in text.split(":")]
     if options.doses:
         arguments["doses"] = _read_doses(options, time, run)
-    if text := options.initial_time:
-        cell, dates = pd.Series([text], name="--initial-time"), date_options(options)
-        is_time = holds_times(cell, dates)
-        arguments["initial_time"] = read_times(cell, dates)[0] if is_time else _number(text, "--initial-time")
     return arguments
 
 
@@ -210,18 +199,24 @@ def run(options: Namespace) -> int:
             "With --by-run each run has a system of its own. Save those in Python, from fit.systems."
         )
     was_interrupted = False
+    if options.equations and options.template:
+        raise ValueError("Give --equations to fit, or a --template to search, but not both.")
     if options.equations:
         fit, summary = _fit_known(options, _pairs(options.equations, "--equations", "x=-k*x"))
     else:
         for name in _KNOWN_FLAGS:
-            if getattr(options, name) not in (None, []):
+            if getattr(options, name) is not None:
                 raise ValueError(f"--{name.replace('_', '-')} is for --equations, and not for a search.")
-        table, time, arguments = _read_series(options, ())
+        template = _pairs(options.template, "--template", "x=a*x - f(x)")
+        if (options.initial or options.initial_time) and not template:
+            raise ValueError("--initial is for --equations or --template. A search fits the starting states.")
+        table, time, arguments = _read_series(options, template)
+        arguments["template"] = template or None
         arguments |= {name: value for name in _SEARCH_FLAGS if (value := getattr(options, name)) is not None}
         regressor = DynamicsRegressor(time, progress=not options.quiet, **arguments).fit(table)
         fit = regressor.fit_
         summary = regressor.summary()
-        was_interrupted = regressor.logbook_.stop_reason == "interrupted"
+        was_interrupted = regressor.logbook_ is not None and regressor.logbook_.stop_reason == "interrupted"
     if options.output:
         fit.system.save(options.output)
     if options.report:

@@ -276,8 +276,11 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         metavar="STATE=VALUE",
         help="starts that are known: a number or a column",
     )
+    command.add_argument(
+        "--template", nargs="+", metavar="STATE=FORMULA", help="equations with holes to search, such as f(x)"
+    )
     known = command.add_argument_group("with --equations")
-    known.add_argument(
+    command.add_argument(
         "--initial-time", metavar="TIME", help="when the starts hold (default: the first row or dose)"
     )
     known.add_argument("--doses", metavar="FILE", help="with the time's column, state, amount and any run")

@@ -1,6 +1,6 @@
 """The result of a system's fit, and its simulation with bands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..trees.nodes import Constant, Node, Variable
 from ..trees.text import quote
 from .equations import Course, Layout
 from .shooting import Shooting
-from .starts import has_pattern
+from .starts import has_pattern, with_swaps
 from .system import GivenInputs, System, derivative_in_latex, integrator_for, table_of
 
 if TYPE_CHECKING:
@@ -118,6 +118,9 @@ class DynamicsFit(Fit[Model]):
         shooting = self._shooting
         frame = pd.DataFrame(shooting.values(self._values), self.initial.index, shooting.equations.parameters)
         return frame[list(shooting.by_run)]
+
+    def _likely_solutions(self) -> Iterable[np.ndarray]:
+        return with_swaps(self._shooting, self._values)
 
     def _left_side(self, target: str) -> str:
         return quote(target) + "'" * self._layout.order * (target in self._layout.modelled)

@@ -21,8 +21,7 @@ from ..trees.nodes import Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written
 from .equations import Equations, Layout, Trees, check_order
-from .fitted import DynamicsFit as DynamicsFit
-from .fitted import with_values as with_values
+from .fitted import DynamicsFit
 from .series import Series, as_names, as_numbers, read_doses, read_runs, sizes_of
 from .shooting import Shooting
 from .starts import best_fit, has_converged

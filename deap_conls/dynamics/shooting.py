@@ -1,5 +1,6 @@
 """A system's trajectories as curves, whose parameters are its constants and each run's starting states."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +13,8 @@ from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
 from ..fitting.likelihoods import Likelihood, Relative
 from ..fitting.observations.observation import Observation
-from ..fitting.regression import Regression, Target
+from ..fitting.regression import Regression, Ridges, Target
+from ..fitting.scans import point_at
 from .equations import Course, Equations
 from .integration import Integrator
 from .series import Series, sizes_of
@@ -24,6 +26,8 @@ _ACCUMULATED_ERROR = 30
 # must fail fast. The last fit starts from one that worked, and has this many times as much.
 _CALLS, _CALLS_PER_ROW, _PATIENCE = 8000, 60, 30
 _FINE = 1e-8  # a tolerance up to this is that of a last fit
+# A solver creeps if so many steps gain less deviance than this, which is a tenth of a standard error.
+_STRIDE, _CREEPING = 10, 0.01
 _HOPELESS = 1e8  # times a state's size
 
 
@@ -45,6 +49,28 @@ class Trajectory(Curve):
         jacobian = np.zeros((len(slopes), len(parameters) + 1))
         np.put_along_axis(jacobian, shooting.places[shooting.run_of_each_row[self.cells[0]]], slopes, axis=1)
         return jacobian[:, :-1]
+
+
+class TrajectoryRegression(Regression[Trajectory]):
+    def descend(
+        self,
+        start: np.ndarray,
+        iterations: int,
+        tolerance: float,
+        ridges: Ridges | None = None,
+        deadline: float = math.inf,
+    ) -> tuple[np.ndarray, bool]:
+        """It also stops where it only creeps, as with large residuals, since each step costs integrations."""
+        for done in range(0, iterations, _STRIDE):
+            before = point_at(self, self.within_bounds(start)).deviance
+            start, has_stopped = super().descend(
+                start, min(_STRIDE, iterations - done), tolerance, ridges, deadline
+            )
+            if has_stopped or (
+                iterations - done > _STRIDE and before - point_at(self, start).deviance < _CREEPING
+            ):
+                return start, True
+        return start, False
 
 
 @dataclass
@@ -207,7 +233,7 @@ class Shooting:
     def regression(self) -> Regression[Trajectory]:
         free_starts = np.tile([-np.inf, np.inf], (np.isnan(self.fixed).sum(), 1))
         box = None if self.bounds is None else np.vstack([self.bounds.repeat(self._copies, 0), free_starts])
-        return Regression(list(map(self._target, self.noise_groups)), box)
+        return TrajectoryRegression(list(map(self._target, self.noise_groups)), box)
 
     def with_noise_around(self, states: np.ndarray) -> "Shooting":
         """With the floors of relative noise that suit these values of the states, row by row."""

@@ -1,10 +1,10 @@
 """Finds a system's constants without start values: from its integral form, and from guesses of the right sizes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from .shooting import Shooting
 from .sizes import Sizes, exponents_in
 
 _ROUNDS = 3  # of guesses, as long as the residuals show a pattern
-_GUESSES, _TRIED_GUESSES, _FINISHED_GUESSES = 60, 6, 2  # in each round
+_GUESSES, _TRIED_GUESSES, _FINISHED_GUESSES = 60, 6, 2  # in each half of a round
 _INTEGRAL_FITS, _WINDOWS = 12, 25
 _ROUGH = 1e-6  # the tolerance of the integration while starts are compared
 # An optimum that is reached this often, to within these nats, is the best even if the system misses something.
 _REPEATS, _SAME_OPTIMUM = 3, 0.3
-_PILOT_RUNS = 4
+_PILOT_RUNS, _MOST_SWAPS = 4, 21
+_EARLY = 0.25  # of a run's rows
 _LAST_STEPS = 80
 _SMALL = 0.1  # of a state's size. The noise may hide the digits of a start below this, and even its sign.
 # In nats. A solver that has stopped with more than this in sight is stuck, and one with less than that has arrived.
@@ -64,7 +65,9 @@ def has_converged(regression: Regression[Curve], unknowns: np.ndarray, has_stopp
     return bool(gain < (_STUCK if has_stopped else _ARRIVED))
 
 
-def _by_factors(regression: Regression[Curve], unknowns: np.ndarray, iterations: int) -> np.ndarray:
+def _by_factors(
+    regression: Regression[Curve], unknowns: np.ndarray, iterations: int, is_free: np.ndarray | bool = True
+) -> np.ndarray:
     """Descends in the logarithms. That crosses decades in a few steps, and keeps every sign."""
 
     def at(logs: np.ndarray) -> np.ndarray:
@@ -72,7 +75,7 @@ def _by_factors(regression: Regression[Curve], unknowns: np.ndarray, iterations:
 
     def linearized(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residuals, jacobian = regression.linearized(at(logs))
-        return residuals, jacobian * at(logs)
+        return residuals, jacobian * (at(logs) * is_free)
 
     logs, _ = levenberg_marquardt(
         lambda logs: regression.cost(at(logs)),
@@ -85,11 +88,20 @@ def _by_factors(regression: Regression[Curve], unknowns: np.ndarray, iterations:
     return at(logs)
 
 
-def by_growing_horizons(shooting: Shooting, unknowns: np.ndarray, iterations: int = 15) -> np.ndarray:
+def _beginning(shooting: Shooting, share: float, fewest: int) -> Regression[Curve]:
+    runs = [run.part(slice(max(fewest, round(share * len(run.times))))) for run in shooting.runs]
+    return replace(shooting, runs=runs, tolerance=_ROUGH).regression
+
+
+def by_growing_horizons(
+    shooting: Shooting,
+    unknowns: np.ndarray,
+    iterations: int = 15,
+    shares: Sequence[float] = (0.12, 0.25, 0.5),
+) -> np.ndarray:
     """A wave that is out of step by the end has many local optima, so the start of each run is fitted first."""
-    for share in (0.12, 0.25, 0.5):
-        runs = [run.part(slice(max(4, round(share * len(run.times))))) for run in shooting.runs]
-        regression = replace(shooting, runs=runs, tolerance=_ROUGH).regression
+    for share in shares:
+        regression = _beginning(shooting, share, 4)
         if regression.count > 2 * len(unknowns):
             unknowns = regression.descend(unknowns, iterations, 1e-3)[0]
     return unknowns
@@ -105,13 +117,20 @@ def _candidates(pilot: Shooting, given: np.ndarray) -> Iterator[list[np.ndarray]
     informed = [] if np.isnan(given).any() else [guesser.with_best_starts(given)]
     informed += map(guesser.with_best_starts, guesser.integral_fits())
     for guess in informed:
-        yield [finished(guess)]
-        yield [finished(by_growing_horizons(pilot, guess))]
+        both = _by_factors(rough, guess, 3), by_growing_horizons(pilot, guess)
+        yield from ([finished(own)] for own in sorted(both, key=rough.nats))
+    # Over a whole run, a flat curve fits a wave better than one that is out of step.
+    early = _beginning(pilot, _EARLY, 2 * int(pilot.places.max() + 1))
+    judges = [rough, early if early.count else rough]
     for _ in range(_ROUNDS):
-        guesses = sorted(islice(guesser.draws(), _GUESSES), key=rough.nats)[:_TRIED_GUESSES]
-        tried = sorted((_by_factors(rough, guess, 6) for guess in guesses), key=rough.nats)
-        yield list(map(finished, tried[:_FINISHED_GUESSES]))
-        yield [finished(by_growing_horizons(pilot, guesses[0], 8))]
+        # Where the integral form has failed, the rows are mostly too sparse for a wave.
+        for judge in judges[::-1] if informed else judges:
+            guesses = sorted(islice(guesser.draws(), _GUESSES), key=judge.nats)[:_TRIED_GUESSES]
+            tried = sorted((_by_factors(judge, guess, 6) for guess in guesses), key=judge.nats)
+            best = tried[:_FINISHED_GUESSES]
+            if judge is early:
+                best = [by_growing_horizons(pilot, _by_factors(early, own, 12), 8, (0.5,)) for own in best]
+            yield list(map(finished, best))
 
 
 def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
@@ -151,6 +170,19 @@ def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
     regression = shooting.with_noise_around(shooting.simulated(start)[:, :, 0]).regression
     regression, best, has_stopped = regression.calibrated(*regression.solve(start, _LAST_STEPS))
     return Solution(regression, best, has_converged(regression, best, has_stopped))
+
+
+def with_swaps(shooting: Shooting, unknowns: np.ndarray) -> Iterator[np.ndarray]:
+    """With two parameters swapped, and the rest refitted. An unmeasured state may hide which rate is which."""
+    n = shooting.fixed.shape[1]
+    if set(range(n)) <= set(shooting.measured_states):
+        return
+    rough = replace(shooting, tolerance=_ROUGH).regression
+    for one, other in islice(combinations(shooting.places[:, n:].T, 2), _MOST_SWAPS):
+        swapped = unknowns.copy()
+        swapped[one], swapped[other] = unknowns[other], unknowns[one]
+        if np.array_equal(swapped, rough.within_bounds(swapped)):
+            yield _by_factors(rough, swapped, 8, ~np.isin(np.arange(len(unknowns)), [one, other]))
 
 
 def _means(run: Series, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

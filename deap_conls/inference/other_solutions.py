@@ -1,7 +1,7 @@
 """Separate optima that fit as well as the one that was found: swapped rates, other signs, aliased frequencies."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 from typing import cast
 
@@ -45,12 +45,15 @@ def _mirrored(values: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def other_solutions(
-    regression: Regression[Curve], values: np.ndarray, profiles: Profiles
+    regression: Regression[Curve], values: np.ndarray, profiles: Profiles, likely: Iterable[np.ndarray] = ()
 ) -> list[np.ndarray]:
-    """Each is within the cut-off of a 95% interval, and has a parameter outside its own interval. The best come first."""
+    """Each is within the cut-off of a 95% interval, and has a parameter outside its own interval. The best come first.
+
+    `likely` has further starts, from a caller that knows its curves.
+    """
     curve, own = regression.targets[0].curve, point_at(regression, values)
     is_one_form = len(regression.targets) == 1 and type(curve) is FormCurve
-    if all(
+    if not len(values) or all(
         isinstance(t.curve, FormCurve) and set(t.curve.form.slots.values()) == set(linear_slots(t.curve.form))
         for t in regression.targets
     ):
@@ -63,7 +66,9 @@ def other_solutions(
         for sign in (-1, 1)
     ]
     starts = [
-        start for start in (*aliases, *_mirrored(values)) if (start == regression.within_bounds(start)).all()
+        start
+        for start in (*likely, *aliases, *_mirrored(values))
+        if (start == regression.within_bounds(start)).all()
     ]
     ceiling = own.deviance + profiles.margin(_LEVEL)
     ranked = sorted((point_at(regression, start) for start in starts), key=lambda point: point.deviance)

@@ -1,7 +1,7 @@
 """The result of every fit: parameters with their errors, intervals and tables, and the fitted models."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
@@ -255,10 +255,13 @@ class Fit(Generic[M]):
                 slots |= {i: self._names.index(name)} if name in self._names else {}
         return Quantity(Form(tree, slots))
 
+    def _likely_solutions(self) -> Iterable[np.ndarray]:
+        return ()
+
     @cached_property
     def other_solutions(self) -> list[dict[str, float]]:
         with np.errstate(all="ignore"):
-            found = other_solutions(self._regression, self._values, self._profiles)
+            found = other_solutions(self._regression, self._values, self._profiles, self._likely_solutions())
         return [self.parameters | dict(zip(self._names, values.tolist(), strict=True)) for values in found]
 
     @property

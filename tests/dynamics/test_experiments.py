@@ -232,3 +232,14 @@ def test_an_experiment_on_the_command_line(tmp_path, capsys, monkeypatch):
     assert main([*arguments, "--equations", *equations, "--derived", "clearance=ke*V"]) == 0
     assert "clearance = 2.00" in capsys.readouterr().out and "<img" in (tmp_path / "r.html").read_text()
     assert main(arguments) == 2 and "--equations" in capsys.readouterr().err
+
+
+def test_a_template_on_the_command_line(tmp_path, capsys):
+    pd.DataFrame({"t": T, "x": 1 / (0.5 + 0.3 * T)}).to_csv(path := tmp_path / "t.csv", index=False)
+    flags = "--time t --template x=-x*f(x) --initial x=2 --max-evaluations 100 --jobs 1 --quiet"
+    assert main(["dynamics", str(path), *flags.split()]) == 0 and "0.3*x" in capsys.readouterr().out
+
+
+def test_a_system_without_unknowns_has_a_summary(rng):
+    table = {"t": T, "x": np.exp(-T) + 0.01 * rng.normal(size=len(T))}
+    assert "on 20 degrees of freedom" in fitted({"x": "-x"}, table, initial={"x": 1}).summary()
