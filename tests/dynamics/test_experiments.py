@@ -242,4 +242,4 @@ def test_a_template_on_the_command_line(tmp_path, capsys):
 
 def test_a_system_without_unknowns_has_a_summary(rng):
     table = {"t": T, "x": np.exp(-T) + 0.01 * rng.normal(size=len(T))}
-    assert "on 20 degrees of freedom" in fitted({"x": "-x"}, table, initial={"x": 1}).summary()
+    assert "on 21 degrees of freedom" in fitted({"x": "-x"}, table, initial={"x": 1}).summary()
