@@ -136,7 +136,7 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         numbered = np.full(len(known), np.nan)
         numbered[known] = codes
-        table = self._read(X, numbered, weights)
+        table = self._read(X, numbered, weights).as_counts()
         if len(np.unique(table.y)) < 2:
             raise ValueError("The target has only one class, so there is nothing to tell apart.")
         if len(self.classes_) > MAX_CLASSES:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..trees.nodes import OPERATORS, Constant, Node, Variable, subtree_end
-from ..trees.structural_numbers import is_per_level
+from ..trees.structural_numbers import is_per_level, summands
 from .criterion import formula_cost, rounded_in_turn, shared_scale
 
 _COST_OF_AN_AXIS = math.log(2)
@@ -70,6 +70,14 @@ def _term_of(factor: Sequence[Node]) -> Term | None:
     return None
 
 
+def _factors_of(factor: Sequence[Node]) -> list[Sequence[Node]]:
+    """The exponential of a sum is a product of exponentials."""
+    if not (factor[0].arity and factor[0].name == "exp"):
+        return [factor]
+    inner = factor[1:]
+    return [[factor[0], *inner[start : subtree_end(inner, start)]] for start in summands(inner)]
+
+
 def as_line_on_log_axes(tree: Sequence[Node]) -> LineOnLogAxes | None:
     """Of a written tree that is one number times powers and exponentials, each of another column."""
     scales, terms, position = [], [], 0
@@ -81,10 +89,11 @@ def as_line_on_log_axes(tree: Sequence[Node]) -> LineOnLogAxes | None:
         end = subtree_end(tree, position)
         if type(node) is Constant:
             scales.append(position)
-        elif (term := _term_of(tree[position:end])) and not is_per_level(term.variable):
-            terms.append(term)
         else:
-            return None
+            for term in map(_term_of, _factors_of(tree[position:end])):
+                if term is None or is_per_level(term.variable):
+                    return None
+                terms.append(term)
         position = end
     if len(scales) != 1 or not terms or len({term.variable.column for term in terms}) < len(terms):
         return None

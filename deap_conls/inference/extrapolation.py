@@ -91,7 +91,12 @@ def blow_up_costs(candidates: Sequence[Candidate], task: Task) -> list[float]:
         return bool((excess(values) > _WILD * (high - low)).any())
 
     def doublings(candidate: Candidate) -> float:
-        errors = excess(evaluate(candidate.tree, in_tails.T, len(in_tails))) / table.target_moments()[1]
+        values = evaluate(candidate.tree, in_tails.T, len(in_tails))
+        errors = excess(values) / table.target_moments()[1]
+        if (
+            task.likelihood.is_logarithmic and low > 0
+        ):  # under relative noise, the wrong sign is no small error
+            errors = np.maximum(errors, values < 0)
         added_nmse = float(np.sum(errors**2)) / _ROWS_PER_TAIL / (task.table.count + 1)
         if math.isnan(added_nmse):
             return _MOST_DOUBLINGS

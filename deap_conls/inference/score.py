@@ -94,9 +94,12 @@ def _input_count(task: Task) -> int:
 
 
 def _is_sum_of_all_columns(candidate: Candidate, task: Task) -> bool:
-    """With a weight for each and an offset, or the exponential of such a sum, which may do without the offset."""
-    is_exponential = candidate.tree[0].name == "exp"
-    tree = candidate.tree[1:] if is_exponential else candidate.tree
+    """With a weight for each and an offset, or a multiple of the exponential of such a sum without the offset."""
+    tree = candidate.tree
+    if len(tree) > 3 and tree[0].name == "mul" and type(tree[1]) is Constant and tree[2].name == "exp":
+        tree = tree[2:]
+    is_exponential = tree[0].name == "exp"
+    tree = tree[1:] if is_exponential else tree
     inputs = [node for node in tree if isinstance(node, Variable) and not is_per_level(node)]
     return (
         all(node.name in ("add", "sub", "mul", "neg") for node in tree if node.arity)

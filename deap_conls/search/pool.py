@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..fitting.likelihoods import Likelihood, Robust, gaps_of
+from ..fitting.likelihoods import Likelihood, gaps_of
 from ..fitting.task import Candidate, Task
 from ..knowledge.template import Filling
 from ..rewriting.aliases import with_slowest_waves
@@ -172,9 +172,9 @@ class Pool:
         if state.noises and (state.noises != (Likelihood(),) or gaps_of(self.sample.table)):
             most_accurate = min(self.ranked(), key=lambda candidate: candidate.misfit)
             trees = [*(c.tree for c in (*self.ranked()[:2], most_accurate)), *state.best_by_noise]
-            if not steering and Robust() in state.noises:
+            for heavy_tailed in (noise for noise in state.noises if noise.has_heavy_tails and not steering):
                 # A formula that hides an outlier would make the noise look normal.
-                robust = self.sample.unconstrained().under(Robust())
+                robust = self.sample.unconstrained().under(heavy_tailed)
                 trees = [without_part_for_an_outlier(tree, robust) for tree in dict.fromkeys(trees)]
             noise, state.best_by_noise = likeliest_noise(
                 self.sample.unconstrained(), state.noises, list(dict.fromkeys(trees)), steering

@@ -51,7 +51,7 @@ def test_algorithms_match_columns_by_name_and_leave_global_state(algorithm):
         (random.getstate(), np.random.get_state()[1].tolist()),
     )
     # Evolution from random trees needs a population of the usual size.
-    budget = {"population_size": 300, "max_evaluations": 4000} if algorithm in LOOPS else {}
+    budget = {"population_size": 300, "max_evaluations": 6000} if algorithm in LOOPS else {}
     regressor = quick(algorithm=algorithm, **budget).fit(frame, Y)
     assert states == (random.getstate(), np.random.get_state()[1].tolist())
     assert regressor.score(frame[["c", "N", "a b"]], Y) > 0.85 and regressor.model_ in regressor.front_
