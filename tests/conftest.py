@@ -69,21 +69,28 @@ def short_lanes(monkeypatch):
         "_SHORTEST_LEG": 0.03,
     }.items():
         monkeypatch.setattr(marks, name, value)
-    results, result, step = [], Workers.result, Runner._step
+    results, result, mapped, step = [], Workers.result, Workers.map, Runner._step
 
     def recording(workers, call, function):
         if (value := result(workers, call, function)) is not None:
             results.append(function.__name__)
         return value
 
-    def patient_step(runner):
-        workers = runner.workers
+    def wait_for(workers):
         for process in getattr(workers, "_processes", ()):
             process.readiness.exception()
         if getattr(workers, "_thread", None):
             workers.wait_until_counted()
+
+    def patient_step(runner):
+        wait_for(runner.workers)
         return step(runner)
+
+    def patient_map(workers, *arguments):
+        wait_for(workers)
+        return mapped(workers, *arguments)
 
     monkeypatch.setattr(Workers, "result", recording)
     monkeypatch.setattr(Runner, "_step", patient_step)
+    monkeypatch.setattr(Workers, "map", patient_map)
     return results

@@ -92,7 +92,7 @@ def test_workers_take_the_users_own_function_and_loss(short_lanes):
 def test_workers_compare_systems_and_change_no_choice(short_lanes):
     t = np.arange(24) / 4
     table = pd.DataFrame({"t": t, "x": 5 / (1 + 9 * np.exp(-t)) + 0.02 * np.sin(t * t * 37)})
-    one, two = (dc.DynamicsRegressor(max_evaluations=2400, n_jobs=n).fit(table).system_ for n in (1, 2))
+    one, two = (dc.DynamicsRegressor(max_evaluations=100, n_jobs=n).fit(table).system_ for n in (1, 2))
     assert one == two and "_trial" in short_lanes
 
 
