@@ -40,7 +40,7 @@ def with_values(tree: Sequence[Node], values: Mapping[str, float], layout: Layou
 
 
 def _names_of_unknowns(shooting: Shooting) -> list[str]:
-    equations, names = shooting.equations, {}
+    equations, names = shooting.equations, dict[int, str]()
     for run, places in zip(shooting.runs, shooting.places.tolist(), strict=True):
         own = f"[{run.label}]" if len(shooting.runs) > 1 else ""
         starts = [f"{state}({run.start_time:.12g}){own}" for state in equations.layout.states]

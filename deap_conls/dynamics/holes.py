@@ -124,10 +124,10 @@ class PolynomialHoles:
 
     def __init__(self, outline: Outline, runs: Sequence[Series], fixed: np.ndarray) -> None:
         self.outline, self.runs, self.fixed = outline, runs, fixed
-        names = outline.parameter_names()
+        unused = outline.parameter_names()
         # A hole of more arguments has more terms of each degree, so it gets a lower one.
         self._terms = {
-            hole: {term: next(names) for term in monomials(own, max(5 - len(own), 2))}
+            hole: {term: next(unused) for term in monomials(own, max(5 - len(own), 2))}
             for hole, own in outline.names.items()
         }
         self.fillings: list[Parts] = []

@@ -54,7 +54,9 @@ class Sizes:
         for dose in (dose for run in runs for dose in run.doses):
             least[states.index(dose.state)] = max(least[states.index(dose.state)], abs(dose.amount))
         for weight in (_HINT, _MEASURED):
-            for k in np.flatnonzero(least > (0 if weight == _HINT else self.at(self.span)[: len(states)])):
+            for k in np.flatnonzero(
+                least > (0 if weight == _HINT else self.at(self.span)[: len(states)])
+            ).tolist():
                 self._alike(self._units[k], math.log(least[k]) * factor, weight)
             conditions = np.array([*self._conditions, 0 * factor])
             self._solution = np.linalg.lstsq(conditions[:, :-2], -conditions[:, -2:], rcond=1e-9)[0]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.derived import PerLevel
 from ...data.tables import Table
 from ...trees.conditions import IF_ELSE
 from ...trees.evaluation import evaluate
@@ -74,7 +75,7 @@ def _gap(tree: Sequence[Node], jump: Jump, table: Table, shift: float = 0.0) -> 
     def leaf(node: Node) -> np.ndarray:
         if not isinstance(node, Variable):
             return np.full(_ROWS, node.number)
-        if is_per_level(node):
+        if isinstance(node.column.name, PerLevel):
             return np.resize(list(node.column.name.numbers.values()), _ROWS)
         if _is_column(node, jump):
             return np.full(_ROWS, tree[jump.number].number + shift)
