@@ -25,7 +25,7 @@ def _curves(x: Expression, values: np.ndarray) -> Iterator[Expression]:
     # Far from zero, a logarithm or a root is as straight as the column itself.
     if 0 <= low < 0.5 * high:
         yield call("sqrt", x)
-        yield call("log", x if low > 0 else x + _short(np.quantile(values[values > 0], 0.1)))
+        yield call("log", x + _short(np.quantile(values[values > 0], 0.1)))  # a new row may have a 0
         yield 1.0 / (x + _short(median or spread))
     yield call("square", x)
     for knot in dict.fromkeys(np.quantile(values, _KNOTS).tolist()):
