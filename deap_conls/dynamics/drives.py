@@ -1,6 +1,7 @@
 """What acts on a system from outside: inputs and doses, and the times at which they change."""
 
 import math
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,8 +10,9 @@ import numpy as np
 
 # Of the time since a stretch began. Absolute times, such as Unix's, have too few digits left for a fast system.
 Signal = Callable[[float], float]
-# A function is probed at this many times. One that rests for a while may hide a short pulse, and gets more.
-_PROBES, _PROBES_OF_A_RESTING_FUNCTION = 2**11, 2**16
+# A function is probed at this many times. One that never rests, and would take longer than these seconds, as a
+# simulation does, gets fewer.
+_PROBES, _PROBES_OF_A_SLOW_FUNCTION, _MOST_SECONDS = 2**16, 2**11, 5.0
 _BISECTIONS = 60  # which find a jump to the last digit
 _HAIR = 1e-15  # of a stretch
 _JUMP = 4  # a change between two probes that is this many times a neighbouring one
@@ -64,8 +66,11 @@ class Computed(NamedTuple):
     function: Callable[[float], float]
 
     def jumps(self, first: float, last: float) -> np.ndarray:
-        rests = not np.diff(self.at(np.linspace(first, last, 65))).all()
-        return changes_of(self.at, first, last, _PROBES_OF_A_RESTING_FUNCTION if rests else _PROBES)
+        started = time.thread_time()
+        values = self.at(np.linspace(first, last, 65))
+        is_slow = (time.thread_time() - started) / len(values) * _PROBES > _MOST_SECONDS
+        probes = _PROBES_OF_A_SLOW_FUNCTION if is_slow and np.diff(values).all() else _PROBES
+        return changes_of(self.at, first, last, probes)
 
     def kinks(self) -> np.ndarray:
         return np.empty(0)
@@ -81,6 +86,15 @@ class Computed(NamedTuple):
 class Drive(NamedTuple):
     inputs: Sequence[Logged | Computed] = ()
     doses: Sequence[Dose] = ()
+
+    def aligned_with(self, times: np.ndarray) -> "Drive":
+        """A dose that misses one of these times only by rounding, as 3*0.1 misses 0.3, is given at that time."""
+        nearest = (float(times[np.abs(times - dose.time).argmin()]) for dose in self.doses)
+        doses = [
+            dose._replace(time=near) if math.isclose(near, dose.time, rel_tol=1e-14) else dose
+            for dose, near in zip(self.doses, nearest, strict=True)
+        ]
+        return self._replace(doses=doses)
 
 
 def clock_within(first: float, last: float) -> Signal:

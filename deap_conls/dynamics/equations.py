@@ -239,6 +239,7 @@ class Equations:
         A row at the time of a dose comes after it. If the integration stops, the later rows are NaN.
         """
         times, n = course.times, len(self.rates)
+        course = course._replace(drive=course.drive.aligned_with(times))
         width = 1 + with_slopes * (n + len(self.parameters))
         state = np.column_stack([course.start, np.eye(n, width - 1)])
         # What grows from a small start needs the digits of that start. The states alone set the steps.

@@ -22,7 +22,7 @@ from ..trees.parsing import parse
 from ..trees.text import as_written
 from .equations import Equations, Layout, Trees, check_order
 from .fitted import DynamicsFit
-from .series import Series, as_names, as_numbers, read_doses, read_runs, sizes_of
+from .series import Series, as_names, as_numbers, read_doses, read_runs, refuse_numbers_for_dates, sizes_of
 from .shooting import Shooting
 from .starts import best_fit, has_converged
 
@@ -190,6 +190,9 @@ def _timed(
 ) -> list[Series]:
     """With their doses, and the time of their starts."""
     clock, timed = runs[0].clock, []
+    dose_times = () if doses is None else split_columns(doses)[0].get(layout.time, ())
+    refuse_numbers_for_dates(dose_times if np.ndim(dose_times) else [dose_times], clock, "the doses' times")
+    refuse_numbers_for_dates([] if initial_time is None else [initial_time], clock, "initial_time")
     by_label = {} if doses is None else read_doses(doses, layout.time, layout.states, clock, run)
     for label in by_label.keys() - {None}:
         check_choice("run of a dose", label, [own.label for own in runs])

@@ -57,7 +57,7 @@ def _as_times(times: RawColumn) -> RawColumn:
     import pandas as pd
 
     if np.asarray(times).dtype.kind in "OUT" and holds_times(
-        column := pd.Series(np.asarray(times)), DateOptions()
+        column := pd.Series(np.asarray(times), name="time"), DateOptions()
     ):
         return times if time_kind(times) else read_times(column, DateOptions())
     return times
@@ -67,6 +67,12 @@ def as_numbers(times: RawColumn, clock: Elapsed | None, label: str) -> np.ndarra
     """Times of the kind that the `clock` reads, or numbers in its unit."""
     times = _as_times(times) if clock else times
     return clock.read(times) if clock and time_kind(times) else numeric_column(times, label)
+
+
+def refuse_numbers_for_dates(times: RawColumn, clock: Elapsed | None, label: str) -> None:
+    """Before the fit, the user cannot know the unit or the origin that numbers would count in."""
+    if clock and clock.origin and np.size(times) and not time_kind(_as_times(times)):
+        raise ValueError(f"The time column holds dates, so {label} must be dates too, and not numbers.")
 
 
 def _labels(raw: Mapping[str, RawColumn], run: str | None, count: int) -> tuple[np.ndarray, list[str]]:

@@ -142,21 +142,28 @@ def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
     few = np.unique(np.linspace(0, len(shooting.runs) - 1, _PILOT_RUNS).round().astype(int))
     pilot = replace(whole, runs=[shooting.runs[k] for k in few], fixed=shooting.fixed[few], by_run=())
     rough, firsts = whole.regression, _first_states(whole)
+
+    def on_all_runs(found: np.ndarray) -> np.ndarray:
+        typical = np.median(pilot.starts(found), axis=0)
+        is_unknown = np.isnan(firsts) | (np.abs(firsts) < _SMALL * whole.sizes[: len(typical)])
+        starts = np.where(is_unknown, typical, firsts)
+        starts[few] = pilot.starts(found)
+        found = whole.unknowns(pilot.values(found)[0], starts)
+        if shooting.by_run or len(few) < len(shooting.runs):
+            return rough.descend(_by_factors(rough, found, 12), 20, 1e-4)[0]
+        return found
+
     least, start, least_of_pilot, repeats = math.inf, None, math.inf, 0
     for batch in _candidates(pilot, given):
         found = min(batch, key=pilot.regression.nats)
         if (of_pilot := pilot.regression.nats(found)) < least_of_pilot - _SAME_OPTIMUM:
             least_of_pilot, repeats = of_pilot, 0
-            typical = np.median(pilot.starts(found), axis=0)
-            starts = np.where(
-                np.isnan(firsts) | (np.abs(firsts) < _SMALL * whole.sizes[: len(typical)]), typical, firsts
-            )
-            starts[few] = pilot.starts(found)
-            found = whole.unknowns(pilot.values(found)[0], starts)
-            if shooting.by_run or len(few) < len(shooting.runs):
-                found = rough.descend(_by_factors(rough, found, 12), 20, 1e-4)[0]
-            if (nats := rough.nats(found)) < least:
-                least, start = nats, found
+            # Optima that are equal while the runs share their parameters need not be so once they differ.
+            swaps = with_swaps(pilot, found) if shooting.by_run else ()
+            twins = (pilot.regression.descend(swap, 20, 1e-4)[0] for swap in swaps)
+            for own in (found, *(twin for twin in twins if pilot.regression.nats(twin) < of_pilot + _STUCK)):
+                if (nats := rough.nats(own := on_all_runs(own))) < least:
+                    least, start = nats, own
         repeats += of_pilot < least_of_pilot + _SAME_OPTIMUM
         if start is not None and _is_good(rough, start, may_have_pattern=repeats >= _REPEATS):
             break

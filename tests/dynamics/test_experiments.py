@@ -243,3 +243,28 @@ def test_a_template_on_the_command_line(tmp_path, capsys):
 def test_a_system_without_unknowns_has_a_summary(rng):
     table = {"t": T, "x": np.exp(-T) + 0.01 * rng.normal(size=len(T))}
     assert "on 21 degrees of freedom" in fitted({"x": "-x"}, table, initial={"x": 1}).summary()
+
+
+def test_rates_that_can_be_swapped_are_told_apart_once_one_differs_by_run():
+    t, rates = np.array([0.5, 1, 2, 3, 5, 8, 12, 24]), {"a": 0.1, "b": 0.2, "c": 0.3}
+    table = pd.concat(pd.DataFrame({"t": t, "s": s, "c": oral(t, ke=k).round(2)}) for s, k in rates.items())
+    options = {"observed": {"c": "A/V"}, "initial": {"gut": 100, "A": 0}, "initial_time": 0}
+    fit = fitted(ORAL, table, run="s", by_run=["ke"], **options)
+    expected = {"ka": 1.2, "V": 8.0} | {f"ke[{s}]": k for s, k in rates.items()}
+    assert {name: fit.parameters[name] for name in expected} == pytest.approx(expected, rel=0.01)
+
+
+def test_a_short_pulse_on_a_varying_baseline_and_a_dose_that_misses_a_row_by_rounding_count():
+    table = {"t": T, "u": np.ones(21), "x": 10 * (1 - np.exp(-0.1 * T))}
+    system = fitted({"x": "u - k*x"}, table, inputs=["u"]).system
+    pulsed = system.simulate({"x": 0}, [0, 100], inputs={"u": lambda t: 0.01 * t + 50 * (73.3 < t < 73.32)})
+    assert pulsed["x"].iloc[-1] == pytest.approx(9 + np.exp(-10) + np.exp(-2.669), rel=1e-4)
+    dose = {"t": [0.1 * 3], "state": "x", "amount": 1}
+    assert system.simulate({"x": 0}, [0, 0.3, 0.6], inputs={"u": 0}, doses=dose)["x"].iloc[1] == 1
+
+
+@pytest.mark.parametrize("option", [{"doses": {"t": [4], "state": "x", "amount": 4}}, {"initial_time": 0}])
+def test_numbers_are_refused_as_times_beside_dates(option):
+    table = {"t": pd.Timestamp("2026-03-10 20:00") + pd.to_timedelta(T, "h"), "x": np.exp(-0.3 * T)}
+    with pytest.raises(ValueError, match="must be dates too"):
+        dc.fit_dynamics(DECAY, table, **option)
