@@ -40,5 +40,5 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 
 $(VENV)/installed-test: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -e '.[test]'
+	$(BIN)/uv pip install --quiet --prerelease disallow --python $(BIN)/python -e '.[test]'
 	touch $@ $(VENV)/installed
