@@ -3,7 +3,7 @@ VENV ?= .venv
 TESTS ?= tests
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint oldest
+.PHONY: demo test lint docs oldest
 
 demo: $(VENV)/installed
 	$(BIN)/deap-conls fit data/heat_transfer.csv --target Nu --max-evaluations 50000
@@ -17,6 +17,14 @@ lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the manual into build/site, with the source archive that its first page offers. Any warning is an error.
+docs: $(VENV)/installed-docs
+	rm -rf build/site build/source docs/reference
+	$(BIN)/python -m build --quiet --quiet --sdist --no-isolation --outdir build/source .
+	mv build/source/*.tar.gz build/source/deap_conls.tar.gz
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
 
 # Builds the wheel from the sdist, installs it with the oldest dependencies that setup.cfg allows,
 # and runs the demo and the sdist's tests outside the checkout.
@@ -41,4 +49,8 @@ $(VENV)/installed: setup.cfg | $(BIN)/python
 $(VENV)/installed-test: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv pip install --quiet --prerelease disallow --python $(BIN)/python -e '.[test]'
+	touch $@ $(VENV)/installed
+
+$(VENV)/installed-docs: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet -e '.[docs]'
 	touch $@ $(VENV)/installed

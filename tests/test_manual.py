@@ -1,7 +1,10 @@
 """Runs the notebooks, and the examples in the README and docs."""
 
+import inspect
+import pkgutil
 import re
 import runpy
+import typing
 
 import nbformat
 import pytest
@@ -41,17 +44,25 @@ def test_examples_print_what_the_page_shows(page):
             assert numbers == pytest.approx(shown, rel=0.03)
 
 
-def test_the_api_page_has_todays_signatures():
-    reference = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]
-    assert (ROOT / "docs" / "api.md").read_text().endswith(reference())
+def public_names():
+    for name in dc.__all__:
+        member = getattr(dc, name)
+        yield from (f"{name}.{inner}" for inner in member.__all__) if inspect.ismodule(member) else [name]
 
 
-def test_the_api_page_lists_every_public_name():
-    page = (ROOT / "docs" / "api.md").read_text()
-    names = [
-        *dc.__all__,
-        *dc.complexity.__all__,
-        *dc.plots.__all__,
-        *(n for c in (dc.Model, dc.Front, dc.Ensemble, dc.ClassFormulas) for n in vars(c) if n[0] != "_"),
-    ]
-    assert [name for name in names if not re.search(rf"[`.]{name}\b", page)] == []
+def names_in_the_reference():
+    return re.findall(r"(?m)^   ~?([\w.]+)$", (ROOT / "docs" / "api.md").read_text())
+
+
+def test_the_reference_lists_every_public_name():
+    assert set(public_names()) - set(names_in_the_reference()) == set()
+
+
+def test_the_reference_lists_every_class_that_a_public_function_returns():
+    listed = [pkgutil.resolve_name(f"deap_conls.{name}") for name in names_in_the_reference()]
+    returned = [function.__annotations__.get("return") for function in filter(inspect.isfunction, listed)]
+    classes = {typing.get_origin(annotation) or annotation for annotation in returned}
+    ours = [c for c in classes if inspect.isclass(c) and c.__module__.startswith("deap_conls")]
+    assert dc.Front in ours
+    # Users only pass these on, or use them as DEAP's own.
+    assert {c.__name__ for c in ours if c not in listed} == {"Function", "WeightedPrimitiveSet"}
