@@ -9,13 +9,14 @@ from pathlib import Path
 
 import deap_conls
 
-sys.path.insert(0, str(Path(__file__).parent))
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE))
 
 project = "deap_conls"
 release = deap_conls.__version__
 root_doc = "docs/index"
 include_patterns = ["docs/*.md", "docs/reference/*.rst", "notebooks/*.ipynb", "CHANGELOG.md"]
-templates_path = ["templates"]
+templates_path = [str(HERE / "templates")]
 extensions = [
     "myst_nb",
     "sphinx.ext.autodoc",
@@ -38,7 +39,7 @@ add_module_names = False
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
