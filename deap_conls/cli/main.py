@@ -13,7 +13,7 @@ from importlib import import_module
 from .. import __version__
 
 BAD_INPUT, INTERRUPTED = 2, 130
-FORMATS = ("text", "sympy", "latex", "numpy", "c", "spreadsheet")
+FORMATS = ("text", "sympy", "latex", "numpy", "c", "fortran", "spreadsheet")
 
 
 def _lines(text: str) -> range:

@@ -28,6 +28,7 @@ from ..trees.conditions import with_plain_roots
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Node, Nodes, Variable
 from ..trees.text import Spans, as_written, format_tree, quote
+from .accuracy import Accuracy
 
 _LEAST_SQUARES = Likelihood()
 
@@ -45,9 +46,14 @@ class Training:
     target: str | None = None
     cells: Mapping[str, str] = field(default_factory=dict)
     gap_markers: tuple[str, ...] = ()
+    accuracy: Accuracy | None = None  # of an approximation
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
+        if self.accuracy is not None:
+            raise ValueError(
+                f"An approximation has no noise, and so no interval. Its {self.accuracy.name} is {self.accuracy.value:.3g}."
+            )
         if self.estimate is None:
             raise ValueError(
                 "This model has no interval: it was typed, changed, taken from a front or saved by an earlier release, "
@@ -68,6 +74,7 @@ class TrainingFields(TypedDict, total=False):
     target: str | None
     cells: Mapping[str, str]
     gap_markers: tuple[str, ...]
+    accuracy: Accuracy | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 from deap import base
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..data.derived import (
     is_measured,
@@ -395,11 +395,35 @@ class Model(Formula):
 
         return to_python(self.nodes, self.variables, name)
 
-    def to_c(self, name: str = "model") -> str:
-        """The source of a C99 function that takes `variables` in order."""
+    def to_c(self, name: str = "model", dtype: DTypeLike | None = None) -> str:
+        """The source of a C99 function that takes `variables` in order.
+
+        A repeated part is computed once, polynomials are in Horner's form, and small powers are products.
+        For a model from `approximate`, a comment states the domain and the error.
+
+        Parameters
+        ----------
+        name
+            The function's name.
+        dtype
+            "float64" for double precision, or "float32" for single. The default is the one in which the
+            error of an approximation was measured, and otherwise "float64".
+        """
         from .exports.c import to_c
 
-        return to_c(self.nodes, self.variables, name)
+        return to_c(self, name, dtype)
+
+    def to_fortran(self, name: str = "model", dtype: DTypeLike | None = None) -> str:
+        """The source of a pure Fortran 2008 function, in free form, that takes `variables` in order.
+
+        Parameters
+        ----------
+        name, dtype
+            As for `to_c`.
+        """
+        from .exports.fortran import to_fortran
+
+        return to_fortran(self, name, dtype)
 
     def to_spreadsheet(self, cells: Mapping[str, str] | None = None) -> str:
         """A spreadsheet formula. `cells` maps names to cells; by default `columns` are A2, B2, ..."""

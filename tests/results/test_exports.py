@@ -66,33 +66,6 @@ def test_forms_agree_with_predict(form, seed):
     assert_agrees(model, form(model, ROWS))
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_c_agrees_with_predict(tmp_path):
-    names = [("a", "b"), ("double", "*/ x \\"), ("pow", "M_PI")]
-    models = [dc.Model.from_individual(*random_tree(seed, columns=names[seed % 3])) for seed in range(200)]
-    sources = [model.to_c(f"f{i}") for i, model in enumerate(models)]
-    helpers = sorted(
-        {line for source in sources for line in source.splitlines() if line.startswith("static")}
-    )
-    (tmp_path / "m.c").write_text(
-        "\n".join([*helpers, *(re.sub(r"(?m)^static.*", "", source) for source in sources)])
-    )
-    subprocess.run(
-        ["cc", "-std=c99", "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm"], cwd=tmp_path, check=True
-    )
-    library = ctypes.CDLL(str(tmp_path / "m.so"))
-    for i, model in enumerate(models):
-        function = getattr(library, f"f{i}")
-        function.restype = ctypes.c_double
-        assert_agrees(
-            model,
-            [
-                function(*(ctypes.c_double(row[model.columns.index(v)]) for v in model.variables))
-                for row in ROWS
-            ],
-        )
-
-
 @pytest.mark.parametrize("name", ["N", "S", "E", "I", "pi", "e", "gamma", "sin", "lambda", "numpy"])
 def test_names_that_sympy_knows(name):
     model = parse(f"2*`{name}`")

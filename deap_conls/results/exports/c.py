@@ -1,17 +1,13 @@
 """A C99 function."""
 
-from collections.abc import Sequence
-from functools import reduce
+import math
 
-import numpy as np
-import sympy
-from sympy.printing.c import C99CodePrinter, known_functions_C99, reserved_words, reserved_words_c99
+from sympy.printing.c import known_functions_C99, reserved_words, reserved_words_c99
 
-from ...data.derived import Derived, Elapsed, Filled, values_by_level
-from ...data.levels import Level, level_key
-from ...rewriting.symbolic import to_sympy
-from ...trees.nodes import Node
-from .code import Arithmetic, check_function_name, derived_identifiers, holds_text, identifiers, legend
+from ..formula import Formula
+from .code import check_function_name, identifiers
+from .languages import COMMON_CALLS, Language
+from .statements import routine
 
 # Each also has a version for float and for long double.
 _MATH_FUNCTIONS = """acos asin atan atan2 cos sin tan acosh asinh atanh cosh sinh tanh exp exp2 expm1 frexp ilogb ldexp log
@@ -26,13 +22,10 @@ _RESERVED = {
     *"isnan asm typeof bool true false nullptr linux unix i386 math_errhandling".split(),
     *"NAN INFINITY MAXFLOAT NULL alignas alignof constexpr static_assert thread_local".split(),
 }
-_NOT_A_MACRO = r"(?!M_|FP_|HUGE|MATH_|dc_)[A-Za-z]\w*"
-# C's fmin and fmax drop a NaN, where NumPy's pass it on.
-_HELPERS = {
-    "dc_min": "static double dc_min(double a, double b) { return a < b || a != a ? a : b; }",
-    "dc_max": "static double dc_max(double a, double b) { return a > b || a != a ? a : b; }",
-    "dc_sign": "static double dc_sign(double a) { return a > 0 ? 1.0 : a < 0 ? -1.0 : a; }",
-    "dc_is": r"""/* Whether a is the level b, once it is trimmed and has single, plain spaces. */
+_NOT_A_MACRO = r"(?!M_|FP_|HUGE|MATH_|dc_|DC_)[A-Za-z]\w*"
+_IS_LEVEL = r"""#ifndef DC_IS
+#define DC_IS
+/* Whether a is the level b, once it is trimmed and has single, plain spaces. */
 static int dc_is(const char *a, const char *b) {
     int has_begun = 0, is_spaced = 0;
     for (a = a ? a : ""; *a; a++) {
@@ -45,88 +38,57 @@ static int dc_is(const char *a, const char *b) {
         }
     }
     return !*b;
-}""",
 }
+#endif
+"""
 
 
-class _Printer(Arithmetic, C99CodePrinter):
-    square_root, power = "sqrt", "pow"
-    choice = "({} ? {} : {})"
+class _C(Language):
+    language, choice, relations = "C", "({} ? {} : {})", {"And": "&&", "Or": "||"}
+    calls = COMMON_CALLS | {"Abs": "fabs", "gamma": "tgamma", "loggamma": "lgamma", "cbrt": "cbrt"}
+    calls |= {"floor": "floor", "ceiling": "ceil"}
 
-    def _print_Max(self, e: sympy.Expr) -> str:
-        return reduce(lambda a, b: f"dc_{type(e).__name__.lower()}({a}, {b})", map(self._print, e.args))
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype)
+        self.suffix = "f" if self.is_single else ""
+        self.square_root, self.power = f"sqrt{self.suffix}", f"pow{self.suffix}"
 
-    _print_Min = _print_Max
+    def literal(self, digits: str) -> str:
+        return digits + self.suffix
 
-    def _print_sign(self, e: sympy.Expr) -> str:
-        return f"dc_sign({self._print(e.args[0])})"
+    def not_finite(self, number: float) -> str:
+        return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
 
-    def _print_Abs(self, e: sympy.Expr) -> str:
-        return f"fabs({self._print(e.args[0])})"
+    def call(self, name: str, *arguments: str) -> str:
+        return super().call(name + self.suffix, *arguments)
 
-    def _print_NaN(self, _: sympy.Expr) -> str:
-        return "NAN"
+    def is_nan(self, text: str) -> str:
+        return f"isnan({text})"
 
-
-def _has_level(argument: str, level: Level, is_text: bool) -> str:
-    """A gap is NaN, or for text NULL or the empty string."""
-    if not is_text:
-        return f"isnan({argument})" if level is None else f"{argument} == {level!r}"
-    text = "".join(
-        chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in (level_key(level) or "").encode()
-    )
-    return f'dc_is({argument}, "{text}")'
+    def has_text(self, argument: str, level: bytes) -> str:
+        text = "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\{b:03o}" for b in level)
+        return f'dc_is({argument}, "{text}")'
 
 
-def _derived(name: Derived, argument: str, is_text: bool) -> str:
-    if isinstance(name, Filled):
-        return f"isnan({argument}) ? {name.number!r} : {argument}"
-    if isinstance(name, Elapsed):
-        start = (
-            float((np.datetime64(name.origin) - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
-            if name.origin
-            else 0.0
-        )
-        return f"({argument} - ({start!r})) / {name.seconds!r}"
-    numbers, otherwise = values_by_level(name)
-    cases = (f"{_has_level(argument, level, is_text)} ? {n!r} :\n        " for level, n in numbers.items())
-    return "".join(cases) + ("NAN" if np.isnan(otherwise) else repr(otherwise))
-
-
-def to_c(tree: Sequence[Node], variables: Sequence[str], name: str) -> str:
-    check_function_name(name, {*_RESERVED, "main", "j0", "j1", "jn", "y0", "y1", "yn", *_HELPERS})
-    names = identifiers(variables, _RESERVED, _NOT_A_MACRO)
-    derived = derived_identifiers(tree, variables)
-    texts = {key.column for key in derived if holds_text(key)}
-    expression = to_sympy(
-        tree, {key: sympy.Symbol(identifier) for key, identifier in (*names.items(), *derived.items())}
-    )
-    try:
-        body = _Printer({"strict": True, "math_macros": {}}).doprint(expression)
-    except NotImplementedError as error:
-        raise ValueError(
-            f"C's math library lacks a function of this model: {str(error).splitlines()[0]}"
-        ) from error
-    arguments = [("const char *" if column in texts else "double ") + names[column] for column in names]
-    statements = [
-        *(
-            f"    const double {i} = {_derived(key, names[key.column], key.column in texts)};"
-            for key, i in derived.items()
-        ),
-        f"    return {body};",
-    ]
+def to_c(model: Formula, name: str, dtype: object) -> str:
+    check_function_name(name, {*_RESERVED, "main", "j0", "j1", "jn", "y0", "y1", "yn", "dc_is"})
+    names = identifiers(model.variables, _RESERVED, _NOT_A_MACRO)
+    code = routine(model, _C, name, names, dtype)
+    real = "float" if code.is_single else "double"
+    arguments = [f"const char *{own}" if own in code.texts else f"{real} {own}" for own in names.values()]
     lines = [
         "#include <math.h>",
         "",
-        *(code for helper, code in _HELPERS.items() if helper in "".join(statements)),
-        *(f"/* {line} */" for line in legend(names)),
+        *([_IS_LEVEL] if code.texts else []),
+        *(f"/* {line} */" for line in code.comments),
+        f"{real} {name}({', '.join(arguments) or 'void'}) {{",
         *(
-            f"/* {names[key.column]} is in seconds{' since 1970-01-01 UTC' if key.origin else ''}. */"
-            for key in derived
-            if isinstance(key, Elapsed)
+            f"    if ({when}) {own} = {value};" if when else f"    {real} {own} = {value};"
+            for own, cases in code.derived.items()
+            for value, when in cases
         ),
-        f"double {name}({', '.join(arguments) or 'void'}) {{",
-        *statements,
+        *(f"    const {real} {temporary} = {value};" for temporary, value in code.temporaries.items()),
+        f"    return {code.result};",
         "}",
         "",
     ]

@@ -9,6 +9,8 @@ import sympy
 from ...data.derived import Derived
 from ...trees.nodes import Node, Variable
 
+_WORD = r"[A-Za-z]\w*"
+
 
 def inputs_of(tree: Sequence[Node]) -> list[str]:
     return list(dict.fromkeys(node.column.name for node in tree if isinstance(node, Variable)))
@@ -24,16 +26,14 @@ def derived_identifiers(tree: Sequence[Node], variables: Sequence[str]) -> dict[
     return {name: f"arg{i}" for i, name in enumerate(derived, len(variables))}
 
 
-def identifiers(
-    names: Sequence[str], reserved: Collection[str], pattern: str = r"[A-Za-z]\w*"
-) -> dict[str, str]:
+def identifiers(names: Sequence[str], reserved: Collection[str], pattern: str = _WORD) -> dict[str, str]:
     """A safe identifier for each name: the name itself where possible."""
     safe = re.compile(r"(?!arg\d+$)" + pattern, re.ASCII).fullmatch
     return {name: name if safe(name) and name not in reserved else f"arg{i}" for i, name in enumerate(names)}
 
 
-def check_function_name(name: str, reserved: Collection[str]) -> None:
-    if identifiers([name], reserved)[name] != name:
+def check_function_name(name: str, reserved: Collection[str], pattern: str = _WORD) -> None:
+    if re.fullmatch(r"arg\d+", name) or identifiers([name], reserved, pattern)[name] != name:
         raise ValueError(f"{name!r} cannot be the function's name; use a plain word that is not reserved.")
 
 

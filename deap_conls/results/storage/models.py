@@ -10,12 +10,13 @@ from ...runtime.storage import Json
 from ...trees.functions import BUILT_IN
 from ...trees.nodes import Variable
 from ...trees.parsing import parse
+from ..accuracy import Accuracy
 from ..formula import Formula
 from .functions import read_function, write_function
 from .uncertainty import read_uncertainty, write_uncertainty
 
 M = TypeVar("M", bound=Formula)
-# Version 1 has none of these fields, and version 2 lacks the last five, and version 3 the last two.
+# Version 1 has none of these fields, and version 2 lacks the last six, and version 3 the last three.
 _DEFAULTS: Json = {
     "noise": {"loss": "squared_error"},
     "levels": {},
@@ -26,6 +27,7 @@ _DEFAULTS: Json = {
     "uncertainty": None,
     "zones": {},
     "gap_markers": [],
+    "accuracy": None,
 }
 
 
@@ -53,6 +55,7 @@ def write_model(model: Formula) -> Json:
         **({"zones": zones} if zones else {}),
         "cells": training.cells,
         **({"gap_markers": training.gap_markers} if training.gap_markers else {}),
+        **({"accuracy": training.accuracy._asdict()} if training.accuracy else {}),
         "knowledge": training.knowledge,
         "target": training.target,
         "group": model.schema.group,
@@ -85,4 +88,5 @@ def read_model(kind: type[M], entry: Json) -> M:
         target=entry["target"] and str(entry["target"]),
         cells={name: str(cell) for name, cell in entry["cells"].items()},
         gap_markers=tuple(map(str, entry["gap_markers"])),
+        accuracy=entry["accuracy"] and Accuracy.from_json(entry["accuracy"]),
     )
