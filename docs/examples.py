@@ -1,12 +1,15 @@
-"""Runs the examples of the README and the manual. As a script, it rewrites the output that they show."""
+"""Runs the examples of the README and the manual. As a script, it renews the output and pictures that they show."""
 
 import contextlib
 import io
 import re
 import shlex
 import shutil
+import sys
 import tempfile
 from pathlib import Path
+
+from matplotlib import pyplot
 
 from deap_conls.cli.main import main
 
@@ -17,7 +20,7 @@ PAGES = [
 ]
 
 
-def printed_by(page):
+def printed_by(page, renew_pictures=False):
     """What each example prints, in turn. A page's examples share their variables and a folder."""
     variables, outputs = {"__name__": "__main__"}, []
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -29,11 +32,15 @@ def printed_by(page):
                 for command in re.findall(r"(?m)^\$ deap-conls (.*)", code):
                     assert main(shlex.split(command)) == 0, command
             outputs.append(output.getvalue())
+        pyplot.close("all")
+        if renew_pictures:
+            for picture in Path().glob("*.png"):
+                shutil.copy(picture, page.parent)
     return outputs
 
 
 def rewrite(page):
-    outputs = iter(printed_by(page))
+    outputs = iter(printed_by(page, renew_pictures=True))
 
     def with_output(example):
         printed = next(outputs)
@@ -45,5 +52,5 @@ def rewrite(page):
 
 
 if __name__ == "__main__":
-    for page in PAGES:
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         rewrite(page)

@@ -44,6 +44,14 @@ def test_examples_print_what_the_page_shows(page):
             assert numbers == pytest.approx(shown, rel=0.03)
 
 
+def test_the_site_offers_every_table_that_an_example_reads():
+    texts = [path.read_text() for path in (*EXAMPLES["PAGES"], *ROOT.glob("notebooks/*.ipynb"))]
+    tables = set(re.findall(r"data/\w+\.csv", "".join(texts)))
+    first_page = (ROOT / "docs" / "index.md").read_text()
+    assert "data/enzyme.csv" in tables
+    assert [table for table in tables if f"](../{table})" not in first_page] == []
+
+
 def public_names():
     for name in dc.__all__:
         member = getattr(dc, name)

@@ -22,10 +22,14 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
     "sphinx.ext.napoleon",
+    "sphinx_argparse_cli",
     "sphinx_copybutton",
     "mathml",
     "reference_links",
 ]
+
+# This would turn the two hyphens of a flag into a dash.
+smartquotes = False
 
 myst_heading_anchors = 3
 myst_enable_extensions = ["dollarmath"]
