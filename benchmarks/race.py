@@ -16,7 +16,16 @@ import race_entrants
 from joblib import Parallel, delayed
 from race_knowledge import DIRECTIONS, GROUP_CURVES, TEMPLATES, error_of_curve_by_group, unit_arguments
 from race_scoring import read_formula, recovers, size, table_score
-from race_tasks import DISCOVERIES, FEW_ROWS, law_rows, laws, measured_tables, table_rows, whole_table
+from race_tasks import (
+    DISCOVERIES,
+    FEW_ROWS,
+    law_rows,
+    laws,
+    measured_tables,
+    published_medians,
+    table_rows,
+    whole_table,
+)
 
 LAW_SUITES = (
     *("feynman", "feynman-noisy", "feynman-units", "feynman-few", "feynman-few_units"),
@@ -192,6 +201,22 @@ def report_tables(suite, options):
     print(pd.concat([frame, frame.mean().to_frame("mean").T]).round(3).to_string(), flush=True)
 
 
+def report_against_published(_, options):
+    """SRBench's score: each table's median test R² over its splits, and then the median over the tables."""
+    published = published_medians(options.data_dir)
+    for suite in ("friedman", "srbench"):
+        names = measured_tables(suite, options.data_dir)
+        splits = [(name, seed) for name in names for seed in range(options.splits)]
+        scores = published.loc[[Path(name).name for name in names]].add_suffix(" (published)")
+        for entrant in options.entrants:
+            scores[entrant] = (
+                run_all(run_table, entrant, suite, splits, options).groupby("name").score.median()
+            )
+        print(scores[[*options.entrants, "Operon (published)"]].round(3).to_string())
+        print(f"\n{suite}: the median over {len(names)} tables, with {options.splits} splits of each here")
+        print(scores.median().sort_values(ascending=False).round(3).to_string(), end="\n\n", flush=True)
+
+
 def report_discoveries(_, options):
     for entrant in options.entrants:
         for name in DISCOVERIES:
@@ -204,6 +229,7 @@ def report_discoveries(_, options):
 REPORTS = {
     **dict.fromkeys((*LAW_SUITES, "templates"), report_laws),
     **dict.fromkeys((*TABLE_SUITES, "grouped", "directions", "directions-unsaid"), report_tables),
+    "srbench-published": report_against_published,
     "discoveries": report_discoveries,
 }
 

@@ -155,6 +155,12 @@ def measured_tables(folder, data_dir):
     return [f"tables/{folder}/{p.stem}" for p in sorted((Path(data_dir) / "tables" / folder).glob("*.csv"))]
 
 
+def published_medians(data_dir):
+    """The median test R² that SRBench published in 2021, with a row for each table and a column for each method."""
+    index = json.loads((Path(data_dir) / "srbench" / "index.json").read_text())
+    return pd.DataFrame({name: entry["published"] for name, entry in index.items()}).T
+
+
 def whole_table(name, data_dir):
     frame = pd.read_csv(Path(data_dir) / (f"{name}.csv.gz" if name.startswith("srbench/") else f"{name}.csv"))
     X, y = frame.iloc[:, :-1], frame.iloc[:, -1].to_numpy()
