@@ -1,7 +1,7 @@
 """The right-hand sides of a system, compiled with sympy's derivatives, and their course through time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -38,6 +38,13 @@ class Layout(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return (*self.states, *self.inputs, self.time)
 
+    def check_observed(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.columns:
+                raise ValueError(
+                    f"The observed quantity {name} has the name of a state, an input or the time."
+                )
+
 
 class Course(NamedTuple):
     """All that one simulation needs. The `start` holds at `start_time`, before any dose at that time."""
@@ -45,7 +52,7 @@ class Course(NamedTuple):
     start: np.ndarray
     start_time: float
     times: np.ndarray  # sorted
-    drive: Drive
+    drive: Drive  # aligned with the times
     values: np.ndarray  # of the parameters
     sizes: np.ndarray  # of the states
 
@@ -239,7 +246,6 @@ class Equations:
         A row at the time of a dose comes after it. If the integration stops, the later rows are NaN.
         """
         times, n = course.times, len(self.rates)
-        course = course._replace(drive=course.drive.aligned_with(times))
         width = 1 + with_slopes * (n + len(self.parameters))
         state = np.column_stack([course.start, np.eye(n, width - 1)])
         # What grows from a small start needs the digits of that start. The states alone set the steps.

@@ -10,8 +10,9 @@ from ..fitting.covariance import covariance_of
 from ..knowledge.template import MAX_HOLES
 from ..runtime.listing import unused_names
 from ..trees.building import Expression, variable_of
+from ..trees.conditions import arguments_of
 from ..trees.evaluation import evaluate
-from ..trees.nodes import Column, Constant, Node, Nodes, Variable, subtree_end
+from ..trees.nodes import Column, Constant, Node, Nodes, Variable
 from ..trees.parsing import Hole, parse
 from ..trees.text import as_written
 from .equations import Equations, Layout
@@ -39,13 +40,6 @@ def with_numbers(tree: Sequence[Node], values: Mapping[str, float]) -> Nodes:
     )
 
 
-def _arguments(tree: Sequence[Node], position: int) -> Iterator[Sequence[Node]]:
-    end = position + 1
-    for _ in range(tree[position].arity):
-        start, end = end, subtree_end(tree, end)
-        yield tree[start:end]
-
-
 class Outline:
     """What is known of a system. A hole that stands in several places is one function."""
 
@@ -66,7 +60,7 @@ class Outline:
         for tree in self.equations.values():
             for position, node in enumerate(tree):
                 if isinstance(node, Hole):
-                    self.calls.setdefault(node.name, []).append(list(_arguments(tree, position)))
+                    self.calls.setdefault(node.name, []).append(list(arguments_of(tree[position:])))
         self.names = {hole: self._argument_names(hole) for hole in self.calls}
         if len(self.calls) > MAX_HOLES + len(layout.modelled) - len(known):
             raise ValueError(f"The template has too many holes; the limit is {MAX_HOLES}.")
@@ -94,20 +88,20 @@ class Outline:
     def filled(self, parts: Mapping[str, Sequence[Node]]) -> dict[str, list[Node]]:
         """Each state's equation. A constant that is not among the parts stays a name."""
 
-        def fill(tree: Sequence[Node], position: int) -> Iterator[Node]:
-            node = tree[position]
+        def fill(tree: Sequence[Node]) -> Iterator[Node]:
+            node = tree[0]
             if isinstance(node, Hole):
-                arguments = dict(zip(self.names[node.name], _arguments(tree, position), strict=True))
+                arguments = dict(zip(self.names[node.name], arguments_of(tree), strict=True))
                 for own in parts[node.name]:
                     yield from arguments.get(own.column.name, [own]) if isinstance(own, Variable) else [own]
             elif isinstance(node, Variable) and node.column.name in self.constants:
                 yield from parts.get(node.column.name, [node])
             else:
                 yield node
-                for argument in _arguments(tree, position):
-                    yield from fill(argument, 0)
+                for argument in arguments_of(tree):
+                    yield from fill(argument)
 
-        return {state: list(as_written(list(fill(tree, 0)))) for state, tree in self.equations.items()}
+        return {state: list(as_written(list(fill(tree)))) for state, tree in self.equations.items()}
 
 
 class Sketch(NamedTuple):

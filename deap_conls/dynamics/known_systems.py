@@ -111,13 +111,13 @@ def fit_dynamics(
     if by_run and run is None:
         raise ValueError("by_run needs run, the column that tells the runs apart.")
     runs = read_runs(raw if split_columns(table)[1] else table, time, quantities, layout.inputs, run, 1, hold)
-    runs = _timed(runs, layout, run, doses, initial_time)
+    runs = with_doses_and_start_times(runs, layout, run, doses, initial_time)
     limits, fixed = (
         limits_of(bounds or {}, names, start or {}),
         fixed_starts(initial or {}, layout, runs, raw),
     )
     if initial_time is None:
-        _check_time_of_starts(runs, fixed, time)
+        check_time_of_starts(runs, fixed, time)
     if (sigma and loss in ("relative_error", *_REFITTED_LOSSES)) or (censored and loss in _REFITTED_LOSSES):
         raise ValueError(f"{'sigma' if sigma else 'censored'} cannot be combined with loss={loss!r}.")
     shooting = Shooting(
@@ -167,9 +167,8 @@ def _names(trees: Trees) -> list[str]:
 
 
 def _parameters(trees: Trees, readings: Trees, layout: Layout, raw: Mapping[str, RawColumn]) -> list[str]:
+    layout.check_observed(readings)
     for name, tree in readings.items():
-        if name in layout.columns:
-            raise ValueError(f"The observed quantity {name} has the name of a state, an input or the time.")
         pick_columns(dict.fromkeys(raw, ()), [name])
         if not set(used := _names({name: tree})) & set(layout.states):
             raise ValueError(
@@ -185,10 +184,9 @@ def _parameters(trees: Trees, readings: Trees, layout: Layout, raw: Mapping[str,
     return names
 
 
-def _timed(
+def with_doses_and_start_times(
     runs: list[Series], layout: Layout, run: str | None, doses: "TableLike | None", initial_time: object
 ) -> list[Series]:
-    """With their doses, and the time of their starts."""
     clock, timed = runs[0].clock, []
     dose_times = () if doses is None else split_columns(doses)[0].get(layout.time, ())
     refuse_numbers_for_dates(dose_times if np.ndim(dose_times) else [dose_times], clock, "the doses' times")
@@ -208,7 +206,7 @@ def _timed(
     return timed
 
 
-def _check_time_of_starts(runs: Sequence[Series], fixed: np.ndarray, time: str) -> None:
+def check_time_of_starts(runs: Sequence[Series], fixed: np.ndarray, time: str) -> None:
     """Known starts may be meant for the time 0, or for a later first row."""
     sizes = sizes_of(runs)[: fixed.shape[1]]
     for run, starts in zip(runs, fixed, strict=True):

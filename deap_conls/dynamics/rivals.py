@@ -6,14 +6,9 @@ from typing import NamedTuple
 import sympy
 
 from ..fitting.criterion import probabilities_of
+from ..search.finishing.rivals import GAIN_OF_A_SHOWN_TERM, TEMPERATURE
 from .system import System
 
-# As for formulas, scores are divided by this before they become probabilities: the search has seen only some systems.
-_TEMPERATURE = 3.5
-# In nats. A system that is further behind has less than 2% of the leader's probability.
-IN_THE_RUNNING = 14.0
-# In nats. A useless number gains half of this on average, and Akaike's criterion keeps one that gains more.
-_GAIN_OF_A_SHOWN_TERM = 1.0
 _LISTED = 3
 
 
@@ -41,11 +36,11 @@ def with_probabilities(candidates: Iterable[Rival]) -> list[tuple[Rival, float]]
     for rival in candidates:
         own = _terms(rival.system)
         if not any(
-            terms == own or (terms < own and better.nats - rival.nats < _GAIN_OF_A_SHOWN_TERM)
+            terms == own or (terms < own and better.nats - rival.nats < GAIN_OF_A_SHOWN_TERM)
             for better, terms in kept
         ):
             kept.append((rival, own))
-    probabilities = probabilities_of([rival.score / _TEMPERATURE for rival, _ in kept])
+    probabilities = probabilities_of([rival.score / TEMPERATURE for rival, _ in kept])
     return [(rival, p) for (rival, _), p in zip(kept, probabilities.tolist(), strict=True)]
 
 

@@ -24,13 +24,14 @@ from ..results.model import Model
 from ..rewriting.folding import folded_forms
 from ..runtime.interrupts import pressed
 from ..runtime.workers.calls import Workers
+from ..search.finishing.rivals import IN_THE_RUNNING
 from ..trees.building import Expression
 from ..trees.nodes import Constant, Node, Nodes, Variable
 from ..trees.structural_numbers import skeleton
 from .equations import Equations
 from .fitted import DynamicsFit, with_values
 from .holes import Outline, Parts, parameter, with_numbers
-from .rivals import IN_THE_RUNNING, Rival
+from .rivals import Rival
 from .series import Series
 from .shooting import Shooting
 from .starts import by_growing_horizons, has_converged
@@ -465,8 +466,7 @@ class Selection:
                 for piece in self.pieces
             ]
             shooting, best = replace(pieces, runs=labelled, tolerance=_ROUGH), in_pieces
-        has_stopped = has_stopped or shooting.regression.nats_to_gain(best) < _NEAR_THE_BEST
-        converged = trial.is_exact or has_converged(shooting.regression, best, has_stopped)
+        converged = trial.is_exact or has_converged(shooting.regression, best, has_stopped, _NEAR_THE_BEST)
         solution = Solution(shooting.regression, np.array(list(map(_rounded, best))), converged)
         if finds_noise:
             with np.errstate(all="ignore"):

@@ -38,7 +38,7 @@ class Series(NamedTuple):
     @property
     def drive(self) -> Drive:
         inputs = [Logged(self.times, column, k in self.held) for k, column in enumerate(self.inputs.T)]
-        return Drive(inputs, self.doses)
+        return Drive(inputs, self.doses).aligned_with(self.times)
 
     def part(self, rows: slice | np.ndarray) -> "Series":
         """Unless it has the first row, it starts at its own."""

@@ -15,6 +15,7 @@ from ..fitting.likelihoods import Likelihood, Relative
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import Regression, Ridges, Target
 from ..fitting.scans import point_at
+from .drives import Drive
 from .equations import Course, Equations
 from .integration import Integrator
 from .series import Series, sizes_of
@@ -147,9 +148,13 @@ class Shooting:
         """With the same parameters in all runs."""
         return np.append(np.repeat(values, self._copies), starts[np.isnan(self.fixed)])
 
-    def _along(self, run: Series, start: np.ndarray, values: np.ndarray, with_slopes: bool) -> np.ndarray:
-        sizes = self.sizes[: len(start)]
-        course = Course(start, run.start_time, run.times, run.drive, values, sizes)
+    @cached_property
+    def _drives(self) -> list[Drive]:
+        return [run.drive for run in self.runs]
+
+    def _along(self, place: int, start: np.ndarray, values: np.ndarray, with_slopes: bool) -> np.ndarray:
+        run, sizes = self.runs[place], self.sizes[: len(start)]
+        course = Course(start, run.start_time, run.times, self._drives[place], values, sizes)
         calls = (_CALLS + _CALLS_PER_ROW * len(run.times)) * (_PATIENCE if self.tolerance <= _FINE else 1)
         with np.errstate(all="ignore"):
             if with_slopes:
@@ -167,12 +172,12 @@ class Shooting:
                 values = tangent[:, :, :1] + (change := tangent[:, :, 1:] @ step[:, None])
                 if (np.abs(change) <= 10 * reach * self.sizes[:, None]).all():
                     return np.dstack([values, tangent[:, :, 1:]]) if with_slopes else values
-        run, (start, parameters) = self.runs[place], np.split(point, [self.fixed.shape[1]])
+        start, parameters = np.split(point, [self.fixed.shape[1]])
         if place not in self._latest or not np.array_equal(self._latest[place][0], point):
-            self._latest[place] = point, self._along(run, start, parameters, False)
+            self._latest[place] = point, self._along(place, start, parameters, False)
         if not with_slopes:
             return self._latest[place][1]
-        slopes = self._along(run, start, parameters, True)[:, :, 1:]
+        slopes = self._along(place, start, parameters, True)[:, :, 1:]
         self._tangents[place] = (
             point,
             np.dstack([self._latest[place][1], np.where(np.isfinite(slopes), slopes, 0.0)]),

@@ -50,8 +50,13 @@ def _is_good(regression: Regression[Curve], unknowns: np.ndarray, may_have_patte
     return bool(explains_most) and (may_have_pattern or all(left < 1e-7 or not own for left, own in parts))
 
 
-def has_converged(regression: Regression[Curve], unknowns: np.ndarray, has_stopped: bool) -> bool:
-    """A solver also stops at the edge of a blow-up, or on a curve that is flat, far from the data."""
+def has_converged(
+    regression: Regression[Curve], unknowns: np.ndarray, has_stopped: bool, near: float = _ARRIVED
+) -> bool:
+    """A solver also stops at the edge of a blow-up, or on a curve that is flat, far from the data.
+
+    One that has not stopped has converged all the same, if a full step promises less than `near`, in nats.
+    """
     if not regression.nats(unknowns) < math.inf:
         return False
     shares, patterns = zip(*_unexplained(regression, unknowns), strict=True)
@@ -62,7 +67,7 @@ def has_converged(regression: Regression[Curve], unknowns: np.ndarray, has_stopp
     residuals, jacobian = regression.in_deviations(unknowns)
     jacobian = jacobian * ~regression.is_at_bound(unknowns)
     gain = 0.5 * np.sum((residuals @ jacobian @ covariance_of(jacobian, _ROUGH).factor) ** 2)
-    return bool(gain < (_STUCK if has_stopped else _ARRIVED))
+    return bool(gain < (_STUCK if has_stopped else near))
 
 
 def _by_factors(

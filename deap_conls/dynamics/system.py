@@ -82,8 +82,7 @@ class System(Mapping[str, Model]):
         self.doses = () if doses is None else self._read_doses(doses)
         for name in self.hold:
             check_choice("input in hold", name, self.inputs)
-        for name in self.observed.keys() & set(self._layout.columns):
-            raise ValueError(f"The observed quantity {name} has the name of a state, an input or the time.")
+        self._layout.check_observed(self.observed)
         for state, model in (self._models | self.observed).items():
             if unknown := [name for name in model.schema.inputs if name not in self._layout.columns]:
                 raise ValueError(
@@ -201,9 +200,8 @@ class System(Mapping[str, Model]):
         sizes = np.maximum(np.abs(first), [ranges.get(name, 0.0) for name in self._layout.states])
         # Nothing tells the units of a state that starts at 0, and too small a size costs only a few steps.
         sizes = np.where(sizes > 0, sizes, 1e-9 * min(sizes[sizes > 0], default=1e-9))
-        return Course(
-            first, start_time, numbers, Drive(self._inputs(inputs, numbers), given), np.empty(0), sizes
-        )
+        drive = Drive(self._inputs(inputs, numbers), given).aligned_with(numbers)
+        return Course(first, start_time, numbers, drive, np.empty(0), sizes)
 
     def _simulated(self, course: Course, times: ArrayLike) -> "pd.DataFrame":
         import pandas as pd

@@ -14,7 +14,13 @@ from ..data.names import columns_meant
 from ..data.tables import Table, TableLike, split_columns
 from ..dynamics.equations import Layout, check_order
 from ..dynamics.holes import Outline, Parts, PolynomialHoles, Sketch
-from ..dynamics.known_systems import LOSSES, Initial, _check_time_of_starts, _timed, fixed_starts
+from ..dynamics.known_systems import (
+    LOSSES,
+    Initial,
+    check_time_of_starts,
+    fixed_starts,
+    with_doses_and_start_times,
+)
 from ..dynamics.rivals import in_one_line, rival_lines, with_probabilities
 from ..dynamics.selection import MOST_ROWS, Selection, finalists_of
 from ..dynamics.series import Series, as_names, read_runs
@@ -219,10 +225,10 @@ class DynamicsRegressor(ClientEstimator):
             layout = self._layout(table)
             outline = Outline(self.template or {}, layout)
             all_rows = read_runs(table, self.time, layout.states, layout.inputs, self.run, 3)
-            all_rows = _timed(all_rows, layout, self.run, None, self.initial_time)
+            all_rows = with_doses_and_start_times(all_rows, layout, self.run, None, self.initial_time)
             fixed = fixed_starts(self.initial or {}, layout, all_rows, split_columns(table)[0])
             if self.initial_time is None:
-                _check_time_of_starts(all_rows, fixed, self.time)
+                check_time_of_starts(all_rows, fixed, self.time)
             runs = sampled(all_rows, MOST_ROWS)
             windows = self._windows(layout, runs, table)
             loss = (

@@ -22,9 +22,9 @@ from .neighbours import neighbours_of
 # is in laws, and on one spelling of the formula, and it is made strict so that the choice does not overfit. So
 # it is off by some nats, and a lead says less than it seems to. A small lead also shows that the rows allow
 # many forms, of which the search has found only some. `docs/benchmarks.md` has the simulation.
-_TEMPERATURE = 3.5
+TEMPERATURE = 3.5
 # In nats. A formula that is further behind has less than 2% of the leader's probability.
-_IN_THE_RUNNING = 14.0
+IN_THE_RUNNING = 14.0
 _GAIN_BY_SIMPLIFYING = 5.0  # nats, at most, as a rule
 _MOST_RIVALS = 24
 _POLISHED_RIVALS = 4  # any of these may yet become the choice
@@ -34,7 +34,7 @@ _MOST_ROWS_FOR_NEIGHBOURS = 1000
 # Two formulas are one if their curves are this close, as a share of the noise.
 _ALIKE = 0.02
 # In nats. A useless number gains half of this on average, and Akaike's criterion keeps one that gains more.
-_GAIN_OF_A_SHOWN_TERM = 1.0
+GAIN_OF_A_SHOWN_TERM = 1.0
 _SLACK_OF_A_RIGHT_ANGLE = 0.04  # since fits are not linear, and stop early
 
 
@@ -46,7 +46,7 @@ def contenders(pool: Pool, deadline: float, effort: float = 1.0) -> list[Candida
     task, leader, known = pool.sample, pool.leader, pool.ranked()
     if task.is_exact(leader.tree, leader.misfit):
         return []
-    worst_score = leader.score + _IN_THE_RUNNING + _GAIN_BY_SIMPLIFYING
+    worst_score = leader.score + IN_THE_RUNNING + _GAIN_BY_SIMPLIFYING
     candidates = [candidate for candidate in known if candidate.score < worst_score]
     # An algorithm that runs alone returns only what it has found itself.
     may_climb = pool.problem.algorithm == "auto" and len(task.table.y) <= _MOST_ROWS_FOR_NEIGHBOURS
@@ -76,7 +76,7 @@ def _ranked(candidates: Iterable[Candidate]) -> list[Candidate]:
 def _in_the_running(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Best first."""
     ranked = _ranked(candidates)
-    return [candidate for candidate in ranked if candidate.score < ranked[0].score + _IN_THE_RUNNING]
+    return [candidate for candidate in ranked if candidate.score < ranked[0].score + IN_THE_RUNNING]
 
 
 def distinct(candidates: Iterable[Candidate], task: Task) -> Iterator[Candidate]:
@@ -95,7 +95,7 @@ def distinct(candidates: Iterable[Candidate], task: Task) -> Iterator[Candidate]
         squares = np.sum(differences**2, axis=1)
         is_equal = squares <= _ALIKE**2 * variance + rows.floor(candidate.tree)
         contains = np.abs(differences @ residuals) < _SLACK_OF_A_RIGHT_ANGLE * (squares + variance)
-        if not np.any(is_equal | (contains & (squares < 2 * _GAIN_OF_A_SHOWN_TERM * variance))):
+        if not np.any(is_equal | (contains & (squares < 2 * GAIN_OF_A_SHOWN_TERM * variance))):
             kept.append(residuals)
             yield candidate
 
@@ -124,7 +124,7 @@ def probabilities_of_rivals(finalists: Finalists) -> dict[Model, float]:
     candidates = [member.candidate for member in finalists.members if member.may_be_rival]
     scores: dict[Model, float] = {}
     for candidate in _ranked(_as_evidence(candidates, finalists.task)):
-        scores.setdefault(model_of(candidate.tree, finalists.task), candidate.score / _TEMPERATURE)
+        scores.setdefault(model_of(candidate.tree, finalists.task), candidate.score / TEMPERATURE)
     return dict(zip(scores, probabilities_of(list(scores.values())).tolist(), strict=True))
 
 
@@ -144,7 +144,7 @@ def rivals_including(
     behind = lengths[front.index(model)] - lengths.min()
     weights = {
         **rivals,
-        model: rivals.get(front.pick(), max(rivals.values())) * math.exp(-behind / _TEMPERATURE),
+        model: rivals.get(front.pick(), max(rivals.values())) * math.exp(-behind / TEMPERATURE),
     }
     total = sum(weights.values())
     return {each: weights[each] / total for each in sorted(weights, key=lambda each: -weights[each])}
