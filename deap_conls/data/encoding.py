@@ -122,10 +122,26 @@ def _bare_rows(raw: Mapping[str, RawColumn], count: int) -> Table:
 
 
 def encode_inputs(X: TableLike) -> dict[str, np.ndarray]:
-    """Columns of numbers for the toolbox and the searches, from a table with categories and gaps.
+    """Turn a table with categories, dates and missing values into columns of numbers.
 
-    Their names are their rules, so models that are found on them predict from the original table.
+    The toolbox and the `search...` functions take only numbers. The name of each new column is the rule that
+    makes it, so a model that is found on these columns predicts from the original table.
 
+    Parameters
+    ----------
+    X
+        The inputs, as a DataFrame, a dict of columns or an array.
+
+    Returns
+    -------
+    dict
+        The columns by name. A category gives an indicator for each of its 12 most common levels, or one
+        indicator if it has two levels. A column with missing values gives a copy that is filled with its
+        median, and an indicator of the missing rows. A date becomes the time since a round origin. An empty
+        column, and a category that has one level or looks like an identifier, are left out with a warning.
+
+    Examples
+    --------
     >>> list(encode_inputs({"age": [20, None, 30, 40], "sex": ["F", "M", "M", "F"]}))
     ['(age if known else 30)', '(age is missing)', '(sex == "M")']
     """

@@ -96,11 +96,43 @@ def searchLocal(
     max_time: float | None = None,
     progress: bool = False,
 ) -> Front:
-    """Explore the best formulas of each size by all their one-step edits, each fitted on a few rows.
+    """Search for a formula by editing the best formulas of each length, one step at a time.
 
-    The arguments are those of `searchPGE`; the default budget is 50,000 evaluations. The result is the
-    same every time, unless `max_time` cuts the search short.
+    Every edit is fitted on a few rows. The result is the same every time, unless `max_time` ends the search.
 
+    Parameters
+    ----------
+    X, y
+        The inputs and the target, as for `CoNLS`. They must be numbers without missing values;
+        `encode_inputs` makes such columns.
+    functions
+        The functions that a formula may use, as a list of names or of functions from `define_function`.
+        Exponents are constants.
+    complexity
+        The measure that the front trades against the error, as for `SymbolicRegressor`.
+    max_length
+        The most nodes in a tree, where a weighted variable such as `2*x` is one node.
+    start
+        Models to start from, besides those that the search makes itself.
+    sample_weight
+        As for `SymbolicRegressor.fit`.
+    loss, sigma
+        As for `CoNLS`.
+    max_evaluations
+        The budget as an amount of work, where one evaluation is about the work of fitting one formula to all
+        rows. If `max_time` is not given either, it is 50,000. An exact fit ends the search early.
+    max_time
+        The budget in seconds.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Front
+        The best formula of each complexity. Its `pick` method chooses one.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> x = np.linspace(0.5, 4, 50)
     >>> print(f"{searchLocal({'x': x}, np.log(1.5 + np.exp(-2.5 * x))).pick():.6}")
@@ -134,23 +166,29 @@ def searchPGE(
     max_time: float | None = None,
     progress: bool = False,
 ) -> Front:
-    """Grow formulas step by step, always from the front of error and complexity, fitting each once.
+    """Search for a formula by prioritized grammar enumeration (PGE).
 
-    The result is the same every time, unless `max_time` cuts the search short. It ends early when
-    a short formula fits exactly.
+    Formulas grow step by step, always from those with the best trade of error against complexity, and each is
+    fitted once. The result is the same every time, unless `max_time` ends the search.
 
     Parameters
     ----------
+    X, y, complexity, sample_weight, loss, sigma, max_time, progress
+        As for `searchLocal`.
     functions
-        Sums and weights are always used, and these besides. Exponents are constants.
-    complexity
-        A function of a tree, or the name of one in `deap_conls.complexity`.
+        The functions that a formula may use besides sums and weights, which it always may. Exponents are
+        constants.
+    max_length
+        The most nodes in a tree, which must be at least 3.
     start
         Models to expand first.
-    loss, sigma
-        As for `CoNLS`.
-    max_evaluations, max_time
-        With neither, 100,000 evaluations: about 10 s on 500 rows.
+    max_evaluations
+        As for `searchLocal`, but without any budget it is 100,000.
+
+    Returns
+    -------
+    Front
+        The best formula of each complexity.
 
     Examples
     --------
@@ -182,11 +220,23 @@ def searchPowerSums(
     max_time: float | None = None,
     progress: bool = False,
 ) -> Front:
-    """Find y, 1/y, y², 1/y² or log y as a sum of up to seven products of powers, and solve for y.
+    """Search for a law in which y, 1/y, y², 1/y² or log y is a sum of products of powers.
 
-    It is deterministic, takes a second or two, and looks at the ten most relevant columns. Its
-    models make good seeds for other searches. The arguments are those of `searchPGE`.
+    The sum has up to seven terms, in the ten most relevant columns, and is solved for y. The search is
+    deterministic and takes a second or two. Its models are good starting points for other searches.
 
+    Parameters
+    ----------
+    X, y, functions, complexity, sample_weight, loss, sigma, max_evaluations, max_time, progress
+        As for `searchLocal`.
+
+    Returns
+    -------
+    Front
+        The best formula of each complexity.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> rng = np.random.default_rng(0)
     >>> m, v, c = rng.uniform(1, 2, 50), rng.uniform(1, 2, 50), rng.uniform(3, 9, 50)
@@ -213,19 +263,29 @@ def searchFFX(
     max_time: float | None = None,
     progress: bool = False,
 ) -> Front:
-    """Sparse sums, and ratios of sums, of fixed basis functions, chosen by the elastic net.
+    """Search for sparse sums, and ratios of sums, by fast function extraction (FFX).
 
-    The result is the same every time, unless `max_time` cuts the search short. Its table has the
-    number of `bases` as complexity, and `pick` goes by BIC. Without a budget, it follows all its paths.
+    The elastic net chooses the terms from fixed basis functions: powers, logarithms and hinges of the inputs,
+    and products of two of those. The result is the same every time, unless `max_time` ends the search.
 
     Parameters
     ----------
+    X, y, sample_weight, sigma, max_time, progress
+        As for `searchLocal`.
     max_bases
-        The most bases in a model.
+        The most basis functions in a model.
     max_products
-        The most products of two bases that a path may choose from.
-    loss, sigma
-        As for `CoNLS`. The bases are chosen by weighted least squares, and then fitted under the loss.
+        The most products of two basis functions among which the elastic net may choose.
+    loss
+        As for `CoNLS`. The terms are chosen by weighted least squares, and then fitted under this loss.
+    max_evaluations
+        As for `searchLocal`, but without any budget the search runs to its end.
+
+    Returns
+    -------
+    Front
+        The best formula for each number of basis functions, which its table has as `bases`. Its `pick` goes
+        by the Bayesian information criterion.
 
     Examples
     --------
@@ -273,9 +333,20 @@ def searchSymmetries(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Find inputs that act only as a factor or only together, and search the smaller problem beside the whole.
+    """Search for a law of many inputs, some of which act only as a factor or only in pairs.
 
-    Symmetries need 60 rows and at most ten columns. The arguments are those of `searchPGE`.
+    Each such symmetry leaves a problem with fewer inputs, which is searched beside the whole one by the
+    method of `searchLocal`. Symmetries are looked for in tables of at least 60 rows and at most ten columns.
+
+    Parameters
+    ----------
+    X, y, functions, loss, sigma, max_evaluations, max_time
+        As for `searchLocal`.
+
+    Returns
+    -------
+    Front
+        The best formula of each length.
     """
     task = _task(make_table(X, y, sigma=sigma), functions, loss)
     strands = [Reducing(find="symmetries", weight=3.0), *_local_strands(task)]
@@ -293,6 +364,20 @@ def searchTemplate(
     max_evaluations: int | None = None,
     max_time: float | None = None,
 ) -> Front:
-    """Fill the holes of a template, which is written as for `SymbolicRegressor`, without evolution."""
+    """Search for the unknown parts of a formula whose form is partly known.
+
+    Parameters
+    ----------
+    template
+        The form, such as `"c*f(T)/(1 + K*p)"`. A name that is not a column is a constant to fit, and a call
+        of an unknown function is a hole, for which a formula is searched.
+    X, y, functions, loss, sigma, max_evaluations, max_time
+        As for `searchLocal`.
+
+    Returns
+    -------
+    Front
+        The best formulas, with their holes filled.
+    """
     task = _task(make_table(X, y, sigma=sigma), functions, loss)
     return _front(Problem([task], Template(template, task)), [Holes()], max_time, max_evaluations)

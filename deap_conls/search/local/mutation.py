@@ -22,12 +22,28 @@ _WORK = 1e7
 
 
 def mutLocalSearch(individual: Tree, conls: Callable[..., object], max_length: int = 50) -> tuple[Tree]:
-    """Replace the individual with its best neighbour: the one-step edit that scores best after a fit.
+    """Replace an individual with the best tree that a single edit of it gives.
 
-    `conls` is a `CoNLS` or a toolbox's `evaluate`, and gives the rows, the loss, the functions and their
-    limits. Neighbours are fitted on up to 256 rows and compared by description length, so an edit must
-    earn its nodes. A constant's neighbours are the variables. Evaluate the result as after any mutation.
+    The edited trees are fitted on up to 256 rows and compared by description length, so a longer one must fit
+    clearly better. The edits of a lone constant are the variables. Evaluate the result as after any mutation.
 
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place.
+    conls
+        A `CoNLS` or a `MultiObjective`, such as a toolbox's `evaluate`. It supplies the rows, the loss, the
+        functions and their limits.
+    max_length
+        The most nodes in the result.
+
+    Returns
+    -------
+    tuple
+        The individual, as the only item.
+
+    Examples
+    --------
     >>> import deap_conls as dc
     >>> x = np.linspace(1, 3, 40)
     >>> toolbox = dc.make_toolbox({"x": x}, x * np.exp(-2 * x), ("add", "mul", "exp"))
