@@ -1,5 +1,7 @@
 """Laws with a kink or a jump are found by default, and written as a reader knows them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,7 +16,11 @@ from deap_conls.results.model import model_of
 from deap_conls.rewriting.folding import folded_forms
 from deap_conls.rewriting.pieces import by_pieces
 from deap_conls.search.finishing.taming import tame_formulas
+from deap_conls.search.plan import root_branch
+from deap_conls.search.problem import Problem
+from deap_conls.search.schedule.strands import ProposalContext
 from deap_conls.search.thresholds.scan import likeliest_break
+from deap_conls.search.thresholds.splitting import Split, Splitting
 from deap_conls.trees.evaluation import evaluate
 from deap_conls.trees.functions import BUILT_IN
 from deap_conls.trees.thresholds import has_threshold
@@ -169,3 +175,27 @@ def test_a_step_in_the_odds_of_a_class_beats_its_smooth_imitations():
     age = np.random.default_rng(0).uniform(15, 90, 400)
     retired = np.random.default_rng(1).random(400) < np.where(age < 65, 0.1, 0.8)
     assert "age < 64." in str(dc.SymbolicClassifier(max_evaluations=4000).fit({"age": age}, retired).model_)
+
+
+@pytest.mark.parametrize(
+    ("leader", "is_theirs"),
+    [
+        ("u if u < 0.42 else v", True),
+        ("v + max(0.8 - 2*u, 0)", True),
+        ("v*abs(u - 0.4)", True),
+        ("u if v < 0.4 else v", False),
+        ("v + max(u - 0.8, 0)", False),
+        ("u*abs(v + 1)", False),
+    ],
+)
+def test_after_their_trial_the_sides_keep_their_share_only_if_the_leader_has_their_threshold(
+    leader, is_theirs, rng
+):
+    X = {"u": rng.uniform(0, 1, 200), "v": rng.uniform(0, 1, 200)}
+    problem = Problem([task_of(X, 5 * X["u"] + X["v"])])
+    task, whole = problem.tasks[0], root_branch(0, [])
+    whole.state.candidates = [task.scored(parse(leader).tree_on(task.table))]
+    old, new = sides = [replace(root_branch(0, []), spent=spent) for spent in (10.0, 0.0)]
+    split = Split(task.table.names.index("u"), 0.4)
+    Splitting(after=1.0, split=split, sides=sides).propose(ProposalContext(problem, whole, 0))
+    assert (old.weight == new.weight) == is_theirs

@@ -1,7 +1,7 @@
 """A strand that searches the two sides of a threshold as smaller tasks, and joins their formulas."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from ...fitting.places import with_best_places
 from ...fitting.task import Task
 from ...runtime.work import after
 from ...trees.building import substituted, variable_of
-from ...trees.conditions import IF_ELSE
+from ...trees.conditions import IF_ELSE, arguments_of
 from ...trees.nodes import Node, Nodes
 from ...trees.structural_numbers import holding
-from ...trees.thresholds import KINKS, by_cases, has_threshold, jumps_in
+from ...trees.thresholds import KINKS, THRESHOLD_FUNCTIONS, by_cases, jumps_in
 from ..deterministic.restarts import noise_name
 from ..local.climbs import least_misfit
+from ..pool import PoolState
 from ..pool_updates import last_pool
 from ..problem import Problem, Subtask, TaskKey
 from ..schedule.storable import storable
@@ -30,12 +31,14 @@ _LEAST_EVIDENCE = 8.0  # in nats; noise alone seldom gives that much at the best
 # Rows this near the place, as a share of all, may belong to the other side, and neither side gets them.
 _MARGIN = 0.01
 _GROWTH = 4.0  # of the work, from one look to the next
-# In nominal seconds. The sides keep their share for this long, and after that while their formula leads.
+# In nominal seconds. The sides keep their share for this long, and after that while the leader has their threshold.
 _TRIAL = 0.8
 _WEIGHT, _WEIGHT_IF_BEHIND = 0.7, 0.02
 _JOINED_FROM_A_SIDE, _OFFERED = 3, 2
 # A kink must give the same formula as the jump on this share of the rows.
 _AGREEMENT = 0.9
+# A threshold is that of the sides if the shares of their rows that lie beyond it differ by this much.
+_SEPARATION = 0.75
 _MISFIT_OF_CLEAN_DATA = 1e-4
 _SHARE_FOR_HANDING_IN = 0.15  # of the time left, for each side
 
@@ -57,6 +60,18 @@ def _split_of(tree: Nodes) -> Split | None:
     jump = next(jumps_in(tree), None)
     is_outermost = jump is not None and tree[0] == IF_ELSE and jump.start == 1
     return Split(jump.column, tree[jump.number].number) if jump and is_outermost else None
+
+
+def has_threshold_at(split: Split, tree: Nodes, task: Task) -> bool:
+    """Whether one of the formula's jumps, kinks or absolute values parts the rows about as the split does."""
+    is_below = task.table.X[:, split.column] < split.place
+    for start, node in enumerate(tree):
+        if node.arity in (1, 2) and node.name in THRESHOLD_FUNCTIONS:
+            first, *second = map(task.predict, arguments_of(tree[start:]))
+            is_beyond = first > (second[0] if second else 0.0)
+            if abs(np.mean(is_beyond[is_below]) - np.mean(is_beyond[~is_below])) > _SEPARATION:
+                return True
+    return False
 
 
 @storable
@@ -115,6 +130,11 @@ class Join(Job):
     split: Split
     sides: list[list[Nodes]]
 
+    @classmethod
+    def of(cls, whole: Branch, split: Split, sides: Iterable[PoolState]) -> "Join":
+        leaders = [[candidate.tree for candidate in side.candidates[:_JOINED_FROM_A_SIDE]] for side in sides]
+        return cls(whole.task_key, split, leaders)
+
     def __call__(self, problem: Problem) -> list[Nodes]:
         return joined(problem.sample(self.task_key), self.split, self.sides)
 
@@ -123,6 +143,12 @@ def _imitates(side: Branch) -> bool:
     """On clean data, two imitations beat one. They would lead the pool away from a smooth law, so they wait for the end."""
     state = side.state
     return least_misfit(side) < _MISFIT_OF_CLEAN_DATA and not (state.is_solved or state.leaves_only_noise)
+
+
+def _handed_in(problem: Problem, side: Branch, deadline: float) -> PoolState:
+    pool = last_pool(problem, side, after(_SHARE_FOR_HANDING_IN, deadline))
+    pool.tidy(1, after(_SHARE_FOR_HANDING_IN, deadline))
+    return pool.state
 
 
 @storable
@@ -136,6 +162,8 @@ class Splitting(Strand):
     split: Split | None = None
     sides: list[Branch] = field(default_factory=list)
     joined: list[float] = field(default_factory=list)  # the scores of the sides' leaders at that time
+    leader_score: float | None = None  # when `is_in_leader` was found out
+    is_in_leader: bool = False  # whether the split is
 
     def branches(self) -> Sequence[Branch]:
         return self.sides
@@ -144,14 +172,16 @@ class Splitting(Strand):
         branch = context.branch
         if branch.leader is None:
             return None
+        if self.split and branch.leader.score != self.leader_score:
+            self.leader_score, task = branch.leader.score, context.problem.sample(branch.task_key)
+            self.is_in_leader = has_threshold_at(self.split, branch.leader.tree, task)
         for side in self.sides:
-            is_hopeful = side.spent < _TRIAL / 2 or has_threshold(branch.leader.tree)
+            is_hopeful = side.spent < _TRIAL / 2 or self.is_in_leader
             side.weight = _WEIGHT if is_hopeful else _WEIGHT_IF_BEHIND
         scores = [side.leader.score for side in self.sides if side.leader]
         if self.split and len(scores) == 2 and scores != self.joined and not any(map(_imitates, self.sides)):
             self.joined = scores
-            leaders = [[c.tree for c in side.state.candidates[:_JOINED_FROM_A_SIDE]] for side in self.sides]
-            return Join(branch.task_key, self.split, leaders)
+            return Join.of(branch, self.split, (side.state for side in self.sides))
         view = noise_name(branch), branch.task_key.evened is not None
         has_new_view = self.view not in (None, view)
         if branch.spent < self.after and not has_new_view:
@@ -166,7 +196,7 @@ class Splitting(Strand):
             branch.offer("sides", result)
             branch.is_promising |= all(side.state.is_solved for side in self.sides)
         elif result is not None:
-            self.split, self.joined = result.split, []
+            self.split, self.joined, self.leader_score = result.split, [], None
             keys = (TaskKey(branch.task_key.target, subtask, result.noise) for subtask in result.subtasks)
             self.sides = [open_branch(key, _WEIGHT) for key in keys]
             for side in self.sides if self.depth else ():
@@ -174,9 +204,5 @@ class Splitting(Strand):
 
     def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if self.split and (self.sides[0].weight == _WEIGHT or any(map(_imitates, self.sides))):
-            pools = (last_pool(problem, side, after(_SHARE_FOR_HANDING_IN, deadline)) for side in self.sides)
-            leaders = []
-            for pool in pools:
-                pool.tidy(1, after(_SHARE_FOR_HANDING_IN, deadline))
-                leaders.append([candidate.tree for candidate in pool.ranked()[:_JOINED_FROM_A_SIDE]])
-            branch.offer("last sides", joined(problem.sample(branch.task_key), self.split, leaders))
+            sides = (_handed_in(problem, side, deadline) for side in self.sides)
+            branch.offer("last sides", Join.of(branch, self.split, sides)(problem))
