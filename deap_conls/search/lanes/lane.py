@@ -46,13 +46,15 @@ class Stowed(NamedTuple):
 
     pickled: bytes
     cache: Json | None  # for a checkpoint
+    is_compressed: bool
 
     @classmethod
     def of(cls, schedule: Schedule, cache: Json | None, is_compressed: bool = True) -> "Stowed":
-        return cls(zlib.compress(cloudpickle.dumps(schedule), int(is_compressed)), cache)
+        pickled = cloudpickle.dumps(schedule)
+        return cls(zlib.compress(pickled, 1) if is_compressed else pickled, cache, is_compressed)
 
     def opened(self) -> Schedule:
-        return cloudpickle.loads(zlib.decompress(self.pickled))
+        return cloudpickle.loads(zlib.decompress(self.pickled) if self.is_compressed else self.pickled)
 
 
 @storable
@@ -81,7 +83,7 @@ class Lane:
     def for_worker(self, is_compressed: bool) -> "Lane":
         self.stow(Stowing(False, is_compressed))
         assert isinstance(self.schedule, Stowed)
-        return replace(self, schedule=Stowed(self.schedule.pickled, None))
+        return replace(self, schedule=self.schedule._replace(cache=None))
 
     def cache(self) -> Json:
         if isinstance(self.schedule, Stowed):
