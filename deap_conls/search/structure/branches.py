@@ -42,6 +42,11 @@ def open_branch(task_key: TaskKey, weight: float = 1.0) -> Branch:
     return Branch(PoolState(task_key), strands, weight=weight)
 
 
+def with_seeds(strands: Sequence[Strand]) -> list[Strand]:
+    """Without those that would do the same in every lane."""
+    return [strand for strand in strands if not isinstance(strand, SingleRun | PowerSums)]
+
+
 def leading_trees(branch: Branch) -> list[Nodes]:
     """The best, and then ever shorter ones: a smaller task's rows are seldom exact, so its leader may imitate."""
     best, *others = branch.state.candidates
@@ -113,6 +118,7 @@ class Reducing(Strand):
     more_strands: list[Strand] = field(
         default_factory=list
     )  # for the first smaller task, beside the usual ones
+    is_repeat: bool = False  # whether another lane opens the same smaller task
     done_under: list[str] = field(default_factory=list)
     reduction: Reduction | None = None
     inner: Branch | None = None
@@ -145,10 +151,14 @@ class Reducing(Strand):
             if all(task_key != inner.task_key for strand in branch.strands for inner in strand.branches()):
                 self.reduction = result.reduction
                 self.inner = open_branch(task_key, self.weight)
+                if self.is_repeat:
+                    self.inner.strands = with_seeds(self.inner.strands)
                 self.inner.strands += self.more_strands
                 self.more_strands = []
                 if self.find == "dimensionless_groups":
-                    self.inner.strands.append(Reducing(find="symmetries", after=0.3))
+                    self.inner.strands.append(
+                        Reducing(find="symmetries", after=0.3, is_repeat=self.is_repeat)
+                    )
 
     def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if self.inner and self.reduction:

@@ -80,13 +80,14 @@ class FindSides(Job):
     task_key: TaskKey
     leader: Nodes
     present: Split | None
+    may_scan: bool
 
     def __call__(self, problem: Problem) -> Sides | None:
         """None if there is no threshold, or if it parts the rows as the present one does."""
         task = problem.sample(self.task_key)
         split = _split_of(self.leader)
         if split is None:
-            found = likeliest_break(task, self.leader)
+            found = likeliest_break(task, self.leader) if self.may_scan else None
             if found is None or not found.evidence > _LEAST_EVIDENCE:
                 return None
             split = Split(found.column, found.place)
@@ -158,6 +159,7 @@ class Splitting(Strand):
 
     after: float = 0.0  # the branch's work before the next look
     depth: int = 1
+    may_scan: bool = True  # or else it only takes up a jump that the leader has
     view: tuple[str, bool] | None = None  # at the last look: the noise, and whether groups were evened out
     split: Split | None = None
     sides: list[Branch] = field(default_factory=list)
@@ -189,7 +191,7 @@ class Splitting(Strand):
         if has_new_view:
             self.split, self.sides = None, []
         self.after, self.view = _GROWTH * branch.spent, view
-        return FindSides(branch.task_key, branch.leader.tree, self.split)
+        return FindSides(branch.task_key, branch.leader.tree, self.split, self.may_scan)
 
     def absorb(self, branch: Branch, job: FindSides | Join, result: Sides | list[Nodes] | None) -> None:
         if isinstance(result, list):
@@ -200,7 +202,7 @@ class Splitting(Strand):
             keys = (TaskKey(branch.task_key.target, subtask, result.noise) for subtask in result.subtasks)
             self.sides = [open_branch(key, _WEIGHT) for key in keys]
             for side in self.sides if self.depth else ():
-                side.strands.append(Splitting(after=_TRIAL / 8, depth=self.depth - 1))
+                side.strands.append(Splitting(after=_TRIAL / 8, depth=self.depth - 1, may_scan=self.may_scan))
 
     def flush(self, problem: Problem, branch: Branch, deadline: float) -> None:
         if self.split and (self.sides[0].weight == _WEIGHT or any(map(_imitates, self.sides))):
