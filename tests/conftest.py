@@ -64,7 +64,7 @@ def short_lanes(monkeypatch):
 
     for name, value in {
         "OPENING": 0.1,
-        "WORKERS_START": 0.05,
+        "WORKERS_START": 0.1,
         "_BUDGETS": (0, 0),
         "_SHORTEST_LEG": 0.03,
     }.items():

@@ -24,6 +24,11 @@ def most_lanes(evaluations: float, seconds: float, workers: float) -> float:
     return min(by_work, workers + 1) if seconds >= _FEWEST_SECONDS else 1
 
 
+def opening(lanes: float) -> float:
+    """The work after which the other lanes of a budget of work join. A large budget does not expect an easy law."""
+    return OPENING if lanes <= 2 else WORKERS_START
+
+
 def leg_length(spent: float, left: float, lanes: int) -> float:
     """For a lane that has `spent` so much. Legs shrink as the work that is `left` does, so the lanes end together."""
     longest = _LONGEST_LEG * max(lanes / _LANES_FOR_LONGEST_LEG, 1.0)

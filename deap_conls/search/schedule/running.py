@@ -153,7 +153,9 @@ class Runner:
 
     def _has_opened(self) -> bool:
         """Under max_time, no worker that is ready has to wait."""
-        return self.schedule.spent >= marks.OPENING or (self.end < math.inf and self.workers.count() > 0)
+        if self.end == math.inf:
+            return self.schedule.spent >= marks.opening(self._most_lanes)
+        return self.schedule.spent >= marks.OPENING or self.workers.count() > 0
 
     def _end(self, reason: str) -> None:
         """Without a limit on time, legs that are cut off stay out of the checkpoint, which must resume exactly."""
