@@ -1,6 +1,7 @@
 """Separate optima that fit as well as the one that was found: swapped rates, other signs, aliased frequencies."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 from typing import cast
@@ -12,7 +13,7 @@ from ..fitting.forms.best_fit import promising_starts
 from ..fitting.forms.form import Form, FormCurve
 from ..fitting.forms.projection import linear_slots
 from ..fitting.regression import Regression
-from ..fitting.scans import moved, point_at
+from ..fitting.scans import Point, moved, point_at
 from ..trees.nodes import subtree_end
 from .profiles import Profiles, Quantity
 
@@ -44,14 +45,21 @@ def _mirrored(values: np.ndarray) -> Iterator[np.ndarray]:
         yield moved(moved(values, i, -values[i]), j, -values[j])
 
 
+def _point_at(regression: Regression[Curve], values: np.ndarray) -> Point:
+    """All exact fits are equal, however far apart their rounding errors are."""
+    exact = sum(t.observation.deviance(t.observation.exact_misfit(t.curve))[0] for t in regression.targets)
+    return Point(max(point_at(regression, values).deviance, exact), values)
+
+
 def other_solutions(
     regression: Regression[Curve], values: np.ndarray, profiles: Profiles, likely: Iterable[np.ndarray] = ()
 ) -> list[np.ndarray]:
     """Each is within the cut-off of a 95% interval, and has a parameter outside its own interval. The best come first.
 
-    `likely` has further starts, from a caller that knows its curves.
+    `likely` has further starts, from a caller that knows its curves. An optimum that is better by more than
+    that cut-off is no equal, so it is left out, with a warning.
     """
-    curve, own = regression.targets[0].curve, point_at(regression, values)
+    curve, own = regression.targets[0].curve, _point_at(regression, values)
     is_one_form = len(regression.targets) == 1 and type(curve) is FormCurve
     if not len(values) or all(
         isinstance(t.curve, FormCurve) and set(t.curve.form.slots.values()) == set(linear_slots(t.curve.form))
@@ -70,8 +78,9 @@ def other_solutions(
         for start in (*likely, *aliases, *_mirrored(values))
         if (start == regression.within_bounds(start)).all()
     ]
-    ceiling = own.deviance + profiles.margin(_LEVEL)
-    ranked = sorted((point_at(regression, start) for start in starts), key=lambda point: point.deviance)
+    margin = profiles.margin(_LEVEL)
+    floor, ceiling = own.deviance - margin, own.deviance + margin
+    ranked = sorted((_point_at(regression, start) for start in starts), key=lambda point: point.deviance)
     trials = [point.values for point in ranked if point.deviance <= ceiling]
     rest = [point.values for point in ranked if ceiling < point.deviance < math.inf]
     if is_one_form:
@@ -84,7 +93,7 @@ def other_solutions(
     resolution = np.maximum(errors, 1e-6 * np.abs(values) + 1e-9 * np.abs(values).max())
     # A jump's interval has all of its plausible places already.
     resolution[[place.parameter for place in profiles.places if place.is_jump]] = math.inf
-    seen, found = [values], []
+    seen, found, better = [values], list[Point](), list[Point]()
 
     def is_new(trial: np.ndarray) -> bool:
         return all((np.abs(trial - other) > resolution).any() for other in seen)
@@ -105,11 +114,20 @@ def other_solutions(
 
     for start in filter(is_new, map(in_phase, trials)):
         trial = regression.descend(start, 10, 0.1 / regression.count)[0]
-        if is_new(trial) and point_at(regression, trial).deviance <= ceiling + 1:
+        if is_new(trial) and _point_at(regression, trial).deviance <= ceiling + 1:
             solved, converged = regression.solve(trial, 200)
-            point = point_at(regression, trial := in_phase(solved))
-            if converged and point.deviance <= ceiling and is_new(trial) and is_beyond_intervals(trial):
+            point = _point_at(regression, trial := in_phase(solved))
+            if point.deviance < floor and is_new(trial):
+                better.append(point)
+            elif converged and point.deviance <= ceiling and is_new(trial) and is_beyond_intervals(trial):
                 found.append(point)
             seen.append(trial)
+    if better:
+        best = ", ".join(f"{value:.6g}" for value in min(better, key=lambda point: point.deviance).values)
+        warnings.warn(
+            f"This fit is only a local optimum. In the order of its parameters, the values {best} fit clearly "
+            "better. Fit again with them as the start.",
+            stacklevel=4,
+        )
     found.sort(key=lambda point: round(point.deviance - own.deviance, 2))
     return [point.values for point in found]
