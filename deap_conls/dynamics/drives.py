@@ -1,18 +1,19 @@
 """What acts on a system from outside: inputs and doses, and the times at which they change."""
 
 import math
-import time
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from .integration import integrations_so_far
+
 # Of the time since a stretch began. Absolute times, such as Unix's, have too few digits left for a fast system.
 Signal = Callable[[float], float]
-# A function is probed at this many times. One that never rests, and would take longer than these seconds, as a
-# simulation does, gets fewer.
-_PROBES, _PROBES_OF_A_SLOW_FUNCTION, _MOST_SECONDS = 2**16, 2**11, 5.0
+# A function is probed at this many times. A simulation takes a thousand times as long as a formula does, so a function
+# that runs one, and never rests, gets fewer.
+_PROBES, _PROBES_OF_A_SIMULATION = 2**16, 2**11
 _BISECTIONS = 60  # which find a jump to the last digit
 _HAIR = 1e-15  # of a stretch
 _JUMP = 4  # a change between two probes that is this many times a neighbouring one
@@ -66,10 +67,9 @@ class Computed(NamedTuple):
     function: Callable[[float], float]
 
     def jumps(self, first: float, last: float) -> np.ndarray:
-        started = time.thread_time()
-        values = self.at(np.linspace(first, last, 65))
-        is_slow = (time.thread_time() - started) / len(values) * _PROBES > _MOST_SECONDS
-        probes = _PROBES_OF_A_SLOW_FUNCTION if is_slow and np.diff(values).all() else _PROBES
+        before = integrations_so_far.get()
+        never_rests = np.diff(self.at(np.linspace(first, last, 65))).all()
+        probes = _PROBES_OF_A_SIMULATION if never_rests and integrations_so_far.get() > before else _PROBES
         return changes_of(self.at, first, last, probes)
 
     def kinks(self) -> np.ndarray:

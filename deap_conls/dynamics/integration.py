@@ -9,6 +9,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ Rates = Callable[[float, np.ndarray], np.ndarray]
 _LOCK = threading.RLock()
 _LEAST_STEP = 1e-14  # as a share of the time, below which a step is lost in rounding
 _CALLS_PER_CHECK = 16
+# In this thread. It shows whether a function of the user's runs a simulation of its own.
+integrations_so_far = ContextVar("integrations_so_far", default=0)
 
 
 class Stopped(Exception):
@@ -40,6 +43,7 @@ class Integrator:
         self, rates: Rates, first: np.ndarray, times: np.ndarray, kinks: np.ndarray, errors: np.ndarray
     ) -> np.ndarray:
         """The values at these rising times, which include the `kinks`. Up to `errors`, a value is as good as 0."""
+        integrations_so_far.set(integrations_so_far.get() + 1)
         method = self._radau if self.is_careful else self._lsoda
         return method(rates, first, times, np.append(kinks, times[-1]), errors)
 

@@ -1,5 +1,6 @@
 """Measured runs of a system: sorted times, states that may have gaps, inputs and doses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -52,20 +53,27 @@ def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
-def _as_times(times: RawColumn) -> RawColumn:
+def _as_times(times: RawColumn, name: str = "time") -> RawColumn:
     """Dates and durations that are still text, such as "1:00:00", are read as those of a file are."""
     import pandas as pd
 
-    if np.asarray(times).dtype.kind in "OUT" and holds_times(
-        column := pd.Series(np.asarray(times), name="time"), DateOptions()
-    ):
-        return times if time_kind(times) else read_times(column, DateOptions())
-    return times
+    if np.asarray(times).dtype.kind not in "OUT" or time_kind(times):
+        return times
+    if not holds_times(column := pd.Series(np.asarray(times), name=name), DateOptions()):
+        return times
+    try:
+        return read_times(column, DateOptions())
+    except ValueError as error:
+        # The reader of files goes on to name flags of the command line, which do not exist here.
+        fault = re.split(r"\. [A-Z][a-z]+ (?:the|all|it)\b|, in any --", str(error))[0].rstrip(".")
+        raise ValueError(
+            f"{fault}. Convert the column first, with pandas.to_datetime and its format, or with pandas.to_timedelta."
+        ) from None
 
 
 def as_numbers(times: RawColumn, clock: Elapsed | None, label: str) -> np.ndarray:
     """Times of the kind that the `clock` reads, or numbers in its unit."""
-    times = _as_times(times) if clock else times
+    times = _as_times(times, clock.column) if clock else times
     return clock.read(times) if clock and time_kind(times) else numeric_column(times, label)
 
 
@@ -107,7 +115,7 @@ def read_runs(
         raise ValueError(f"There are too few rows: none has a value in the time column {time!r}.")
     if not has_time.all():
         raw = {name: rows_of(raw[name], kept) for name in (time, *states, *inputs, run) if name in raw}
-    clock = time_input(time, _as_times(raw[time]))
+    clock = time_input(time, _as_times(raw[time], time))
     times = as_numbers(raw[time], clock, f"The time column {time!r}")
     values = np.column_stack(
         [
