@@ -142,7 +142,7 @@ class PolynomialHoles:
                 start = self.shooting.unknowns(np.array([values.get(name, 0.0) for name in names]), starts)
                 fits.append(regression.descend(start, _STEPS_FOR_A_DEGREE, 1e-4)[0])
             if degree in guessed:
-                fits.append(best_fit(self.shooting, np.full(len(names), np.nan)).values)
+                fits.append(best_fit(self.shooting, np.full(len(names), np.nan), has_rates=False).values)
             unknowns = min(fits, key=regression.nats)
             values, starts = dict(zip(names, unknowns.tolist(), strict=False)), self.shooting.starts(unknowns)
             self.fillings.append({part: folded(with_numbers(tree, values)) for part, tree in parts.items()})

@@ -11,6 +11,7 @@ from ..data.measurements import checked_sides
 from ..data.tables import Category, Table
 from ..fitting.curves import Curve
 from ..fitting.dataset import Dataset
+from ..fitting.descent import levenberg_marquardt
 from ..fitting.likelihoods import Likelihood, Relative
 from ..fitting.observations.observation import Observation
 from ..fitting.regression import Regression, Ridges, Target
@@ -28,7 +29,8 @@ _ACCUMULATED_ERROR = 30
 _CALLS, _CALLS_PER_ROW, _PATIENCE = 8000, 60, 30
 _FINE = 1e-8  # a tolerance up to this is that of a last fit
 # A solver creeps if so many steps gain less deviance than this, which is a tenth of a standard error.
-_STRIDE, _CREEPING = 10, 0.01
+_STRIDE, _STRIDE_OF_A_LOOSE_FIT, _CREEPING = 10, 2, 0.01
+_LOOSE = 1e-5  # a solver's tolerance from which on its fit serves only for a comparison
 _HOPELESS = 1e8  # times a state's size
 
 
@@ -52,6 +54,11 @@ class Trajectory(Curve):
         return jacobian[:, :-1]
 
 
+class _Creeping(Exception):
+    def __init__(self, parameters: np.ndarray) -> None:
+        self.parameters = parameters
+
+
 class TrajectoryRegression(Regression[Trajectory]):
     def descend(
         self,
@@ -62,16 +69,23 @@ class TrajectoryRegression(Regression[Trajectory]):
         deadline: float = math.inf,
     ) -> tuple[np.ndarray, bool]:
         """It also stops where it only creeps, as with large residuals, since each step costs integrations."""
-        for done in range(0, iterations, _STRIDE):
-            before = point_at(self, self.within_bounds(start)).deviance
-            start, has_stopped = super().descend(
-                start, min(_STRIDE, iterations - done), tolerance, ridges, deadline
+        stride, deviances = _STRIDE if tolerance < _LOOSE else _STRIDE_OF_A_LOOSE_FIT, list[float]()
+
+        def linearized(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            deviances.append(point_at(self, parameters).deviance)
+            gains = -np.diff(deviances[-stride - 1 :])
+            # On a plateau the gains are small too, but they grow.
+            if len(gains) == stride and gains.sum() < _CREEPING and gains[-1] <= gains[0]:
+                raise _Creeping(parameters)
+            return self.linearized(parameters)
+
+        start = self.within_bounds(start)
+        try:
+            return levenberg_marquardt(
+                self._misfit, linearized, start, iterations, tolerance, self.box, ridges, deadline=deadline
             )
-            if has_stopped or (
-                iterations - done > _STRIDE and before - point_at(self, start).deviance < _CREEPING
-            ):
-                return start, True
-        return start, False
+        except _Creeping as creeping:
+            return creeping.parameters, True
 
 
 @dataclass

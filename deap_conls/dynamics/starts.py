@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
 from ..fitting.covariance import covariance_of
 from ..fitting.curves import Curve
 from ..fitting.descent import levenberg_marquardt
+from ..fitting.likelihoods import Robust
 from ..fitting.regression import Regression
 from ..results.fit import Solution
+from .frequencies import frequencies_in, strongest_frequencies
 from .series import Series
 from .shooting import Shooting
 from .sizes import Sizes, exponents_in
@@ -20,12 +22,17 @@ from .sizes import Sizes, exponents_in
 _ROUNDS = 3  # of guesses, as long as the residuals show a pattern
 _GUESSES, _TRIED_GUESSES, _FINISHED_GUESSES = 60, 6, 2  # in each half of a round
 _INTEGRAL_FITS, _WINDOWS = 12, 25
+_STEPS_BETWEEN_ROWS, _STEPWISE_GUESSES, _STEPWISE_FITS = 16, 16, 2
 _ROUGH = 1e-6  # the tolerance of the integration while starts are compared
 # An optimum that is reached this often, to within these nats, is the best even if the system misses something.
 _REPEATS, _SAME_OPTIMUM = 3, 0.3
 _PILOT_RUNS, _MOST_SWAPS = 4, 21
 _EARLY = 0.25  # of a run's rows
 _LAST_STEPS = 80
+_EXACT = 1e-7  # of the variance, which a rough integration may leave unexplained
+_SHARE_IN_TUNE = (
+    0.8  # of the guesses of a frequency. The others are for a forcing that is too slow to show as a peak.
+)
 _SMALL = 0.1  # of a state's size. The noise may hide the digits of a start below this, and even its sign.
 # In nats. A solver that has stopped with more than this in sight is stuck, and one with less than that has arrived.
 _STUCK, _ARRIVED = 5.0, 0.01
@@ -47,7 +54,7 @@ def _unexplained(regression: Regression[Curve], unknowns: np.ndarray) -> list[tu
 def _is_good(regression: Regression[Curve], unknowns: np.ndarray, may_have_pattern: bool) -> bool:
     parts = _unexplained(regression, unknowns)
     explains_most = np.mean([left for left, _ in parts]) < 0.5
-    return bool(explains_most) and (may_have_pattern or all(left < 1e-7 or not own for left, own in parts))
+    return bool(explains_most) and (may_have_pattern or all(left < _EXACT or not own for left, own in parts))
 
 
 def has_converged(
@@ -121,7 +128,7 @@ def _candidates(pilot: Shooting, given: np.ndarray) -> Iterator[list[np.ndarray]
 
     informed = [] if np.isnan(given).any() else [guesser.with_best_starts(given)]
     informed += map(guesser.with_best_starts, guesser.integral_fits())
-    for guess in informed:
+    for guess in chain(informed, map(guesser.with_best_starts, guesser.stepwise_fits())):
         both = _by_factors(rough, guess, 3), by_growing_horizons(pilot, guess)
         yield from ([finished(own)] for own in sorted(both, key=rough.nats))
     # Over a whole run, a flat curve fits a wave better than one that is out of step.
@@ -138,8 +145,8 @@ def _candidates(pilot: Shooting, given: np.ndarray) -> Iterator[list[np.ndarray]
             yield list(map(finished, best))
 
 
-def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
-    """`given` has NaN for the parameters without a starting value."""
+def best_fit(shooting: Shooting, given: np.ndarray, has_rates: bool = True) -> Solution:
+    """`given` has NaN for the parameters without a starting value. If it `has_rates`, two may be taken for each other."""
     # Far from the data, relative noise is flat and least squares is not.
     loss = "by_state" if shooting.loss == "relative_error" else shooting.loss
     whole = replace(shooting, tolerance=_ROUGH, loss=loss, censored={})
@@ -172,6 +179,8 @@ def best_fit(shooting: Shooting, given: np.ndarray) -> Solution:
         repeats += of_pilot < least_of_pilot + _SAME_OPTIMUM
         if start is not None and _is_good(rough, start, may_have_pattern=repeats >= _REPEATS):
             break
+    if start is not None and has_rates and not shooting.by_run:
+        start = _with_best_swap(whole, start)
     if start is None or shooting.regression.nats(start) == math.inf:
         raise ValueError(
             "No parameters were found with which the system can be integrated over these times. Give start values."
@@ -195,6 +204,19 @@ def with_swaps(shooting: Shooting, unknowns: np.ndarray) -> Iterator[np.ndarray]
         swapped[one], swapped[other] = unknowns[other], unknowns[one]
         if np.array_equal(swapped, rough.within_bounds(swapped)):
             yield _by_factors(rough, swapped, 8, ~np.isin(np.arange(len(unknowns)), [one, other]))
+
+
+def _with_best_swap(shooting: Shooting, unknowns: np.ndarray) -> np.ndarray:
+    """Where two rates can nearly be swapped, the worse optimum leaves no pattern that would keep the search going."""
+    regression = shooting.regression
+    if all(left < _EXACT for left, _ in _unexplained(regression, unknowns)):
+        return unknowns
+    own = regression.nats(unknowns)
+    near = (swap for swap in with_swaps(shooting, unknowns) if regression.nats(swap) < own + regression.count)
+    best = min(
+        (regression.descend(swap, 20, 1e-4)[0] for swap in near), key=regression.nats, default=unknowns
+    )
+    return best if regression.nats(best) < own - _SAME_OPTIMUM else unknowns
 
 
 def _means(run: Series, column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -223,6 +245,8 @@ class Guesser:
         self.shooting, self.given, self.firsts = shooting, given, _first_states(shooting)
         self.rng, self.exponents = np.random.default_rng(0), exponents_in(shooting.equations)
         self._sizes = cache(self._sizes_with)
+        self.frequencies = frequencies_in(shooting.equations)
+        self.peaks = strongest_frequencies(shooting.runs) if self.frequencies else []
 
     def _sizes_with(self, powers: tuple[float, ...]) -> Sizes:
         equations = self.shooting.equations
@@ -244,6 +268,10 @@ class Guesser:
         drawn = drawn * 10 ** rng.normal(0, decades, len(drawn))
         values = drawn[len(drawn) - len(names) :]
         values[[names.index(name) for name in self.exponents]] = powers
+        # A wave that is a little out of tune explains nothing, so no solver would find its frequency.
+        for frequency in self.frequencies if self.peaks else ():
+            if rng.random() < _SHARE_IN_TUNE:
+                values[frequency.place] = frequency.value_for(rng.choice(self.peaks))
         values = np.where(np.isnan(self.given), values, self.given)
         if shooting.bounds is not None:
             low, high = shooting.bounds.T
@@ -285,6 +313,34 @@ class Guesser:
             if misfit < math.inf:
                 distinct.setdefault(round(math.log(misfit + 1e-300), 2), values)
         return [distinct[key] for key in sorted(distinct)[:2]]
+
+    def stepwise_fits(self) -> Iterator[np.ndarray]:
+        """Parameters that lead from one row to the next, in simulations that start at the readings (multiple shooting).
+
+        Unlike the integral form, this holds where the rows miss a spike. Unlike a whole run, it cannot fall out of
+        step. A step that meets a spike is far off at the least error, so the fit is a robust one.
+        """
+        shooting, n = self.shooting, self.firsts.shape[1]
+        rows = [
+            (run, k)
+            for run in shooting.runs
+            for k in np.flatnonzero(np.diff(run.times) > 0)
+            if not (np.isnan(run.states[k, :n]).any() or np.isnan(run.states[k + 1]).all())
+        ]
+        if len(rows) <= len(self.given) or not np.isnan(self.given).any():
+            return
+        steps = []
+        for place in np.unique(np.linspace(0, len(rows) - 1, _STEPS_BETWEEN_ROWS).round().astype(int)):
+            run, k = rows[place]
+            later_doses = tuple(dose for dose in run.doses if dose.time > run.times[k])
+            steps.append(run.part(slice(k, k + 2))._replace(initial_time=None, doses=later_doses))
+        plain = replace(
+            shooting, runs=steps, fixed=np.array([step.states[0, :n] for step in steps])
+        ).regression
+        targets = [replace(own, observation=own.observation.under(Robust())) for own in plain.targets]
+        robust = replace(plain, targets=targets)
+        guesses = sorted((self._draw(1.0)[0] for _ in range(_STEPWISE_GUESSES)), key=plain.nats)
+        yield min((_by_factors(robust, guess, 12) for guess in guesses[:_STEPWISE_FITS]), key=robust.nats)
 
 
 class IntegralForm:

@@ -1,5 +1,6 @@
 """Known systems on experiments as they are run, against solutions in closed form."""
 
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -268,3 +269,61 @@ def test_numbers_are_refused_as_times_beside_dates(option):
     table = {"t": pd.Timestamp("2026-03-10 20:00") + pd.to_timedelta(T, "h"), "x": np.exp(-0.3 * T)}
     with pytest.raises(ValueError, match="must be dates too"):
         dc.fit_dynamics(DECAY, table, **option)
+
+
+def test_a_pulse_is_found_however_slow_the_machine(monkeypatch):
+    ticks = iter(range(10**9))
+    for clock in ("thread_time", "process_time"):
+        monkeypatch.setattr(time, clock, lambda: float(next(ticks)))
+    inputs = {"u": lambda t: 0.01 * t + 100 * (73.3 < t < 73.31)}
+    frame = dc.System({"x": "u"}, inputs=["u"]).simulate([0], [0, 100], inputs)
+    assert frame["x"].iloc[1] == pytest.approx(51)
+
+
+def test_spikes_that_fall_between_the_rows(rng):
+    t = np.linspace(0, 36, 25)
+    x, y = odeint(lambda s, _: [s[1], 10 * (1 - s[0] ** 2) * s[1] - s[0]], [2, 0], t, mxstep=10**5).T
+    table = {"t": t, "x": x + 0.01 * rng.normal(size=25), "y": y + 0.01 * rng.normal(size=25)}
+    fit = fitted({"x": "y", "y": "mu*(1 - x**2)*y - x"}, table)
+    assert fit.parameters["mu"] == pytest.approx(10, rel=0.01)
+
+
+@pytest.mark.parametrize(("wave", "truth"), [("sin(w*t)", 5.1), ("sin(2*pi*t/w)", 2 * np.pi / 5.1)])
+def test_the_frequency_of_a_forcing_is_found_and_is_no_alias(rng, wave, truth):
+    t = np.linspace(0, 15, 100)
+    x = np.exp(-0.5 * t) + 1.5 * (0.5 * np.sin(5.1 * t) - 5.1 * np.cos(5.1 * t)) / (0.5**2 + 5.1**2)
+    found = fitted({"x": f"a*{wave} - k*x"}, {"t": t, "x": x + 0.03 * rng.normal(size=len(t))}).parameters
+    assert (found["a"], found["w"]) == pytest.approx((1.5, truth), rel=0.03)
+
+
+def test_the_better_of_two_rates_that_can_nearly_be_swapped_is_fitted(rng):
+    """The gut is measured too, but so roughly that the worse optimum leaves no pattern."""
+    t = np.linspace(0.25, 12, 40)
+    table = {"t": t, "c": oral(t) + 0.1 * rng.normal(size=40), "g": 100 * np.exp(-1.2 * t)}
+    table["g"] += 25 * rng.normal(size=40)
+    options = {"observed": {"c": "A/V", "g": "gut"}, "initial": {"gut": 100, "A": 0}, "initial_time": 0}
+    fit = fitted(ORAL, table, start={"ka": 0.25, "ke": 1.2, "V": 1.7}, **options)
+    assert fit.parameters == pytest.approx({"ka": 1.2, "ke": 0.25, "V": 8}, rel=0.05)
+    assert fit.other_solutions == []
+
+
+def test_a_clearly_better_optimum_is_never_said_to_fit_as_well(rng):
+    y = np.sin(2 * T) + 0.05 * rng.normal(size=len(T))
+    fit = dc.fit_formula("a*sin(w*t)", {"t": T}, y, {"a": 0.2, "w": 2.8}, bounds={"w": (0, 4)}, restarts=0)
+    with pytest.warns(UserWarning, match=r"local optimum.* (2\.00|1\.99)\d* fit clearly better"):
+        assert not any(own["w"] == pytest.approx(2, rel=0.01) for own in fit.other_solutions)
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault"),
+    [
+        (["01/02/2024", "02/03/2024", "03/04/2024"], "in two ways"),
+        (["13/02/50", "14/02/50", "15/02/50"], "either century"),
+        (["23:40", "23:50", "0:00"], "past midnight"),
+        (["13/02/2024", "14/02/2024", "2024-02-15"], "no date in the column's format"),
+    ],
+)
+def test_unclear_dates_are_refused_with_advice_for_python(cells, fault):
+    with pytest.raises(ValueError, match=f"Column 'day' .*{fault}.*pandas.to_datetime") as refusal:
+        dc.fit_dynamics(DECAY, {"day": cells, "x": [3, 2, 1]}, "day")
+    assert "--" not in str(refusal.value)
