@@ -44,21 +44,28 @@ def chances_of_inputs(rivals: Mapping[Model, float]) -> dict[str, float]:
 def compare_formulas(
     formulas: Mapping[str, str | Model], X: TableLike, y: ArrayLike, **options: Any
 ) -> "pd.DataFrame":
-    """Fit named forms under one likelihood, and rank them by their description lengths.
+    """Fit several formulas to the same rows under the same noise, and give each a probability.
+
+    The probability comes from the description length, which penalizes a formula for its independent
+    parameters but not for its spelling.
 
     Parameters
     ----------
     formulas
-        By name: text as for `fit_formula`, or a found `Model`, whose numbers are refitted. A `Model` also
-        pays for its symbols, since the same rows have chosen them, unless a text names the same curves.
+        The formulas by name, each as text for `fit_formula` or as a `Model`, whose numbers are refitted. A
+        `Model` is also penalized for its symbols, since the same rows have chosen them, unless a text names
+        the same curves. An entry of `forms` that cannot be fitted to the rows is left out with a warning.
+    X, y
+        As for `fit_formula`.
     **options
-        For `fit_formula`, such as `loss`, `sigma` or `group`. In `start` and `bounds`, each formula
-        takes the names that it has.
+        Further arguments of `fit_formula`, such as `loss`, `sigma` or `group`. From `start`, `fixed` and
+        `bounds`, each text takes the names that it has, and a `Model` takes none.
 
     Returns
     -------
-    A row for each name, the likeliest first, with the fitted `formula`, its number of `parameters`, its
-    `description_length`, its `probability` among these, and the whole `fit`.
+    DataFrame
+        A row for each name, the likeliest first, with the fitted `formula`, its number of `parameters`, its
+        `description_length` in nats, its `probability` among these, and the whole `fit`.
 
     Examples
     --------

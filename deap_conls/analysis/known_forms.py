@@ -70,38 +70,57 @@ def fit_formula(
     restarts: int | None = None,
     seed: int = 0,
 ) -> Fit[Model]:
-    """Fit the parameters of a formula, by least squares unless `loss` says otherwise.
+    """Fit the parameters of a formula that you write yourself, and give their uncertainties.
 
     Parameters
     ----------
     formula
-        Names that are not columns of X are parameters, and may repeat. An array's columns are
-        `x0`, `x1`, ...; a table's only input may be called `x`, as in `forms`. A dict has a formula for each column of y;
-        they share their parameters, and each target has its own noise and may have gaps. `sigma` and
-        `censored` may then be dicts by target.
+        The formula as text, such as `"V*S/(K + S)"` or an entry of `forms`. Every name that is not a column
+        of X is a parameter, and may appear several times. A table's only input may be called `x`. To fit
+        several targets with shared parameters, pass a dict with a formula for each column of y.
+    X
+        The inputs, as a DataFrame, a dict of columns, or an array whose columns are then called `x0`, `x1`
+        and so on.
+    y
+        The target. For a dict of formulas it is a table of targets, each of which has its own noise and may
+        have missing values.
     start
-        Starting values by name. Others are taken from the data.
+        Starting values by parameter name. Those that you leave out are derived from the data.
     fixed
-        Parameters to hold: values by name, or names whose values are in `start`.
+        Parameters to hold, as a dict of their values, or as a list of names whose values are in `start`.
     bounds
-        The lowest and the highest value by name, such as `{"k": (0, None)}`.
+        The lowest and the highest value by parameter name, with None for no limit, as in `{"k": (0, None)}`.
     group
-        A column of X. Parameters that the data shows to differ between its groups get a value for each.
-    sample_weight
-        Relative precisions, as in weighted least squares: a common factor changes nothing. Only for
-        counts and classes do unequal whole numbers count rows.
+        The name of a column of X that divides the rows into groups, of which there may be 1,000. A parameter
+        gets a value for each group if the data shows that they differ in it.
+    sample_weight, sigma, censored, sigma_x
+        As for `SymbolicRegressor.fit`.
     loss
-        "squared_error", "absolute_error", "relative_error", "robust", "robust_relative", "huber",
-        `("quantile", 0.9)`, "poisson", "log_loss", or `loss(y_true, y_pred)`. Standard errors and intervals follow it.
-        "auto" fits under the likeliest noise. Without a loss the fit is that of least squares, and its errors follow that noise.
-    sigma
-        Each row's known standard deviation, which the standard errors then take at its word.
-    time, censored, sigma_x
-        As for `SymbolicRegressor`: the column in whose order the noise is correlated; -1, 0 or 1 for a
-        true value below, at or above y; and the standard deviations of inputs, by column.
+        How the targets scatter. By default the fit is that of least squares, and the errors and intervals
+        follow the kind of noise that the residuals show. `"auto"` also fits under that noise, which is more
+        precise. To state the noise, pass one of these:
+
+        - `"squared_error"`: normal noise of one size, with the textbook's standard errors.
+        - `"relative_error"`: noise that is a share of the value.
+        - `"robust"`, `"robust_relative"`: the same two with heavy tails, for rows that are plainly wrong.
+        - `"huber"`: squares up to 1.345 standard deviations, and absolute errors beyond.
+        - `"absolute_error"`, `("quantile", 0.9)`: the curve of the median, or of another quantile.
+        - `"poisson"`: counts, of which the formula is the mean.
+        - `"log_loss"`: targets of 0 and 1, of which the formula is the log-odds.
+        - A function `loss(y_true, y_pred)`, which is minimized directly and is far slower.
+    time
+        As for `SymbolicRegressor`. The constants are then those of generalized least squares.
     restarts
-        Further fits from other starting points, of which the best is kept. By default there
-        are 30 if a start is missing or the first fit ends badly, and otherwise none.
+        The number of further fits from other starting points, of which the best is kept. By default there are
+        30 if a starting value is missing or the first fit ends badly, and otherwise none.
+    seed
+        The seed from which those starting points are drawn.
+
+    Returns
+    -------
+    Fit
+        The parameters with their errors and intervals, and the fitted `Model`. A fit that has not converged
+        warns.
 
     Examples
     --------

@@ -45,11 +45,22 @@ def _chebyshev_degree(
 def order_of_nonlinearity(
     tree: Tree, X: TableLike, precision: float = 1e-6, pset: "PrimitiveSet | None" = None
 ) -> float:
-    """The degree of a polynomial that would stand in for the tree on X (Vladislavleva et al.).
+    """Estimate the degree of a polynomial that could stand in for a tree, after Vladislavleva et al.
 
-    Constants have 0 and variables 1. Sums take the largest order and products the sum. Any other
-    function multiplies an argument's order by the degree, at most 100, of the Chebyshev
-    polynomial that matches the function to a relative `precision` on that argument's range.
+    A constant has the order 0, and a variable has 1. A sum takes the largest order of its terms, and a
+    product adds them. Any other function multiplies its argument's order by the degree, at most 100, of the
+    Chebyshev polynomial that matches the function over that argument's range.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`.
+    X
+        The inputs, which give the ranges.
+    precision
+        How closely each polynomial must match, as a share of the function's largest absolute value.
+    pset
+        As for `complexity.recursive`.
     """
     nodes = nodes_of(tree, pset)
     columns = _columns(nodes, X)[1]
@@ -78,9 +89,19 @@ def order_of_nonlinearity(
 
 
 def functional(tree: Tree, X: TableLike, pset: "PrimitiveSet | None" = None) -> float:
-    """How often the response changes direction along a column of X, averaged over the columns.
+    """Count how often a tree's values change direction along a column, averaged over the columns.
 
-    Rows with equal values in the column count as one, with their mean response.
+    Rows with equal values in the column count as one, with the mean of the tree's values. A tree that is not
+    finite on every row gets 1e299.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`.
+    X
+        The inputs on which the tree is evaluated. All their columns count, even those that it does not use.
+    pset
+        As for `complexity.recursive`.
     """
     nodes = nodes_of(tree, pset)
     everything, columns = _columns(nodes, X)

@@ -31,11 +31,24 @@ _POWER_RULE = _RULES["pow"]
 def recursive(
     tree: Tree, rules: Mapping[str, ComplexityRule] | None = None, pset: "PrimitiveSet | None" = None
 ) -> float:
-    """A constant counts 1, a variable 2, and each function combines its arguments' values.
+    """Compute Kommenda's recursive complexity, which grows quickly when functions are nested.
 
-    `rules` replaces the rule of any function by name, as in `{"sin": lambda c: c + 1}`. A tree of
-    DEAP's own nodes needs its `pset`, unless its primitives have our names.
+    A constant counts 1 and a variable counts 2. A function combines the values a and b of its arguments: a
+    sum gives a + b, a product (a + 1)(b + 1), a square a², a root a³, and a function such as exp or sin 2 to
+    the power of a. The manual's page on the toolbox lists all rules. The values stop at 1e299.
 
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`. In an individual `2*x` is one variable, but in a `Model` it is a product.
+    rules
+        Rules that replace the usual ones, by function name, as in `{"sin": lambda a: a + 1}`.
+    pset
+        The primitive set of a tree of DEAP's own nodes, by which its primitives are recognized. It is not
+        needed for a `Model`, or for a tree from `primitive_set`.
+
+    Examples
+    --------
     >>> from deap_conls import Model
     >>> recursive(Model.parse("7*x**2 + 3*x + 5"))
     17.0

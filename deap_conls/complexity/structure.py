@@ -18,7 +18,14 @@ def is_variable(node: Node) -> bool:
 
 
 def length(tree: Tree) -> int:
-    """The number of nodes."""
+    """Count the nodes of a tree.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`. In an individual, a weighted variable such as `2*x` is one node. In a
+        `Model` it is three, as it is printed.
+    """
     return len(getattr(tree, "nodes", None) or tree)
 
 
@@ -28,10 +35,24 @@ def cost(tree: Tree, costs: Mapping[str, float]) -> float:
 
 
 def visitation_length(tree: Tree) -> int:
-    """The sum of the lengths of all subtrees, which favours shallow trees."""
+    """Add up the lengths of all subtrees, which favours shallow trees over deep ones of the same length.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`.
+    """
     return sum(levels(nodes_of(tree)))
 
 
 def variables(tree: Tree, pset: "PrimitiveSet | None" = None) -> int:
-    """The number of variable nodes, repeats included."""
+    """Count the nodes that are variables, including repeated ones.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`.
+    pset
+        As for `complexity.recursive`.
+    """
     return sum(map(is_variable, nodes_of(tree, pset)))

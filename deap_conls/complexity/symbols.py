@@ -14,7 +14,21 @@ GROUPS = {
 
 
 def symbol_analysis(tree: Tree, pset: "PrimitiveSet | None" = None) -> dict[str, int]:
-    """For each group of functions, the summed lengths of the subtrees that they head (Table 4.5)."""
+    """Measure how much of a tree lies inside trigonometric, exponential and power functions.
+
+    Parameters
+    ----------
+    tree
+        An individual or a `Model`.
+    pset
+        As for `complexity.recursive`.
+
+    Returns
+    -------
+    dict
+        For `"trigonometric"`, `"exponential"` and `"power"`, the summed lengths of the subtrees that have
+        such a function at their root. The exponential functions are exp, log, log10, sinh, cosh and tanh.
+    """
     nodes = nodes_of(tree, pset)
     return {
         group: sum(
@@ -31,7 +45,18 @@ def _shares(names: Iterable[str]) -> dict[str, float]:
 
 
 def symbol_frequencies(population: Iterable[Tree]) -> dict[str, float]:
-    """The share of all nodes that each function, "constant" and "variable" has."""
+    """Compute each symbol's share of all nodes in a population.
+
+    Parameters
+    ----------
+    population
+        Individuals or models.
+
+    Returns
+    -------
+    dict
+        The shares by function name, with the leaves under `"constant"` and `"variable"`.
+    """
     return _shares(
         node.name if node.arity else "variable" if is_variable(node) else "constant"
         for tree in population
@@ -40,7 +65,18 @@ def symbol_frequencies(population: Iterable[Tree]) -> dict[str, float]:
 
 
 def variable_frequencies(population: Iterable[Tree]) -> dict[str, float]:
-    """The share of all variable nodes that each column has."""
+    """Compute each column's share of all variable nodes in a population.
+
+    Parameters
+    ----------
+    population
+        Individuals or models.
+
+    Returns
+    -------
+    dict
+        The shares by column name, for the columns that occur.
+    """
     return _shares(
         node.column.name if isinstance(node, Variable) else node.value
         for tree in population

@@ -37,21 +37,36 @@ MAX_CLASSES = 50
 
 
 class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
-    """Finds a short formula for the log-odds of a class.
+    """Search for a short formula for the log-odds of a class.
 
-    The arguments are those of `SymbolicRegressor`, without `loss`. What they say of the formula,
-    such as `monotonic`, they say of the log-odds, and so they need two classes. With more, each
-    class gets a formula, and all share one budget.
+    This is logistic regression with a searched formula. With two classes, the formula is log(p/(1 - p)),
+    where p is the probability of the second class. With more, up to 50, each class gets a formula from the
+    one budget.
+
+    Parameters
+    ----------
+    max_time, max_evaluations, algorithm, functions, max_length, complexity, pick, group
+        As for `SymbolicRegressor`.
+    template, monotonic, target_bounds, known_points
+        As for `SymbolicRegressor`. They describe the log-odds, and need two classes.
+    units, domain, required, starting_formulas, nesting_limits, argument_limits
+        As for `SymbolicRegressor`.
+    population_size, n_islands, n_jobs, client, random_state, warm_start, checkpoint, progress, callbacks
+        As for `SymbolicRegressor`.
 
     Attributes
     ----------
     classes_
         The labels, sorted.
     formulas_
-        The `ClassFormulas`, which `predict` and `predict_proba` compute, and which can be saved.
-    model_, front_
-        For two classes, the `Model` of the second one's log-odds, and the `Front` that it was
-        chosen from. For more, `formulas_`, and a dict of each class's front against the rest.
+        The `ClassFormulas` that `predict` and `predict_proba` compute, which can be saved.
+    model_
+        With two classes, the `Model` of the second one's log-odds. With more, it is `formulas_`.
+    front_
+        With two classes, the `Front` from which `model_` was chosen. With more, it is a dict with the front
+        of each class against the rest.
+    parameters_, holes_, logbook_, n_features_in_, feature_names_in_
+        As for `SymbolicRegressor`.
 
     Examples
     --------
@@ -99,7 +114,22 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         self._keep_arguments(locals())
 
     def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "SymbolicClassifier":
-        """Search. Ctrl-C ends the search early and keeps the best models."""
+        """Search for the formulas. Ctrl-C ends the search early and keeps the best ones so far.
+
+        Parameters
+        ----------
+        X
+            As for `SymbolicRegressor.fit`.
+        y
+            The label of each row. Rows without one are left out.
+        sample_weight
+            How much each row matters. Unequal whole weights count as numbers of rows.
+
+        Returns
+        -------
+        SymbolicClassifier
+            This estimator, fitted.
+        """
         with self._fitting() as started:
             table = self._read_classes(X, self._target_column(y), sample_weight)
             modelled = [1] if len(self.classes_) == 2 else range(len(self.classes_))
@@ -150,23 +180,41 @@ class SymbolicClassifier(ClassifierMixin, SymbolicEstimator):
         return self.formulas_.models.values()
 
     def decision_function(self, X: TableLike) -> np.ndarray:
-        """The formulas' values: for two classes the log-odds, and for more a column for each class."""
+        """Return the log-odds of the second class, or with more classes each formula's values in a column.
+
+        Parameters
+        ----------
+        X
+            As for `SymbolicRegressor.predict`.
+        """
         rows = self._rows_to_predict(X)
         values = self.formulas_.log_odds(rows)
         return values[:, 0] if len(self.classes_) == 2 else values
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
-        """A column for each of `classes_`."""
+        """Return the probabilities of each row, with a column for each of `classes_`.
+
+        Parameters
+        ----------
+        X
+            As for `SymbolicRegressor.predict`.
+        """
         rows = self._rows_to_predict(X)
         return self.formulas_.predict_proba(rows)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row.
+
+        Parameters
+        ----------
+        X
+            As for `SymbolicRegressor.predict`. A row on which a formula has no value is an error.
+        """
         rows = self._rows_to_predict(X)
         return self.classes_[self.formulas_.likeliest(rows)]
 
     def summary(self) -> str:
-        """For each formula: its constants with errors, a cross-validated score, what matters, and warnings."""
+        """Describe each formula, its constants, a cross-validated score and the inputs that matter, as text."""
         parts = [findings.text() for findings in self._findings()]
         together = f"Each class against the rest, as above, and scaled to be used together:\n{self.formulas_:.4short}"
         return Text("\n\n".join([*parts, together] if len(parts) > 1 else parts))

@@ -43,88 +43,130 @@ if TYPE_CHECKING:
 
 
 class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
-    """Finds a short formula for y. X may have categories and gaps; rows without a y are left out.
+    """Search for a short formula that predicts a target from the columns of a table.
+
+    The search finds the form, its constants and the kind of noise. It keeps the best formula of each length,
+    and chooses the one with the least description length, which weighs the fit against the formula's size.
 
     Parameters
     ----------
-    max_time, max_evaluations
-        The budget, in seconds or in work, where an evaluation is about one fit on all rows; an exact
-        fit ends the search early. With neither, it is 150,000 evaluations, some 15 seconds. Without
-        `max_time`, the same `random_state` gives the same result.
+    max_time
+        The budget in seconds. It includes the final simplification, but not the one-time compilation after
+        installing. With it, the result also depends on the machine's speed and on `n_jobs`.
+    max_evaluations
+        The budget as an amount of work, where one evaluation is about the work of fitting one formula to all
+        rows. If `max_time` is not given either, it is 150,000, and the search may end sooner once only noise
+        is left. An exact fit ends any search early.
     algorithm
-        "auto" is the whole search. Any other value runs that algorithm alone: "standard" genetic
-        programming, "offspring_selection", "nsga2", "ffx" or "pge".
+        The default, `"auto"`, combines several methods of search. Any other value runs one algorithm alone:
+        `"standard"` genetic programming, `"offspring_selection"`, `"nsga2"`, `"ffx"` or `"pge"`.
     functions
-        Names, symbols such as "+" and "^", or functions from `define_function`. Exponents of "pow" are
-        constants, unless `argument_limits` says otherwise. "threshold" stands for kinks and jumps, which
-        "auto" searches for. "ffx" makes hinges of it, and the other algorithms and a template's holes have none.
+        The operations that a formula may use: names, symbols such as `"+"` and `"^"`, or functions from
+        `define_function`. The exponents of `"pow"` are constants, unless `argument_limits` says otherwise.
+        `"threshold"` allows kinks and jumps, which `algorithm="auto"` searches for and `"ffx"` makes hinges
+        of. The other algorithms and a template's holes do not use it.
     max_length
-        The most nodes in a tree. A weighted variable is one node, and scaling terms are none, so
-        `Model.length`, which counts the nodes as printed, may be up to about twice as large.
+        The most nodes in a tree during the search. There a weighted variable such as `2*x` is one node, and
+        the overall scale and offset are none. `Model.length` counts the nodes as printed, and so may be up to
+        about twice as large.
     complexity
-        A function of a tree, or the name of one in `deap_conls.complexity`. A mapping such as `{"exp": 3}`
-        gives functions a cost in nodes, on the front and in the choice from it.
+        The measure that `front_` trades against the error. It is `"length"`, `"visitation_length"`,
+        `"variables"`, `"recursive"`, `"order_of_nonlinearity"`, `"functional"`, a function of a tree, or a
+        list of these. A dict such as `{"exp": 3}` is the length with a function counted as that many nodes,
+        which also weighs in the choice of `model_`.
     loss
-        How the targets scatter: "squared_error", "absolute_error", "relative_error", "robust", "robust_relative",
-        "huber", `("quantile", 0.9)`, "poisson", or `loss(y_true, y_pred)`. "auto" finds out whether the
-        noise is constant, relative or that of counts, whether it has heavy tails, and whether it drifts.
+        How the targets scatter around the formula. The default, `"auto"`, finds out whether the noise is
+        constant, relative or that of counts, whether it has heavy tails, and whether it drifts. To state it
+        instead, pass any of the losses that `fit_formula` lists, except `"log_loss"`.
     pick
-        How `model_` is chosen from `front_`: "description_length", which is what "auto" means,
-        "aic", "bic", "train_nmse", "loss", or a function of the front that returns one of its models.
-        "simplest" takes the shortest that is within one standard error of the best, by cross-validation.
+        How `model_` is chosen from `front_`. It is `"auto"`, `"simplest"`, `"description_length"`, `"aic"`,
+        `"bic"`, `"train_nmse"` or `"loss"`, as for `Front.pick`, or a function that takes the front and
+        returns one of its models.
     group
-        A column of X. One form is found for all its groups, with constants that may differ between them.
+        The name of a column of X that tells batches, patients or sites apart. One form is found for all
+        groups, and a constant gets a value for each group if the data shows that they differ in it. There may
+        be up to 1,000 groups.
     time
-        A column of X, of numbers or dates. The noise may be correlated in its order, within each group.
-        Without it, drift is looked for along a date, a duration or an input in even steps.
-    units, target_unit
-        Units by column, such as `{"v": "km/h"}`. The formula's units then agree.
+        The name of a column of X, with numbers or dates, in whose order the noise is correlated within each
+        group. By default such drift is looked for along a date, a duration or an input in even steps.
+    units
+        The units of the inputs by column, such as `{"v": "km/h"}`. The search prefers formulas that need no
+        constant with a dimension. A column without a unit agrees with anything, so give a pure number the
+        unit `"1"`.
+    target_unit
+        The unit of the target, such as `"J"`.
     template
-        A known form, such as "c*f(T)/(1 + K*p)". Names that are no columns are constants to fit,
-        and calls of unknown names are holes to search.
-    monotonic, target_bounds, known_points, domain
-        1 or -1 by column; the lowest and highest value; and pairs such as `({"t": 0}, 0)`. They
-        are proved to hold throughout `domain`, which by default has the training ranges.
+        A form that is partly known, such as `"c*f(T)/(1 + K*p)"`. A name that is not a column is a constant
+        to fit, and a call of an unknown function is a hole, for which a formula is searched.
+    monotonic
+        By column, 1 if the formula must never fall along it, or -1 if it must never rise.
+    target_bounds
+        The lowest and the highest value that the formula may take. Either may be None.
+    domain
+        The lowest and the highest value by column, such as `{"t": (0, 50)}`, between which `monotonic`,
+        `target_bounds` and `known_points` are proved to hold. The search also favours formulas that have a
+        value throughout it. By default a column has its range in the training rows.
+    known_points
+        Points through which the formula must pass, as pairs such as `({"t": 0}, 0)`. A point that names only
+        some columns holds for all values of the others.
     required
-        Columns that must change the prediction.
+        The columns on which the prediction must depend.
     starting_formulas
-        Text or models to start from.
+        Guesses, as text or as models, from which the search also starts. They must keep to `functions` and
+        the limits, and cannot be combined with a `template`.
     nesting_limits, argument_limits
         As for `primitive_set`.
-    population_size, n_islands
-        The individuals on each island, and the number of islands.
-    n_jobs, client
-        The number of processes, or a `dask.distributed` client, on which searches run side by side.
-        Without `max_time`, neither changes the result.
+    population_size
+        The number of individuals in each population that is evolved.
+    n_islands
+        The number of populations that are evolved side by side.
+    n_jobs
+        The number of processes that search, including your own. None means 1, and -1 means one for each core.
+        Without `max_time` it does not change the result, and a small budget cannot use many processes.
+    client
+        A `dask.distributed.Client`, on whose cluster the search runs in place of `n_jobs` processes.
     random_state
-        The seed. The global random states are neither read nor changed.
+        The seed, a NumPy `RandomState`, or None for a new seed in each fit. Without `max_time`, the same seed
+        gives the same result. The global random states are neither read nor changed.
     warm_start
-        Go on from the last fit's models.
+        Whether `fit` goes on from the formulas of the last fit, even on other rows.
     checkpoint
-        A file in which the whole search is saved every few seconds, and from which it resumes.
-    progress, callbacks
-        A progress bar, and functions of the run that stop it by returning True.
+        A file to which the search is saved every 5 seconds. If it exists, the search resumes from it. The
+        data and the settings must then be the same, but the budget and the workers may differ.
+    progress
+        Whether to show a progress bar with the best formula so far.
+    callbacks
+        A function, or a list of them, that is called with the `Run` after each record of `logbook_`. It stops
+        the search by returning True.
 
     Attributes
     ----------
     model_
-        The chosen `Model`: simplified, with its constants polished by SciPy.
+        The chosen `Model`, simplified and with its constants refitted. With several targets, this, `front_`
+        and `noise_` are dicts by target.
     models_
-        The `Model` of each target, by name. With several, `model_`, `front_` and `noise_` are such dicts too.
+        The `Model` of each target, by name, even if there is only one.
     front_
-        The `Front` that it was chosen from.
+        The `Front` of the best formula of each complexity, from which `model_` was chosen.
     noise_
-        The scatter that was found around `model_`, and any rows that were treated as outliers.
+        The `Noise` around `model_`: its kind, its size and any outliers.
     ensemble_
-        An `Ensemble` of diverse good formulas. It is made on first use, in about a second.
+        An `Ensemble` of diverse good formulas, which usually predicts better than any one of them. It needs a
+        single target, and is made on first use, in about a second.
     group_constants_
-        The constants that differ by group, as a DataFrame.
-    parameters_, holes_
-        A template's constants and holes, by name. A constant that differs by group is there as its
-        mean, and once for each group, as in "V[A]".
+        The constants that differ by group or category, as a DataFrame with a row for each level.
+    parameters_
+        The constants of a template, by name. One that differs by group is there as its mean, and once for
+        each group, as in `"V[A]"`.
+    holes_
+        The `Model` that fills each hole of a template, by name.
     logbook_
-        A record for each generation of an evolutionary algorithm, and otherwise for each update of
-        the search's best formulas.
+        The `Logbook` of the search. It has a record for each generation of an evolutionary algorithm, and
+        otherwise for each update of the best formulas.
+    n_features_in_
+        The number of columns of X in `fit`.
+    feature_names_in_
+        Their names, if X had names.
 
     Examples
     --------
@@ -183,10 +225,36 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         censored: ArrayLike | None = None,
         sigma_x: "Mapping[str, ArrayLike] | pd.DataFrame | None" = None,
     ) -> "SymbolicRegressor":
-        """Search. Ctrl-C ends the search early and keeps the best models. Each column of y gets a formula.
+        """Search for a formula. Ctrl-C ends the search early and keeps the best formulas so far.
 
-        `sigma` is each row's known deviation, and `sigma_x` has those of inputs, by column. `censored`
-        is -1, 0 or 1 for a row whose true value is below, at or above y.
+        Parameters
+        ----------
+        X
+            The inputs, as a DataFrame, a dict of columns, or an array whose columns are then called `x0`,
+            `x1` and so on. They may hold categories, dates and missing values.
+        y
+            The target. Rows in which it is missing are left out. If it has several columns, up to 100, each
+            gets a formula from the one budget.
+        sample_weight
+            The relative precision of each row, so that a common factor changes nothing. A row of weight 0 is
+            left out. Only for classes, and under `loss="poisson"`, do unequal whole weights count as numbers
+            of rows.
+        sigma
+            The known standard deviation of the target, in its units, as one positive number or one for each
+            row. It cannot be combined with relative noise, counts or a loss function. With several targets it
+            may have a column for each.
+        censored
+            For each row, -1 if the true value is below y, 1 if it is above y, and 0 if y was measured. With
+            several targets it is a dict by target.
+        sigma_x
+            The known standard deviations of inputs, by column, each as one number or one for each row. The
+            final fit is then an orthogonal distance regression. In cross-validation give a DataFrame, which
+            is split with the rows.
+
+        Returns
+        -------
+        SymbolicRegressor
+            This estimator, fitted.
         """
         with self._fitting() as started:
             if not (callable(self.loss) or isinstance(self.loss, tuple | list)):
@@ -249,9 +317,19 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return next(iter(self._outcomes.values()))
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """`model_.predict(X)`, or a column for each target. Columns with names are matched by name, in any order.
+        """Predict the target with the chosen formula.
 
-        Where a formula has no finite value, that is what it returns, with a warning.
+        Parameters
+        ----------
+        X
+            The inputs. Columns with names are matched by name, in any order. A missing value in a column that
+            had none in training is filled with the training median, with a warning.
+
+        Returns
+        -------
+        ndarray
+            A value for each row, in a column for each target if there are several. Where the formula has no
+            finite value, it is NaN or infinite, with a warning.
         """
         rows = self._rows_to_predict(X)
         predictions = [model.predict(rows) for model in self._models()]
@@ -282,11 +360,26 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
     def predict_interval(
         self, X: TableLike, level: float = 0.9, *, sigma: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that hold this share of new measurements, as `model_.predict_interval` gives them.
+        """Compute bounds between which new measurements will fall.
 
-        They follow the noise that was found, and widen where the constants are unsure or the rivals disagree.
-        At a gap in a column that had none, they allow for all the values that it had. After a fit with
-        `sigma`, new rows without their own are like the old ones of a similar prediction.
+        They follow the noise that was found, and widen where the constants are uncertain or the `rivals`
+        disagree. At a missing value in a column that had none in training, they allow for all the values that
+        it had.
+
+        Parameters
+        ----------
+        X
+            As for `predict`.
+        level
+            The share of new measurements that the bounds should hold.
+        sigma
+            After a fit with `sigma`, the standard deviations of the new measurements. By default they are
+            like those of the training rows with a similar prediction.
+
+        Returns
+        -------
+        lower, upper
+            Two arrays, each shaped like the result of `predict`.
         """
         rows = self._rows_to_predict(X)
         given = X if self._named or not hasattr(X, "iloc") else np.asarray(X)
@@ -294,7 +387,17 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return _side_by_side([lower for lower, _ in bands]), _side_by_side([upper for _, upper in bands])
 
     def score(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R² on the rows that have a target, as `fit` leaves out the others. Of several targets, the mean."""
+        """Return the coefficient of determination, R², or its mean over several targets.
+
+        Parameters
+        ----------
+        X
+            As for `predict`.
+        y
+            The true targets. Rows in which a target is missing are left out, as in `fit`.
+        sample_weight
+            The weight of each row in the score.
+        """
         from sklearn.metrics import r2_score
 
         predictions = self.predict(X)
@@ -312,10 +415,14 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return float(np.mean(scores)) if scores else np.nan
 
     def rivals(self) -> "pd.DataFrame":
-        """The distinct forms that the data cannot rule out, of those that were found; the likeliest first.
+        """List the distinct forms that the search found and that the data cannot rule out.
 
-        Each has its `formula`, its number of `parameters`, its `probability` among these, and its
-        `model`. `model_` is always one of them. With several targets, the index starts with the target's name.
+        Returns
+        -------
+        DataFrame
+            A row for each form, the likeliest first, with its `formula`, its number of `parameters`, its
+            `probability` among these, and its `model`. `model_` is always one of them. With several targets,
+            the index starts with the target's name.
         """
         import pandas as pd
 
@@ -324,9 +431,21 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         return pd.concat(frames) if len(frames) > 1 else _one_or_all(frames)
 
     def suggest(self, candidates: TableLike, n: int = 3) -> "pd.DataFrame":
-        """The n rows of `candidates` to measure next: those that best tell the rivals apart, and narrow the constants.
+        """Choose the measurements that would best tell the rivals apart and narrow the constants.
 
-        Each row is chosen given those before it. An array's rows come back as an array.
+        Each is chosen given those before it. This needs a single target.
+
+        Parameters
+        ----------
+        candidates
+            The inputs of the measurements that you could make, as for `predict`.
+        n
+            How many of them to choose.
+
+        Returns
+        -------
+        DataFrame
+            The chosen rows of `candidates`, or an array if that is one.
         """
         import pandas as pd
 
@@ -348,11 +467,33 @@ class SymbolicRegressor(RegressorMixin, SymbolicEstimator):
         variable: str | None = None,
         at: Mapping[str, object] | None = None,
     ) -> "pd.DataFrame":
-        """The input at which `model_` has each value of y, with its interval, as for the result of `fit_formula`."""
+        """Find the input at which the chosen formula gives each reading, as for a calibration curve.
+
+        Parameters
+        ----------
+        y
+            The readings of the target.
+        level
+            The confidence level of the intervals, which allow for the uncertainty of both the curve and the
+            reading.
+        replicates
+            The number of measurements of which each reading is the mean.
+        variable
+            The input to find, if the formula has several.
+        at
+            The values of the other inputs, such as `{"T": 25}`.
+
+        Returns
+        -------
+        DataFrame
+            The reading `y`, the `estimate` of the input, its `lower` and `upper` bounds, and a `note`. The
+            index is the reading's position, so several solutions share one. A reading that no curve reaches
+            has no estimate.
+        """
         return inverse(self._only("inverse").model, y, level, replicates, variable, at)
 
     def summary(self) -> str:
-        """The formula, its constants with errors, the noise, a cross-validated score, its rivals, and warnings."""
+        """Describe the formula, its constants, the noise, a cross-validated score and the rivals, as text."""
         return Text("\n\n".join(findings.text() for findings in self._findings()))
 
     def _findings(self) -> list[Findings]:

@@ -23,20 +23,21 @@ from .regressor import SymbolicRegressor
 
 
 class SymbolicTransformer(TransformerMixin, BaseEstimator):
-    """Finds a few short formulas that predict y together, as features for another model.
+    """Search for a few short formulas that predict a target together, as features for another model.
 
-    It runs `SymbolicRegressor`'s search, and takes the parts of its formulas whose weighted sum fits best.
-    No two features correlate by more than 0.95, and each has a value well beyond the training ranges.
-    A column that keeps its sign is expected to go on doing so, and a feature such as `1/x` has no value at 0.
+    It runs the search of `SymbolicRegressor` by least squares, and takes the parts of its formulas whose
+    weighted sum fits best. No two features correlate by more than 0.95, and each has a value well beyond the
+    training ranges. A column that keeps its sign is expected to go on doing so, and a feature such as `1/x`
+    has no value at 0.
 
     Parameters
     ----------
     n_features
         How many formulas to give. There are fewer only if no further one differs from them.
     max_feature_length
-        The most nodes in a formula, as printed.
+        The most nodes in each formula, as it is printed.
     max_time, max_evaluations, functions, complexity, n_jobs, random_state, progress
-        For the search, as in `SymbolicRegressor`.
+        As for `SymbolicRegressor`.
 
     Attributes
     ----------
@@ -44,6 +45,8 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
         A `Model` for each feature, the most important first. Their texts are the features' names.
     regressor_
         The fitted `SymbolicRegressor`.
+    n_features_in_, feature_names_in_
+        As for `SymbolicRegressor`.
 
     Examples
     --------
@@ -79,7 +82,20 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
     def fit(
         self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> "SymbolicTransformer":
-        """y is one column of numbers. X may have categories and gaps."""
+        """Search for the features.
+
+        Parameters
+        ----------
+        X, sample_weight
+            As for `SymbolicRegressor.fit`.
+        y
+            The target, which is one column of numbers.
+
+        Returns
+        -------
+        SymbolicTransformer
+            This transformer, fitted.
+        """
         arguments = self.get_params(deep=False)
         check_count("n_features", arguments.pop("n_features"), 1)
         check_count("max_feature_length", arguments.pop("max_feature_length"), 1)
@@ -109,7 +125,13 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
         return self.regressor_.feature_names_in_
 
     def transform(self, X: TableLike) -> np.ndarray:
-        """A column for each of `features_`. Columns of X with names are matched by name, in any order."""
+        """Return the values of the features, with a column for each of `features_`.
+
+        Parameters
+        ----------
+        X
+            As for `SymbolicRegressor.predict`.
+        """
         check_is_fitted(self, "features_")
         regressor = self.regressor_
         rows = regressor._rows_to_predict(X)
@@ -123,7 +145,14 @@ class SymbolicTransformer(TransformerMixin, BaseEstimator):
         return np.column_stack(columns)
 
     def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> np.ndarray:
-        """The formulas as text. After a fit on an array, `input_features` names its columns."""
+        """Return the features' formulas as an array of text.
+
+        Parameters
+        ----------
+        input_features
+            The names to use for the columns of X. After a fit on columns with names, they must be those
+            names.
+        """
         check_is_fitted(self, "features_")
         if input_features is None:
             return np.array(list(map(str, self.features_)), dtype=object)

@@ -21,11 +21,30 @@ def eaElitist(
     elites: int = 1,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
-    """Generational GP in which the best `elites` pass on unchanged.
+    """Evolve a population by generational genetic programming, in which the best individuals survive.
 
-    The toolbox provides `evaluate`, `select`, `mate` and `mutate`. With `ngen=None` the run ends
-    only by `max_time`, `max_evaluations`, a callback or Ctrl-C. Every algorithm also takes
-    `stats`, `halloffame`, `verbose`, `progress`, `callbacks`, `frequencies` and `checkpoint`.
+    Parameters
+    ----------
+    population
+        The first individuals. The list is changed in place.
+    toolbox
+        A DEAP toolbox with `evaluate`, `select`, `mate` and `mutate`, such as one from `make_toolbox`.
+    cxpb
+        The probability that a pair of parents is crossed.
+    mutpb
+        The probability that a child is mutated.
+    ngen
+        The number of generations. With None, only a budget, a callback or Ctrl-C ends the run.
+    elites
+        How many of the best individuals pass into the next generation unchanged.
+    **controls
+        Any of `stats`, `halloffame`, `verbose`, `max_time`, `max_evaluations`, `progress`, `callbacks`,
+        `frequencies`, `checkpoint` and `checkpoint_interval`, as for `Run`.
+
+    Returns
+    -------
+    population, logbook
+        The last population, and the `Logbook`, whose `front` has the best formulas of the whole run.
     """
     check_probabilities(cxpb, mutpb)
     check_count("elites", elites)

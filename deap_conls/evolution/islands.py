@@ -34,12 +34,38 @@ def eaIslands(
     client: "Client | None" = None,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
-    """Split the population into a ring of islands, each evolved by one of our algorithms.
+    """Evolve several populations side by side, in a ring along which their best individuals migrate.
 
-    After every `interval` generations, each island's best `migrants` replace the next one's
-    worst. `ngen` and the logbook count these rounds. With a `dask.distributed` client the islands
-    run on its workers, which get the toolbox and its data once. The result does not depend on the
-    client, on the number of workers, or on a worker's death.
+    The result does not depend on the client, on the number of its workers, or on the loss of one, unless
+    `max_time` ends the run.
+
+    Parameters
+    ----------
+    population
+        The first individuals, which are dealt out to the islands. Each island needs at least two.
+    toolbox, cxpb, mutpb
+        As for the `algorithm`.
+    ngen
+        The number of migrations, each of which is one record of the logbook.
+    algorithm
+        What evolves each island: `eaElitist`, `eaOffspringSelection`, `eaNSGA2` or `eaParetoGP`.
+    islands
+        The number of islands.
+    interval
+        The number of generations between two migrations.
+    migrants
+        How many of an island's best individuals replace the worst of the next island. They replace at most
+        half of it.
+    client
+        A `dask.distributed.Client`, whose workers get the toolbox and its data once and then evolve the
+        islands. By default the islands take turns in your own process.
+    **controls
+        As for `eaElitist`.
+
+    Returns
+    -------
+    population, logbook
+        The individuals of all islands, and the `Logbook`.
     """
     for name, value in (("islands", islands), ("interval", interval)):
         check_count(name, value, 1)

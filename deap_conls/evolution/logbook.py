@@ -13,17 +13,24 @@ if TYPE_CHECKING:
 
 
 class Logbook(tools.Logbook):
-    """DEAP's logbook, with the run's result.
+    """DEAP's logbook, with the result of the run.
+
+    The record of a generation has its number `gen`, its evaluations `nevals`, the `evaluations` so far, the
+    `best` fitness, and the trees' `min_length`, `mean_length` and `max_length`. Where constants were fitted,
+    it also has their `mean_improvement`, `median_improvement` and `max_improvement` of the objective.
 
     Attributes
     ----------
     front
-        The `Front` over every individual that the run evaluated.
+        The `Front` of all individuals that the run evaluated. It needs a `CoNLS` or a `MultiObjective` as the
+        evaluator.
     stop_reason
-        "ngen", "max_time", "max_evaluations", "max_pressure", "callback" or "interrupted". An
-        estimator's may also be "exact", "settled", or "exhausted" when its algorithm has nothing left to try.
+        Why the run ended: `"ngen"`, `"max_time"`, `"max_evaluations"`, `"max_pressure"`, `"callback"` or
+        `"interrupted"`. An estimator may also stop because a fit is `"exact"`, because the search has
+        `"settled"` with only noise left, or because its algorithm has `"exhausted"` what it can try.
     evaluations
-        How many individuals were evaluated, those of an unfinished generation included.
+        How many individuals were evaluated, including those of an unfinished generation. For an estimator it
+        is the work spent, in the unit of `max_evaluations`.
     """
 
     def __init__(self) -> None:
@@ -45,7 +52,14 @@ class Logbook(tools.Logbook):
         return self._front
 
     def frequencies(self, kind: str = "symbol") -> "pd.DataFrame":
-        """The "symbol" or "variable" frequencies in each generation of a run with `frequencies=True`."""
+        """Tabulate the shares of the symbols or variables by generation, after a run with `frequencies=True`.
+
+        Parameters
+        ----------
+        kind
+            `"symbol"` for `complexity.symbol_frequencies`, or `"variable"` for
+            `complexity.variable_frequencies`.
+        """
         import pandas as pd
 
         if not self or f"{kind}_frequencies" not in self[0]:
@@ -55,6 +69,13 @@ class Logbook(tools.Logbook):
 
     def pop(self, index: int = 0) -> dict[str, object]:
         # DEAP's calls super(self.__class__, self), which in a subclass is itself.
+        """Remove a record and return it.
+
+        Parameters
+        ----------
+        index
+            The position of the record.
+        """
         if index < self.buffindex:
             self.buffindex -= 1
         return list.pop(self, index)

@@ -28,8 +28,16 @@ _TREES_PER_CALL = 256
 class thread_map:
     """A `toolbox.map` that evaluates on several threads, with the same result as on one.
 
-    `n_jobs` counts as in joblib: -1 is every core. No thread outlives a call.
+    Threads help only with `solver="compiled"`, since SciPy's solver holds the global interpreter lock. No
+    thread outlives a call.
 
+    Parameters
+    ----------
+    n_jobs
+        The number of threads. As in joblib, -1 means one for each core, and -2 one fewer.
+
+    Examples
+    --------
     >>> thread_map(2)(abs, [-1, -2])
     [1, 2]
     """
@@ -96,11 +104,16 @@ def _same_but_for_number(old: Node, new: Node) -> bool:
 
 
 class keep_constants:
-    """Wrap a map that works on copies, such as a process pool's, so that fitted constants return.
+    """Wrap a map that works on copies of the trees, so that their fitted constants come back.
 
-    DEAP's own algorithms need this; ours apply it themselves::
+    DEAP's algorithms need this for a process pool, while this package's apply it themselves::
 
         toolbox.register("map", dc.keep_constants(pool.map))
+
+    Parameters
+    ----------
+    map_function
+        A function that is called like Python's `map` and keeps the order, such as that of a process pool.
     """
 
     def __init__(self, map_function: Callable[..., Iterable[Any]]) -> None:

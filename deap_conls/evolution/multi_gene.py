@@ -19,10 +19,18 @@ from .toolbox import make_toolbox, new_individual
 
 
 class MultiGene(CoNLS):
-    """Solves a tree's gene weights by ridge regression, writes them into the tree, and returns its R².
+    """A DEAP evaluator that fits the weights of a multi-gene tree by ridge regression.
 
-    The ridge is the one of greatest evidence, so weak genes are shrunk and not dropped. The numbers
-    inside the genes are left to mutation.
+    The genes of a tree are the terms of its outermost sum. A call writes their weights into the tree, and
+    returns the default fitness of `CoNLS`. The ridge penalty is the one of greatest marginal likelihood, so
+    weak genes are shrunk and not dropped. The numbers inside the genes are left to mutation.
+
+    Parameters
+    ----------
+    pset
+        A set from `primitive_set`.
+    X, y, sample_weight
+        As for `CoNLS`.
     """
 
     def __init__(
@@ -54,7 +62,20 @@ def make_multi_gene_toolbox(
     max_gene_length: int = 9,
     sample_weight: ArrayLike | None = None,
 ) -> base.Toolbox:
-    """`make_toolbox` with `genMultiGene`, `cxMultiGene`, `mutMultiGene` and `MultiGene` registered."""
+    """Make a DEAP toolbox that evolves weighted sums of small trees, which are called genes.
+
+    Parameters
+    ----------
+    X, y, functions, sample_weight
+        As for `make_toolbox`.
+    max_genes, max_gene_length
+        As for `genMultiGene`.
+
+    Returns
+    -------
+    Toolbox
+        That of `make_toolbox`, with `genMultiGene`, `cxMultiGene`, `mutMultiGene` and `MultiGene` registered.
+    """
     toolbox = make_toolbox(X, y, functions)
     limits = {"max_genes": max_genes, "max_gene_length": max_gene_length}
     toolbox.register("evaluate", MultiGene(toolbox.pset, X, y, sample_weight=sample_weight))

@@ -19,12 +19,26 @@ def eaNSGA2(
     ngen: int | None = None,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
-    """Breed as many children as there are parents, and keep the best of both.
+    """Evolve a population for several objectives, such as accuracy and complexity, by NSGA-II.
 
-    `toolbox.select` picks the parents (by default `selCrowdedTournament`) and `toolbox.survive`
-    the next population (by default `selRelaxedNSGA2`). As in DEAP's examples, an NSGA-II
-    selection may also be registered as `select`. The logbook's `front` covers the whole run.
-    The other arguments are those of `eaElitist`.
+    Each generation breeds as many children as there are parents, and keeps the best of both.
+
+    Parameters
+    ----------
+    population, cxpb, mutpb, ngen
+        As for `eaElitist`.
+    toolbox
+        A DEAP toolbox with `evaluate`, `mate` and `mutate`. Its `select` chooses the parents, by default with
+        `selCrowdedTournament`, and its `survive` chooses the next population, by default with
+        `selRelaxedNSGA2`. As in DEAP's examples, an NSGA-II selection may also be registered as `select`, and
+        then chooses the survivors.
+    **controls
+        As for `eaElitist`.
+
+    Returns
+    -------
+    population, logbook
+        As for `eaElitist`.
     """
     check_probabilities(cxpb, mutpb)
     select = getattr(toolbox, "select", selCrowdedTournament)

@@ -27,23 +27,32 @@ def eaOffspringSelection(
     elites: int = 1,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
-    """Breed until enough children succeed; stop when that takes `max_pressure` populations of them.
+    """Evolve a population by offspring selection, in which a child must beat its parents to survive.
+
+    Each generation breeds until enough children have succeeded. The number of children that this takes,
+    divided by the population's size, is the selection pressure, which is logged as `pressure`.
 
     Parameters
     ----------
+    population, toolbox, cxpb, mutpb, ngen
+        As for `eaElitist`. The thesis registers `selGenderSpecific` as `select`.
     success_ratio
-        The share of each generation that must be successful children. The other places go to
-        lucky losers: the first children that failed.
+        The share of each generation that must be successful children. The other places go to the first
+        children that failed.
     comparison_factor
-        A child succeeds if it is strictly better than this point between its worse parent (0)
-        and its better parent (1).
+        A child succeeds if its first objective is strictly better than this point between that of its worse
+        parent (0) and that of its better parent (1).
     max_pressure
-        The selection pressure, logged as "pressure", is the number of children examined in a
-        generation over the population's size.
+        The selection pressure at which the run ends. It must be at least 1.
     elites
-        This many of the best parents replace the worst children.
+        How many of the best parents replace the worst children.
+    **controls
+        As for `eaElitist`.
 
-    The other arguments are those of `eaElitist`.
+    Returns
+    -------
+    population, logbook
+        As for `eaElitist`.
     """
     check_probabilities(cxpb, mutpb)
     check_range("success_ratio", success_ratio, 0, 1)

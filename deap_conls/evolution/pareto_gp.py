@@ -22,11 +22,24 @@ def eaParetoGP(
     tournsize: int = 4,
     **controls: Unpack[Controls],
 ) -> tuple[list[Tree], Logbook]:
-    """Each child has one parent from the archive of Pareto-optimal trees, and one from the population.
+    """Evolve a population by ParetoGP, in which one parent of each child comes from an archive of the best trees.
 
-    The population's parents win tournaments on accuracy alone. The archive trades accuracy against
-    the further objectives, or against length if there are none, and is the logbook's `front`.
-    The other arguments are those of `eaElitist`.
+    The archive holds the trees so far that no other beats in both accuracy and the further objectives, or in
+    both accuracy and length if there is only one objective.
+
+    Parameters
+    ----------
+    population, toolbox, cxpb, mutpb, ngen
+        As for `eaElitist`, but the toolbox needs no `select`.
+    tournsize
+        The size of the tournaments on accuracy that choose the other parent from the population.
+    **controls
+        As for `eaElitist`.
+
+    Returns
+    -------
+    population, logbook
+        As for `eaElitist`.
     """
     check_probabilities(cxpb, mutpb)
     with Run(population, toolbox, ngen, name="eaParetoGP", **controls) as run:

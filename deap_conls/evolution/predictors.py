@@ -17,20 +17,23 @@ _LARGEST_ERROR = 1e100
 
 
 class FitnessPredictor:
-    """A callback that lets a `CoNLS` fit and rank trees on a few rows, which evolve to rank as all rows would.
+    """A callback that makes evaluation on a long table cheap, by judging the trees on a few rows.
 
-    Some trees of the population serve as trainers, and are judged on all rows. Sets of rows are bred
-    to give those trainers their true errors, and the best set is the one that is used. Until the
-    first generation ends, and for the logbook's `front`, all rows count.
+    Some trees of the population are judged on all rows. Small sets of rows are then evolved to give those
+    trees their true errors, and the evaluator uses the best set. The first population and the logbook's
+    `front` are judged on all rows.
 
     Parameters
     ----------
     conls
-        The toolbox's evaluator.
+        The toolbox's evaluator, a `CoNLS` or a `MultiObjective`. It is changed in place.
     rows
-        The size of a predictor.
+        The number of rows in a set, which is at least 2. On a table with no more rows, the callback does
+        nothing.
     interval
-        The generations between two renewals. Each makes the population be evaluated again.
+        The number of generations after which the set is renewed and the population is evaluated again.
+    seed
+        The seed for the evolution of the sets.
 
     Attributes
     ----------

@@ -1,16 +1,23 @@
 """Restarts, so that more time keeps helping after a population has converged."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .run import Run
 
 
-class restart_when_stalled(NamedTuple):
+@dataclass(frozen=True)
+class restart_when_stalled:
     """A callback that replaces the population with new individuals when it has stopped improving.
 
-    The run's front and hall of fame keep what was found. It has stalled when the logged "best"
-    has moved by no more than `min_gain` in `patience` generations, or when offspring selection
-    has reached `max_pressure`.
+    It also restarts `eaOffspringSelection` when that reaches `max_pressure`. The new individuals come from
+    `toolbox.individual`, and the run's front and hall of fame keep what was found.
+
+    Parameters
+    ----------
+    patience
+        The number of generations over which the best fitness is watched.
+    min_gain
+        The run has stalled if the best fitness has moved by no more than this in those generations.
     """
 
     patience: int = 20

@@ -34,7 +34,7 @@ Callback = Callable[["Run"], object]
 
 
 class Controls(TypedDict, total=False):
-    """The keywords that all algorithms take; docs/toolbox.md describes them."""
+    """The keywords that all algorithms take; `Run` describes them."""
 
     stats: tools.Statistics | None
     halloffame: tools.HallOfFame | None
@@ -49,9 +49,9 @@ class Controls(TypedDict, total=False):
 
 
 class Run:
-    """What surrounds an evolution loop: budgets, the front, the log, progress, Ctrl-C and checkpoints.
+    """The budgets, logbook, callbacks and checkpoints of an evolution, for a loop of your own.
 
-    Use it as a context, which ends quietly when the run is over, and change `population` in place::
+    Use it as a context manager, which ends quietly when a budget is spent or Ctrl-C is pressed::
 
         with Run(population, toolbox, max_time=10) as run:
             for _ in run.generations():
@@ -59,23 +59,66 @@ class Run:
                 run.evaluate(children)
                 population[:] = children
 
-    It takes the keywords of our algorithms. `name` tells one loop's checkpoints from another's.
-    Callbacks get the run after each generation, and stop it by returning True.
+    Parameters
+    ----------
+    population
+        The first individuals. Your loop must change this list in place.
+    toolbox
+        A DEAP toolbox, whose `evaluate` and `map` give the individuals their fitness.
+    ngen
+        The number of generations, or None for no limit.
+    name
+        The name of the loop, which keeps it from resuming the checkpoint of another.
+    stats
+        A DEAP `Statistics`, whose results are added to each record of the logbook.
+    halloffame
+        A DEAP `HallOfFame`, which is offered every individual that is evaluated.
+    verbose
+        Whether to print each record of the logbook.
+    max_time
+        The budget in seconds, which is checked between batches of evaluations.
+    max_evaluations
+        The most individuals to evaluate.
+    progress
+        Whether to show a progress bar with the best formula so far.
+    callbacks
+        A function, or a list of them, that is called with the run after each generation. It stops the run by
+        returning a true value.
+    frequencies
+        Whether to log how often each symbol and variable occurs, for `Logbook.frequencies`.
+    checkpoint
+        A file to which the run is saved. If it exists, the run resumes from it and ends as an unbroken one
+        would, unless `max_time` ends it.
+    checkpoint_interval
+        The least number of seconds between two saves. A save happens at the end of a generation, and when the
+        run ends.
 
     Attributes
     ----------
-    generation, evaluations, elapsed, logbook, toolbox
-        Where the run stands.
+    generation
+        The number of the last complete generation, where the first population is 0.
+    evaluations
+        The number of individuals evaluated so far.
+    elapsed
+        The seconds since the run began, including those before a checkpoint.
+    logbook
+        The `Logbook`. Its `front` is there once the run has ended.
+    toolbox
+        The toolbox.
     population
-        A callback may put new individuals into this list; they are evaluated before they breed.
-    best, best_model
-        The most accurate individual so far, and its scaled `Model`.
+        The present individuals. A callback may put new ones into this list, which are evaluated before they
+        breed.
+    best
+        The most accurate individual so far, or None before the first evaluation.
+    best_model
+        Its `Model`, with any linear scaling. It is None unless the evaluator is a `CoNLS` or a
+        `MultiObjective`.
     archive
         The individuals so far that no other beats in both accuracy and complexity.
     notes
-        Values to log with each generation, by name.
+        A dict of values that are added to each record of the logbook.
     finished
-        Set this to a reason to end the run after the present generation.
+        Set this to a text to end the run after the present generation, with that `stop_reason`.
     """
 
     def __init__(
@@ -182,7 +225,7 @@ class Run:
         return isinstance(error, Stop | KeyboardInterrupt)
 
     def generations(self) -> Iterator[int]:
-        """Evaluates the first population, then yields once for each generation to be made."""
+        """Evaluate the first population, and then yield the number of each generation that is to be made."""
         if not self._records:
             if self._conls is not None:
                 self._conls.counts.take_improvements()
@@ -198,7 +241,13 @@ class Run:
         raise Stop(self.finished or "ngen")
 
     def evaluate(self, individuals: Sequence[Tree]) -> None:
-        """Give a fitness to those that have none, or end the run if the budget is spent."""
+        """Give individuals their fitness, or end the run if the budget is spent.
+
+        Parameters
+        ----------
+        individuals
+            The individuals. Those that have a valid fitness are skipped.
+        """
         self._budget.check()
         waiting = list({id(ind): ind for ind in individuals if not ind.fitness.wvalues}.values())
         while waiting:
@@ -212,7 +261,7 @@ class Run:
             self._show_progress()
 
     def reassess(self) -> None:
-        """For when the evaluator has changed: the archive and the population get a new fitness."""
+        """Evaluate the archive and the population again, after the evaluator has changed."""
         archived = self.archive
         self._archive = Archive()
         self.population[:] = map(self.toolbox.clone, self.population)
@@ -227,11 +276,20 @@ class Run:
             raise
 
     def remaining(self) -> tuple[float, float]:
-        """The seconds and the evaluations that are left; infinite where there is no limit."""
+        """Return the seconds and the evaluations that are left, each infinite if it has no limit."""
         return self._budget.max_time - self.elapsed, self._budget.max_evaluations - self.evaluations
 
     def adopt(self, individuals: Sequence[Tree], evaluations: int) -> None:
-        """Take note of individuals that were evaluated elsewhere, and of the evaluations spent there."""
+        """Take note of individuals that were evaluated elsewhere, as on another machine.
+
+        Parameters
+        ----------
+        individuals
+            Individuals with a valid fitness. They are offered to the archive and the hall of fame, but do not
+            join the population.
+        evaluations
+            The number of evaluations that were spent there, which count against the budget.
+        """
         self._budget.evaluations += evaluations
         self._offer(individuals)
 

@@ -53,26 +53,40 @@ def make_toolbox(
     sigma: ArrayLike | None = None,
     **conls_options: Any,
 ) -> base.Toolbox:
-    """A DEAP toolbox with the thesis's settings, for you to override piece by piece.
-
-    It has `pset`, `expr`, `individual`, `population`, `evaluate`, `select`, `mate`, `mutate`,
-    `clone` and `map`. With `complexity` it suits `eaNSGA2`, and has `survive` as well.
+    """Make a DEAP toolbox with the settings of Kommenda's thesis, any of which you can override.
 
     Parameters
     ----------
+    X, y, sample_weight, sigma
+        As for `CoNLS`.
     functions
-        As for `primitive_set`. Ignored if you pass your own `pset`.
+        As for `primitive_set`. It is ignored if you pass a `pset`.
+    max_length
+        The most nodes in a tree, up to 5,000. A weighted variable such as `2*x` is one node.
+    max_depth
+        The most levels in a tree, where a lone leaf has one.
     complexity
-        A second objective, or a list of further ones: a function of a tree, or the name of one
-        in `deap_conls.complexity`. A mapping such as `{"exp": 3}` is the length with a cost for each function.
+        A second objective, or a list of further ones, as for `SymbolicRegressor`. With it the toolbox suits
+        `eaNSGA2`. By default accuracy is the only objective.
     decimals
-        With `complexity`, the places to which accuracy is rounded.
+        With `complexity`, as for `MultiObjective`.
     n_jobs
-        Threads for evaluation.
+        As for `thread_map`.
+    pset
+        The primitive set. By default `primitive_set` makes one from the columns of X.
     **conls_options
-        For `CoNLS`: `loss`, `iterations`, `solver`, `objective` and so on. Also `units`, `monotonic` and
-        the like, as for `SymbolicRegressor`: a tree that is seen to breach them ranks last, and
-        the logbook's front holds only formulas that are proved to keep them.
+        Further arguments of `CoNLS`, such as `loss`, `iterations` or `solver`. You can also pass `units`,
+        `target_unit`, `monotonic`, `target_bounds`, `domain`, `known_points` and `required`, as for
+        `SymbolicRegressor`. A tree that is seen to breach the shape then ranks last, and the logbook's front
+        holds only formulas that keep them all.
+
+    Returns
+    -------
+    Toolbox
+        It has the `pset`, `expr` (`genPTC2`), `individual`, `population`, `evaluate` (`CoNLS`), `select`
+        (tournaments of 4), `mate` (`cxSubtree`), `mutate` (`mutMixed`), `clone` and `map`. With `complexity`,
+        `evaluate` is a `MultiObjective`, `select` is `selCrowdedTournament`, and `survive` is
+        `selRelaxedNSGA2`.
 
     Examples
     --------

@@ -40,67 +40,81 @@ _MOST_OBJECTIVES = 5  # a fitness with more weights, one for each row, is meant 
 
 
 class CoNLS:
-    """Fit a tree's constants, write them into the tree, and return its fitness as a 1-tuple.
+    """A DEAP evaluator that fits the constants of a tree before it computes the fitness.
+
+    This is Kommenda's constants optimization by nonlinear least squares (CO-NLS). Register it as
+    `toolbox.evaluate`. A call with an individual takes a few Levenberg-Marquardt steps, writes the new
+    numbers into the tree if they are no worse, and returns the fitness as a tuple. A tree that is not finite
+    on every row ranks last.
 
     Parameters
     ----------
     pset
-        From `primitive_set`, or a DEAP set of your own with any primitives, typed or not. For ADFs, give the
-        list of sets that `gp.compileADF` takes.
-    X, y
-        The training rows. Columns are matched by name where X has names, else by position.
+        A set from `primitive_set`, or a DEAP set of your own with any primitives, typed or not. For
+        automatically defined functions (ADFs), give the list of sets that `gp.compileADF` takes.
+    X
+        The inputs, as a DataFrame, a dict of columns or an array, with finite numbers only. Columns are
+        matched to the set's arguments by name if X has those names, and otherwise by position.
+    y
+        The target of each row.
     iterations
-        The most accepted Levenberg-Marquardt steps for a tree. 0 is plain evaluation. Under an absolute or a
-        quantile loss, a step stands for ten reweighted ones.
+        The most accepted steps for a tree, where 0 turns the fit off. Under an absolute or a quantile loss,
+        each stands for ten reweighted steps.
     probability
-        The share of trees that are fitted.
+        The share of the trees that are fitted.
     rows
-        The share of rows that a fit sees, drawn anew for each tree. Fitness uses all rows.
+        The share of the rows that a fit sees, drawn anew for each tree. The fitness uses all rows.
     linear_scaling
-        Whether a tree is judged as `scale * tree + offset`. These two take part in the fit, and
-        are not written into the tree. It is the default for a set from `primitive_set`. On your own set,
-        the default fitness is that of `gp.compile(individual)` as it stands.
-    loss
-        What the constants are fitted to minimize: "squared_error" (the default), "absolute_error",
-        "relative_error", "robust", "huber", `("quantile", 0.9)`, "poisson", "log_loss" for targets of 0 and 1,
-        or `loss(y_true, y_pred)`, which is far slower.
-    sigma
-        Each row's known standard deviation.
+        Whether a tree is judged as `scale * tree + offset`. These two numbers take part in the fit, but are
+        not written into the tree. By default it is on for a set from `primitive_set`, and off for a set of
+        your own.
     objective
-        The fitness. "r2" is maximized; "mse", "nmse", "rmse", "mae", "log_nmse" and "log_mae" are
-        minimized; `objective(y_true, y_pred)` also gets `sample_weight=` if there are weights.
-        Three follow the loss: "explained" is the share of it that the tree removes, and is maximized;
-        "loss" and "log_misfit" are minimized. "errors" is each row's absolute error, for lexicase selection.
-        The default follows the individual's weights. It is "r2" if they maximize and "mse" if they
-        minimize, or with a `loss` or `sigma`, "explained" and "loss".
+        What the fitness measures. By default it is `"r2"` if the individual's fitness has a positive weight,
+        and `"mse"` if it has a negative one. With a `loss` or `sigma`, the defaults are `"explained"` and
+        `"loss"`. An objective that contradicts the weight is an error.
+
+        - `"r2"` is maximized. With linear scaling it is the squared correlation.
+        - `"mse"`, `"rmse"` and `"mae"` are minimized, as is `"nmse"`, the MSE over the target's variance.
+        - `"log_nmse"` and `"log_mae"` are the decimal logarithms of the NMSE, and of the squared MAE over
+          the target's variance.
+        - `"explained"` is the share of a constant's loss that the tree removes, and is maximized.
+          `"log_misfit"` is the decimal logarithm of the share that is left, and `"loss"` is the mean loss.
+        - `"errors"` gives each row's absolute error, for lexicase selection.
+        - A function `objective(y_true, y_pred)` also gets `sample_weight=` if there are weights.
     solver
-        "scipy" or "compiled". Trees with ADFs, or with a primitive that we do not know, always use "scipy".
+        `"scipy"`, which is the reference, or the faster `"compiled"`. Trees with ADFs, or with a primitive
+        that is neither recognized nor declared by `define_function`, always use SciPy.
     sample_weight
-        A weight for each row.
+        The weight of each row in the fit and in the fitness. A row of weight 0 is left out.
+    loss
+        What the constants are fitted to minimize, which is one of the losses that `fit_formula` lists. The
+        default is `"squared_error"`, and there is no `"auto"`.
+    sigma
+        As for `SymbolicRegressor.fit`.
     greater_is_better
-        The direction of a callable objective.
+        Whether an `objective` that is a function is maximized.
     tolerance
         A fit ends when a step gains less than this share of the squared error.
     damping
-        "uniform" moves numbers with little effect only a little, which keeps
-        subtrees fit for crossover. "scaled" ignores the numbers' units, and gets further in one
-        fit when they differ by many orders of magnitude. "thesis", for the compiled solver, is
-        uniform and also starts the scaling terms at 1 and 0 rather than at their best values.
+        `"uniform"` moves numbers with little effect only a little, which keeps subtrees useful in crossover.
+        `"scaled"` ignores the numbers' units, and gets further in one fit when they differ by orders of
+        magnitude. `"thesis"` needs the compiled solver. It is uniform, and also starts the scale and the
+        offset at 1 and 0 rather than at their best values.
     pole_penalty
-        Multiplies the error of a tree that, by interval arithmetic, may have a pole or leave its
-        domain within the ranges of X.
-        1 turns the check off, and infinity rejects such trees.
+        The factor by which the error of a tree is multiplied if, by interval arithmetic, it may have a pole
+        or leave its domain within the ranges of X. 1 turns the check off, and infinity rejects such trees.
     clip
-        Judge by HeuristicLab's clipped predictions, to reproduce the thesis. By default a tree
-        that is not finite on every row ranks last.
+        Whether to judge predictions as HeuristicLab does, in order to reproduce the thesis. NaN then becomes
+        the target's mean, and other values stay within ten of the target's ranges of that mean.
     seed
-        The draws for `probability` and `rows` depend on this and on the tree, and not on the
-        worker that evaluates it.
+        The seed for `probability` and `rows`. The draws depend on it and on the tree, and not on the worker
+        that evaluates the tree.
 
     Attributes
     ----------
     counts
-        Evaluations, fits, passes over the rows, and improvement so far.
+        Running totals, in the attributes `evaluations`, `fits`, `value_passes` and `jacobian_passes` over the
+        rows, and `improvement`, which is the gain in the objective from fitting.
     weights
         The weights for a DEAP fitness that suit the objective.
 
@@ -190,7 +204,13 @@ class CoNLS:
         return self.evaluate_batch([individual])[0]
 
     def evaluate_batch(self, individuals: Sequence[Tree]) -> list[Fitness]:
-        """The same as a call for each individual, with far less time spent in Python."""
+        """Return a list of fitnesses, as a call for each individual would, but in far less time.
+
+        Parameters
+        ----------
+        individuals
+            The trees, whose constants are changed in place.
+        """
         if not individuals:
             return []
         weights = stated_weights(individuals[0])

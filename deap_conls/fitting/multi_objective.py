@@ -15,17 +15,25 @@ Measure = Callable[[Tree], float]
 
 
 class MultiObjective:
-    """Fitness as (accuracy, *complexities). The measures see the tree after CO-NLS.
+    """A DEAP evaluator whose fitness is the accuracy, followed by measures of complexity.
 
     Parameters
     ----------
     accuracy
-        A `CoNLS`.
+        The `CoNLS` that fits each tree and gives its accuracy.
     *measures
-        Functions of a tree, all minimized, such as those in `deap_conls.complexity`.
+        Functions of a tree that are minimized, such as `len` or `complexity.recursive`. They see the tree
+        after its constants were fitted.
     decimals
-        Round accuracy to this many places, so that a negligible gain does not justify a more
-        complex tree. The thesis uses 3.
+        The number of decimal places to which the accuracy is rounded, so that a negligible gain does not
+        justify a more complex tree. The thesis uses 3. By default it is not rounded.
+
+    Attributes
+    ----------
+    counts
+        As for `CoNLS`.
+    weights
+        The weights for a DEAP fitness: that of the accuracy, and -1 for each measure.
     """
 
     def __init__(self, accuracy: CoNLS, *measures: Measure, decimals: int | None = None) -> None:
@@ -41,6 +49,13 @@ class MultiObjective:
         return self.evaluate_batch([individual])[0]
 
     def evaluate_batch(self, individuals: Sequence[Tree]) -> list[tuple[float, ...]]:
+        """Return a list of fitnesses, as a call for each individual would, but in far less time.
+
+        Parameters
+        ----------
+        individuals
+            The trees, whose constants are changed in place.
+        """
         if not individuals:
             return []
         objective = self.accuracy._objective_for(stated_weights(individuals[0])[:1])

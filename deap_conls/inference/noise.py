@@ -22,27 +22,30 @@ _LISTED_ROWS = 12
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise around a formula. `str` says it in words.
+    """How the measurements scatter around a formula. `str` describes it in words.
 
     Attributes
     ----------
     loss
-        The `loss` that describes it, or "function" for one of your own.
+        The name of the loss that describes the noise, or `"function"` for a loss of your own.
     scale
-        Its size in the target's units. For relative noise it is a share of the value, and with
-        `sigma` or for counts a multiple of the expected deviation. It is 0 for an exact fit.
+        The size of the noise in the target's units. For relative noise it is a share of the value, and with
+        `sigma` or for counts it is a multiple of the expected standard deviation. It is 0 for an exact fit.
     floor
-        For relative noise, the size of the target below which the noise shrinks no further.
+        For relative noise, the size of the target below which the noise shrinks no further, or 0 if the rows
+        show none.
     outliers
-        Under heavy tails, the rows too far off for normal noise: index labels, or else positions.
+        Under heavy tails, the rows that lie too far off for normal noise, by their index labels or else by
+        their positions.
     has_sigma
-        Whether each row's deviation was given.
+        Whether the rows' standard deviations were given.
     is_excessive
-        Whether the scatter is clearly larger than `sigma`, or counting alone, explains.
+        Whether the scatter is larger than `sigma`, or counting alone, explains, by a chi-squared test at the
+        1% level.
     correlation
-        Under drift, that of the noise in neighbouring rows.
+        The correlation between the noise of neighbouring rows if it drifts, and otherwise 0.
     gap_ratios
-        Pairs of a column, and how many times larger the scatter is where it has a gap.
+        Pairs of a column and the factor by which the scatter is larger where that column is missing.
     """
 
     loss: str

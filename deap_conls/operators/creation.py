@@ -20,10 +20,29 @@ def genPTC2(
     pset: "PrimitiveSet | None" = None,
     min_length: int = 1,
 ) -> list[Node]:
-    """A random tree, whose length is uniform over those that the limits and functions allow.
+    """Make a random tree by Luke's probabilistic tree creator, PTC2.
 
-    `max_depth` counts levels: a lone leaf has depth 1. The primitive set may come first, or as
-    `pset`, or both, because DEAP's `mutUniform` passes `pset` and `type_` to a registered `expr`.
+    Its length is drawn uniformly from those that the limits and the functions allow.
+
+    Parameters
+    ----------
+    primitives
+        The primitive set.
+    max_length
+        The most nodes in the tree.
+    max_depth
+        The most levels in the tree, where a lone leaf has one.
+    type_
+        It is ignored, and is there because DEAP's `mutUniform` passes it to a registered `expr`.
+    pset
+        The primitive set as a keyword, which `mutUniform` also passes. It takes the place of `primitives`.
+    min_length
+        The fewest nodes in the tree, as far as the other limits allow.
+
+    Returns
+    -------
+    list
+        The nodes in prefix order, as from DEAP's `genFull`.
     """
     check_count("max_length", max_length, 1)
     check_count("max_depth", max_depth, 1)

@@ -22,10 +22,19 @@ def _records(tree: Tree) -> bytes:
 def cxSubtree(
     ind1: Tree, ind2: Tree, max_length: int = 50, max_depth: int = 10, internal_probability: float = 0.9
 ) -> tuple[Tree, Tree]:
-    """Give each tree, in place, a branch of the other, within the limits.
+    """Cross two trees, by replacing a subtree of each with a subtree of the other.
 
-    The two grafts are drawn independently, so each child is the thesis's one-child crossover.
-    Cuts fall on a function with `internal_probability`, and otherwise on a leaf.
+    Only cuts that keep the limits are drawn. The two children are drawn independently, so each is the result
+    of the thesis's crossover with one child.
+
+    Parameters
+    ----------
+    ind1, ind2
+        The two trees, which are changed in place and returned.
+    max_length, max_depth
+        The limits on each child, as for `genPTC2`.
+    internal_probability
+        The probability that a cut falls on a function, and not on a leaf.
     """
     random = generator().random
     first, second = _records(ind1), _records(ind2)

@@ -41,7 +41,17 @@ def mutate_somewhere(individual: Tree, grammar: Grammar, propose: Proposal) -> t
 
 
 def mutChangeSymbol(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
-    """Give one node another symbol of the same arity. Constants and variables change places."""
+    """Give one random node another symbol with the same number of arguments.
+
+    A constant becomes a variable, and a variable becomes a constant.
+
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place and returned as the only item of a tuple.
+    pset
+        The primitive set from which the symbol is drawn.
+    """
     grammar = grammar_of(pset)
 
     def propose(site: int) -> tuple[int, list[Node]] | None:
@@ -53,7 +63,15 @@ def mutChangeSymbol(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
 
 
 def mutRemoveBranch(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
-    """Replace one subtree with a new leaf."""
+    """Replace one random subtree with a new leaf.
+
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place and returned as the only item of a tuple.
+    pset
+        The primitive set from which the leaf is drawn.
+    """
     grammar = grammar_of(pset)
     return mutate_somewhere(
         individual, grammar, lambda site: (subtree_end(individual, site), [draw(grammar.leaves).make()])
@@ -63,7 +81,17 @@ def mutRemoveBranch(individual: Tree, pset: PrimitiveSet) -> tuple[Tree]:
 def mutReplaceBranch(
     individual: Tree, pset: PrimitiveSet, max_length: int = 50, max_depth: int = 10
 ) -> tuple[Tree]:
-    """Replace one subtree with a new one from PTC2, which has another symbol on top."""
+    """Replace one random subtree with a new random one, which has another symbol at its root.
+
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place and returned as the only item of a tuple.
+    pset
+        The primitive set from which the subtree is drawn, as by `genPTC2`.
+    max_length, max_depth
+        The limits on the whole tree, as for `genPTC2`.
+    """
     grammar = grammar_of(pset)
 
     def propose(site: int) -> tuple[int, list[Node]] | None:
@@ -143,11 +171,19 @@ def mutMixed(
     max_depth: int = 10,
     frequencies: Mapping[str, float] | None = None,
 ) -> tuple[Tree]:
-    """Apply one mutation, by default any of the thesis's five with equal probability.
+    """Apply one of several mutations, chosen at random.
 
-    `frequencies` weighs them by name: "one_point_shaker", "full_tree_shaker", "change_symbol",
-    "remove_branch" and "replace_branch", and two more: "insert_node" puts a function over a
-    subtree, and "delete_node" takes one away. Those that it leaves out are not used.
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place and returned as the only item of a tuple.
+    pset, max_length, max_depth
+        As for `mutReplaceBranch`.
+    frequencies
+        The relative frequency of each mutation by name, where those that you leave out are not used. By
+        default the five of the thesis are equally likely: `"one_point_shaker"`, `"full_tree_shaker"`,
+        `"change_symbol"`, `"remove_branch"` and `"replace_branch"`. There are two more: `"insert_node"` puts
+        a function over a subtree, and `"delete_node"` replaces a function with one of its arguments.
     """
     if frequencies is None:
         name = generator().choice(_THESIS_MUTATIONS)

@@ -27,7 +27,23 @@ def select_by_tournament(individuals: Sequence[Tree], k: int, tournsize: int = 4
 
 
 def selGenderSpecific(individuals: Sequence[Tree], k: int) -> list[Tree]:
-    """`k` parents in pairs: the first in proportion to its fitness above the worst, the second at random."""
+    """Select pairs of parents, of which one is chosen for its fitness and the other at random.
+
+    The chance to be the first of a pair is proportional to how far an individual's first objective lies above
+    the worst.
+
+    Parameters
+    ----------
+    individuals
+        The individuals to select from, with replacement.
+    k
+        The number of individuals to select.
+
+    Returns
+    -------
+    list
+        The parents, with each pair side by side.
+    """
     random = generator()
     values = np.array([ind.fitness.wvalues[0] for ind in individuals])
     usable = values > -WORST
@@ -40,10 +56,25 @@ def selGenderSpecific(individuals: Sequence[Tree], k: int) -> list[Tree]:
 
 
 def selRelaxedNSGA2(individuals: Sequence[Tree], k: int, relaxed: bool = True) -> list[Tree]:
-    """The best `k` by Pareto rank, then by crowding distance, for any number of objectives.
+    """Select the best individuals by Pareto rank, and then by crowding distance, as NSGA-II does.
 
-    With `relaxed` dominance, the earlier of two individuals with equal fitness dominates the
-    later, so copies cannot fill the first front. Sets `fitness.rank` and `fitness.crowding_dist`.
+    It works for any number of objectives, and sets each individual's `fitness.rank` and
+    `fitness.crowding_dist`.
+
+    Parameters
+    ----------
+    individuals
+        The individuals to select from, without replacement.
+    k
+        The number of individuals to select.
+    relaxed
+        Whether the earlier of two individuals with equal fitness dominates the later, so that copies cannot
+        fill the first front.
+
+    Returns
+    -------
+    list
+        The selected individuals, the best first.
     """
     if not individuals:
         return []
@@ -61,7 +92,23 @@ def selRelaxedNSGA2(individuals: Sequence[Tree], k: int, relaxed: bool = True) -
 
 
 def selCrowdedTournament(individuals: Sequence[Tree], k: int, tournsize: int = 5) -> list[Tree]:
-    """Tournaments won by the lower Pareto rank, then by the larger crowding distance."""
+    """Select the winners of tournaments by the lower Pareto rank, and then by the larger crowding distance.
+
+    Parameters
+    ----------
+    individuals
+        The individuals to select from, with replacement. If any has no rank yet, `selRelaxedNSGA2` ranks them
+        all.
+    k
+        The number of individuals to select.
+    tournsize
+        The number of individuals in each tournament.
+
+    Returns
+    -------
+    list
+        The winners.
+    """
     if not all(hasattr(ind.fitness, "rank") for ind in individuals):
         selRelaxedNSGA2(individuals, 0)
     keys = [(-ind.fitness.rank, ind.fitness.crowding_dist) for ind in individuals]

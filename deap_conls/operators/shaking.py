@@ -34,11 +34,23 @@ def _shake(leaf: Node, pset: PrimitiveSet, strength: float, switch_probability: 
 def mutOnePointShaker(
     individual: Tree, pset: PrimitiveSet, strength: float = 1.0, switch_probability: float = 0.2
 ) -> tuple[Tree]:
-    """Shake one leaf.
+    """Change the number in one random leaf by a little.
 
-    Half the time its number is multiplied by N(1, 0.03). Otherwise `strength` times N(0, 1) is
-    added to a constant, or times N(0, 0.05) to a weight. A variable draws its column anew with
-    `switch_probability`.
+    Half the time, the number is multiplied by a normal factor with mean 1 and standard deviation 0.03.
+    Otherwise a normal step is added, whose standard deviation is 1 for a constant and 0.05 for the weight of
+    a variable.
+
+    Parameters
+    ----------
+    individual
+        The tree, which is changed in place and returned as the only item of a tuple.
+    pset
+        The primitive set of the tree.
+    strength
+        A factor on the steps that are added.
+    switch_probability
+        The probability that a variable draws its column anew. If that gives another column, it gets a new
+        weight too.
     """
     position = generator().choice([i for i, node in enumerate(individual) if not node.arity])
     individual[position] = _shake(individual[position], pset, strength, switch_probability)
@@ -48,7 +60,13 @@ def mutOnePointShaker(
 def mutFullTreeShaker(
     individual: Tree, pset: PrimitiveSet, strength: float = 1.0, switch_probability: float = 0.2
 ) -> tuple[Tree]:
-    """Shake every leaf, each as `mutOnePointShaker` does."""
+    """Change the numbers in all leaves, each as `mutOnePointShaker` does.
+
+    Parameters
+    ----------
+    individual, pset, strength, switch_probability
+        As for `mutOnePointShaker`.
+    """
     shaken = [node if node.arity else _shake(node, pset, strength, switch_probability) for node in individual]
     list.__setitem__(individual, slice(None), shaken)
     return (individual,)

@@ -17,9 +17,16 @@ _WIDTH = 0.8  # of a problem's place on the axis
 
 
 def experiment(runs: "pd.DataFrame", ax: Axes | None = None, *, by: str = "test_nmse") -> Axes:
-    """A point for each run of an `experiment` and a bar for each median, by problem and algorithm.
+    """Plot a point for each run of an experiment and a bar for each median, by problem and algorithm.
 
     Errors below 1e-12 or above 1,000 are drawn at those limits, as triangles.
+
+    Parameters
+    ----------
+    runs, by
+        As for `compare_algorithms`.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
     """
     check_choice("column", by, _LABELS)
     if ax is None:

@@ -242,11 +242,29 @@ def fit(
     censored: ArrayLike | None = None,
     sigma_x: Mapping[str, ArrayLike] | None = None,
 ) -> Figure:
-    """The data with its error bars, the curve along one variable with its 90% band, and the residuals beneath.
+    """Plot the data, the fitted curve with its 90% band, and the residuals beneath them.
 
-    `source` is a fitted `SymbolicRegressor`, the result of `fit_formula`, or a `Model`. The default
-    `variable` is the one that matters most. Groups, or the category that matters most, get a colour each.
-    Censored rows are open triangles; by default they are those that the source was fitted on.
+    If the formula has more inputs, the points are adjusted to typical values of the others. Groups, or the
+    levels of the category that matters most, get a colour each.
+
+    Parameters
+    ----------
+    source
+        A `SymbolicRegressor` that was fitted to one target, the result of `fit_formula`, or a `Model`.
+    X, y
+        The rows to draw.
+    variable
+        The input on the horizontal axis. The default is the one that matters most.
+    sigma, sigma_x
+        The error bars of the target and of the inputs, as for `SymbolicRegressor.fit`.
+    censored
+        The rows to draw as open triangles, as for `SymbolicRegressor.fit`. By default they are those whose y
+        was a limit when the regressor or the formula was fitted.
+
+    Returns
+    -------
+    Figure
+        A new matplotlib figure.
     """
     return draw_fit(source, X, y, variable, Marks(sigma, censored, sigma_x), new_figure())
 
@@ -318,9 +336,18 @@ def rivals(
     variable: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The likeliest rival formulas over the data, along one variable, with a line at each of the `suggested` rows.
+    """Plot the likeliest rival formulas over the data, along one input.
 
-    `regressor` is a fitted `SymbolicRegressor`, or the table of its `rivals()` or of `compare_formulas`.
+    Parameters
+    ----------
+    regressor
+        A fitted `SymbolicRegressor`, or the table from its `rivals` or from `compare_formulas`.
+    X, y, variable
+        As for `plots.fit`.
+    suggested
+        Rows to mark with vertical lines, such as those from `SymbolicRegressor.suggest`.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
     """
     table = regressor.rivals() if hasattr(regressor, "rivals") else regressor
     if "probability" not in getattr(table, "columns", ()):
@@ -384,7 +411,19 @@ def draw_rivals(
 
 
 def calibration(classifier: object, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """For each class, how often it occurs among rows of like predicted probability. The diagonal is perfect."""
+    """Plot how often each class occurs against its predicted probability.
+
+    The rows are put into up to ten bins of equal size. Probabilities that are right lie on the diagonal.
+
+    Parameters
+    ----------
+    classifier
+        A fitted `SymbolicClassifier`, or its `formulas_`.
+    X, y
+        The inputs and their true labels, best from rows that were not fitted.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     from sklearn.calibration import calibration_curve
 
     formulas = getattr(classifier, "formulas_", classifier)

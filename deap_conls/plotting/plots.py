@@ -43,7 +43,17 @@ def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 
 
 def front(front: Front, ax: Axes | None = None, *, chosen: Model | None = None) -> Axes:
-    """Training error, and validation error where the front has it, against length."""
+    """Plot the error of a front's models against their length.
+
+    Parameters
+    ----------
+    front
+        The `Front`. After `Front.validate`, its validation error is drawn beside its training error.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    chosen
+        A model whose length is marked with a vertical line.
+    """
     ax, table = _axes(ax, "length", "NMSE"), front.to_frame()
     for column, label, marker in (("train_nmse", "training", "o"), ("validation_nmse", "validation", "s")):
         if column in table:
@@ -76,7 +86,17 @@ def _follow_noise(model: Model, observed: np.ndarray, ax: Axes, *which: Literal[
 
 
 def predicted(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """Predicted against observed values, on logarithmic axes if the model's noise is relative."""
+    """Plot predicted against observed values, on logarithmic axes if the model's noise is relative.
+
+    Parameters
+    ----------
+    model
+        The `Model`.
+    X, y
+        The rows to draw, of which at most 5,000 are shown.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     ax, observed = _axes(ax, "observed", "predicted"), numeric_column(y, "y")
     _follow_noise(model, observed, ax, "x", "y")
     ax.plot([observed.min(), observed.max()], [observed.min(), observed.max()], color="grey", linewidth=1)
@@ -87,7 +107,17 @@ def predicted(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) 
 def residuals(
     model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None, *, sigma: ArrayLike | None = None
 ) -> Axes:
-    """Observed less predicted, against predicted, on the scale on which the model's noise is even."""
+    """Plot the residuals against the predictions, on the scale on which the model's noise is even.
+
+    Parameters
+    ----------
+    model, X, y
+        As for `plots.predicted`.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    sigma
+        The known standard deviation of each row, by which its residual is then divided.
+    """
     table, predictions = model.table_of(X, y, sigma=sigma), model.predict(X)
     if table.sigma is None:
         label = model.training.likelihood.residual_name
@@ -102,7 +132,19 @@ def residuals(
 
 
 def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | None = None) -> Axes:
-    """The mean prediction as one variable runs over its range, with the band of the middle 80% of rows."""
+    """Plot the mean prediction as one input runs over its range, with a band for the middle 80% of the rows.
+
+    Parameters
+    ----------
+    model
+        The `Model`.
+    X
+        The rows that give the range, and the values of the other inputs. At most 500 are averaged.
+    variable
+        The name of a variable of the formula that is not a category.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     measured = model.schema.measured
     check_choice("variable", variable, measured)
     raw = model.schema.raw_columns(X)
@@ -130,7 +172,17 @@ def partial_dependence(model: Model, X: TableLike, variable: str, ax: Axes | Non
 
 
 def tree(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The formula's tree, with each node coloured by its impact."""
+    """Draw a formula as a tree, with each node coloured by its impact.
+
+    Parameters
+    ----------
+    model
+        The `Model`.
+    X, y
+        The rows on which `Model.node_impacts` measures the impacts.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     ax, nodes = _axes(ax, "", ""), model.nodes
     impacts = np.nan_to_num(model.node_impacts(X, y)["impact"].to_numpy(), nan=1, posinf=1).clip(0, 1)
     down, across = levels(nodes), np.cumsum([not node.arity for node in nodes]).astype(float)
@@ -170,7 +222,19 @@ def tree(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) -> Ax
 
 
 def history(logbook: tools.Logbook, what: str = "quality", ax: Axes | None = None) -> Axes:
-    """A run's "quality", "lengths", "pressure", "improvement", "symbols" or "variables" by generation."""
+    """Plot the course of an evolution, generation by generation.
+
+    Parameters
+    ----------
+    logbook
+        The `Logbook` of the run.
+    what
+        `"quality"` is the best fitness, `"lengths"` are those of the trees, `"pressure"` is that of
+        `eaOffspringSelection`, and `"improvement"` is the gain from fitting constants. `"symbols"` and
+        `"variables"` are their shares of the nodes, and need a run with `frequencies=True`.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     check_choice("history", what, (*_SERIES, "symbols", "variables"))
     if what in _SERIES:
         label, fields = _SERIES[what]

@@ -14,15 +14,25 @@ Label = str | float | bool
 
 
 class ClassFormulas:
-    """For two classes, one formula: the log-odds of the second. For more, a formula f for each class,
-    whose probability is exp(f) over the sum of all exp(f). So two formulas differ by their log-odds.
+    """The formulas that give the probabilities of classes.
+
+    Two classes have one formula, which is the log-odds of the second. With more, each class has a formula f,
+    and its probability is exp(f) divided by the sum of all exp(f). A fitted `SymbolicClassifier` has them as
+    `formulas_`.
+
+    Parameters
+    ----------
+    classes
+        The labels, of which there are at least two.
+    models
+        A list of one `Model` for two classes, and otherwise of one for each class.
 
     Attributes
     ----------
     classes
-        The labels, sorted.
+        The labels, in the order of the columns of `predict_proba`.
     models
-        Each formula, by its class.
+        Each formula's `Model`, by its class.
     """
 
     def __init__(self, classes: Sequence[Label], models: Sequence[Model]) -> None:
@@ -32,11 +42,26 @@ class ClassFormulas:
         self.models = dict(zip(self.classes[-len(models) :], models, strict=True))
 
     def log_odds(self, X: TableLike) -> np.ndarray:
-        """A column for each formula."""
+        """Return the formulas' values, with a column for each of `models`.
+
+        With more than two classes, the difference of two columns is the log-odds of one class against the
+        other.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        """
         return np.column_stack([model.predict(X) for model in self.models.values()])
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
-        """A column for each class."""
+        """Return the probabilities of each row, with a column for each of `classes`.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        """
         from scipy.special import softmax
 
         values = np.clip(self.log_odds(X), -1e300, 1e300)  # an overflow is certainty
@@ -45,11 +70,23 @@ class ClassFormulas:
         )
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Return the label of each row's likeliest class.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`. A row on which a formula has no value is an error.
+        """
         return np.array(self.classes)[self.likeliest(X)]
 
     def likeliest(self, X: TableLike) -> np.ndarray:
-        """Its place in `classes`."""
+        """Return the position in `classes` of each row's likeliest class.
+
+        Parameters
+        ----------
+        X
+            As for `predict`.
+        """
         probabilities = self.predict_proba(X)
         if (undefined := np.isnan(probabilities).any(axis=1)).any():
             raise ValueError(
@@ -59,12 +96,25 @@ class ClassFormulas:
         return probabilities.argmax(axis=1)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the classes and their formulas to a JSON file.
+
+        Parameters
+        ----------
+        path
+            As for `Model.save`.
+        """
         content = {"classes": self.classes, "models": [write_model(model) for model in self.models.values()]}
         write_document(path, FORMAT, VERSION, content, indent=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "ClassFormulas":
+        """Read the classes and formulas that `save` has written.
+
+        Parameters
+        ----------
+        path
+            As for `Model.load`.
+        """
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             return cls(document["classes"].copy(), [read_model(Model, entry) for entry in document["models"]])

@@ -17,14 +17,27 @@ _TRIMMED = 0.1
 
 
 class Ensemble:
-    """Diverse formulas that all fit well. Their average predicts better than one, and their spread shows doubt.
+    """A weighted average of formulas, which usually predicts better than any one of them.
+
+    A fitted `SymbolicRegressor` has one as `ensemble_`. On a row where a member has no finite value, the
+    other members share its weight.
+
+    Parameters
+    ----------
+    models
+        The members.
+    weights
+        A weight of 0 or more for each member. By default they are equal.
 
     Attributes
     ----------
-    models, weights
-        The members, and their shares, which add up to 1.
+    models
+        The members.
+    weights
+        Their weights, scaled to add up to 1.
     medians
-        By column, what stands in at a gap for which the members have no rule, as in the estimator's `predict`.
+        By column, the number that fills a missing value for which the members have no rule. An estimator's
+        ensemble has the training medians.
     """
 
     def __init__(self, models: Sequence[Model], weights: Sequence[float] | None = None) -> None:
@@ -49,7 +62,13 @@ class Ensemble:
             return np.where(weights > 0, predictions, 0.0), weights / weights.sum(axis=0)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """A trimmed mean: on each row, the members' weighted mean without the lowest and highest tenth of the weight."""
+        """Return the members' weighted mean on each row, without the lowest and the highest tenth by weight.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        """
         predictions, weights = self._predictions(X)
         order = np.argsort(predictions, axis=0, kind="stable")
         reached = np.clip(np.take_along_axis(weights, order, 0).cumsum(axis=0), _TRIMMED, 1 - _TRIMMED)
@@ -57,13 +76,28 @@ class Ensemble:
         return np.sum(shares * np.take_along_axis(predictions, order, 0), axis=0)
 
     def spread(self, X: TableLike, around: np.ndarray | None = None) -> np.ndarray:
-        """The members' root mean square distance from their mean, or from other predictions."""
+        """Return how much the members disagree on each row, as a weighted root mean square distance.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        around
+            The prediction for each row from which the distance is measured. The default is the weighted mean
+            of all members.
+        """
         predictions, weights = self._predictions(X)
         centre = np.sum(weights * predictions, axis=0) if around is None else around
         return np.hypot.reduce(np.sqrt(weights) * (predictions - centre), axis=0, initial=0.0)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the ensemble to a JSON file.
+
+        Parameters
+        ----------
+        path
+            As for `Model.save`.
+        """
         members = [
             write_model(m) | {"weight": w} for m, w in zip(self.models, self.weights.tolist(), strict=True)
         ]
@@ -71,6 +105,13 @@ class Ensemble:
 
     @classmethod
     def load(cls, path: PathLike) -> "Ensemble":
+        """Read an ensemble that `save` has written.
+
+        Parameters
+        ----------
+        path
+            As for `Model.load`.
+        """
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             weights = [float(entry["weight"]) for entry in document["models"]]

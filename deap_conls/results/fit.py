@@ -62,29 +62,44 @@ def _frame(rows: Mapping[str, tuple[float, ...]]) -> "pd.DataFrame":
 
 
 class Fit(Generic[M]):
-    """The result of `fit_formula`, `Model.refit` or `fit_dynamics`.
+    """The fitted parameters of a formula, with their errors and intervals.
+
+    `fit_formula` and `Model.refit` return one, and `fit_dynamics` returns a subclass.
 
     Attributes
     ----------
-    model, formula
-        The fitted `Model`, and its text with the parameters' names.
-    models, formulas
-        The same by target, after a fit of a dict of formulas. Each model has its own intervals.
-    parameters, standard_errors
-        By name. A fixed parameter's error is 0, and an unidentifiable one's is infinite. With
-        `sigma`, and for counts that scatter as Poisson's do, the errors take the noise as known. A parameter that differs by
-        group is there once for each, as in "Vmax[A]". A jump's place has the error that its 95% interval implies.
+    model
+        The fitted `Model`. A fit of several formulas has `models` instead.
+    formula
+        The formula as text, with the parameters' names. A fit of several has `formulas` instead.
+    models
+        After a fit of a dict of formulas, the `Model` of each target. Each has its own intervals.
+    formulas
+        After a fit of a dict of formulas, the text of each target's formula.
+    parameters
+        The values by name. A parameter that differs by group is there once for each, as in `"Vmax[A]"`.
+    standard_errors
+        The standard errors by name. That of a fixed parameter is 0, and that of an unidentifiable one is
+        infinite. With `sigma`, and for counts that scatter as Poisson's do, they take the size of the noise
+        as known. The place of a jump has the error that its 95% interval implies.
+    covariance
+        The covariance matrix of the parameters that were fitted, as a DataFrame.
+    group_constants
+        The parameters that differ by group, as a DataFrame with a row for each group.
     other_solutions
-        The parameters of separate optima that fit as well, such as swapped rates, aliased frequencies or other signs.
-    covariance, group_constants
-        DataFrames: of the fitted parameters, and of those that differ by group, a row for each group.
-    unidentifiable, at_bounds
-        The parameters that the data cannot tell apart, and those that ended on one of their bounds.
-    rss, degrees_of_freedom
-        The weighted sum of squared residuals, and the rows less the independent parameters. With
-        `sigma`, and for counts, the sum is chi-squared; under relative noise it is of log ratios.
+        A list with the parameters of each separate optimum that fits as well, such as one with swapped rates,
+        an aliased frequency or other signs. They come from a short search on first use.
+    unidentifiable
+        The names of the parameters that the data cannot tell apart.
+    at_bounds
+        The names of the parameters that ended on one of their bounds.
+    rss
+        The weighted residual sum of squares. With `sigma`, and for counts, it is chi-squared, and under
+        relative noise it is the sum of squared log ratios.
+    degrees_of_freedom
+        The number of rows less the number of independent parameters.
     noise
-        The scatter around the formula, or a dict of them by target.
+        The `Noise` around the formula, or a dict of them by target.
     converged
         False if the solver ran out of steps, or could not move from its start.
     """
@@ -170,7 +185,13 @@ class Fit(Generic[M]):
         return self._regression.observation.table
 
     def predict(self, X: TableLike) -> "np.ndarray | pd.DataFrame":
-        """`model.predict(X)`, or for a dict of formulas a DataFrame with a column for each."""
+        """Return the fitted formula's values, or for a dict of formulas a DataFrame with a column for each.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        """
         import pandas as pd
 
         if LONE in self.models:
@@ -214,11 +235,36 @@ class Fit(Generic[M]):
         return self._intervals[name, level]
 
     def parameter_intervals(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
-        """Confidence intervals: from the profile likelihood, or from Student's t where the fit is nearly linear."""
+        """Compute a confidence interval for each parameter.
+
+        It comes from Student's t where the fit is nearly linear, and otherwise from the profile likelihood.
+
+        Parameters
+        ----------
+        level
+            The confidence level.
+
+        Returns
+        -------
+        dict
+            The lower and the upper end by name. An end is infinite if the rows set no limit.
+        """
         return {name: self._interval(name, level)[:2] for name in self.parameters}
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """A row for each parameter: value, standard error and confidence interval."""
+        """Tabulate the parameters.
+
+        Parameters
+        ----------
+        level
+            The confidence level of the intervals, which are those of `parameter_intervals`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each parameter, with its `value`, its `standard_error`, and its interval from `lower` to
+            `upper`.
+        """
         return _frame(
             {
                 name: (self.parameters[name], self.standard_errors[name], *bounds)
@@ -227,7 +273,21 @@ class Fit(Generic[M]):
         )
 
     def derived(self, formula: str | Mapping[str, str], level: float = 0.95) -> "pd.DataFrame":
-        """Like `to_frame`, for a function of the parameters such as "log(2)/k", or for a dict of them by name."""
+        """Compute functions of the parameters, with their standard errors and confidence intervals.
+
+        Parameters
+        ----------
+        formula
+            A formula in the parameters, such as `"log(2)/k"`, or a dict of them by name. The parameter of one
+            group is written as in `V[a]`.
+        level
+            The confidence level.
+
+        Returns
+        -------
+        DataFrame
+            A row for each formula, with the columns of `to_frame`.
+        """
         check_range("level", level, 0, 1, above_low=True)
         rows = {}
         for name, text in formula.items() if isinstance(formula, Mapping) else [(formula, formula)]:
@@ -282,7 +342,20 @@ class Fit(Generic[M]):
         )
 
     def confidence_interval(self, X: TableLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for the curve's true value at each row. Under "log_loss" those are log-odds."""
+        """Compute bounds for the true curve, after a fit of a single formula.
+
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        level
+            The confidence level at each row.
+
+        Returns
+        -------
+        lower, upper
+            Two arrays with a value for each row. Under `loss="log_loss"` they are log-odds.
+        """
         return self._uncertainty.band(self.model.schema.raw_columns(X), self.model.predict(X), level, 0.0)
 
     def prediction_interval(
@@ -293,9 +366,24 @@ class Fit(Generic[M]):
         *,
         sigma: ArrayLike | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds for a new measurement at each row.
+        """Compute bounds between which new measurements will fall, after a fit of a single formula.
 
-        After a fit with weights or `sigma`, new rows without their own are like the old ones of a similar prediction.
+        Parameters
+        ----------
+        X
+            As for `Model.predict`.
+        level
+            The share of new measurements that the bounds should hold.
+        sample_weight
+            The weights of the new measurements, on the scale of those in the fit.
+        sigma
+            After a fit with `sigma`, the standard deviations of the new measurements. With neither argument,
+            they are as precise as the fitted rows with a similar prediction.
+
+        Returns
+        -------
+        lower, upper
+            Two arrays with a value for each row.
         """
         raw = self.model.schema.raw_columns(X)
         return self._uncertainty.prediction_band(raw, self.model.predict(X), level, sample_weight, sigma)
@@ -308,10 +396,18 @@ class Fit(Generic[M]):
         variable: str | None = None,
         at: Mapping[str, object] | None = None,
     ) -> "pd.DataFrame":
-        """The input at which the curve has each value of y: `estimate`, `lower`, `upper` and a `note`.
+        """Find the input at which a single fitted formula gives each reading, as for a calibration curve.
 
-        Each y is the mean of `replicates` new readings. With several variables, name the one to find,
-        and give the others' values in `at`. Several roots get a row each, under the same index.
+        Parameters
+        ----------
+        y, level, replicates, variable, at
+            As for `SymbolicRegressor.inverse`.
+
+        Returns
+        -------
+        DataFrame
+            The reading `y`, the `estimate` of the input, its `lower` and `upper` bounds, and a `note`, with a
+            row for each solution.
         """
         return inverse(self.model, y, level, replicates, variable, at)
 
@@ -322,7 +418,13 @@ class Fit(Generic[M]):
         return symbols_for([target])[target]
 
     def to_latex(self, table: bool = False) -> str:
-        """The formulas with their parameters' names, for math mode; or a `table` of the rounded values and errors."""
+        """Return the formulas with their parameters' names, as LaTeX for math mode.
+
+        Parameters
+        ----------
+        table
+            Whether to return a `tabular` of the rounded values and standard errors instead.
+        """
         if table:
             errors = self.standard_errors
             return constants_table(
@@ -433,7 +535,7 @@ class Fit(Generic[M]):
         return warnings
 
     def summary(self) -> str:
-        """The formulas, the parameters with as many digits as their errors support, the noise and any warnings."""
+        """Describe the formulas, the parameters with their errors, the noise and any warnings, as text."""
         weights = self._regression.targets[0].observation.table.weights_in_words()
         lines = [
             *(

@@ -183,7 +183,20 @@ class Formula:
         return replace(self.training.likelihood, memory=0.0, own_noise=0.0)
 
     def predict(self, X: TableLike) -> np.ndarray:
-        """The formula's value on each row: NaN outside its domain, infinite at a pole."""
+        """Compute the formula's value on each row.
+
+        Parameters
+        ----------
+        X
+            The inputs, as a DataFrame or a dict of columns, which are matched by name, or as an array with
+            all `columns` in order. A level that the training rows lacked is an error, and so is a missing
+            value for which the formula has no rule.
+
+        Returns
+        -------
+        ndarray
+            A value for each row, which is NaN outside the formula's domain and infinite at a pole.
+        """
         inputs, rows = self.schema.read(X)
         return evaluate(self.nodes, {i: inputs[name] for name, i in self.schema.inputs.items()}, rows)
 

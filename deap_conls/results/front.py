@@ -44,10 +44,11 @@ _EXACT = 1e-20  # an NMSE below this is rounding
 
 
 class Front(Sequence[Model]):
-    """A sequence of models, simplest first, none of which another beats on both counts.
+    """The formulas that trade error against complexity, as a sequence of models with the simplest first.
 
-    Every figure in its table is computed from the model as printed. Algorithms return one as
-    `logbook.front`; `from_population`, `from_models` and `load` make others.
+    This is a Pareto front: no model in it is both simpler and a better fit than another. A search gives you
+    one, and `from_population`, `from_models` and `load` make others. An index gives a `Model`, and a slice
+    gives a `Front`.
     """
 
     def __init__(
@@ -74,7 +75,17 @@ class Front(Sequence[Model]):
         sigma: ArrayLike | None = None,
         linear_scaling: bool | None = None,
     ) -> "Front":
-        """The front of any trees, such as a population or a hall of fame."""
+        """Make the front of some individuals, such as a population or a hall of fame.
+
+        Parameters
+        ----------
+        population
+            The individuals.
+        pset, linear_scaling
+            As for `Model.from_individual`.
+        X, y, complexity, sample_weight, loss, sigma
+            As for `from_models`.
+        """
         translator = Translator(pset)
         task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
         trees = (formula_of(individual, translator, task, linear_scaling) for individual in population)
@@ -92,7 +103,19 @@ class Front(Sequence[Model]):
         loss: Loss = "squared_error",
         sigma: ArrayLike | None = None,
     ) -> "Front":
-        """The front of any models, such as those of several runs."""
+        """Make the front of some models, such as those of several searches.
+
+        Parameters
+        ----------
+        models
+            The models. Their constants are not refitted.
+        X, y
+            The rows on which they are scored.
+        complexity
+            The measure that is traded against the error, as for `SymbolicRegressor`.
+        sample_weight, loss, sigma
+            The noise under which the models are scored, as for `CoNLS`.
+        """
         models, (raw, _) = list(models), split_columns(X)
         inputs = read_inputs(raw, dict.fromkeys(name for model in models for name in model.schema.inputs))
         rows = len(next(iter(raw.values()), ()))
@@ -107,7 +130,13 @@ class Front(Sequence[Model]):
         return front_of([task.scored(model.tree_on(task.table)) for model in models], task, complexity)
 
     def validate(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "Front":
-        """The same front with a `validation_nmse` on these rows."""
+        """Return the same front with a column `validation_nmse`, which has each model's error on other rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `Model.nmse`.
+        """
         errors = [model.nmse(X, y, sample_weight) for model in self]
         return Front(
             self._models,
@@ -116,18 +145,34 @@ class Front(Sequence[Model]):
         )
 
     def mapped(self, change: Callable[[Model], Model]) -> "Front":
-        """The same front with `change` applied to each model, which must keep its values."""
+        """Return the same front with each model replaced.
+
+        Parameters
+        ----------
+        change
+            A function that takes a `Model` and returns one with the same values. The scores are not computed
+            again.
+        """
         return Front(list(map(change, self._models)), self._scores, self._rows)
 
     def pick(self, by: str | None = None) -> Model:
-        """The model with the least of a column of the table; the simpler one on a tie.
+        """Choose one model.
 
-        The default, also called "auto", is "description_length". For `searchFFX` it is "bic": its bases come from a fixed
-        list, so a model's cost is its coefficients and not its text.
+        Parameters
+        ----------
+        by
+            A numeric column of `to_frame`, such as `"description_length"`, `"aic"`, `"bic"`, `"loss"`,
+            `"train_nmse"` or, after `validate`, `"validation_nmse"`. The default, also called `"auto"`, is
+            the description length. For `searchFFX` it is `"bic"`, since its terms come from a fixed list.
 
-        "simplest" is the shortest model whose cross-validated loss is within one standard error of the best, among
-        those that are no longer than the default. The error is that of at most 300 rows.
-        It needs the training rows, which a stored front lacks.
+            `"simplest"` takes the shortest model whose cross-validated loss is within one standard error of the
+            best, and never a longer one than the default. The standard error is that of at most 300 rows. It
+            needs the training rows, which a front that was loaded or unpickled lacks.
+
+        Returns
+        -------
+        Model
+            The model with the least value in that column, or the simpler one in a tie.
         """
         if not self:
             raise ValueError("The front is empty: no model was finite on the training rows.")
@@ -155,10 +200,22 @@ class Front(Sequence[Model]):
             return models[first_within_one_error([model.tree_on(task.table) for model in models], task)]
 
     def alternatives(self, model: Model | None = None, count: int = 3) -> "Front":
-        """Up to `count` models that span the front beside this one, which by default is the pick.
+        """Choose a few models that show the range of the front beside a given one.
 
-        With it, they are the steps of the staircase that lies closest to the front's logarithmic error against length.
-        At most one in three is longer than it.
+        Together with it, they follow the front's error against length as closely as so few can.
+
+        Parameters
+        ----------
+        model
+            The model beside which they stand. The default is that of `pick`.
+        count
+            The most models to choose. Only one of them may be longer than `model`, or a third if that is
+            more.
+
+        Returns
+        -------
+        Front
+            The chosen models, without `model` itself.
         """
         check_count("count", count, 0)
         model = self.pick() if model is None else model
@@ -185,6 +242,17 @@ class Front(Sequence[Model]):
         return Front([self[i] for i in chosen], [self._scores[i] for i in chosen], self._rows)
 
     def to_frame(self) -> "pd.DataFrame":
+        """Tabulate the models, with every figure computed from the formula as it is printed.
+
+        Returns
+        -------
+        DataFrame
+            A row for each model, with its `length`, any other measure of complexity, its number of
+            `parameters`, its `train_nmse` as in `Model.nmse`, its mean `loss`, the information criteria `aic`
+            and `bic`, its `description_length` in nats, and its `formula`. With `sigma` there is also a
+            `reduced_chi_squared`, and for counts a `reduced_deviance`, which are about 1 for the true
+            formula.
+        """
         import pandas as pd
 
         frame = pd.DataFrame(list(self._scores))
@@ -194,7 +262,13 @@ class Front(Sequence[Model]):
         )
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the models and their scores to a JSON file, without the training rows.
+
+        Parameters
+        ----------
+        path
+            As for `Model.save`.
+        """
         write_document(path, FORMAT, VERSION, {"models": self._to_json()}, indent=1)
 
     def _to_json(self) -> list[Json]:
@@ -207,6 +281,13 @@ class Front(Sequence[Model]):
 
     @classmethod
     def load(cls, path: PathLike) -> "Front":
+        """Read a front that `save` has written.
+
+        Parameters
+        ----------
+        path
+            As for `Model.load`.
+        """
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             entries = document["models"]

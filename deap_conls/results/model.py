@@ -57,24 +57,28 @@ FORMAT, VERSION = "model", 4
 
 
 class Model(Formula):
-    """An immutable formula. Make one with `parse`, `from_individual` or `load`.
+    """A formula, which can predict, be simplified, be refitted and be exported.
 
-    `str(model)` is text that `parse` reads back exactly; `f"{model:.3}"` rounds for display.
+    A search or a fit gives you one, and `parse`, `from_sympy`, `from_individual` and `load` make others. A
+    model never changes, so its methods return new ones.
+
+    `str(model)` is text with every digit, which `parse` reads back exactly. `f"{model:.3}"` rounds to three
+    digits, and `f"{model:.3short}"` also abbreviates the constants that differ by group.
 
     Attributes
     ----------
     variables
-        The columns that the formula uses.
+        The names of the columns that the formula uses.
     columns
-        All columns that it was made for, in the order of an array's columns.
+        The names of all columns that it was made for, in the order of an array's columns.
     ranges
-        The (lowest, highest) training value of each variable, where known.
+        The lowest and the highest training value of each variable, where they are known.
     length
-        The number of nodes as printed: `2*x` has three.
+        The number of nodes in the formula as it is printed, so that `2*x` has three.
     loss
-        The noise that it was fitted under, which `refit`, `simplify` and the plots follow.
+        The loss under which it was fitted, which `refit`, `simplify` and the plots follow.
     simplification
-        On the result of `simplify`, a report of what changed and what that cost.
+        On the result of `simplify`, the `Simplification` that reports what changed. Otherwise it is None.
 
     Examples
     --------
@@ -89,9 +93,16 @@ class Model(Formula):
 
     @classmethod
     def parse(cls, text: str, columns: Iterable[object] | None = None) -> "Model":
-        """Read infix text. Powers are `**` or `^`, and any name can stand in `backticks`.
+        """Read a formula from text.
 
-        With `columns`, other names are errors, and `predict` takes arrays in that order.
+        Parameters
+        ----------
+        text
+            The formula, such as `"2*x**1.5 + sin(t)"`. Powers are written `**` or `^`, and a name that is not
+            a plain word stands in backticks. The text is never run as code.
+        columns
+            The names of the table's columns, in order. Any other name is then an error, and `predict` takes
+            arrays with these columns. By default every name that is not a function or `pi` is a variable.
         """
         known = () if columns is None else column_names(columns)
         nodes, names = parse(text, known, closed=columns is not None)
@@ -110,9 +121,23 @@ class Model(Formula):
         sigma: ArrayLike | None = None,
         linear_scaling: bool | None = None,
     ) -> "Model":
-        """The model of a tree as `CoNLS` judges it. Given rows, that of our own sets is `scale * tree + offset`.
+        """Make the model of a DEAP individual, with the values by which `CoNLS` judges it.
 
-        On a set of your own, the functions that you declared are written out, and so are ADFs.
+        Parameters
+        ----------
+        individual
+            The tree. Automatically defined functions, and those that you declared for a set of your own, are
+            written out.
+        pset
+            Its primitive set, as for `CoNLS`.
+        X, y
+            The training rows, from which the scale, the offset and the `ranges` come. Without them, the model
+            is the tree as it stands.
+        sample_weight, loss, sigma
+            As for `CoNLS`.
+        linear_scaling
+            Whether the model is `scale * tree + offset`, given rows. By default it is for a set from
+            `primitive_set`, and is not for a set of your own.
         """
         translator = Translator(pset)
         if X is None:
@@ -124,8 +149,17 @@ class Model(Formula):
 
     @classmethod
     def from_sympy(cls, expression: sympy.Expr, columns: Iterable[object] | None = None) -> "Model":
-        """The model of a sympy expression, whose symbols are the variables. `columns` is as for `parse`.
+        """Make the model of a sympy expression.
 
+        Parameters
+        ----------
+        expression
+            The expression, whose symbols become the variables.
+        columns
+            As for `parse`.
+
+        Examples
+        --------
         >>> x = sympy.Symbol("x")
         >>> str(Model.from_sympy(3 * sympy.exp(-x / 2) / (1 + x)))
         '3*exp(-x/2)/(1 + x)'
@@ -142,9 +176,14 @@ class Model(Formula):
         return self.to_sympy()
 
     def to_individual(self, toolbox: "base.Toolbox | PrimitiveSet") -> Tree:
-        """A DEAP individual for a toolbox from `make_toolbox`, or for a primitive set.
+        """Return the formula as a DEAP individual, for example to put it into a first population.
 
-        For a class of your own, pass the result on: `creator.Individual(model.to_individual(pset))`.
+        For a class of your own, pass the result on, as in `creator.Individual(model.to_individual(pset))`.
+
+        Parameters
+        ----------
+        toolbox
+            A toolbox from `make_toolbox`, whose weights the individual's fitness gets, or a primitive set.
         """
         weights = getattr(getattr(toolbox, "evaluate", None), "weights", None)
         pset, tree = getattr(toolbox, "pset", toolbox), list(self.nodes)
@@ -155,18 +194,34 @@ class Model(Formula):
     def predict_interval(
         self, X: TableLike, level: float = 0.9, *, sigma: ArrayLike | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Lower and upper bounds that hold this share of new measurements, for a model that was fitted or searched.
+        """Compute bounds between which new measurements will fall.
 
-        After a fit with `sigma`, new rows without their own are like the old ones of a similar prediction.
+        This needs a model that was fitted, or was chosen by a search. For any other, `refit(X, y).model` is
+        one.
+
+        Parameters
+        ----------
+        X
+            As for `predict`.
+        level, sigma
+            As for `SymbolicRegressor.predict_interval`.
+
+        Returns
+        -------
+        lower, upper
+            Two arrays with a value for each row.
         """
         uncertainty = self.training.uncertainty
         return uncertainty.prediction_band(self.schema.raw_columns(X), self.predict(X), level, sigma=sigma)
 
     def population(self) -> "Model":
-        """The model of a typical group. Its intervals include the spread between the groups.
+        """Return the model of a typical group, with which to predict for a new group.
 
-        Each constant is the groups' mean, or their median if it keeps its sign and varies by factors.
+        Each constant that differs by group becomes its mean over the groups, or its median if it keeps its
+        sign and varies by factors. The new model's intervals include the spread between the groups.
 
+        Examples
+        --------
         >>> str(Model.parse('g{"a": 2, "b": 5}*x').population())
         '3.5*x'
         """
@@ -190,15 +245,35 @@ class Model(Formula):
         )
 
     def nmse(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Mean squared error over the variance of y; infinite if a prediction is not finite."""
+        """Compute the normalized mean squared error (NMSE), which is 1 minus R².
+
+        Parameters
+        ----------
+        X
+            As for `predict`.
+        y
+            The true targets. Under `loss="log_loss"` they are compared with the predicted probabilities.
+        sample_weight
+            The weight of each row, in both the error and the variance.
+
+        Returns
+        -------
+        float
+            The mean squared error divided by the variance of y, or by its square if y is constant. It is
+            infinite if a prediction is not finite.
+        """
         predictions = self.training.likelihood.mean_of(self.predict(X))
         table = make_table(np.arange(len(predictions)), y, sample_weight)
         return table.nmse(predictions[table.X[:, 0].astype(int)])
 
     def constants_by_level(self) -> "pd.DataFrame":
-        """The constants that differ by group or category: a row for each level, and a column for each constant.
+        """Tabulate the constants that differ by group or category.
 
-        The columns are in the formula's order, and are named as in `f"{model:short}"`.
+        Returns
+        -------
+        DataFrame
+            A row for each level and a column for each constant, in the formula's order and named as in
+            `f"{model:short}"`.
         """
         import pandas as pd
 
@@ -215,7 +290,13 @@ class Model(Formula):
         )
 
     def constant_units(self) -> list[tuple[float, str]]:
-        """Each number of the formula, from left to right, with its unit. It needs a search with `units`."""
+        """List the units of the formula's numbers, after a search with `units` or `target_unit`.
+
+        Returns
+        -------
+        list
+            Pairs of a number and its unit, from left to right and without the exponents.
+        """
         said = Knowledge.from_arguments(self.training.knowledge)
         if not (said.units or said.target_unit):
             raise ValueError("This model was made without units, so its constants have none.")
@@ -259,14 +340,32 @@ class Model(Formula):
         tolerance: float = 1e-12,
         timeout: float = 10.0,
     ) -> "Model":
-        """The shortest form found that computes the same values.
+        """Find a shorter form of the formula.
 
-        Given rows, the numbers are refitted too. Subtrees are then pruned, and numbers snapped to
-        0, small integers, fractions and multiples of pi, where the gain in simplicity outweighs
-        the loss in fit by description length. An NMSE below `tolerance` counts as no loss, and
-        the default `loss` is the model's own.
-        After `timeout` seconds it warns, and returns the best form so far.
+        Without rows, the result has the same values, which is checked numerically. With rows, the numbers are
+        also refitted, and the formula is pruned and snapped wherever that shortens its description length.
+        Noisy rows allow more of this than exact ones. The constraints of the search that found it are kept.
 
+        Parameters
+        ----------
+        X, y, sample_weight, loss, sigma, censored
+            The rows and their noise, as for `refit`.
+        prune
+            Whether parts of the formula may be removed, given rows.
+        snap
+            Whether numbers may be moved to 0, small integers, fractions and multiples of pi, given rows.
+        tolerance
+            The NMSE below which a fit counts as exact, so that the shorter of two such forms wins.
+        timeout
+            The seconds after which it warns, and returns the best form so far.
+
+        Returns
+        -------
+        Model
+            The shortest form that was found. Its `simplification` reports what changed.
+
+        Examples
+        --------
         >>> str(Model.parse("2*(3*x + 1) - 2").simplify())
         '6*x'
         """
@@ -308,11 +407,31 @@ class Model(Formula):
         restarts: int = 0,
         seed: int = 0,
     ) -> "Fit[Model]":
-        """Fit the numbers, as c0, c1, ..., and give their uncertainties as `fit_formula` does.
+        """Fit the formula's numbers again, and give their uncertainties as `fit_formula` does.
 
-        Whole exponents and pi stay, as do whole numbers that the other numbers make redundant.
-        The default `loss` is the model's own. `sample_weight`, `sigma` and `censored` describe these rows,
-        so give them again.
+        Whole exponents and pi stay as they are, and so do whole numbers that the other numbers make
+        redundant. The constraints of a search are not kept.
+
+        Parameters
+        ----------
+        X
+            The inputs, as for `predict`.
+        y
+            The target.
+        sample_weight, sigma, censored
+            As for `SymbolicRegressor.fit`. A model does not remember these, so give them again.
+        loss
+            One of the losses that `fit_formula` lists. The default is the model's own, or `"squared_error"`
+            if you give `sigma`.
+        restarts
+            The number of further fits from other starting points than the present numbers. The best is kept.
+        seed
+            The seed from which those starting points are drawn.
+
+        Returns
+        -------
+        Fit
+            The fit, whose parameters are called `c0`, `c1` and so on.
         """
         table = self.table_of(X, y, sample_weight, sigma, censored)
         return refit_on(self, table, self.loss_for(loss, table), restarts, seed)
@@ -325,7 +444,22 @@ class Model(Formula):
         sample_weight: ArrayLike | None = None,
         replacement: str = "median",
     ) -> "pd.Series":
-        """The loss in R² when a variable is replaced by its "median" or "mean", or by a "shuffle"."""
+        """Measure how much each variable matters, as the R² that is lost when it is replaced.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `nmse`.
+        replacement
+            What takes the variable's place: its `"median"`, its `"mean"`, or a `"shuffle"` of its values,
+            which is the same every time. A category has no median, so its levels count by their shares of the
+            rows.
+
+        Returns
+        -------
+        Series
+            The impact of each variable, the largest first.
+        """
         import pandas as pd
 
         check_choice("replacement", replacement, ("median", "mean", "shuffle"))
@@ -339,7 +473,19 @@ class Model(Formula):
     def node_impacts(
         self, X: TableLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
     ) -> "pd.DataFrame":
-        """For each node in prefix order, the loss in R² when its subtree is replaced by a number."""
+        """Measure how much each part of the formula matters, as the R² that is lost when a number replaces it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `nmse`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each node in prefix order, with the text of its `subtree`, its `impact`, and the
+            `replacement`, which is the subtree's median or mean, whichever loses less.
+        """
         import pandas as pd
 
         frame = pd.DataFrame(
@@ -354,8 +500,17 @@ class Model(Formula):
         return frame
 
     def derivative(self, variable: str) -> "Model":
-        """The partial derivative, as a model.
+        """Return a partial derivative as a new model.
 
+        That of a conditional goes by cases, and leaves the jumps out.
+
+        Parameters
+        ----------
+        variable
+            The name of one of the `columns`, which must not be a category.
+
+        Examples
+        --------
         >>> str(Model.parse("x**3*y").derivative("x"))
         '3*x**2*y'
         """
@@ -368,11 +523,18 @@ class Model(Formula):
         )
 
     def to_sympy(self) -> sympy.Expr:
-        """The formula with a plain `Symbol` for each variable, and nothing rewritten by sympy."""
+        """Return the formula as an unevaluated sympy expression, with a plain `Symbol` for each variable."""
         return to_sympy(self.nodes, {name: input_as_sympy(name) for name in self.schema.inputs})
 
     def to_latex(self, digits: int | None = None) -> str:
-        """LaTeX for math mode, with every digit unless `digits` rounds them. It warns if that changes the curve."""
+        """Return the formula as LaTeX for math mode.
+
+        Parameters
+        ----------
+        digits
+            The number of significant digits to which the numbers are rounded, with a warning if that changes
+            the curve. By default they keep every digit.
+        """
         from .exports.latex import to_latex
 
         noise = 0.0
@@ -390,7 +552,13 @@ class Model(Formula):
         return f"{self:.{digits_needed(self.nodes, self._spans, 3, math.inf)}short}"
 
     def to_numpy(self, name: str = "model") -> str:
-        """The source of a Python function that takes `variables` in order and needs only NumPy."""
+        """Return the source of a Python function that takes `variables` in order and needs only NumPy.
+
+        Parameters
+        ----------
+        name
+            The function's name.
+        """
         from .exports.python import to_python
 
         return to_python(self.nodes, self.variables, name)
@@ -426,32 +594,64 @@ class Model(Formula):
         return to_fortran(self, name, dtype)
 
     def to_spreadsheet(self, cells: Mapping[str, str] | None = None) -> str:
-        """A spreadsheet formula. `cells` maps names to cells; by default `columns` are A2, B2, ..."""
+        """Return the formula for a spreadsheet whose locale has a decimal point and commas between arguments.
+
+        Parameters
+        ----------
+        cells
+            The cell of each variable, as in `{"S": "B2"}`. By default the `columns` are in A2, B2 and so on.
+        """
         from .exports.spreadsheet import to_spreadsheet
 
         return to_spreadsheet(self.nodes, self.columns, cells, self.training.gap_markers)
 
     def to_jax(self) -> tuple[Callable[..., "Array"], "Array"]:
-        """`function, constants`, where `function(constants, X)` predicts from an array with all `columns`.
+        """Export the formula as a differentiable JAX function, which needs the extra `jax`.
 
         JAX computes in 32 bits unless you turn on its `jax_enable_x64`.
+
+        Returns
+        -------
+        function, constants
+            The call `function(constants, X)` predicts from an array of numbers with all `columns`.
         """
         from .exports.autodiff import to_jax
 
         return to_jax(self.nodes, self.columns)
 
     def to_torch(self) -> "Array":
-        """A `torch.nn.Module` in 64 bits, with trainable `constants`, that predicts from all `columns`."""
+        """Export the formula to PyTorch, which needs the extra `torch`.
+
+        Returns
+        -------
+        torch.nn.Module
+            A module in 64 bits with trainable `constants`, which predicts from a tensor with all `columns`.
+        """
         from .exports.autodiff import to_torch
 
         return to_torch(self.nodes, self.columns)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the model to a JSON file, which later releases can still load.
+
+        The file has the formula and what its intervals need, but not the training rows.
+
+        Parameters
+        ----------
+        path
+            The file to write. An existing one is replaced in one step, so that it is never left half written.
+        """
         write_document(path, FORMAT, VERSION, write_model(self), indent=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
+        """Read a model that `save` has written.
+
+        Parameters
+        ----------
+        path
+            The file, from this release or an earlier one. Nothing in it is run as code.
+        """
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             return read_model(cls, document)

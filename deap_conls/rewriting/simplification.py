@@ -19,7 +19,23 @@ from .simplifier import Simplifier, Step
 
 @dataclass(frozen=True)
 class Simplification:
-    """What `simplify` did. The errors are NMSEs on the given rows, and None without rows."""
+    """A report of what `Model.simplify` changed. `str` describes it in words.
+
+    Attributes
+    ----------
+    length_before, length_after
+        The number of nodes in the formula as it is printed.
+    nmse_before, nmse_after
+        The normalized mean squared error on the given rows, or None if there were none.
+    pruned
+        How many times a part of the formula was pruned.
+    snapped
+        The old and the new value of each number that was snapped to a simple one.
+    timed_out
+        Whether the time ran out.
+    warning
+        The text of the warning that was given, or None.
+    """
 
     length_before: int
     length_after: int

@@ -23,7 +23,20 @@ MEASURED = {
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Training and test rows. `load` gives ours, and `experiment` also takes yours."""
+    """The training and test rows of a benchmark problem.
+
+    `problems.load` returns one, and `experiment` also takes those that you make. The arguments become its
+    attributes.
+
+    Parameters
+    ----------
+    name
+        The name under which an experiment reports the problem.
+    X_train, y_train
+        The inputs and the target that an algorithm gets.
+    X_test, y_test
+        The inputs and the target on which its formula is tested.
+    """
 
     name: str
     X_train: pd.DataFrame
@@ -33,7 +46,7 @@ class Problem:
 
 
 def names() -> list[str]:
-    """All problems, family by family."""
+    """List the names that `problems.load` knows, family by family."""
 
     def family_and_number(name: str) -> tuple[str, int]:
         family = name.rstrip("0123456789")
@@ -54,11 +67,25 @@ def canonical_name(name: str) -> str:
 
 
 def load(name: str, seed: int = 0, data_dir: str | os.PathLike[str] | None = None) -> Problem:
-    """A problem of the thesis or of the standard sets, split into training and test rows.
+    """Load a benchmark problem of the thesis, or of Nguyen, Keijzer, Korns or Vladislavleva.
 
-    Synthetic problems are drawn from `seed`. Tower, Chemical and Housing are read from
-    `tower.csv`, `chemical.csv` and `housing.csv` in `data_dir`.
+    Parameters
+    ----------
+    name
+        One of `problems.names`. Case, spaces, hyphens and underscores do not matter.
+    seed
+        The seed from which the rows and the noise of a synthetic problem are drawn.
+    data_dir
+        The folder with `tower.csv`, `chemical.csv` or `housing.csv`, each with a header and the target last.
+        These three measured problems are not shipped with the package.
 
+    Returns
+    -------
+    Problem
+        The training and test rows, as DataFrames and Series.
+
+    Examples
+    --------
     >>> load("Poly-10").X_train.shape
     (250, 10)
     """

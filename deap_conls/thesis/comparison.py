@@ -35,28 +35,33 @@ def experiment(
     n_jobs: int = 1,
     folder: PathLike | None = None,
 ) -> pd.DataFrame:
-    """Run each algorithm on each problem with each seed, and return a row for each run.
+    """Run several algorithms on the same problems with the same seeds.
 
     Parameters
     ----------
     algorithms
-        By name, functions of the training rows `X, y` that return a `Model`, or a `Front` whose `pick()` is
-        scored. Before each run, the seed goes to `random.seed` and `numpy.random.seed`. Give an estimator
-        `random_state=random.randrange(2**31)`, or all its runs on the same rows will be alike.
+        The algorithms by name. Each is a function of the training rows `X, y` that returns a `Model`, or a
+        `Front` whose `pick()` is scored. Before each run, the seed goes to `random.seed` and
+        `numpy.random.seed`. Give an estimator `random_state=random.randrange(2**31)`, or all its runs on the
+        same rows will be alike.
     problems
-        Names from `problems.names()`, of which each seed draws its own sample, or `Problem`s of your own.
+        One problem or a list of them. Each is a name from `problems.names`, of which every seed draws its own
+        rows, or a `problems.Problem`.
     seeds
-        Their number, or the seeds themselves.
+        The number of seeds, which then count from 0, or the seeds themselves.
     n_jobs
-        The number of processes. -1 is one for each core.
+        The number of processes, where -1 means one for each core. It does not change the results.
     folder
-        Each run is stored here as it ends, and is not run again. A run is known by the algorithm's name, the
-        rows and the seed, so give an algorithm a new name when you change it.
+        A folder in which each run is stored as it ends, so that a second call makes only the missing runs. A
+        run is known by the algorithm's name, the rows and the seed, so rename an algorithm when you change
+        it.
 
     Returns
     -------
-    A DataFrame with `algorithm`, `problem`, `seed`, `train_nmse`, `test_nmse`, `length` and `seconds` of
-    processor time. `compare_algorithms` and `plots.experiment` summarize it.
+    DataFrame
+        A row for each run, with its `algorithm`, `problem` and `seed`, the formula's `train_nmse`,
+        `test_nmse` and `length`, and the `seconds` of processor time. `compare_algorithms` and
+        `plots.experiment` summarize it.
     """
     if not (isinstance(algorithms, Mapping) and algorithms and all(map(callable, algorithms.values()))):
         raise TypeError('Give the algorithms by name, as in {"mine": function}.')
@@ -161,14 +166,26 @@ def _p_value(sample: np.ndarray, other: np.ndarray) -> float:
 
 
 def compare_algorithms(runs: pd.DataFrame, by: str = "test_nmse") -> pd.DataFrame:
-    """The medians of an `experiment` for each problem and algorithm, with rank tests on the column `by`.
+    """Summarize an experiment, and test whether its algorithms differ.
 
-    `iqr` is that column's interquartile range, and `rank` orders the algorithms by its median. `p_value` is from
-    Mann and Whitney's test against the problem's best algorithm. It is multiplied by the number of pairs
-    of algorithms (Bonferroni), because the best is known only afterwards.
+    Each algorithm is compared with the problem's best by the Mann-Whitney rank test. The p-value is
+    multiplied by the number of pairs of algorithms (Bonferroni), because the best is known only afterwards.
+    Runs that all have the same result count as one observation, with which the other algorithm's runs are
+    compared by the sign test. Two such algorithms never differ significantly.
 
-    Runs that all have the same result are one observation. The other algorithm's runs are then compared with
-    that value by the sign test, and two such algorithms never differ significantly.
+    Parameters
+    ----------
+    runs
+        The table from `experiment`.
+    by
+        The column to compare: `"test_nmse"`, `"train_nmse"`, `"length"` or `"seconds"`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each problem and algorithm, with the number of `runs` and the medians of those four columns.
+        For the column `by` it also has the interquartile range `iqr`, the `rank` of the median, where 1 is
+        the least, and the `p_value`, which is NaN for the best algorithm.
     """
     check_choice("column", by, _FIGURES)
     rows = {}

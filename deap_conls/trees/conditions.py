@@ -23,6 +23,18 @@ IF_ELSE, PROTECTED_DIV, PROTECTED_LOG, PROTECTED_SQRT = (
 protected_div = PROTECTED_DIV.function
 protected_log = PROTECTED_LOG.function
 protected_sqrt = PROTECTED_SQRT.function
+protected_div.__doc__ = """Koza's protected division, `1 if b == 0 else a/b`, as a primitive for a DEAP set of your own.
+
+Call it as `protected_div(a, b)`, with numbers or arrays.
+"""
+protected_log.__doc__ = """Koza's protected logarithm, `0 if a == 0 else log(abs(a))`, as a primitive for a DEAP set of your own.
+
+Call it as `protected_log(a)`, with a number or an array.
+"""
+protected_sqrt.__doc__ = """Koza's protected square root, `sqrt(abs(a))`, as a primitive for a DEAP set of your own.
+
+Call it as `protected_sqrt(a)`, with a number or an array.
+"""
 
 _A, _B = (Variable(Column(position, "", "")) for position in range(2))
 _ZERO, _ONE = Constant(0.0), Constant(1.0)

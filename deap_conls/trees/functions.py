@@ -258,22 +258,31 @@ def define_function(
     complexity: ComplexityRule | None = None,
     implements: Callable[..., object] | None = None,
 ) -> Function:
-    """Add a function for search, fitting, parsing and export.
+    """Define a function of your own for searches, fits, formulas and exports.
+
+    Its values, its derivatives and its exports all follow from one sympy expression.
 
     Parameters
     ----------
     name
-        How primitive sets and formulas refer to it. A primitive of this name in a DEAP set of
-        your own is taken to compute it, if their values agree.
+        The name by which `functions` and formulas refer to it. It must be an ASCII identifier, and not that
+        of a basic function such as `exp`. A primitive of this name in a DEAP set of your own is taken to
+        compute it, if their values agree.
     expression
-        A callable that builds a sympy expression from its arguments, or a sympy expression,
-        whose symbols become the arguments in alphabetical order.
+        A callable that builds a sympy expression from its arguments, or a sympy expression whose symbols
+        become the arguments in alphabetical order. There may be 1 to 8 arguments, and sympy must be able to
+        differentiate it.
     complexity
-        Its rule for recursive complexity, given the complexity of each argument. The default
-        is 2 to the power of their sum.
+        Its rule in `complexity.recursive`, as a function of the complexity of each argument. The default is 2
+        to the power of their sum.
     implements
-        A callable in a DEAP set of your own that computes this function under another name. If their
-        values differ, a warning says where, and the callable is used as it is.
+        A callable in a DEAP set of your own that computes this function under another name. If their values
+        differ, a warning says where, and the callable is used as it is.
+
+    Returns
+    -------
+    callable
+        The function, which takes numbers or arrays, and can stand in `functions` in place of its name.
 
     Examples
     --------

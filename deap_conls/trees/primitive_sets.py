@@ -101,29 +101,39 @@ def primitive_set(
     nesting_limits: NestingLimits | None = None,
     argument_limits: ArgumentLimits | None = None,
 ) -> WeightedPrimitiveSet:
-    """Build a DEAP primitive set over the given columns.
+    """Make a DEAP primitive set whose leaves are constants and weighted variables.
 
     Parameters
     ----------
     columns
-        The column names, which may be any text, or their number, for `x0`, `x1`, ...
+        The names of the columns, which may be any text, or their number, for the names `x0`, `x1` and so on.
     functions
-        Names of built-in functions, symbols such as "+" and "^", or your own from `define_function`.
+        The functions of the inner nodes: names such as `"exp"`, symbols such as `"+"` and `"^"`, or functions
+        from `define_function`.
     frequencies
-        How often each symbol is drawn, by function name, "constant" and "variable". The default
-        is 1, and 0 turns a symbol off.
+        How often each symbol is drawn, relative to the others, by function name and for `"constant"` and
+        `"variable"`. Each is 1 by default, and 0 turns a symbol off.
     weighted
-        Whether variables carry a weight.
-    constant_range, weight_distribution
-        New constants are uniform on this range; new weights are normal with this mean and
-        standard deviation.
+        Whether each variable has a weight, which is fitted like a constant, so that `2.5*x` is one node.
+    constant_range
+        The range from which new constants are drawn uniformly.
+    weight_distribution
+        The mean and the standard deviation of the normal distribution from which new weights are drawn.
     scales
-        A typical size for each column, such as `X.abs().mean()`. New weights are divided by it.
+        A typical size for each column, such as `X.abs().mean()`, by which its new weights are divided.
     nesting_limits
-        `{"sin": {"sin": 0, "exp": 1}}`: beneath sin, no sin, and exp at most one deep.
+        How deeply other functions may be nested inside a function. For example,
+        `{"sin": {"sin": 0, "exp": 1}}` allows no sin inside a sin, and there no exp inside another exp.
     argument_limits
-        `{"exp": 3, "pow": (None, "constant")}`: the most nodes in each argument, "constant",
-        or None for no limit.
+        The most nodes in each argument of a function, as in `{"exp": 3}`. A tuple has a limit for each
+        argument, where `"constant"` allows only a number and None allows anything, as in
+        `{"pow": (None, "constant")}`.
+
+    Returns
+    -------
+    PrimitiveSet
+        The set, whose `columns` has the names. This package's operators keep its limits, but DEAP's do not
+        know them.
 
     Examples
     --------
