@@ -1,14 +1,18 @@
 """How much of a model's accuracy each variable and each subtree carries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ..data.derived import is_measured, source_of
-from ..data.tables import Table
 from ..fitting.task import Task
 from ..trees.evaluation import evaluate
 from ..trees.nodes import Constant, Node, subtree_end
+
+
+def _nmse(tree: Sequence[Node], task: Task, columns: Mapping[int, np.ndarray] | np.ndarray) -> float:
+    """Of what the tree says of the target, which for classes is a probability and not its log-odds."""
+    return task.table.nmse(task.likelihood.mean_of(evaluate(tree, columns, len(task.table.y))))
 
 
 def variable_impact(tree: Sequence[Node], task: Task, variable: str, replacement: str) -> float:
@@ -26,27 +30,21 @@ def variable_impact(tree: Sequence[Node], task: Task, variable: str, replacement
                 else table.mean(column)
             )
             replaced[position] = column[order] if replacement == "shuffle" else np.full(rows, typical)
-    after, before = (
-        table.nmse(task.likelihood.mean_of(evaluate(tree, X, rows))) for X in (replaced, columns)
-    )
-    return after - before
+    return _nmse(tree, task, replaced) - _nmse(tree, task, columns)
 
 
-def node_impacts(tree: Sequence[Node], table: Table) -> list[tuple[float, float]]:
+def node_impacts(tree: Sequence[Node], task: Task) -> list[tuple[float, float]]:
     """For each node, the impact and the number, its subtree's median or mean, that stands in for it."""
-    columns, rows = table.X.T, len(table.y)
-    error, impacts = table.nmse(evaluate(tree, columns, rows)), []
+    table, columns = task.table, task.table.X.T
+    error, impacts = _nmse(tree, task, columns), []
     for start, node in enumerate(tree):
         if type(node) is Constant:
             impacts.append((0.0, node.number))
             continue
         end = subtree_end(tree, start)
-        values = evaluate(tree[start:end], columns, rows)
+        values = evaluate(tree[start:end], columns, len(table.y))
         options = [
-            (
-                table.nmse(evaluate([*tree[:start], Constant(number), *tree[end:]], columns, rows)) - error,
-                number,
-            )
+            (_nmse([*tree[:start], Constant(number), *tree[end:]], task, columns) - error, number)
             for number in (float(np.median(values)), table.mean(values))
         ]
         impacts.append(min(options, key=lambda option: option[0]))

@@ -100,7 +100,7 @@ def predicted(model: Model, X: TableLike, y: ArrayLike, ax: Axes | None = None) 
     ax, observed = _axes(ax, "observed", "predicted"), numeric_column(y, "y")
     _follow_noise(model, observed, ax, "x", "y")
     ax.plot([observed.min(), observed.max()], [observed.min(), observed.max()], color="grey", linewidth=1)
-    _scatter(ax, observed, model.predict(X))
+    _scatter(ax, observed, model.training.likelihood.mean_of(model.predict(X)))
     return ax
 
 

@@ -488,10 +488,8 @@ class Model(Formula):
         """
         import pandas as pd
 
-        frame = pd.DataFrame(
-            impacts.node_impacts(self.nodes, self.table_of(X, y, sample_weight)),
-            columns=["impact", "replacement"],
-        )
+        task = Task(self.table_of(X, y, sample_weight), self.training.likelihood)
+        frame = pd.DataFrame(impacts.node_impacts(self.nodes, task), columns=["impact", "replacement"])
         frame.insert(
             0,
             "subtree",

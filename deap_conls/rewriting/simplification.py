@@ -108,7 +108,10 @@ def simplify(
         warning = f"simplify ran out of time after {timeout:g} s; {outcome}"
     elif refused and result == tree:
         warning = "the shorter forms did not compute the same values; the model is unchanged"
-    before, after = (None if task is None else task.table.nmse(task.predict(t)) for t in (tree, result))
+    before, after = (
+        None if task is None else task.table.nmse(task.likelihood.mean_of(task.predict(form)))
+        for form in (tree, result)
+    )
     snapped = tuple(pair for step in steps for pair in step.snapped)
     pruned = sum(not step.snapped for step in steps)
     return result, Simplification(len(tree), len(result), before, after, pruned, snapped, timed_out, warning)

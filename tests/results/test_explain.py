@@ -3,6 +3,7 @@ import pytest
 from helpers import noisy_rows, random_tree, seeds
 from hypothesis import given
 from matplotlib.figure import Figure
+from scipy.special import expit
 
 import deap_conls as dc
 
@@ -87,3 +88,18 @@ def test_jupyter_displays(x):
     model = parse("`<b>`/2")
     assert model._repr_latex_().startswith("$") and "<b>" not in model._repr_latex_()
     assert "&lt;b&gt;" in dc.Front.from_models([model], {"<b>": x}, x)._repr_html_()
+
+
+def test_a_model_of_log_odds_is_explained_by_its_probabilities(rng):
+    X = {"x": rng.uniform(-3, 3, 200)}
+    y = (rng.random(200) < expit(2 * X["x"])).astype(float)
+    model = dc.fit_formula("a*x", X, y, loss="log_loss").model
+    probabilities = expit(model.predict(X))
+    nmse = np.mean((y - probabilities) ** 2) / y.var()
+    without_x = min(
+        np.mean((y - expit(typical(model.predict(X)))) ** 2) / y.var() for typical in (np.mean, np.median)
+    )
+    assert model.node_impacts(X, y)["impact"][0] == pytest.approx(without_x - nmse)
+    assert model.simplify(X, y).simplification.nmse_before == pytest.approx(nmse)
+    points = dc.plots.predicted(model, X, y, Figure().subplots()).collections[0].get_offsets()
+    np.testing.assert_allclose(points[:, 1], probabilities)
