@@ -173,9 +173,10 @@ def _fitted(formula: str | Model, X: TableLike, y: ArrayLike, options: Mapping[s
             **{k: v for k, v in options.items() if k not in ("start", "bounds", "fixed")},
         )
     names = parse(formula)[1]
-    own = {
-        key: {n: v for n, v in options[key].items() if n in names}
-        for key in ("start", "bounds", "fixed")
-        if isinstance(options.get(key), Mapping)
-    }
-    return fit_formula(formula, X, y, **{**options, **own})
+    own = dict(options)
+    for key in ("start", "bounds", "fixed"):
+        if isinstance(given := options.get(key), Mapping):
+            own[key] = {name: value for name, value in given.items() if name in names}
+        elif key == "fixed" and given:
+            own[key] = [name for name in ([given] if isinstance(given, str) else given) if name in names]
+    return fit_formula(formula, X, y, **own)

@@ -177,3 +177,12 @@ def test_errors_of_x_by_row_go_with_their_rows_in_cross_validation(container, rn
     for regressor in folds["estimator"]:
         table = regressor._outcomes["x"].rows.table
         np.testing.assert_allclose(table.sigma_x["x"], 0.01 * table.X[:, 0])
+
+
+@pytest.mark.parametrize("fixed", [["b"], "b", {"b": 1.5}])
+def test_compared_forms_hold_only_the_fixed_parameters_that_they_have(fixed, rng):
+    x = np.linspace(1, 3, 20)
+    y, candidates = 2 * x + 1 + rng.normal(0, 0.01, 20), {"line": "a*x + b", "power": "a*x**n"}
+    table = dc.compare_formulas(candidates, {"x": x}, y, start={"b": 1.5}, fixed=fixed)
+    assert table.loc["line", "fit"].parameters["b"] == 1.5
+    assert table["parameters"].to_dict() == {"line": 1, "power": 2}
