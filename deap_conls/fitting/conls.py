@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,7 +23,7 @@ from ..trees.nodes import Constant, Node, Tree, refitted_leaves
 from ..trees.stock import PrimitiveSets, Translator, how_to_declare, sets_of, trees_of, with_number
 from .counts import Counts
 from .dataset import Batch, Dataset
-from .likelihoods import Loss
+from .likelihoods import Loss, reading_weights
 from .objectives import NMSE_FLOOR, Objective, ObjectiveFunction, OneOfSeveral
 from .programs.program import Program
 from .programs.runner import Fitness, Runner
@@ -180,7 +179,8 @@ class CoNLS:
         )
         self._probability, self._rows, self._solver, self._seed = probability, rows, solver, int(seed) % 2**63
         self._pole_penalty = pole_penalty
-        self._task, self._screen = Task(table, self._data.loss), cast(Screen | None, None)
+        self._task = Task(reading_weights(self._data.loss, table), self._data.loss)
+        self._screen: Screen | None = None
         self.counts = Counts()
         self.gives_errors = objective == "errors"
         self.weights = (1.0 if self._objective.maximized else -1.0,) * (

@@ -87,7 +87,8 @@ class Front(Sequence[Model]):
             As for `from_models`.
         """
         translator = Translator(pset)
-        task = Task(make_table(X, y, sample_weight, translator.names, not translator.ours, sigma), loss)
+        table = make_table(X, y, sample_weight, translator.names, not translator.ours, sigma)
+        task = Task(reading_weights(loss, table), loss)
         trees = (formula_of(individual, translator, task, linear_scaling) for individual in population)
         return front_of_formulas(trees, task, complexity)
 

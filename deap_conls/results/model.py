@@ -22,7 +22,7 @@ from ..data.tables import (
     column_names,
     make_table,
 )
-from ..fitting.likelihoods import Loss
+from ..fitting.likelihoods import Loss, reading_weights
 from ..fitting.programs.runner import check_reading
 from ..fitting.task import Task
 from ..inference import impacts
@@ -374,8 +374,9 @@ class Model(Formula):
         task = None
         if X is not None:
             table = self.table_of(X, y, sample_weight, sigma, censored)
+            loss = self.loss_for(loss, table)
             # The poles of a formula that the user brings are the user's business.
-            task = Task(table, self.loss_for(loss, table), charges_poles=False, tolerance=tolerance)
+            task = Task(reading_weights(loss, table), loss, charges_poles=False, tolerance=tolerance)
             task = self._usable_knowledge().applied_to(task, quietly=True)
         schema = self.schema if task is None else replace(self.schema, ranges=ranges_of(task.table))
         nodes, report = simplify(self.nodes, schema.spans(), task, prune, snap, timeout)

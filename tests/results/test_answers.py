@@ -186,3 +186,22 @@ def test_compared_forms_hold_only_the_fixed_parameters_that_they_have(fixed, rng
     table = dc.compare_formulas(candidates, {"x": x}, y, start={"b": 1.5}, fixed=fixed)
     assert table.loc["line", "fit"].parameters["b"] == 1.5
     assert table["parameters"].to_dict() == {"line": 1, "power": 2}
+
+
+def test_whole_weights_of_counts_are_repeated_rows_in_every_front_and_in_simplify():
+    x, weights = np.arange(1.0, 9), np.tile([100, 300], 4)
+    y, model = 10 * x + 1, dc.Model.parse("10*x + 1")
+
+    def scores_and_length(X, y, **noise):
+        toolbox = dc.make_toolbox(X, y, iterations=0, linear_scaling=False, **noise)
+        trees = [dc.Model.parse("10.3*x").to_individual(toolbox)]
+        fronts = (
+            dc.Front.from_population(trees, toolbox.pset, X, y, linear_scaling=False, **noise),
+            dc.eaElitist(trees, toolbox, 0, 0, ngen=0)[1].front,
+        )
+        return [front.to_frame()["bic"][0] for front in fronts] + [model.simplify(X, y, **noise).length]
+
+    repeated = scores_and_length({"x": x.repeat(weights)}, y.repeat(weights), loss="poisson")
+    assert scores_and_length({"x": x}, y, loss="poisson", sample_weight=weights) == pytest.approx(repeated)
+    assert repeated[-1] == model.length  # which eight rows alone would not support
+    assert model.simplify({"x": x}, y, loss="poisson").length < model.length
