@@ -13,12 +13,11 @@ from ..data.tables import TableLike
 from ..results.model import Model
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Constant, Node, Variable, subtree_end
-from ..trees.thresholds import THRESHOLD_FUNCTIONS
+from ..trees.thresholds import SWITCHES
 
 # Values that span this ratio get a logarithmic axis, if most of what there is to see lies in this share of the range.
 _DECADES, _LOWEST_PART = 100.0, 0.15
 _GRID, _MOST_TICKS, _BISECTIONS = 400, 6, 30
-_SWITCHES = (THRESHOLD_FUNCTIONS | {"abs", "sign"}) - {"if_else"}
 
 
 def is_logarithmic(values: np.ndarray, heights: np.ndarray | None = None) -> bool:
@@ -100,7 +99,7 @@ def trace(
         inputs = model.schema.read(rows_at(x))[0]
         return evaluate(tree, {i: inputs[name] for name, i in model.schema.inputs.items()}, len(x))
 
-    for start in (i for i, node in enumerate(nodes) if node.arity and node.name in _SWITCHES):
+    for start in (i for i, node in enumerate(nodes) if node.arity and node.name in SWITCHES):
         arguments = list(nodes[start + 1 : subtree_end(nodes, start)])
         if is_mean and len({node.column for node in arguments if isinstance(node, Variable)}) > 1:
             continue

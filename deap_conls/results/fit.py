@@ -14,7 +14,6 @@ from ..data.levels import Level
 from ..data.tables import Table, TableLike
 from ..fitting.curves import Curve
 from ..fitting.forms.form import Form, FormCurve
-from ..fitting.forms.switches import SWITCHES
 from ..fitting.regression import Regression
 from ..fitting.scans import places_of
 from ..inference.estimation import estimate
@@ -29,6 +28,7 @@ from ..runtime.listing import first_few
 from ..trees.nodes import Constant, Node, Variable
 from ..trees.parsing import parse
 from ..trees.text import as_written, format_tree, quote
+from ..trees.thresholds import SWITCHES
 from .exports.latex import constants_table, to_latex
 from .exports.latex_names import symbols_for
 from .formula import Formula

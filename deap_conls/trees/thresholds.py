@@ -10,7 +10,12 @@ from .nodes import OPERATORS, Constant, Node, Variable, subtree_end
 
 KINKS = (OPERATORS["max"], OPERATORS["min"])
 _BELOW, _ABOVE = (COMPARISONS["<"], COMPARISONS["<="]), (COMPARISONS[">"], COMPARISONS[">="])
-THRESHOLD_FUNCTIONS = frozenset(node.name for node in (*KINKS, OPERATORS["abs"], *_BELOW, *_ABOVE, IF_ELSE))
+INEQUALITIES = frozenset(node.name for node in (*_BELOW, *_ABOVE))
+# A switch changes its case where its argument, or the difference of its two, changes sign.
+JUMPING_SWITCHES = INEQUALITIES | {"sign"}
+SWITCHES = JUMPING_SWITCHES | {"min", "max", "abs"}
+# What a search for thresholds may write.
+THRESHOLD_FUNCTIONS = (SWITCHES - {"sign"}) | {IF_ELSE.name}
 # Beyond this many, the remaining jumps stay in the pieces.
 _MOST_SPLITTING_JUMPS = 6
 
@@ -29,7 +34,7 @@ def has_threshold(tree: Sequence[Node]) -> bool:
 def jumps_in(tree: Sequence[Node]) -> Iterator[Jump]:
     """In a tree that is `as_written`."""
     for i, node in enumerate(tree):
-        if node.arity == 2 and node.name in THRESHOLD_FUNCTIONS and node not in KINKS:
+        if node.arity == 2 and node.name in INEQUALITIES:
             left, right = tree[i + 1 : i + 3]
             if isinstance(left, Variable) and type(right) is Constant:
                 yield Jump(i, left.column.position, i + 2, node in _BELOW)

@@ -13,6 +13,7 @@ from ...engine.blocks import pack_blocks
 from ...runtime.work import charge
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
+from ...trees.thresholds import JUMPING_SWITCHES
 from ..criterion import RoundingFloor
 from ..curves import Curve
 from ..dataset import Dataset, encode
@@ -20,7 +21,7 @@ from ..descent import Matrix
 from ..likelihoods import Loss
 from ..observations.observation import Observation
 from ..regression import Regression, Target
-from .switches import JUMPS, sign_changes, switches_in
+from .switches import sign_changes, switches_in
 
 
 class Form(NamedTuple):
@@ -91,7 +92,7 @@ class FormCurve(Curve):
         for span in switches_in(self.form.tree):
             used, slots = self._parameters_by_row()
             used = used[:, np.isin(slots, [self.form.slots.get(i, -1) for i in span])]
-            may_jump = self.form.tree[span.start].name in JUMPS
+            may_jump = self.form.tree[span.start].name in JUMPING_SWITCHES
             found += [(own, may_jump) for own in np.unique(used, axis=0)] if used.size else []
         return found
 

@@ -13,12 +13,12 @@ import numpy as np
 from ...data.tables import Table
 from ...trees.evaluation import evaluate
 from ...trees.nodes import Variable, subtree_end
+from ...trees.thresholds import INEQUALITIES
 from .form import Form
 from .periodogram import strongest_waves
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "neg", "square", "cube")
-_INEQUALITIES = ("lt", "le", "gt", "ge")
-_OFFSETTING = ("add", "sub", "min", "max", *_INEQUALITIES)
+_OFFSETTING = ("add", "sub", "min", "max", *INEQUALITIES)
 _EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0)
 _PEAKS = 4
 
@@ -69,7 +69,7 @@ class Starts:
             name = tree[parent].name
             if name == "if_else":
                 break
-            if name in _INEQUALITIES:
+            if name in INEQUALITIES:
                 return parent, name
             if name not in _ARITHMETIC and (name != "pow" or position != parent + 1 or in_sum):
                 return position, name

@@ -6,9 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from ...trees.nodes import Node, subtree_end
+from ...trees.thresholds import SWITCHES
 
-JUMPS = ("lt", "le", "gt", "ge", "sign")
-SWITCHES = (*JUMPS, "min", "max", "abs")
 # Between these sizes, a product or a ratio of a parameter and a column stays finite.
 _TINY, _HUGE = 1e-100, 1e100
 
