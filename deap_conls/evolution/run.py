@@ -417,5 +417,6 @@ def _check_weights(evaluator: Callable[..., object], individual: Tree) -> None:
     given, suited = individual.fitness.weights, list(getattr(evaluator, "weights", ()))
     if len(given) != len(suited) or (given[0] * suited[0] < 0 and not conls._follows_weights):
         raise ValueError(
-            f"The fitness has weights {given}, but this evaluator's objectives need {tuple(suited)}."
+            f"The fitness has weights {given}, but this evaluator's objectives need {tuple(suited)}. "
+            "Change the weights, or give a MultiObjective one measure for each further objective."
         )

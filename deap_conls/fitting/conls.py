@@ -24,7 +24,7 @@ from ..trees.stock import PrimitiveSets, Translator, how_to_declare, sets_of, tr
 from .counts import Counts
 from .dataset import Batch, Dataset
 from .likelihoods import Loss, reading_weights
-from .objectives import NMSE_FLOOR, Objective, ObjectiveFunction, OneOfSeveral
+from .objectives import NMSE_FLOOR, Objective, ObjectiveFunction
 from .programs.program import Program
 from .programs.runner import Fitness, Runner
 from .programs.solver import fit_program, score_of
@@ -45,6 +45,9 @@ class CoNLS:
     `toolbox.evaluate`. A call with an individual takes a few Levenberg-Marquardt steps, writes the new
     numbers into the tree if they are no worse, and returns the fitness as a tuple. A tree that is not finite
     on every row ranks last.
+
+    The tuple has one value. For a fitness with several weights, such as error and size, wrap the evaluator in
+    `MultiObjective`, or add the other values yourself.
 
     Parameters
     ----------
@@ -213,11 +216,7 @@ class CoNLS:
         """
         if not individuals:
             return []
-        weights = stated_weights(individuals[0])
-        fitnesses = self._evaluate(individuals, self._objective_for(weights))
-        if len(weights) > len(self.weights):
-            return [OneOfSeveral(fitness) if type(fitness) is tuple else fitness for fitness in fitnesses]
-        return fitnesses
+        return self._evaluate(individuals, self._objective_for(stated_weights(individuals[0])))
 
     def _evaluate(self, individuals: Sequence[Tree], objective: Objective) -> list[Fitness]:
         if self._runner is None:

@@ -1,12 +1,10 @@
 """Turns the kernels' scores into the user's objective."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from deap import base
 
 from ..data.tables import Table
 from ..engine import noise
@@ -24,21 +22,6 @@ NMSE_FLOOR = 1e-26
 ObjectiveFunction = Callable[..., float]
 _FOLLOWING_THE_LOSS = ("explained", "loss", "log_misfit", "errors")
 NAMES = ("r2", "mse", "nmse", "rmse", "mae", "log_nmse", "log_mae", *_FOLLOWING_THE_LOSS)
-
-
-class OneOfSeveral(tuple[float, ...]):
-    """One value for a fitness with several weights.
-
-    The user's evaluator may add the others, so it is a mistake only once DEAP counts it as the whole fitness.
-    """
-
-    def __len__(self) -> int:
-        if sys._getframe(1).f_code is base.Fitness.setValues.__code__:
-            raise ValueError(
-                "CoNLS gives one value, but the fitness has several weights. For accuracy and size, "
-                "register deap_conls.MultiObjective(CoNLS(...), len) as the evaluator."
-            )
-        return super().__len__()
 
 
 def clip(predictions: np.ndarray, table: Table) -> np.ndarray:

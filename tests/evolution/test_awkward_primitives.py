@@ -220,13 +220,17 @@ def test_a_change_to_the_set_after_conls_is_named():
             evaluate(read(text, pset))
 
 
-def test_two_weights_point_to_multi_objective_unless_the_caller_adds_a_value():
+def test_two_weights_are_refused_unless_the_caller_adds_a_value():
     evaluate = dc.CoNLS(pset := set_of(), [1, 2, 3], [1, 2, 6])
     tree = read("x", pset, creator.AwkwardTwo)
     tree.fitness.values = (*evaluate(tree), len(tree))
     assert tree.fitness.values == pytest.approx((3, 1))
-    with pytest.raises(ValueError, match="MultiObjective"):
+    with pytest.raises(AssertionError, match="not the same length than fitness weights"):
         tree.fitness.values = evaluate(tree)
+    toolbox = base.Toolbox()
+    toolbox.register("evaluate", evaluate)
+    with pytest.raises(ValueError, match="MultiObjective"):
+        dc.eaNSGA2([tree], toolbox, 1, 0, ngen=1)
 
 
 def test_a_row_of_weight_zero_keeps_its_place_among_the_errors():
