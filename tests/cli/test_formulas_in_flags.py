@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT, SAMPLES
 from scipy.optimize import curve_fit
 from sklearn.metrics import mean_poisson_deviance
 
@@ -42,6 +43,20 @@ def test_a_known_form_has_scipys_errors_under_the_users_names(table, capsys):
     np.testing.assert_allclose(found.loc["standard_error"], np.sqrt(np.diag(covariance)), rtol=1e-3)
     assert str(dc.Model.load("m.json")) == result["formula"] and "half" in Path("r.html").read_text()
     assert main(["predict", "m.json", "t.csv", "--interval", "0.9"]) == 0
+
+
+def test_json_of_a_known_form_keeps_the_fields_of_version_1(capsys):
+    flags = ["--target", "rate", "--formula", "michaelis_menten", "--columns", "S", "--compare", "linear"]
+    assert main(["fit", str(ROOT / "data" / "enzyme.csv"), *flags, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    sample = json.loads((SAMPLES / "fit-formula-v1.json").read_text())
+    assert all(type(result[name]) is type(value) for name, value in sample.items())
+    for name in ("format", "version", "target", "form", "degrees_of_freedom"):
+        assert result[name] == sample[name]
+    for name, figures in sample["parameters"].items():
+        assert {key: result["parameters"][name][key] for key in figures} == pytest.approx(figures, rel=1e-4)
+    assert result["noise"].keys() >= sample["noise"].keys()
+    assert result["comparison"]["linear"].keys() >= sample["comparison"]["linear"].keys()
 
 
 def test_standard_forms_are_fitted_and_compared_by_name(capsys):
