@@ -91,7 +91,7 @@ def fit_formula(
     bounds
         The lowest and the highest value by parameter name, with None for no limit, as in `{"k": (0, None)}`.
     group
-        The name of a column of X that divides the rows into groups, of which there may be 1,000. A parameter
+        The name of a column of X that divides the rows into groups, of which there are at most 1,000. A parameter
         gets a value for each group if the data shows that they differ in it.
     sample_weight, sigma, censored, sigma_x
         As for `SymbolicRegressor.fit`.
