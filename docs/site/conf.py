@@ -24,12 +24,10 @@ extensions = [
     "sphinx.ext.napoleon",
     "sphinx_argparse_cli",
     "sphinx_copybutton",
+    "literal_flags",
     "mathml",
     "reference_links",
 ]
-
-# This would turn the two hyphens of a flag into a dash.
-smartquotes = False
 
 myst_heading_anchors = 3
 myst_enable_extensions = ["dollarmath"]
@@ -42,6 +40,7 @@ default_role = "literal"
 add_module_names = False
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
+napoleon_attr_annotations = False
 napoleon_google_docstring = False
 napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
