@@ -7,6 +7,7 @@ import argparse
 import json
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from scipy.integrate import odeint
 from sklearn.metrics import r2_score
 
 import deap_conls as dc
+from deap_conls.dynamics.rivals import terms_in
 
 PINENE = {
     "y1": "-(k1 + k2)*y1",
@@ -30,6 +32,15 @@ TEXTBOOK = {
     "lynx_hare": ({"hare": "a*hare - b*hare*lynx", "lynx": "d*hare*lynx - c*lynx"}, "year", None),
     "us_population": ({"population": "r*population*(1 - population/K)"}, "year", None),
     "tumour_lung": ({"volume": "volume*(a - b*log(volume))"}, "day", "mouse"),
+}
+# For the check of the rivals' probabilities: the equations, the start, and the length of the run.
+LAWS = {
+    "logistic": ({"x": "0.8*x - 0.08*x**2"}, [1], 8),
+    "cooling": ({"x": "6.2 - 0.3*x"}, [80], 10),
+    "dimerization": ({"x": "-0.15*x**2"}, [5], 10),
+    "tank": ({"x": "-0.3*sqrt(x)"}, [4], 10),
+    "predation": ({"x": "0.55*x - 0.028*x*y", "y": "0.024*x*y - 0.8*y"}, [33, 6], 20),
+    "epidemic": ({"x": "-0.8*x*y", "y": "0.8*x*y - 0.25*y"}, [0.97, 0.03], 20),
 }
 
 
@@ -156,6 +167,32 @@ def found(options):
             print(f"{rival.probability:5.0%}  {rival.system:.3}".replace("\n", "; "))
 
 
+def rivals_of_a_law(name, seed, options):
+    """Each rival's probability, and whether it has the terms of the law."""
+    equations, start, span = LAWS[name]
+    law, rng = dc.System(equations), np.random.default_rng(seed)
+    table = law.simulate(start, np.linspace(0, span, 12 * len(start)))
+    table += (0.02, 0.05, 0.1)[seed % 3] * table.std().to_numpy() * rng.normal(size=table.shape)
+    rivals = dc.DynamicsRegressor(random_state=seed, **budget_of(options)).fit(table.reset_index()).rivals()
+    return [(rival.probability, terms_in(rival.system) == terms_in(law)) for rival in rivals.itertuples()]
+
+
+def rivals(options):
+    rows = []
+    for seed, name in product(range(options.seeds), LAWS):
+        path = Path(options.results) / f"rivals.{name}.{seed}.json"
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(rivals_of_a_law(name, seed, options)))
+        rows += [(path.stem, *rival) for rival in json.loads(path.read_text())]
+    frame = pd.DataFrame(rows, columns=["search", "probability", "is_law"])
+    by_probability = frame.groupby(pd.cut(frame["probability"], [0, 0.1, 0.3, 0.7, 1]), observed=True)
+    print(by_probability[["probability", "is_law"]].mean().round(2).assign(rivals=by_probability.size()))
+    searches = frame.groupby("search")["is_law"]
+    print(f"Of {searches.ngroups} searches, the law is first in {searches.first().sum()}", end=" ")
+    print(f"and among the rivals in {searches.any().sum()}.", flush=True)
+
+
 def silverbox(options):
     runs = series("silverbox", options).set_index("run")
     train, test = runs.loc["train"], runs.loc["test"]
@@ -170,7 +207,7 @@ def silverbox(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (odebench, known, found, silverbox)}
+    parts = {part.__name__: part for part in (odebench, known, found, rivals, silverbox)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--data-dir", required=True)
@@ -178,8 +215,11 @@ def main():
     parser.add_argument("--entrants", nargs="+", default=("ours",), choices=("ours", "pysindy"))
     parser.add_argument("--noises", nargs="+", type=float, default=(0.0, 0.05))
     parser.add_argument(
-        "--evaluations", type=int, help="for odebench and found, a budget of work in place of --seconds"
+        "--evaluations",
+        type=int,
+        help="for odebench, found and rivals, a budget of work in place of --seconds",
     )
+    parser.add_argument("--seeds", type=int, default=12, help="for rivals, the draws of each law")
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
     warnings.simplefilter("ignore")

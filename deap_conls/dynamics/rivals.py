@@ -19,7 +19,7 @@ class Rival(NamedTuple):
     score: float
 
 
-def _terms(system: System) -> set[tuple[str, sympy.Expr]]:
+def terms_in(system: System) -> set[tuple[str, sympy.Expr]]:
     """Without their numbers, and the same for any spelling."""
     number = sympy.Symbol("a number")
     terms = set()
@@ -34,7 +34,7 @@ def with_probabilities(candidates: Iterable[Rival]) -> list[tuple[Rival, float]]
     """Of candidates that are best first, those that are not an earlier one with terms that the rows do not show."""
     kept: list[tuple[Rival, set[tuple[str, sympy.Expr]]]] = []
     for rival in candidates:
-        own = _terms(rival.system)
+        own = terms_in(rival.system)
         if not any(
             terms == own or (terms < own and better.nats - rival.nats < GAIN_OF_A_SHOWN_TERM)
             for better, terms in kept
