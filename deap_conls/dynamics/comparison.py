@@ -24,19 +24,30 @@ _BY_NAME = ("start", "bounds", "initial", "by_run")
 def compare_dynamics(
     systems: Mapping[str, Mapping[str, str]], table: TableLike, time: str = "t", **options: Any
 ) -> "pd.DataFrame":
-    """Fit named systems to the same measurements, and rank them by their description lengths under one noise.
+    """Fit several systems of differential equations to the same measurements, and give each a probability.
+
+    All systems are scored under the kind of noise that the best one leaves. The score is a description length:
+    the negative log-likelihood, plus a penalty for each independent parameter.
 
     Parameters
     ----------
-    systems
-        By name: equations as for `fit_dynamics`. They may differ in the states that are not measured.
+    systems : dict of dict
+        The equations of each system, as for `fit_dynamics`, under a name of your choice. The systems must explain
+        the same columns, but may differ in the states that are not measured.
+    table : DataFrame or dict of columns
+        The measurements.
+    time : str, default="t"
+        The column of the time.
     **options
-        For `fit_dynamics`. In `start`, `bounds`, `initial` and `by_run`, each system takes the names that it has.
+        Further arguments of `fit_dynamics`. From `start`, `bounds`, `initial` and `by_run`, each system takes the
+        names that it has.
 
     Returns
     -------
-    A row for each name, the likeliest first, with the fitted `system`, its number of `parameters` and fitted starts,
-    its `description_length`, its `probability` among these, and the whole `fit`.
+    DataFrame
+        A row for each name, with the likeliest first. `system` has the fitted equations as text, and `parameters`
+        counts the independent parameters and fitted starting states. `description_length` is the score, where less
+        is better, and `probability` is the share among these systems. `fit` holds the whole `DynamicsFit`.
     """
     import pandas as pd
 

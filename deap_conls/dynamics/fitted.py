@@ -50,16 +50,36 @@ def _names_of_unknowns(shooting: Shooting) -> list[str]:
 
 
 class DynamicsFit(Fit[Model]):
-    """The result of `fit_dynamics`. A fitted starting state is among the parameters, as "x(0)" or "x(0)[run]".
+    """The result of `fit_dynamics`: the parameters with their errors, and the fitted system.
+
+    It has the tables and intervals of any `Fit`, such as `to_frame` and `derived`. It makes its predictions
+    with `simulate`.
 
     Attributes
     ----------
-    system
-        The fitted `System`. A constant that differs by run has its median there, and doses that differ are left out.
-    systems
-        The `System` of each run, with its own constants and doses.
-    initial
-        A DataFrame of the starting states, with a row for each run.
+    parameters : dict of float
+        The fitted values by name. A fitted starting state is among them, named with its time and any run, as in
+        `x(0)` or `x(0)[run]`.
+    standard_errors : dict of float
+        The standard error of each parameter. It is infinite if the data cannot determine that parameter.
+    system : System
+        The equations with the fitted numbers. A parameter that differs by run has its median there, and doses that
+        differ by run are left out.
+    initial : DataFrame
+        The starting states, both known and fitted, with a row for each run.
+    formulas : dict of str
+        The equations and the observed formulas as text, with the parameters' names.
+    noise : dict of Noise
+        The scatter of each measured column around the simulation.
+    rss : float
+        The weighted sum of the squared residuals.
+    degrees_of_freedom : int
+        The number of measured values, less the number of independent parameters.
+    at_bounds : tuple of str
+        The parameters that ended on one of their bounds.
+    converged : bool
+        It is False if the solver is stuck, or if the simulation leaves more than half of the variance unexplained,
+        with a clear pattern in the residuals.
     """
 
     def __init__(self, shooting: Shooting, solution: Solution) -> None:
@@ -108,11 +128,13 @@ class DynamicsFit(Fit[Model]):
 
     @property
     def systems(self) -> dict[str, System]:
+        """The `System` of each run, with its own parameters and doses."""
         values = self._shooting.values(self._values)
         return {run.label: self._system(values[place], place) for place, run in enumerate(self._runs)}
 
     @property
     def group_constants(self) -> "pd.DataFrame":
+        """The parameters that differ by run, with a row for each run."""
         import pandas as pd
 
         shooting = self._shooting
@@ -142,7 +164,7 @@ class DynamicsFit(Fit[Model]):
         return found
 
     def summary(self) -> str:
-        """As for a formula, and how the time and the inputs were read."""
+        """Describe the equations, the parameters, the noise, any warnings, and how the time and inputs were read."""
         lines = [super().summary()]
         if clock := self.system.clock:
             lines.append(
@@ -153,7 +175,7 @@ class DynamicsFit(Fit[Model]):
         return Text("\n".join(lines))
 
     def predict(self, X: TableLike) -> NoReturn:
-        """A state depends on where it started, so use `simulate`."""
+        """Always raises a TypeError. A state depends on where it started, so use `simulate`."""
         raise TypeError("A system has no prediction for a row on its own. Use simulate(start, times).")
 
     def simulate(
@@ -166,10 +188,30 @@ class DynamicsFit(Fit[Model]):
         run: object = None,
         level: float | None = None,
     ) -> "pd.DataFrame":
-        """`system.simulate`, with the constants and doses of a `run` where those differ.
+        """Simulate the fitted system, if asked with confidence bands.
 
-        A `start` of None is the run's fitted one, at its own time and by default with its own inputs. With a `level`,
-        each column x gets `x_lower` and `x_upper`: a confidence band for its true value.
+        Parameters
+        ----------
+        start : dict, array or None
+            The states at the first of the times, by name or in the order of the equations. None stands for the fitted
+            starting states, at their own time and by default with the inputs of the fitted table.
+        times : array
+            The times at which the states are wanted, in rising order.
+        inputs : dict or DataFrame, optional
+            The inputs, as for `System.simulate`.
+        doses : DataFrame or dict of columns, optional
+            A schedule that replaces the doses of the fit.
+        run : optional
+            The run whose starting states, parameters and doses are used. It is required where those differ.
+        level : float, optional
+            The level of a confidence band for the true values, such as 0.9. The band comes from the parameters'
+            covariance by the delta method, and does not include the noise of a new measurement.
+
+        Returns
+        -------
+        DataFrame
+            A column for each state and observed quantity, with the times as the index. With a `level`, each
+            column `x` is joined by `x_lower` and `x_upper`.
         """
         if level is not None:
             check_range("level", level, 0, 1, above_low=True)

@@ -56,39 +56,76 @@ def fit_dynamics(
     sigma: ByQuantity | None = None,
     censored: ByQuantity | None = None,
 ) -> DynamicsFit:
-    """Fit the parameters of differential equations to measured trajectories, by simulation.
+    """Fit the parameters of differential equations to measurements over time.
+
+    The equations are simulated, and their parameters and unknown starting states are adjusted until the
+    simulation follows the measurements. No starting values are needed.
 
     Parameters
     ----------
-    equations
-        Each state's derivative, as text. Names that are no state, input or time are parameters.
-        A state that is no column of the table is unmeasured.
-    time, run, inputs
-        The columns of the time, of the run that a row belongs to, and of quantities that drive the system.
-        The time holds numbers, dates or durations, and replicates may repeat it.
-    initial, initial_time
-        Known starts by state: a number, a column, or numbers by run. The others are fitted. They hold at
-        `initial_time`, by default the time of each run's first row or dose.
-    by_run
-        The parameters that have a value for each run, as "k[run]".
-    hold
-        The inputs that keep their value until the next row. By default, those that are constant between switches.
-    doses
-        A table with the time's column, `state`, `amount`, and the run's column unless all runs get the same.
-        Each amount is added to its state at once. A reading at the same time comes after it.
-    observed
-        For columns that measure no state: a formula of the states, such as `{"c": "A/V"}`.
-    order
-        With 2, the equations are second derivatives, and may use velocities such as `x'`.
-    start, bounds
-        By parameter, as for `fit_formula`. No start is needed.
-    loss
-        "by_state" gives each state a noise of its own size, and "relative_error" one in proportion to
-        its value. "squared_error" is the plain sum of squares, and "robust", "robust_relative" and "poisson"
-        are as for `fit_formula`. "auto" fits each state under its likeliest noise. Without a loss the fit is that of
-        "by_state", and its errors follow the likeliest noises.
-    sigma, censored
-        By measured column, as for `fit_formula`: one number, a number for each row, or the name of a column.
+    equations : dict of str
+        The derivative of each state as text, such as `{"x": "-k*x"}`. Every name that is not a state, an input or
+        the time is a parameter. A state that is not a column of the table is taken as unmeasured.
+    table : DataFrame or dict of columns
+        The measurements. The rows may be in any order, and measured columns may have missing values.
+    time : str, default="t"
+        The column of the time, which holds numbers, dates or durations. Replicates may repeat a time, and a row
+        without one is left out.
+    initial : dict, optional
+        The starting states that are known. Each is a number, the name of a column whose first value in each run
+        is used, or a dict of numbers by run. The other starting states are fitted.
+    initial_time : float, date or duration, optional
+        The time at which the starting states hold. By default it is that of each run's first row or dose. It is
+        required if that row comes after 0 and does not confirm the values in `initial`.
+    run : str, optional
+        The column that tells several runs of the experiment apart. Each run has its own starting states.
+    by_run : list of str, optional
+        The parameters that have a value for each run. Those values are named as in `k[run]`.
+    inputs : list of str, optional
+        The columns that drive the system from outside, and have no equation.
+    hold : list of str, optional
+        The inputs that keep their value until the next row. The others follow straight lines between the rows.
+        By default, an input is held if it is constant between switches.
+    doses : DataFrame or dict of columns, optional
+        Amounts that are added to a state at once. The table has the time's column, `state` and `amount`, and also
+        the run's column unless all runs get the same doses. A reading at the time of a dose comes after it.
+    observed : dict of str, optional
+        For each column that measures a function of the states, its formula, such as `{"c": "A/V"}`. The
+        formula may have parameters of its own.
+    order : {1, 2}, default=1
+        With 2, the equations give second derivatives, and may use velocities such as `x'`.
+    start : dict of float, optional
+        First guesses for some or all of the parameters.
+    bounds : dict of tuple, optional
+        The lowest and the highest value of a parameter, such as `{"k": (0, None)}`. None leaves an end open.
+    loss : str, optional
+        The kind of noise. By default the fit is by least squares with a size of noise for each measured column, and
+        the standard errors follow the kind of noise that the residuals show. "by_state" gives the same fit with
+        the textbook's errors, and "squared_error" minimizes the plain sum of squares over all columns.
+        "relative_error" is for noise in proportion to the value, "robust" and "robust_relative" allow for
+        outliers, and "poisson" is for counts. "auto" fits each column under its likeliest noise.
+    sigma : dict, optional
+        The known standard deviations of a measured column: one number, a number for each row, or the name of a
+        column. They cannot be combined with a relative, robust or Poisson loss.
+    censored : dict, optional
+        For a measured column, a flag for each row or the name of a column of flags. The flag is -1 if the true
+        value lies below the number in the table, 1 if it lies above, and 0 for an ordinary reading. It cannot be
+        combined with a robust or Poisson loss.
+
+    Returns
+    -------
+    DynamicsFit
+        The parameters with their standard errors, and the fitted system.
+
+    Warns
+    -----
+    UserWarning
+        If the fit has not converged.
+
+    See Also
+    --------
+    compare_dynamics : Ranks several systems on the same measurements.
+    DynamicsRegressor : Searches for equations that are not known.
 
     Examples
     --------

@@ -25,6 +25,8 @@ def _curves(fit: DynamicsFit, level: float | None = None) -> Iterator[tuple[str,
     """For each run: a colour, and its simulation."""
     for place, run in enumerate(fit._runs[:_MOST_RUNS]):
         times = np.linspace(run.start_time, run.times[-1], max(_POINTS, len(run.times)))
+        # A state peaks at its dose.
+        times = np.union1d(times, [dose.time for dose in run.doses if dose.time <= times[-1]])
         yield f"C{place}", run, fit.simulate(None, times, run=run.label, level=level)
 
 

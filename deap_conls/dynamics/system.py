@@ -53,10 +53,42 @@ def derivative_in_latex(state: str, layout: Layout) -> str:
 
 
 class System(Mapping[str, Model]):
-    """Maps each state to the `Model` of its derivative. With `order=2` that is the second one, in `x` and `x'`.
+    """A system of differential equations with numbers for all its constants.
 
-    `observed`, `doses` and `hold` are as for `fit_dynamics`. `clock` says how a fit has read dates or durations.
+    It is a read-only mapping from each state to the `Model` of its derivative. A fit or a search returns one, and
+    you can also write one yourself in order to simulate it.
 
+    Parameters
+    ----------
+    models : dict of str or Model
+        The derivative of each state. It may use the states, the inputs and the time.
+    time : str, default="t"
+        The name of the time.
+    inputs : list of str, optional
+        The names of quantities that drive the system from outside. Their values are given to `simulate`.
+    order : {1, 2}, default=1
+        With 2, the formulas give second derivatives, and may use velocities such as `x'`.
+    observed : dict of str or Model, optional
+        Further quantities that `simulate` computes from the states, such as `{"c": "A/8"}`.
+    doses : DataFrame or dict of columns, optional
+        Amounts that are added to a state at once, in a table with the time's column, `state` and `amount`.
+    hold : list of str, optional
+        The inputs that keep their value until the next given time, and do not follow a straight line to it.
+    clock : optional
+        The unit and the origin in which a fit has counted dates or durations. A fit sets it, and `simulate` then
+        takes times of the same kind.
+
+    Attributes
+    ----------
+    time, inputs, order, hold, clock
+        These are as they were given, with tuples in place of lists.
+    observed : dict of Model
+        The formula of each observed quantity.
+    doses : tuple
+        Each dose is a named tuple of its `time`, `state` and `amount`.
+
+    Examples
+    --------
     >>> system = System({"x": "-0.5*x"})
     >>> system.simulate({"x": 4}, [0, 2])["x"].round(4).tolist()
     [4.0, 1.4715]
@@ -121,7 +153,7 @@ class System(Mapping[str, Model]):
         return f"$\\displaystyle {self.to_latex()}$"
 
     def to_sympy(self) -> list[sympy.Eq]:
-        """An equation for each state, in functions of the time, as `sympy.dsolve` takes them."""
+        """Return a sympy equation for each state, in functions of the time, as `sympy.dsolve` takes them."""
         t = sympy.Symbol(self.time)
         functions = {name: sympy.Function(name)(t) for name in (*self, *self.inputs)}
         functions |= {f"{name}'": functions[name].diff(t) for name in self if self.order == 2}
@@ -132,14 +164,31 @@ class System(Mapping[str, Model]):
         ]
 
     def to_latex(self, digits: int | None = None) -> str:
-        """The equations, aligned, for math mode."""
+        """Return the equations as aligned LaTeX, for math mode.
+
+        Parameters
+        ----------
+        digits : int, optional
+            The significant digits to which the numbers are rounded, as for `Model.to_latex`.
+        """
         sides = [(derivative_in_latex(name, self._layout), model) for name, model in self.items()]
         sides += [(symbols_for([name])[name], model) for name, model in self.observed.items()]
         lines = (f"{left} &= {to_latex(model.nodes, self._layout.columns, digits)}" for left, model in sides)
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def to_function(self, inputs: GivenInputs | None = None) -> Callable[[float, np.ndarray], np.ndarray]:
-        """`f(t, y)` for `scipy.integrate.solve_ivp`, without any doses. y has the states in order, and then any velocities."""
+        """Return the derivatives as a function for `scipy.integrate.solve_ivp`. Doses are not part of it.
+
+        Parameters
+        ----------
+        inputs : dict or DataFrame, optional
+            Each input is a number or a function of time, or they all come as one table with the time's column.
+
+        Returns
+        -------
+        callable
+            A function `f(t, y)`, where `y` has the states in the order of the equations, and then any velocities.
+        """
         equations, given = self._equations, self._inputs(inputs, None)
         return lambda t, y: equations.rates_at(
             [*map(float, y), *(float(own.at(np.array([t], float))[0]) for own in given), float(t)]
@@ -228,16 +277,40 @@ class System(Mapping[str, Model]):
         *,
         doses: "TableLike | None" = None,
     ) -> "pd.DataFrame":
-        """The states and the observed quantities at these times, from `start` at the first; the times are the index.
+        """Integrate the equations from a starting state.
 
-        Each input is a number, a function of time, or has a value for each time, with straight lines between unless
-        it is held. `doses` replaces the system's own. At a blow-up it stops with a warning. The later rows are NaN,
-        and `attrs["stopped_at"]` has the time.
+        If the solution blows up, the simulation stops with a warning. The later rows are then NaN, and the
+        result's `attrs["stopped_at"]` has the time.
+
+        Parameters
+        ----------
+        start : dict or array
+            The states at the first of the times, by name or in the order of the equations. A system of second
+            order also needs the velocities, which come last.
+        times : array
+            The times at which the states are wanted, in rising order.
+        inputs : dict or DataFrame, optional
+            Each input is a number, a function of time, or a value for each of the times. A table may instead have
+            a time column of its own, in which a repeated time is a jump. Between two values an input follows a
+            straight line unless it is held, and beyond its ends it keeps its first and last value.
+        doses : DataFrame or dict of columns, optional
+            A schedule that replaces the system's own doses.
+
+        Returns
+        -------
+        DataFrame
+            A column for each state and observed quantity, with the times as the index.
         """
         return self._simulated(self._course(start, times, inputs, doses), times)
 
     def save(self, path: PathLike) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the system to a JSON file, which `System.load` reads.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write. An existing file is replaced only when the new one is complete.
+        """
         models = {name: write_model(model) for name, model in self.items()}
         clock = self.clock and {"unit": self.clock.unit, "origin": self.clock.origin, "zone": self.clock.zone}
         document = {
@@ -254,6 +327,13 @@ class System(Mapping[str, Model]):
 
     @classmethod
     def load(cls, path: PathLike) -> "System":
+        """Read a system that `save` or `deap-conls dynamics --output` has written.
+
+        Parameters
+        ----------
+        path : str or Path
+            The JSON file to read.
+        """
         document = read_document(path, FORMAT, VERSION)
         with damaged(path):
             time, clock = str(document["time"]), document.get("clock")

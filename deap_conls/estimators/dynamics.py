@@ -54,7 +54,9 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _FEWEST_ROWS = 8
-# Of max_time: when the search of the rates ends, and when the comparison of systems does.
+# The last fit has all rows, and takes about these seconds for each value. Up to this share of max_time is kept for it.
+_SECONDS_PER_VALUE, _MOST_KEPT = 4e-5, 0.5
+# Of the rest of max_time: when the search of the rates ends, and when the comparison of systems does.
 _SEARCH_ENDS, _SELECTION_ENDS = 0.35, 0.88
 _DEFAULT_EVALUATIONS, _EVALUATIONS_PER_SYSTEM = 60_000, 500
 
@@ -98,36 +100,73 @@ def _tidy(system: System) -> System:
 
 
 class DynamicsRegressor(ClientEstimator):
-    """Finds differential equations for the states in a table: all columns but the time, the run and the inputs.
+    """Search for differential equations that explain measurements over time.
+
+    Every column of the table is a state, except for the time, the run and the inputs. The search first finds
+    formulas for the states' rates of change. It then combines them into systems, and chooses among those by
+    simulating them.
 
     Parameters
     ----------
-    time, run, inputs, order
-        As for `fit_dynamics`. The equations do not depend on the time itself; for that, give a copy of it as an input.
-    template
-        What is known of the equations, by state, such as `{"x": "a*x - f(x)*y"}`. Unknown names are constants, and
-        calls of unknown functions are holes to search. A state that is no column is unmeasured, and a column
-        without an entry has its whole equation searched.
-    initial, initial_time
-        As for `fit_dynamics`. An unmeasured state often needs its start, to settle its scale.
-    loss
-        "by_state", "squared_error" or "relative_error", as for `fit_dynamics`. "auto" finds out whether the noise is
-        relative. If it is not, the fit is by state, and its errors follow the likeliest noises.
-    max_time, max_evaluations
-        The budget, of which a third searches the rates and the rest compares systems. The default is 60,000 evaluations.
-    units
-        By column. With that of the time, each equation's units agree.
-    functions, max_length, nesting_limits, argument_limits, n_jobs, client, random_state, checkpoint, progress
-        As for `SymbolicRegressor`. The checkpoint serves the search of the rates.
+    time : str, default="t"
+        The column of the time, which holds numbers, dates or durations. The search does not use the time itself
+        in the equations; to allow that, give a copy of it as an input.
+    run : str, optional
+        The column that tells several runs of the experiment apart. Each run has its own starting states.
+    inputs : list of str, optional
+        The columns that drive the system from outside, and get no equation.
+    order : {1, 2}, default=1
+        With 2, the equations give second derivatives, and may use velocities such as `x'`.
+    template : dict of str, optional
+        What is known of the equations, by state, such as `{"x": "a*x - f(x)*y"}`. Unknown names are constants to
+        fit, and calls of unknown functions are holes to search. A state that is not a column is unmeasured, and a
+        column without an entry has its whole equation searched. It cannot be combined with `units` or `checkpoint`.
+    initial : dict, optional
+        The starting states that are known, as for `fit_dynamics`. An unmeasured state often needs one, to settle
+        its scale.
+    initial_time : float, date or duration, optional
+        The time at which the starting states hold. By default it is that of each run's first row.
+    loss : {"auto", "by_state", "squared_error", "relative_error"}, default="auto"
+        The kind of noise, as for `fit_dynamics`. "auto" finds out whether the noise is relative. If it is not, each
+        state has its own size of noise, and the standard errors follow what the residuals show.
+    max_time : float, optional
+        The budget in seconds. About a third of it goes to the search for the rates, and the rest compares systems.
+    max_evaluations : int, optional
+        The budget as an amount of work, which gives the same result on any machine. Without either budget it is
+        60,000.
+    functions : list of str or Function, optional
+        The operators and functions that the equations may use, as for `SymbolicRegressor`.
+    max_length : int, default=30
+        The largest number of nodes in the formula of one rate or hole.
+    units : dict of str, optional
+        The physical unit of each column. If the time has one too, the units of each equation agree.
+    nesting_limits : dict, optional
+        How deeply functions may stand within each other, as for `SymbolicRegressor`.
+    argument_limits : dict, optional
+        How long the arguments of a function may be, as for `SymbolicRegressor`.
+    n_jobs : int, optional
+        The number of processes, as for `SymbolicRegressor`. With -1, all cores are used.
+    client : distributed.Client, optional
+        A Dask client, on whose workers the search then runs.
+    random_state : int, RandomState or None, default=0
+        The seed of the search.
+    checkpoint : str or Path, optional
+        A file in which the search for the rates is saved, and from which it resumes.
+    progress : bool, default=False
+        Whether to show a progress bar.
 
     Attributes
     ----------
-    system_
-        The `System` that was chosen.
-    fit_
-        Its fit to the trajectories, with errors, as `fit_dynamics` gives it.
-    logbook_
-        That of the last search, or None if the template left nothing to search.
+    system_ : System
+        The equations that were chosen.
+    fit_ : DynamicsFit
+        The fit of those equations to all rows, with the standard errors of their constants.
+    logbook_ : Logbook or None
+        The record of the last search for a formula. It is None if the template left nothing to search.
+
+    See Also
+    --------
+    fit_dynamics : Fits equations that are known.
     """
 
     def __init__(
@@ -218,7 +257,20 @@ class DynamicsRegressor(ClientEstimator):
         return [windows_of(runs, state, self.order) for state in measured]
 
     def fit(self, table: TableLike, y: None = None) -> "DynamicsRegressor":
-        """Search. The rows may be in any order, at uneven times, and have gaps. `y` is ignored, as in a `Pipeline`."""
+        """Search for the equations.
+
+        Parameters
+        ----------
+        table : DataFrame or dict of columns
+            The measurements. The rows may be in any order and at uneven times, and may have missing values.
+        y : None
+            It is ignored, and is there so that the estimator can end a `Pipeline`.
+
+        Returns
+        -------
+        DynamicsRegressor
+            The fitted estimator.
+        """
         with searching() as started, np.errstate(all="ignore"):
             self.logbook_: Logbook | None = None
             table = self._with_names_of_states(table)
@@ -229,6 +281,8 @@ class DynamicsRegressor(ClientEstimator):
             fixed = fixed_starts(self.initial or {}, layout, all_rows, split_columns(table)[0])
             if self.initial_time is None:
                 check_time_of_starts(all_rows, fixed, self.time)
+            kept = _SECONDS_PER_VALUE * sum(run.states.size for run in all_rows)
+            self._seconds = self.max_time and self.max_time - min(kept, _MOST_KEPT * self.max_time)
             runs = sampled(all_rows, MOST_ROWS)
             windows = self._windows(layout, runs, table)
             loss = (
@@ -266,7 +320,7 @@ class DynamicsRegressor(ClientEstimator):
 
     def _compare(self, selection: Selection, firsts: list[Parts], started: float) -> None:
         most = 10**6 if self._evaluations is None else 16 + self._evaluations // _EVALUATIONS_PER_SYSTEM
-        end = started + _SELECTION_ENDS * (self.max_time or math.inf)
+        end = started + _SELECTION_ENDS * (self._seconds or math.inf)
         with workers_for(selection, self.n_jobs, self.client) as workers:
             # A budget that is too small for lanes is not worth starting workers for.
             if most_lanes(self._evaluations or math.inf, end - started, workers.most) > 1 and not pressed():
@@ -296,7 +350,7 @@ class DynamicsRegressor(ClientEstimator):
         )
         return _RateSearch(
             loss="squared_error",
-            max_time=self.max_time and _SEARCH_ENDS * self.max_time / among,
+            max_time=self._seconds and _SEARCH_ENDS * self._seconds / among,
             max_evaluations=self._evaluations and -(-self._evaluations // among),
             **{name: getattr(self, name) for name in own},
         )
@@ -368,14 +422,42 @@ class DynamicsRegressor(ClientEstimator):
         run: object = None,
         level: float | None = None,
     ) -> "pd.DataFrame":
-        """`fit_.simulate`. A band allows for the errors of the chosen system's constants, and not for its rivals."""
+        """Simulate the chosen system. A band allows for the errors of its constants, but not for its rivals.
+
+        Parameters
+        ----------
+        start : dict, array or None
+            The states at the first of the times, by name or in the order of the equations. None stands for the fitted
+            starting states, at their own time and by default with the inputs of the fitted table.
+        times : array
+            The times at which the states are wanted, in rising order.
+        inputs : dict or DataFrame, optional
+            The inputs, as for `System.simulate`.
+        doses : DataFrame or dict of columns, optional
+            Amounts to add to the states, as for `System`.
+        run : optional
+            The run whose fitted starting states are used. It is required if `start` is None and there are several.
+        level : float, optional
+            The level of a confidence band for the true values, such as 0.9. The band comes from the parameters'
+            covariance by the delta method, and does not include the noise of a new measurement.
+
+        Returns
+        -------
+        DataFrame
+            A column for each state and observed quantity, with the times as the index. With a `level`, each
+            column `x` is joined by `x_lower` and `x_upper`.
+        """
         check_is_fitted(self, "system_")
         return self.fit_.simulate(start, times, inputs, doses=doses, run=run, level=level)
 
     def rivals(self) -> "pd.DataFrame":
-        """The distinct systems that the data cannot rule out, of those that were found; `system_` is the first.
+        """List the distinct systems that the data cannot rule out, of those that the search has found.
 
-        Each has its equations as a `formula`, its number of `parameters`, its `probability` among these, and its `system`.
+        Returns
+        -------
+        DataFrame
+            A row for each system, with `system_` first. `formula` has its equations as text, and `parameters`
+            counts its constants. `probability` is its share among these systems, and `system` is the `System`.
         """
         import pandas as pd
 
@@ -387,7 +469,7 @@ class DynamicsRegressor(ClientEstimator):
         return pd.DataFrame(rows, columns=["formula", "parameters", "probability", "system"])
 
     def summary(self) -> str:
-        """The equations, their constants with errors, the noise, any warnings, and the rivals."""
+        """Describe the equations, their constants with errors, the noise, any warnings, and the likeliest rivals."""
         check_is_fitted(self, "system_")
         lines = [f"{self.system_:.4}", "With a name for each constant:", self.fit_.summary()]
         return Text("\n".join([*lines, *rival_lines(with_probabilities(self._candidates))]))
