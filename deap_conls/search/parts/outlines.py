@@ -5,11 +5,14 @@ after the table's own. An outline may also have links, which are free functions 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...trees.building import Expression, substituted
+from ...trees.conditions import arguments_of
 from ...trees.evaluation import evaluate
 from ...trees.nodes import OPERATORS, Column, Constant, Node, Variable, subtree_end
 from ..schedule.storable import storable
@@ -33,7 +36,8 @@ class Part(NamedTuple):
 
 
 @storable
-class Outline(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Outline:
     tree: list[Node]
     parts: dict[int, Part]  # by their positions as columns
 
@@ -46,7 +50,7 @@ class Outline(NamedTuple):
     def columns_in(self, tree: Sequence[Node]) -> set[int]:
         return {self.parts[p].column if p in self.parts else p for p in _positions(tree)}
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Numbers, sums and products count as nothing."""
         calls = sum(node.arity > 0 and not chain_of(node) for node in self.tree)
@@ -54,7 +58,7 @@ class Outline(NamedTuple):
         free = (_SIZE_OF_A_PART - 1) * len(self.parts) + (_SIZE_OF_A_LINK - 1) * links
         return calls + len(_positions(self.tree)) + free
 
-    @property
+    @cached_property
     def signature(self) -> str:
         """The same for all numbers, and for any order within sums and products."""
 
@@ -65,7 +69,7 @@ class Outline(NamedTuple):
             if not node.arity:
                 return "c"
             if not (chain := chain_of(node)):
-                return f"{node.name}({' '.join(map(text, _arguments(tree)))})"
+                return f"{node.name}({' '.join(map(text, arguments_of(tree)))})"
             texts = [(is_inverse, text(operand)) for is_inverse, operand in _operands(tree, chain)]
             kept = [
                 "/" * (is_inverse and chain == PRODUCT and own[0] != "f") + own
@@ -81,8 +85,8 @@ class Outline(NamedTuple):
         return Expression(self.tree[start : subtree_end(self.tree, start)])
 
     def replaced(self, start: int, subtree: Expression) -> "Outline":
-        return self._replace(
-            tree=[*self.tree[:start], *subtree.tree, *self.tree[subtree_end(self.tree, start) :]]
+        return replace(
+            self, tree=[*self.tree[:start], *subtree.tree, *self.tree[subtree_end(self.tree, start) :]]
         )
 
 
@@ -104,18 +108,10 @@ def _positions(tree: Sequence[Node]) -> list[int]:
     return [node.column.position for node in tree if isinstance(node, Variable)]
 
 
-def _arguments(tree: list[Node]) -> Iterator[list[Node]]:
-    start = 1
-    while start < len(tree):
-        end = subtree_end(tree, start)
-        yield tree[start:end]
-        start = end
-
-
 def _core_of(tree: list[Node]) -> tuple[list[Node], list[Node]]:
     """The smallest subtree that has all of the variables, and the operators above it."""
     around = []
-    while len(varying := [argument for argument in _arguments(tree) if _positions(argument)]) == 1:
+    while len(varying := [argument for argument in arguments_of(tree) if _positions(argument)]) == 1:
         around.append(tree[0])
         tree = varying[0]
     return tree, around
@@ -211,7 +207,7 @@ class _Grouping:
             u, values = (evaluate(own, self.inputs, len(self.X)) for own in (core, tree))
             return [Link.through(u, values, self.terms), *self.split(core)]
         if not (chain := chain_of(tree[0])):
-            return [tree[0], *(node for argument in _arguments(tree) for node in self.split(argument))]
+            return [tree[0], *(node for argument in arguments_of(tree) for node in self.split(argument))]
         operands, numbers, by_column = list[Operand](), list[Operand](), dict[int, list[Operand]]()
         for is_inverse, operand in _terms(tree) if chain == SUM else _operands(tree, chain):
             columns = self.old.columns_in(operand)
