@@ -67,9 +67,11 @@ def _restore_lost_cells(rows: list[list[Cell]], path: Path, sheet: str) -> None:
 
     Both are numbers in a copy of the workbook that has no styles, and a zero for each such formula.
     """
+    has_times = any(type(cell) is datetime.time for row in rows for cell in row)
+    if not has_times and not any("" in row for row in rows):
+        return
     with ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist() if name.endswith((".xml", ".rels"))}
-    has_times = any(type(cell) is datetime.time for row in rows for cell in row)
     if not has_times and not any(map(_FORMULA_WITHOUT_VALUE.search, parts.values())):
         return
     counts_from_1904 = re.search(rb'date1904="(1|true)"', parts.get("xl/workbook.xml", b""))
