@@ -39,6 +39,14 @@ class Archive:
         tried = np.zeros(2 ** min(max(int(bits / 64).bit_length(), 10), 18), np.int64)
         return cls(subsample, [[] for _ in range(sizes)], np.full(sizes, math.inf), tried, seconds)
 
+    def __getstate__(self) -> dict[str, object]:
+        """The queues are most of a lane's state, and plain tuples are pickled several times as fast."""
+        return self.__dict__ | {"queues": [list(map(tuple, queue)) for queue in self.queues]}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        self.queues = [list(map(Formula._make, queue)) for queue in self.queues]
+
     @property
     def records(self) -> np.ndarray:
         return np.array(
