@@ -4,7 +4,6 @@ Each transform has a line of search, which grows by a term at a time.
 """
 
 from collections.abc import Collection
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,12 +53,13 @@ class PowerSumSearch:
         relevant = most_relevant_columns(task.table.X, task.table.y, _MOST_COLUMNS)
         self.columns = [v for v in relevant if self.rows.table.X[:, v].any()]
         self.nodes = nodes_by_key(task.table.names)
-        self.atoms = cache(self._atoms)
+        self._atoms = dict[bool, Atoms]()
 
-    def _atoms(self, has_calls: bool) -> Atoms:
-        return Atoms(
-            self.rows.table.X, self.columns, self.functions, ("sin", "cos", "log") if has_calls else ()
-        )
+    def atoms(self, has_calls: bool) -> Atoms:
+        if has_calls not in self._atoms:
+            calls = ("sin", "cos", "log") if has_calls else ()
+            self._atoms[has_calls] = Atoms(self.rows.table.X, self.columns, self.functions, calls)
+        return self._atoms[has_calls]
 
     def first_lines(self, leader: Nodes | None, records: Records) -> list[Line]:
         sample = self.rows.linearized(leader)

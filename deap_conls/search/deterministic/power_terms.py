@@ -1,7 +1,7 @@
 """The terms of a power sum: products of powers of atoms, and the steps from one term to its neighbours."""
 
 from collections.abc import Collection, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import combinations, islice, product
 
 import numpy as np
@@ -22,6 +22,32 @@ _POWER_COST = 2
 _ROOT_COST = 2
 _FITTED_EXPONENT_COST = 3
 Term = tuple[float, ...]  # an exponent for each atom
+
+
+def _term(atoms: np.ndarray, exponents: Term) -> np.ndarray:
+    result = np.ones(atoms.shape[1])
+    for values, exponent in zip(atoms, exponents, strict=True):
+        if exponent:
+            result = result * values**exponent
+    return result
+
+
+def _cost(are_calls: np.ndarray, term: Term) -> float:
+    """Roughly the nats that a term takes to write."""
+    cost: float = _TERM_COST
+    for exponent, is_call in zip(term, are_calls, strict=True):
+        if not exponent:
+            continue
+        cost += _FACTOR_COST
+        if is_call:
+            cost += _CALL_COST
+        if abs(exponent) != 1:
+            cost += _POWER_COST
+        if exponent % 1:
+            cost += _ROOT_COST
+        if exponent % 0.5:
+            cost += _FITTED_EXPONENT_COST
+    return cost
 
 
 class Atoms:
@@ -46,9 +72,11 @@ class Atoms:
         self.positive = (self.values.min(axis=1) > 0) & ~self.is_call
         self.invertible = self.positive & ("div" in functions)
         self.rootable = self.positive & ("sqrt" in functions and "pow" in functions)
-        self.term, self.cost = lru_cache(2000)(self._term), cache(self._cost)
+        # A cache of a method would be a cycle, whose megabytes only the rare full collections free.
+        self.term = lru_cache(2000)(partial(_term, self.values))
+        self.cost = cache(partial(_cost, self.is_call))
         self.steps = np.array(list(islice(self._steps(), _MOST_STEPS)))
-        self.step_values = np.array([self._term(step) for step in self.steps.tolist()])
+        self.step_values = np.array([_term(self.values, step) for step in self.steps.tolist()])
         self.step_squares = self.step_values**2
 
     def _steps(self) -> Iterator[np.ndarray]:
@@ -74,30 +102,6 @@ class Atoms:
         if self.is_call[atom]:
             return power in (1, 2)
         return bool((power > 0 or self.invertible[atom]) and (power % 1 == 0 or self.rootable[atom]))
-
-    def _term(self, exponents: Term) -> np.ndarray:
-        result = np.ones(self.values.shape[1])
-        for values, exponent in zip(self.values, exponents, strict=True):
-            if exponent:
-                result = result * values**exponent
-        return result
-
-    def _cost(self, term: Term) -> float:
-        """Roughly the nats that a term takes to write."""
-        cost: float = _TERM_COST
-        for exponent, is_call in zip(term, self.is_call, strict=True):
-            if not exponent:
-                continue
-            cost += _FACTOR_COST
-            if is_call:
-                cost += _CALL_COST
-            if abs(exponent) != 1:
-                cost += _POWER_COST
-            if exponent % 1:
-                cost += _ROOT_COST
-            if exponent % 0.5:
-                cost += _FITTED_EXPONENT_COST
-        return cost
 
     def monomial(self, term: Term) -> tuple[Monomial, float]:
         """The term in the columns' own units, and the factor that undoes their scaling."""
