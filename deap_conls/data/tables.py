@@ -250,6 +250,11 @@ class Table:
         names = tuple(self.names[position] for position in positions)
         return replace(self, names=names, X=self.X[:, list(positions)], all_columns=self.columns)
 
+    def sharing(self, X: TableLike) -> "Table":
+        """With the very array of `X` in place of a copy, if that holds these inputs."""
+        is_plain = np.all(getattr(X, "dtypes", getattr(X, "dtype", None)) == np.float64)
+        return replace(self, X=cells) if is_plain and np.array_equal(cells := np.asarray(X), self.X) else self
+
     def refuse_sigma(self, name: str, reason: str) -> None:
         if self.sigma is not None:
             raise ValueError(f"sigma contradicts {name}: {reason}. Leave out one of the two.")

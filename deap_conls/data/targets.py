@@ -134,7 +134,7 @@ def tables_for(
     has_any = ~np.isnan(list(targets.values())).all(axis=0)
     shared, tables = read(np.where(has_any, np.arange(has_any.size), np.nan)), {}
     for name, deviations in by_target(sigma, "sigma", targets).items():
-        table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)])))
+        table = shared.take(np.flatnonzero(~np.isnan(targets[name][shared.y.astype(int)]))).sharing(shared.X)
         rows = table.y.astype(int)
         table = replace(table, y=targets[name][rows])
         if (sides := limits[name]) is not None:

@@ -154,7 +154,8 @@ class SymbolicEstimator(ClientEstimator):
             validate_data(self, _as_frame(X), skip_check_array=True)
         else:
             X = self._checked_array(X, reset=True)
-        table = encoded_table(X, y, weights, sigma, self.group, measurements)
+        # This table is only read, and only during the fit.
+        table = encoded_table(X, y, weights, sigma, self.group, measurements).sharing(X)
         check_sizes(table)
         warn_of_equal_inputs(table)
         texts = [self.template, *map(str, self._starting_formulas())]
@@ -226,7 +227,10 @@ class SymbolicEstimator(ClientEstimator):
         fingerprint: Callable[[], str],
     ) -> tuple[list[Outcome], Logbook]:
         """One schedule for all tables, which share their inputs. `earlier` has outcomes to go on from."""
-        tasks = [self._task(table, "squared_error" if loss == "auto" else loss) for table in tables]
+        tasks = list[Task]()
+        for table in tables:
+            task = self._task(table, "squared_error" if loss == "auto" else loss)
+            tasks.append(replace(task, table=task.table.sharing(tasks[0].table.X)) if tasks else task)
         starts = self._starting_models(tasks[0])
         seed = self._seed()
         template = None if self.template is None else Template(self.template, tasks[0])

@@ -23,6 +23,8 @@ from ..trees.thresholds import jumps_in
 
 # A column that lies this many of its own ranges from zero gets an origin, since all its powers are nearly one line.
 _FAR = 10.0
+# Another order takes a copy of the table. In so large a one, the order of the rows counts anyway.
+_MOST_REORDERED_CELLS = 2_000_000
 _EQUAL_SCORES = 1e-3  # in nats
 _ADD, _SUB = OPERATORS["add"], OPERATORS["sub"]
 
@@ -58,7 +60,8 @@ class Frame(NamedTuple):
             for node in (OPERATORS.get(own.name, own) for own in task.space.pset.primitives[object])
         )
         origins = tuple(_origin(task, position) if may_shift else 0.0 for position in frame.order)
-        return cls(tuple(standard_columns(task.table)), origins)
+        is_large = task.table.X.size > _MOST_REORDERED_CELLS
+        return cls(frame.order if is_large else tuple(standard_columns(task.table)), origins)
 
     def shifted(self, task: Task) -> Task:
         """The user's task from these origins, with its columns still in the user's order."""
