@@ -13,18 +13,31 @@ from helpers import noisy_rows
 
 import deap_conls as dc
 from deap_conls.data.tables import make_table
+from deap_conls.estimators import base
 from deap_conls.fitting.likelihoods import Likelihood, Robust
 from deap_conls.fitting.space import search_space
 from deap_conls.fitting.task import Task
 from deap_conls.runtime.interrupts import pressed
+from deap_conls.runtime.workers.calls import Workers
 from deap_conls.runtime.workers.processes import Processes
+from deap_conls.search import frame
 from deap_conls.search.lanes import exchange, marks
 from deap_conls.search.lanes.merging import merged
+from deap_conls.search.local.climbs import LeastSquaresClimbs, rows_needed
+from deap_conls.search.plan import strands_for
 from deap_conls.search.pool import Pool, PoolState
+from deap_conls.search.power_sum_jobs import PowerSums
 from deap_conls.search.problem import Problem, TaskKey
+from deap_conls.search.schedule.sequence import Schedule
+from deap_conls.search.schedule.strands import Branch, ProposalContext
 from deap_conls.trees.functions import BUILT_IN
 
 X, Y = noisy_rows()
+
+
+def problem_of(X, y):
+    table = make_table(X, y)
+    return Problem([Task(table, space=search_space(table, BUILT_IN.values(), 30, has_thresholds=True))])
 
 
 def test_a_budget_of_work_sets_the_lanes_and_one_of_time_leaves_that_to_the_workers():
@@ -40,8 +53,8 @@ def test_a_small_budget_and_an_easy_law_start_no_worker(monkeypatch, x):
 
 
 def test_merged_formulas_are_scored_under_the_first_pools_noise():
-    table = make_table(X, Y)
-    problem = Problem([Task(table, space=search_space(table, BUILT_IN.values(), 30))])
+    problem = problem_of(X, Y)
+    table = problem.given[0].table
     pools = [Pool(problem, PoolState(TaskKey(noise=noise))) for noise in (Likelihood(), Robust())]
     for pool, text in zip(pools, ("x0*x1", "x0*x1 + sin(2*x2)"), strict=True):
         pool.add([problem.entering(dc.Model.parse(text, table.names).tree_on(table))])
@@ -51,6 +64,58 @@ def test_merged_formulas_are_scored_under_the_first_pools_noise():
     assert all(c.score == pytest.approx(pools[0].sample.scored(c.tree).score) for c in both.ranked())
     solved = replace(pools[1].state, is_solved=True)
     assert merged(problem, pools[0].state, solved).state.task_key == solved.task_key
+
+
+def test_a_lane_goes_on_from_the_work_and_the_least_squares_formulas_of_all():
+    problem, noises = problem_of(X, Y), (Likelihood(), Robust())
+    table = problem.given[0].table
+    pool = Pool(problem, PoolState(TaskKey(noise=Robust()), noises))
+    law = problem.entering(dc.Model.parse("x0*x1 + sin(2*x2)", table.names).tree_on(table))
+    pool.state.least_squares_leaders = [law]
+    whole = Schedule([Branch(pool.state, spent=50.0)], 0)
+    lanes = exchange.Exchange(problem, whole, [], Workers(problem), 2, 100.0, math.inf, 0.0, False)
+    lanes._give_legs()
+    lane, climbs = lanes.lanes[1], LeastSquaresClimbs(rows=128)
+    (root,) = lane.live().roots
+    root.strands = []
+    lane.step(problem, bool)
+    assert rows_needed(root) == rows_needed(replace(root, spent=50.0, spent_elsewhere=0.0)) > 128
+    first, second = (climbs.propose(ProposalContext(problem, root, 0)).newcomers for _ in range(2))
+    assert len(law) in map(len, first) and len(law) not in map(len, second)
+
+
+@pytest.mark.parametrize("is_first_lane", [True, False])
+def test_only_the_first_lane_scans_for_a_threshold_or_sums_powers_on_a_smaller_task(is_first_lane, rng):
+    X = rng.uniform(1, 2, (300, 3))
+    cases = {
+        "Splitting": np.where(X[:, 0] < 1.5, 0, 5) + X[:, 1],
+        "Reducing": np.sin(X[:, 0] * X[:, 1]) + X[:, 2],
+    }
+    inner = {}
+    for name, y in cases.items():
+        problem = problem_of(X, y)
+        strand = next(s for s in strands_for(problem, 0, is_first_lane) if type(s).__name__ == name)
+        Schedule([Branch(Pool(problem, PoolState(TaskKey())).state, [strand], spent=1.0)], 0).step(problem)
+        inner[name] = strand.branches()
+    assert bool(inner["Splitting"]) == is_first_lane
+    assert any(isinstance(s, PowerSums) for s in inner["Reducing"][0].strands) == is_first_lane
+
+
+def test_the_targets_of_a_large_table_share_one_copy_of_its_inputs(monkeypatch, rng):
+    X = pd.DataFrame(rng.uniform(1, 2, (50_000, 5)), columns=list("abcde"))
+    monkeypatch.setattr(frame, "_MOST_REORDERED_CELLS", X.size - 1)
+    held = []
+
+    def noting(problem, *_):
+        held.extend(task.table.X for task in (*problem.given, *problem.tasks))
+        raise InterruptedError
+
+    monkeypatch.setattr(base, "search", noting)
+    regressor = dc.SymbolicRegressor()
+    with pytest.raises(InterruptedError):
+        regressor.fit(X, pd.DataFrame({"u": X.e + X.d, "v": X.c}))
+    assert len(held) == 4 and all(np.shares_memory(cells, held[0]) for cells in held)
+    assert np.shares_memory(regressor._read(X, X.e, None).X, X.to_numpy())
 
 
 def test_a_law_reaches_the_lanes_that_listen_and_ends_them_all(short_lanes, monkeypatch):

@@ -114,7 +114,7 @@ class Exchange:
         formulas, root.waiting = root.waiting, {}
         if not (marks.listens(lane.place) or root.state.is_solved) or root.leader is None:
             return News(None, formulas)
-        return News(replace(root.state, best_by_noise=[], least_squares_leaders=[]), formulas)
+        return News(replace(root.state, best_by_noise=[]), formulas, root.spent)
 
     def _deal_out(self) -> None:
         under_way = {*self._calls, *self._reports}

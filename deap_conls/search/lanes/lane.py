@@ -34,6 +34,7 @@ class News(NamedTuple):
 
     pool: PoolState | None  # that of all lanes
     formulas: dict[str, Nodes]  # from callbacks
+    spent: float = 0.0  # by all lanes, on that pool
 
 
 class Stowing(NamedTuple):
@@ -130,6 +131,7 @@ class Lane:
 def _hear(problem: Problem, root: Branch, news: News) -> None:
     root.waiting |= news.formulas
     if news.pool is not None:
+        root.spent_elsewhere = news.spent - root.spent
         with metered():
             pool = merged(problem, root.state, news.pool)
             if not pool.has_template:

@@ -39,7 +39,7 @@ def least_misfit(branch: Branch) -> float:
 
 def rows_needed(branch: Branch) -> float:
     """The rows that it takes to see a gain. A misfit that lasts is taken for noise, so they grow with it and with time."""
-    return max(_ROWS_PER_SECOND * math.sqrt(least_misfit(branch)) * branch.spent, FEWEST_ROWS)
+    return max(_ROWS_PER_SECOND * math.sqrt(least_misfit(branch)) * branch.age, FEWEST_ROWS)
 
 
 @storable
@@ -64,7 +64,7 @@ class Climbs(Strand):
         if self.rows > FEWEST_ROWS or (self.is_top and nearness):
             least = _LEAST_SHARE if self.rows < _MOST_ROWS else 0.0
             return least + _SHARE_OF_NEEDED_ROWS * nearness
-        lateness = min(least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.spent / _HALVING_SECONDS
+        lateness = min(least_misfit(branch) / _LARGE_MISFIT, 1.0) * branch.age / _HALVING_SECONDS
         chance_of_no_noise = 1 / (1 + lateness)
         if branch.state.leaves_only_noise:
             chance_of_no_noise /= _ODDS_OF_NOISE
@@ -206,7 +206,11 @@ class LeastSquaresClimbs(Climbs):
 
     def _newcomers(self, context: ProposalContext, is_first: bool) -> list[Nodes]:
         own = list(self.best.values()) if is_first else []
-        return own + super()._newcomers(context, is_first)
+        # Those of the other lanes, which are handed in once.
+        heard = context.branch.state.least_squares_leaders
+        if heard:
+            context.branch.state = replace(context.branch.state, least_squares_leaders=[])
+        return own + heard + super()._newcomers(context, is_first)
 
     def absorb(self, branch: Branch, job: Climb, result: Climbed) -> None:
         super().absorb(branch, job, result)

@@ -73,6 +73,12 @@ class Branch:
     weight: float = 1.0  # of its strands' shares
     spent: float = 0.0  # nominal seconds, with those of the branches that it opened
     improved_at: float = 0.0  # what was spent when the leader last gained
+    spent_elsewhere: float = 0.0  # by the other lanes, as far as this one has heard
+
+    @property
+    def age(self) -> float:
+        """The work that has gone into its pool."""
+        return self.spent + self.spent_elsewhere
 
     @property
     def task_key(self) -> TaskKey:
