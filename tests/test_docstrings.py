@@ -59,8 +59,6 @@ def faults_of_class(name, owner):
 
 @pytest.mark.parametrize("name", [name for name in REFERENCE if name != "forms"])
 def test_a_public_name_explains_its_arguments_and_attributes(name):
-    if name in ("plots.phase_portrait", "plots.trajectories"):
-        pytest.xfail("Its docstring has no Parameters section yet.")
     public = pkgutil.resolve_name(f"deap_conls.{name}")
     if inspect.isclass(public):
         assert faults_of_class(name, public) == []

@@ -31,11 +31,19 @@ def _curves(fit: DynamicsFit, level: float | None = None) -> Iterator[tuple[str,
 
 
 def trajectories(source: object) -> Figure:
-    """Each state against time: the rows that were fitted, and the simulation from the fitted start with its 95% band.
+    """Plot each state against time, with the fitted rows and the simulation in its 95% band.
 
     Runs get a colour each, observed quantities a panel each, and a reading beyond a limit a triangle.
 
-    `source` is a fitted `DynamicsRegressor`, or the result of `fit_dynamics`.
+    Parameters
+    ----------
+    source
+        A fitted `DynamicsRegressor`, or the result of `fit_dynamics`.
+
+    Returns
+    -------
+    Figure
+        A new matplotlib figure.
     """
     return draw_trajectories(_fit_in(source), new_figure())
 
@@ -60,7 +68,17 @@ def draw_trajectories(fit: DynamicsFit, figure: Figure) -> Figure:
 
 
 def phase_portrait(source: object, ax: Axes | None = None) -> Axes:
-    """For two states: the rows and the simulation, one state against the other, and the flow if nothing drives it."""
+    """Plot one state against the other, with the fitted rows and the simulation.
+
+    The flow is drawn too, unless it depends on an input, the time or the run.
+
+    Parameters
+    ----------
+    source
+        As for `plots.trajectories`. The system must have two states.
+    ax
+        The matplotlib `Axes` to draw on, which are also returned. By default they are in a new figure.
+    """
     fit = _fit_in(source)
     if len(names := list(fit.initial)) != 2:
         raise ValueError(f"A phase portrait needs two states, and this system has {len(names)}.")

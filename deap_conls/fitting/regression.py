@@ -144,12 +144,6 @@ class Regression(Generic[C]):
         """A single target's, at a `precision` of 1."""
         return covariance_of(self.observation.information(self.curve, parameters)[1], self.accuracy)
 
-    def nats_to_gain(self, parameters: np.ndarray) -> float:
-        """What a full Gauss-Newton step promises."""
-        residuals, jacobian = self.in_deviations(parameters)
-        explained = residuals @ jacobian @ covariance_of(jacobian, self.accuracy).factor
-        return 0.5 * float(explained @ explained)
-
     def descend(
         self,
         start: np.ndarray,

@@ -43,6 +43,7 @@ autodoc_member_order = "groupwise"
 napoleon_attr_annotations = False
 napoleon_google_docstring = False
 napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 

@@ -226,15 +226,3 @@ def test_formulas_that_share_parameters_each_have_their_noise(rng):
     )
     lower, upper = fit.models["B"].predict_interval({"t": [1]})
     assert lower < fit.predict({"t": [1]})["B"][0] < upper and upper - lower == pytest.approx(0.66, rel=0.2)
-
-
-def test_the_nats_to_gain_are_those_that_least_squares_then_gains(rng):
-    design = rng.normal(size=(400, 2))
-    y = design @ [1.0, 2.0] + rng.normal(size=400)
-    table = pd.DataFrame(design, columns=["u", "v"])
-    regression = dc.fit_formula("a*u + b*v", table, y)._regression
-    best = np.linalg.lstsq(design, y)[0]
-    assert regression.nats_to_gain(best) == pytest.approx(0, abs=1e-12)
-    assert regression.nats_to_gain(best + 0.05) == pytest.approx(
-        regression.nats(best + 0.05) - regression.nats(best), rel=0.01
-    )
