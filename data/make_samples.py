@@ -66,3 +66,13 @@ counts = dc.System(
     {"prey": "1.1*prey - 0.4*prey*predator", "predator": "0.3*prey*predator - 0.9*predator"}, "day"
 ).simulate([4, 1], days)
 (counts * rng.normal(1, 0.03, counts.shape)).to_csv(here / "predators.csv", float_format="%.4g")
+
+# A type K thermocouple, from the coefficients of its reference function. Tables give it to a microvolt.
+celsius = np.arange(0, 1001, 2)
+series = [-1.76004136860e-2, 3.89212049750e-2, 1.85587700320e-5, -9.94575928740e-8, 3.18409457190e-10]
+series += [-5.60728448890e-13, 5.60750590590e-16, -3.20207200030e-19, 9.71511471520e-23, -1.21047212750e-26]
+bump = 0.1185976 * np.exp(-1.183432e-4 * (celsius - 126.9686) ** 2)
+millivolts = np.polynomial.polynomial.polyval(celsius, series) + bump
+pd.DataFrame({"mV": millivolts, "celsius": celsius}).to_csv(
+    here / "thermocouple.csv", index=False, float_format="%.3f"
+)

@@ -4,6 +4,7 @@ from . import problems as problems
 from .analysis.comparison import compare_formulas as compare_formulas
 from .analysis.known_forms import fit_formula as fit_formula
 from .analysis.standard_forms import forms as forms
+from .approximation.approximating import approximate as approximate
 from .data.encoding import encode_inputs as encode_inputs
 from .dynamics.comparison import compare_dynamics as compare_dynamics
 from .dynamics.known_systems import fit_dynamics as fit_dynamics

@@ -16,7 +16,7 @@ PACKAGE = Path(dc.__file__).parent
 LAYERS = [
     ("cli",),
     ("estimators", "thesis"),
-    ("dynamics",),
+    ("dynamics", "approximation"),
     ("search",),
     ("evolution",),
     ("analysis", "plotting"),

@@ -12,7 +12,7 @@ from importlib import import_module
 
 from .. import __version__
 
-BAD_INPUT, INTERRUPTED = 2, 130
+NOT_MET, BAD_INPUT, INTERRUPTED = 1, 2, 130
 FORMATS = ("text", "sympy", "latex", "numpy", "c", "fortran", "spreadsheet")
 
 
@@ -44,8 +44,17 @@ def _year(text: str) -> int:
     return int(text)
 
 
-def _add_file_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a table with a header: CSV, TSV, Excel, ODS or Parquet")
+def _share(text: str) -> float:
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give a number such as 1e-4 or 0.01%, not {text!r}") from None
+
+
+def _add_file_options(parser: argparse.ArgumentParser, metavar: str = "FILE", others: str = "") -> None:
+    parser.add_argument(
+        "file", metavar=metavar, help=f"{others}a table with a header: CSV, TSV, Excel, ODS or Parquet"
+    )
     group = parser.add_argument_group("reading the file")
     group.add_argument("--separator", metavar="CHAR", help="between cells (default: detected)")
     group.add_argument(
@@ -323,6 +332,76 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
     command.add_argument("--quiet", action="store_true", help="no progress bar")
 
 
+def _add_approximate(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    command = commands.add_parser(
+        "approximate",
+        help="find a cheap formula with a stated largest error, and write its code",
+        allow_abbrev=False,
+    )
+    _add_file_options(command, "FORMULA|FILE", "the text of a formula, a saved model, or ")
+    command.add_argument(
+        "--domain",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=LOW:HIGH[:log]",
+        help="the range of each input; for a table, the rows to use",
+    )
+    command.add_argument("--target", metavar="COLUMN", help="of a table: the column to approximate")
+    command.add_argument(
+        "--columns", nargs="+", metavar="COLUMN", help="of a table: the inputs (default: all others)"
+    )
+    command.add_argument(
+        "--exclude", nargs="+", default=(), metavar="COLUMN", help="of a table: columns not to use"
+    )
+    goal = command.add_argument_group("the goal")
+    goal.add_argument(
+        "--max-error", type=_share, metavar="ERROR", help="find the cheapest formula that keeps it"
+    )
+    goal.add_argument(
+        "--max-cost", type=float, metavar="COST", help="find the most accurate that costs no more"
+    )
+    goal.add_argument("--error", choices=("relative", "absolute"), help="default: relative")
+    goal.add_argument(
+        "--norm", choices=("max", "rms"), help="the largest error (default), or its root mean square"
+    )
+    goal.add_argument(
+        "--costs",
+        nargs="+",
+        default=["time"],
+        metavar="COSTS",
+        help="time (default), count, or such as div=10 exp=40",
+    )
+    goal.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,sqrt")
+    goal.add_argument(
+        "--dtype", choices=("float64", "float32"), help="of the code's arithmetic (default: float64)"
+    )
+    search = command.add_argument_group("search")
+    search.add_argument("--max-time", type=float, metavar="SECONDS")
+    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 200000")
+    search.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+    search.add_argument(
+        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
+    )
+    search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
+    output = command.add_argument_group("output")
+    output.add_argument(
+        "--code",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="write a .c, .f90 or .py file (default: print C)",
+    )
+    output.add_argument(
+        "--name", default="approximation", help="of the function in the code (default: %(default)s)"
+    )
+    output.add_argument("--output", metavar="FILE", help="save the model as JSON")
+    output.add_argument("--front", metavar="FILE", help="save the whole front as JSON")
+    output.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")
+    output.add_argument("--quiet", action="store_true", help="no progress bar")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="deap-conls",
@@ -333,6 +412,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     _add_fit(commands)
     _add_dynamics(commands)
+    _add_approximate(commands)
 
     predict = commands.add_parser("predict", help="apply a saved model to a table", allow_abbrev=False)
     predict.add_argument("model", metavar="MODEL", help="from fit --output, --front or --ensemble")

@@ -34,7 +34,7 @@ _MOST_ROWS = 5000
 _LARGEST_DRAWN_TREE = 60
 
 
-def _image(label: str, draw: Callable[..., object], size: tuple[float, float] = (4.8, 3.4)) -> str:
+def image(label: str, draw: Callable[..., object], size: tuple[float, float] = (4.8, 3.4)) -> str:
     figure = Figure(size, layout="constrained")
     draw(ax=figure.subplots())
     return pictures.image_tag(figure, label)
@@ -49,13 +49,13 @@ def _picture(source: object, data: Selection) -> str:
 def _details(model: Model, X: pd.DataFrame, y: pd.Series, sigma: pd.Series | None) -> list[str]:
     measured = [name for name in model.variable_impacts(X, y).index if name in model.ranges]
     parts = [
-        _image("Predicted against observed", partial(plots.predicted, model, X, y)),
-        _image("Residuals", partial(plots.residuals, model, X, y, sigma=sigma)),
+        image("Predicted against observed", partial(plots.predicted, model, X, y)),
+        image("Residuals", partial(plots.residuals, model, X, y, sigma=sigma)),
         "<h2>What matters</h2>",
-        *(_image(name, partial(plots.partial_dependence, model, X, name)) for name in measured[:4]),
+        *(image(name, partial(plots.partial_dependence, model, X, name)) for name in measured[:4]),
     ]
     if model.length <= _LARGEST_DRAWN_TREE:
-        parts.append(_image("The tree, coloured by impact", partial(plots.tree, model, X, y), (9.6, 4.5)))
+        parts.append(image("The tree, coloured by impact", partial(plots.tree, model, X, y), (9.6, 4.5)))
     return parts
 
 
@@ -71,7 +71,7 @@ def _questions(answers: Answers, model: Model, data: Selection) -> list[str]:
             )
             if model.ranges:
                 parts.append(
-                    _image(
+                    image(
                         "Rivals",
                         partial(pictures.draw_rivals, table, data.X, data.y, answers.suggestions, None),
                         (7, 4.5),
@@ -105,7 +105,7 @@ def render(
     if isinstance(estimator, SymbolicClassifier):
         models = list(estimator.formulas_.models.values())
         formula = f"{estimator.formulas_:.4short}"
-        picture = _image("Calibration", partial(pictures.calibration, estimator, X, y), (6, 4.5))
+        picture = image("Calibration", partial(pictures.calibration, estimator, X, y), (6, 4.5))
         details = []
     else:
         models = [estimator.model_]
@@ -130,10 +130,10 @@ def render(
         parts += [
             "<h2>Simpler and more accurate formulas</h2>",
             "<pre>" + escape("\n".join(alternatives(front, models[0]))) + "</pre>",
-            _image("The front", partial(plots.front, front, chosen=models[0])),
+            image("The front", partial(plots.front, front, chosen=models[0])),
         ]
         if len(estimator.logbook_) > 1:
-            parts.append(_image("The search", partial(plots.history, estimator.logbook_)))
+            parts.append(image("The search", partial(plots.history, estimator.logbook_)))
         table = (
             front.to_frame()
             .drop(columns=["aic", "bic", "loss"])

@@ -115,6 +115,10 @@ class Task:
     def positive_columns(self) -> set[int]:
         return set(np.flatnonzero(self.ranges[:, 0] > 0).tolist())
 
+    def size(self, tree: Nodes) -> float:
+        """What a search's pool trades against the misfit."""
+        return len(tree)
+
     def allows(self, tree: Sequence[Node]) -> bool:
         return (self.space is None or self.space.allows(tree)) and self.keeps_constraints(tree)
 

@@ -180,7 +180,11 @@ class Front(Sequence[Model]):
         if by == "simplest":
             return self._simplest()
         if by in (None, "auto"):
-            by = "bic" if "bases" in self._scores[0] else "description_length"
+            by = next(
+                name
+                for name in ("excess", "bic" if "bases" in self._scores[0] else "description_length")
+                if name in self._scores[0]
+            )
         if by == "validation_nmse" and by not in self._scores[0]:
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
         check_choice("criterion", by, [*self._scores[0], "simplest"])
@@ -224,7 +228,9 @@ class Front(Sequence[Model]):
         others = [i for i, other in enumerate(self) if other != model and other.variables]
         shown = [i for i, other in enumerate(self) if other == model]
         lengths = np.array([other.length for other in self])
-        errors = np.log(np.clip([row["train_nmse"] for row in self._scores], _EXACT, 1.0))
+        errors = np.log(
+            np.clip([row.get("train_nmse", row.get("max_error")) for row in self._scores], _EXACT, 1.0)
+        )
         limits = np.arange(1, lengths.max(initial=0) + 1)
 
         def area(steps: list[int]) -> float:
@@ -323,7 +329,7 @@ class Front(Sequence[Model]):
         frame = self.to_frame()
         if frame.empty:
             return "Front([])"
-        shown = frame.drop(columns=["formula", "aic", "bic"])
+        shown = frame.drop(columns=["formula", "aic", "bic"], errors="ignore")
         # Formulas differ by a few nats, however many they have in all.
         formats = {"description_length": "{:.1f}".format}
         figures = shown.to_string(float_format="{:.4g}".format, formatters=formats).splitlines()

@@ -22,6 +22,10 @@ from .thresholds.splitting import Splitting
 
 
 def strands_for(problem: Problem, target: int, is_first_lane: bool = True) -> list[Strand]:
+    return (problem.plan or usual_strands)(problem, target, is_first_lane)
+
+
+def usual_strands(problem: Problem, target: int, is_first_lane: bool) -> list[Strand]:
     """The search that the problem's template and algorithm ask for. What needs no seed is left to the first lane."""
     if problem.template is not None:
         return [Holes(islands=problem.islands)]

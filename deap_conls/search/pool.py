@@ -232,7 +232,7 @@ class Pool:
     def trim(self) -> None:
         """Keeps the best few, and those that no shorter one beats in misfit or in the criterion."""
         kept, misfit, score = self.ranked()[:_RUNNERS_UP], math.inf, math.inf
-        for candidate in sorted(self.ranked(), key=lambda c: (len(c.tree), c.misfit)):
+        for candidate in sorted(self.ranked(), key=lambda c: (self.task.size(c.tree), c.misfit)):
             if candidate.misfit < misfit or candidate.score < score:
                 misfit, score = min(misfit, candidate.misfit), min(score, candidate.score)
                 kept.append(candidate)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -76,12 +76,14 @@ class Problem:
     complexity: Complexity = "length"
     population_size: int = 300
     islands: int = 1
+    # In place of the usual strands: those for a target, given whether the lane is the first.
+    plan: Callable[["Problem", int, bool], list[Any]] | None = None
     _kept: dict[Hashable, object] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         assert self.given[0].space is not None
         check_max_length(self.given[0].space.max_length)
-        self.frame = Frame.as_given(self.given[0]) if self.template else Frame.suiting(self.given[0])
+        self.frame = (Frame.as_given if self.template or self.plan else Frame.suiting)(self.given[0])
         self.tasks = [self.frame.of(task) for task in self.given]
 
     @property

@@ -9,18 +9,17 @@ from .functions import BUILT_IN, Function
 from .nodes import Column, Constant, Node, Variable, fold, operator_node
 from .text import as_written
 
-Graph: TypeAlias = "Step | Column | float"
-
 
 class Step:
     """One operation. Make it with `step`, so that equal steps are one object."""
 
     __slots__ = ("__weakref__", "arguments", "function", "name")
 
-    def __init__(self, function: Function, arguments: tuple[Graph, ...]) -> None:
+    def __init__(self, function: Function, arguments: "tuple[Graph, ...]") -> None:
         self.function, self.name, self.arguments = function, function.name, arguments
 
 
+Graph: TypeAlias = Step | Column | float
 _steps = WeakValueDictionary[tuple[Function, tuple[Graph, ...]], Step]()
 _lock = threading.Lock()
 

@@ -38,8 +38,8 @@ _EXACT = 1e-28
 _WORK_TO_SCALE, _WORK_TO_WEIGH, _WORK_TO_RESCALE = 8, 30, 90
 # The rows of `Solver.vectors`.
 _GRADIENT, _STEP, _START, _PIVOTS = range(4)
-# The entries of `Solver.state`. WORK counts passes over a register.
-SLOPE, CENTRE, LEVEL, WORK = range(4)
+# The entries of `Solver.state`. WORK counts passes over a register. HAS_OFFSET is 1, or 0 for a scale alone.
+SLOPE, CENTRE, LEVEL, WORK, HAS_OFFSET = range(5)
 
 
 class Patience(NamedTuple):
@@ -97,6 +97,7 @@ def _least_squares(values: int, registers: int, size: int, state: Floats) -> flo
     multiply(centred, values, roots, size)
     weight = dot(roots, roots, size)
     centre, level = dot(centred, roots, size) / weight, dot(targets, roots, size) / weight
+    centre, level = centre * state[HAS_OFFSET], level * state[HAS_OFFSET]
     combine(centred, centred, 1.0, roots, -centre, size)
     combine(residuals, targets, 1.0, roots, -level, size)
     variation = dot(centred, centred, size)
@@ -147,11 +148,11 @@ def _misfit(machine: Machine, solver: Solver, to_beat: float) -> float:
 
 
 @subroutine
-def _normal_equations(
-    first: int, count: int, registers: int, size: int, products: FloatTable, vectors: FloatTable
-) -> None:
+def _normal_equations(first: int, count: int, registers: int, size: int, solver: Solver) -> None:
+    products, vectors = solver.products, solver.vectors
     roots, centred = registers + ROOTS * size, registers + CENTRED * size
-    per_weight, per_variation = 1 / dot(roots, roots, size), 1 / dot(centred, centred, size)
+    per_weight = solver.state[HAS_OFFSET] / dot(roots, roots, size)
+    per_variation = 1 / dot(centred, centred, size)
     for k in range(count):
         column = first + k * size
         along_roots, along_values = dot(column, roots, size), dot(column, centred, size)
@@ -197,7 +198,7 @@ def fit(machine: Machine, solver: Solver, tree: Draft, count: int, threshold: fl
     misfit = _misfit(machine, solver, math.inf)
     for step in range(patience.most_steps if parameters and misfit < math.inf else 0):
         solver.state[WORK] += run(machine, DERIVATIVES) + parameters * (parameters + 11) // 2
-        _normal_equations(first, parameters, machine.registers, machine.size, solver.products, vectors)
+        _normal_equations(first, parameters, machine.registers, machine.size, solver)
         per_slope, trial = 1 / solver.state[SLOPE], math.inf
         for k in range(parameters):
             vectors[_START, k] = tree[positions[k]].number

@@ -13,7 +13,7 @@ import numpy as np
 from ...trees.encoding import CONSTANT, FIXED_CONSTANT, WEIGHTED_VARIABLE
 from ..machine.compilation import inlined, subroutine
 from ..machine.hashing import scrambled
-from ..machine.signatures import Draft, FloatTable, IntegerTable
+from ..machine.signatures import Draft, FloatTable, Integers, IntegerTable
 
 # The first functions of every grammar.
 SUM, PRODUCT, QUOTIENT, SQUARE = range(4)
@@ -22,7 +22,7 @@ SUM, PRODUCT, QUOTIENT, SQUARE = range(4)
 # COST is in nats.
 ALLOWED, ARITY, SIZE, FITTED, DEGREE, LOGARITHMIC, COST = range(7)
 # The rows of a layout, which has a column for each node. The later ones are those of `programs`.
-END, IS_TERM, TERMS_HASH, FACTORS_HASH, VARIES, VALUE, ADJOINT, FRAME, PARAMETER = range(9)
+END, IS_TERM, TERMS_HASH, FACTORS_HASH, ABSORBS, VARIES, VALUE, ADJOINT, FRAME, PARAMETER = range(10)
 NO_LIMIT, ONLY_A_CONSTANT = 10**6, 0
 # A product's hash is the sum of its factors' hashes times their degrees, which stays whole under six roots.
 _HASH_MASK = (2**44 - 1) << 6
@@ -35,6 +35,12 @@ class Grammar(NamedTuple):
     arguments: IntegerTable  # the most nodes in each argument
     has_limits: bool  # whether `nesting` has any
     max_length: int
+    has_offset: bool = True  # whether one is solved for beside the scale
+    # With these, a formula's size follows the cost of its code: that of each function, of each column that it
+    # uses, and the size for each total.
+    prices: Integers = np.empty(0, np.int64)
+    column_prices: Integers = np.empty(0, np.int64)
+    size_by_price: Integers = np.empty(0, np.int64)
 
 
 @inlined
@@ -76,11 +82,11 @@ def find_ends(tree: Draft, count: int, layout: IntegerTable) -> None:
 def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> int:
     """Marks the fitted factors. Returns the size, or -1 if the tree breaks a limit or repeats the root's offset.
 
-    The size counts functions and variables, and every fitted number once more.
+    Without prices, the size counts functions and variables, and every fitted number once more.
     """
     traits, size, length = grammar.traits, 0, count
     find_ends(tree, count, layout)
-    tree[0].flag, layout[IS_TERM, 0] = 0, 1
+    tree[0].flag, layout[IS_TERM, 0] = 0, 1 if grammar.has_offset else 0
     for i in range(count):
         code, is_term = tree[i].code, layout[IS_TERM, i]
         if code < 0:
@@ -110,7 +116,38 @@ def measure(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> 
         grammar.has_limits and _is_nested_too_deep(tree, count, layout, grammar)
     ):
         return -1
-    return size
+    return _size_by_price(tree, count, layout, grammar) if len(grammar.prices) else size
+
+
+@subroutine
+def _size_by_price(tree: Draft, count: int, layout: IntegerTable, grammar: Grammar) -> int:
+    """A factor costs a product, unless a number that is there anyway can absorb it, as that of c/x does."""
+    prices, columns = grammar.prices, 0
+    total = prices[SUM] if grammar.has_offset else 0
+    for i in range(count - 1, -1, -1):
+        code, column = tree[i].code, tree[i].column
+        if code < 0:
+            layout[ABSORBS, i] = 1 if is_constant(code) else 0
+            if not (is_constant(code) or (columns >> column) & 1):
+                total, columns = total + grammar.column_prices[column], columns | (1 << column)
+            continue
+        total += prices[code]
+        first = layout[ABSORBS, i + 1]
+        second = layout[ABSORBS, layout[END, i + 1]] if tree[i].arity > 1 else 0
+        if code <= QUOTIENT:
+            layout[ABSORBS, i] = first & second if code == SUM else first | second
+            total += prices[PRODUCT] if code == SUM and not first | second else 0
+            continue
+        # The first argument of a power is the one whose factor moves out.
+        layout[ABSORBS, i] = 0 if int(grammar.traits[code, FITTED]) & 1 else first
+        child = i + 1
+        for _ in range(tree[i].arity):
+            # A number as the base absorbs the factor of its exponent.
+            if is_fitted(tree, child) and not (layout[ABSORBS, child] or is_constant(tree[i + 1].code)):
+                total += prices[PRODUCT]
+            child = layout[END, child]
+    total += 0 if layout[ABSORBS, 0] else prices[PRODUCT]
+    return grammar.size_by_price[total] if total < len(grammar.size_by_price) else -1
 
 
 @subroutine

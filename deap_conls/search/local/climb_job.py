@@ -23,7 +23,7 @@ FEWEST_ROWS = 32
 # The favourites are the best formulas of any size by the criterion, which need not be the most accurate of their size.
 KEPT_FAVOURITES = 4
 # Nominal seconds. A pass is one operation on 32 rows.
-_SECONDS_PER_JOB, _SECONDS_PER_PASS, _SECONDS_TO_START_A_PASS = 1e-3, 5e-9, 6e-9
+SECONDS_PER_JOB, _SECONDS_PER_PASS, _SECONDS_TO_START_A_PASS = 1e-3, 5e-9, 6e-9
 _KNEE = 12  # the size up to which the fewest rows spend their work evenly
 _GROWTH_OF_THE_KNEE = 0.45  # as a power of the rows
 _LARGEST_IN_KNEES = 2.6
@@ -40,6 +40,10 @@ def language_of(problem: Problem, task_key: TaskKey) -> Language:
         (Language, task_key.target, task_key.subtask),
         lambda: Language(space.pset.primitives[object], space.pset.leaves.columns, space.max_length),
     )
+
+
+def seconds_per_pass(rows: int) -> float:
+    return _SECONDS_PER_PASS + _SECONDS_TO_START_A_PASS * FEWEST_ROWS / rows
 
 
 def chances_by_size(rows: int, max_length: int) -> np.ndarray:
@@ -142,9 +146,8 @@ class Climb(Job):
         local.expect(self.records)
         newcomers = local.leaves() if self.is_first else []
         newcomers += filter(None, map(language.pack, self.newcomers))
-        seconds_per_pass = _SECONDS_PER_PASS + _SECONDS_TO_START_A_PASS * FEWEST_ROWS / local.rows
-        local.climb(newcomers, self.seconds / seconds_per_pass, task.floor.least)
-        charge(_SECONDS_PER_JOB + local.work * seconds_per_pass)
+        local.climb(newcomers, self.seconds / seconds_per_pass(local.rows), task.floor.least)
+        charge(SECONDS_PER_JOB + local.work * seconds_per_pass(local.rows))
         # Only a formula that beats all smaller ones is worth a fit on all rows.
         best = local.best()
         bounds = np.minimum.accumulate([math.inf, *local.queues.misfits[1:, 0]])

@@ -134,10 +134,11 @@ class Language:
         )
 
     def pack(self, tree: Sequence[Node]) -> bytes | None:
-        """The tree without its offset, or None if it is a constant or has a function from outside."""
+        """The tree without the offset that is solved for, or None if it is a constant or has a function from outside."""
         if any(n.arity and n.function not in self.codes and n.function not in _SIGNS for n in tree):
             return None
-        records = _without_offset(fold(tree, _packed_leaf, self._packed_branch))
+        records = fold(tree, _packed_leaf, self._packed_branch)
+        records = _without_offset(records) if self.grammar.has_offset else records
         return None if _is_number(records) else np.array(records, RECORD).tobytes()
 
     def _packed_branch(self, node: Node, *children: list[Record]) -> list[Record]:

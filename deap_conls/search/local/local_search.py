@@ -97,7 +97,9 @@ class LocalSearch:
             observed = observed._replace(floor=_ROUNDED_KINK)
         work = np.zeros((3, rows))
         noise.weigh(work, (0.0, 0.0, observed.level), observed)
-        self._weighted = work[noise.ROOTS], work[noise.RESIDUALS] + work[noise.ROOTS] * observed.level
+        # Without an offset, the targets must count from their own zero.
+        level = observed.level + (0.0 if grammar.has_offset else data.origin / data.unit)
+        self._weighted = work[noise.ROOTS], work[noise.RESIDUALS] + work[noise.ROOTS] * level
 
         varying = np.flatnonzero(np.ptp(table.X, axis=0))
         self.variables = variables = np.zeros(len(varying), RECORD)
@@ -118,7 +120,7 @@ class LocalSearch:
                 np.empty((longest, longest)),
                 np.empty((longest, longest)),
                 np.empty((4, longest)),
-                np.zeros(4),
+                np.array([0.0, 0.0, 0.0, 0.0, grammar.has_offset]),
             ),
             Edits(
                 np.empty((most_edits, 2 * longest), RECORD),

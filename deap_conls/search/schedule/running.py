@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -69,6 +69,9 @@ class RunOptions:
     checkpoint: CheckpointFile | None = None
     has_lanes: bool = False  # whether the strands are those of the plan, which further lanes can have too
     finishing_seconds: float = 0.0  # that are left after the end
+    watch: Callable[[float, list[Branch]], None] | None = (
+        None  # gets the share used and the roots, after each step
+    )
 
 
 class Runner:
@@ -112,6 +115,8 @@ class Runner:
             with rare_collections(), suppress(Abandoned):
                 while not self._stop_reason() and self._step():
                     progress.show(self._share_used(), self._describe)
+                    if options.watch:
+                        options.watch(self._share_used(), self.schedule.roots)
                     self._save(at_end=False)
             reason = self._stop_reason() or "exhausted"
             self._end(reason)

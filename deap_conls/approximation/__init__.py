@@ -1,0 +1,1 @@
+"""Cheap formulas for slow functions, with a measured largest error."""

@@ -1,0 +1,177 @@
+"""The front of cost against error, and how a formula gets onto it."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..fitting.task import Candidate
+from ..runtime.interrupts import pressed
+from ..runtime.work import clock
+from ..trees.graphs import Graph, tree_of
+from .goal import Goal, root_mean_square
+from .minimax import least_squares, minimax, promised_error
+from .programs import values_of
+from .ratios import MOST_DEGREES, Ratio, bases_for, splits
+from .savings import cheapest_form, neighbours
+from .task import ApproximationTask
+
+_MOST_WRITTEN_NODES = 2000  # a repeated part is written out each time
+_POINTS_TO_SCREEN, _POINTS_TO_COMPARE = 200, 24
+# The least largest error is rarely under this many times the least root mean square.
+_LARGEST_OVER_TYPICAL = 1.2
+_NEW_RECORD = 0.999
+_GAIN_OF_A_FIT = 1.5  # the most that is expected of a formula that was fitted on other points
+_FITTED_NEIGHBOURS = 3
+# Another basis than the plain one is given up after these degrees in which it never came within this factor of the front.
+_DEGREES_WITHOUT_HOPE, _HOPEFUL = 4, 3.0
+_EVALUATIONS, _ITERATIONS = 40, 25
+# The front goes on a little beyond the cheapest formula that meets the goal, in case that fails its last check.
+_RESERVE_SHARE, _RESERVE_ADDITIONS = 0.1, 2
+
+
+def _least_cost(cost: float, goal: Goal) -> float:
+    """That a searched formula may have, once its factors are absorbed and it has lost one."""
+    return cost - max(3 * goal.costs.of_function("mul"), 0.25 * cost)
+
+
+class CostFront:
+    """Takes in formulas, makes them as cheap and as accurate as they can be, and keeps those that none beats."""
+
+    def __init__(self, task: ApproximationTask, candidates: Iterable[Candidate] = ()) -> None:
+        self.task, self.goal = task, task.goal
+        self.entries: list[tuple[float, Candidate]] = []  # with their costs, the cheapest first
+        self._few = task.points if self.goal.norm == "rms" else task.points.thinned(_POINTS_TO_SCREEN)
+        self._seen = set[tuple[float, str]]()
+        for candidate in candidates:
+            self._keep(candidate)
+
+    def ranked(self) -> list[Candidate]:
+        return sorted((candidate for _, candidate in self.entries), key=lambda candidate: candidate.score)
+
+    @property
+    def cost_of_interest(self) -> float:
+        """The most that the answer can cost."""
+        meeting = (
+            cost for cost, own in self.entries if self.goal.max_error and self.goal.is_met(cost, own.misfit)
+        )
+        return next(meeting, self.goal.max_cost or math.inf)
+
+    @property
+    def highest_cost(self) -> float:
+        """That a formula on the front may have."""
+        reserve = (
+            1 + _RESERVE_SHARE
+        ) * self.cost_of_interest + _RESERVE_ADDITIONS * self.goal.costs.of_function("add")
+        return min(reserve, self.goal.max_cost or math.inf)
+
+    def error_to_beat(self, cost: float) -> float:
+        if cost > self.highest_cost:
+            return 0.0
+        return _NEW_RECORD * min(
+            (own.misfit for price, own in self.entries if price <= cost), default=math.inf
+        )
+
+    def is_promising(self, cost: float, typical_error: float) -> bool:
+        return typical_error * (
+            _LARGEST_OVER_TYPICAL if self.goal.norm == "max" else 1.0
+        ) < self.error_to_beat(cost)
+
+    def _keep(self, candidate: Candidate) -> None:
+        cost = self.task.size(candidate.tree)
+        if candidate.misfit < math.inf and all(
+            c > cost or own.misfit > candidate.misfit for c, own in self.entries
+        ):
+            others = [(c, own) for c, own in self.entries if c < cost or own.misfit < candidate.misfit]
+            self.entries = sorted([*others, (cost, candidate)], key=lambda entry: entry[0])
+
+    def add(self, graph: Graph, iterations: int = _ITERATIONS, or_as_it_is: bool = False) -> None:
+        """For the goal's own norm, it fits the numbers from where they are. The fit may bring a pole, or more rounding."""
+        if self.goal.norm == "max":
+            self.add_as_it_is(minimax(graph, self.goal, self.task.points, iterations))
+        else:
+            self.add_as_it_is(least_squares(graph, self.goal, self.task.points, iterations)[0])
+        if or_as_it_is:
+            self.add_as_it_is(graph)
+
+    def add_as_it_is(self, graph: Graph) -> None:
+        try:
+            tree = tree_of(graph)
+        except ValueError:  # a number has overflowed, or it is past the limits on a formula's size
+            return
+        if len(tree) <= _MOST_WRITTEN_NODES:
+            self._keep(self.task.scored(tree, self.error_to_beat(self.goal.costs(graph))))
+
+    def hope(self, graph: Graph) -> float:
+        """Its error over what a slightly cheaper form would have to beat, or infinity if that is out of reach."""
+        errors = (values_of(graph, self._few.X) - self._few.y) * self.goal.scales(self._few.y)
+        typical, cost = root_mean_square(errors), self.goal.costs(graph)
+        least_cost = _least_cost(cost, self.goal)
+        if not (typical < _GAIN_OF_A_FIT * self.error_to_beat(least_cost) and self.goal.allows(graph)):
+            return math.inf
+        return typical / (
+            self.error_to_beat(min(cost - self.goal.costs.of_function("add"), self.cost_of_interest))
+            or 1e-300
+        )
+
+    def refine(self, graph: Graph, deadline: float = math.inf) -> None:
+        """Tries the graph, and then its cheaper neighbours, for as long as those could get onto the front."""
+        goal, addition = self.goal, self.goal.costs.of_function("add")
+        waiting = [graph]
+        while waiting:
+            graph = self._cheapest(waiting.pop())
+            cost = goal.costs(graph)
+            graph, typical = least_squares(graph, goal, self._few, _EVALUATIONS)
+            if (cost, f"{typical:.3e}") in self._seen or not goal.allows(graph):
+                continue
+            self._seen.add((cost, f"{typical:.3e}"))
+            if self.is_promising(cost, typical):
+                self.add(graph)
+            # A neighbour is hardly more accurate, and saves an operation or a few.
+            if self.is_promising(cost - max(addition, 0.1 * cost), typical) and clock() < deadline:
+                waiting += self._promising_neighbours(graph, cost)
+
+    def _cheapest(self, graph: Graph) -> Graph:
+        return cheapest_form(graph, self.goal, self._few.thinned(_POINTS_TO_COMPARE).X)
+
+    def _promising_neighbours(self, graph: Graph, cost: float) -> list[Graph]:
+        """The best last."""
+        found = []
+        for other in neighbours(graph, self.goal, self._few):
+            # One that reuses a part has a new factor, which may yet be absorbed.
+            own_cost = min(self.goal.costs(other), cost)
+            if to_beat := self.error_to_beat(own_cost):
+                typical = promised_error(other, self.goal, self._few)
+                if self.is_promising(own_cost, typical):
+                    found.append((typical / to_beat, other))
+        found.sort(key=lambda entry: entry[0])
+        return [other for _, other in reversed(found[:_FITTED_NEIGHBOURS])]
+
+    def add_classical(self, least_cost: float = 0.0, is_thorough: bool = False) -> None:
+        """Polynomials and their ratios of rising degree, until they cost too much or only rounding is left.
+
+        Unless it `is_thorough`, their errors may be a few percent above the least.
+        """
+        goal, bases = self.goal, bases_for(self.goal)
+        points = self.task.points if is_thorough else self.task.points.thinned(2 * _POINTS_TO_SCREEN)
+        self.add(float(np.median(points.y)), or_as_it_is=True)
+        last_hopes = dict.fromkeys(bases, 0)
+        for degrees in range(1, MOST_DEGREES + 1):
+            for basis in bases:
+                if basis is not bases[0] and degrees > last_hopes[basis] + _DEGREES_WITHOUT_HOPE:
+                    continue
+                for split in splits(degrees, basis is bases[0], goal):
+                    ratio = Ratio(basis, split, goal, points)
+                    if pressed() or not (
+                        ratio.is_affordable and self.task.has_points_for(ratio.coefficients)
+                    ):
+                        continue
+                    if (cost := ratio.least_cost()) < least_cost:
+                        last_hopes[basis] = degrees
+                    elif to_beat := self.error_to_beat(cost):
+                        forms, error = ratio.fitted(to_beat)
+                        if error < _HOPEFUL * to_beat:
+                            last_hopes[basis] = degrees
+                        for form in forms:
+                            if error < (1.3 if is_thorough else 1.0) * self.error_to_beat(goal.costs(form)):
+                                self.add(form, or_as_it_is=True) if is_thorough else self.add_as_it_is(form)
