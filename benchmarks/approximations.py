@@ -132,21 +132,26 @@ def _differential_correction(x, y, scales, above, below):
         P, Q = (
             np.polynomial.chebyshev.chebvander(2 * (x - x.min()) / np.ptp(x) - 1, d) for d in (above, below)
         )
-    q = np.abs(Q).sum(axis=1) if Q.min() >= 0 else np.ones(len(x))
+    a, b = np.zeros(above + 1), np.ones(below + 1) if Q.min() >= 0 else np.eye(below + 1)[0]
     least = np.abs(y * scales).max()
     for _ in range(60):
-        rows = [
-            np.column_stack([s * P * scales[:, None], (-s * y * scales - least)[:, None] * Q])
+        # The unknowns are changes of the coefficients, whitened and in units of the error. So the solver's tolerance is no limit.
+        q, residuals = Q @ b, (P @ a / (Q @ b) - y) * scales / least
+        sides = [
+            np.column_stack([s * P * scales[:, None], (-s * y * scales - least)[:, None] * Q]) / q[:, None]
             for s in (1, -1)
         ]
-        matrix = np.column_stack([np.vstack(rows) / np.tile(q, 2)[:, None] / least, -np.ones(2 * len(x))])
-        bounds = [(None, None)] * (above + 1) + [(-1, 1)] * (below + 1) + [(None, None)]
-        solution = scipy.optimize.linprog(
-            np.eye(matrix.shape[1])[-1], matrix, np.zeros(len(matrix)), bounds=bounds
-        ).x
-        if solution is None or not (q := Q @ solution[above + 1 : -1]).min() > 0:
+        of_b = least * np.eye(len(a) + len(b))[len(a) :]
+        rows, triangle = np.linalg.qr(np.vstack([*sides, of_b, -of_b]))
+        slack = np.concatenate([-np.ones(2 * len(x)), np.zeros(2 * len(b))])
+        limits = np.concatenate([1 - residuals, 1 + residuals, 1 - b, 1 + b])
+        program = np.eye(rows.shape[1] + 1)[-1], np.column_stack([rows, slack]), limits
+        solution = scipy.optimize.linprog(*program, bounds=(None, None), options={"maxiter": 2000}).x
+        if solution is None:
             break
-        error = np.abs((P @ solution[: above + 1] / q - y) * scales).max()
+        changes = np.linalg.lstsq(triangle, solution[:-1], rcond=0)[0]
+        a, b = a + least * changes[: len(a)], b + least * changes[len(a) :]
+        error = np.abs((P @ a / (Q @ b) - y) * scales).max() if (Q @ b).min() > 0 else np.inf
         least, gain = min(least, error), least / error
         if gain < 1.0001:
             break
@@ -155,7 +160,7 @@ def _differential_correction(x, y, scales, above, below):
 
 def _beside_the_classical(problem, cost, options):
     ((name, (low, high, scale)),) = domain_of(problem).items()
-    units = np.sin(np.linspace(0, np.pi / 2, 600)) ** 2
+    units = np.sin(np.linspace(0, np.pi / 2, 800)) ** 2
     x = low * (high / low) ** units if scale == "log" else low + (high - low) * units
     y = truth_of(problem)(**{name: x})
     scales = 1 / np.abs(y) if problem["error"] == "relative" else np.ones(len(y))

@@ -17,7 +17,7 @@ from ..runtime.progress import Progress
 from ..runtime.storage import Json, PathLike
 from ..runtime.threads import count_threads
 from ..search.searching import searching
-from ..trees.functions import THRESHOLD, Function, find_function, is_ready_made
+from ..trees.functions import THRESHOLD, Function, find_function, is_ready_made, listed_functions
 from ..trees.thresholds import THRESHOLD_FUNCTIONS
 from .calls import Calls
 from .checkpoints import ApproximationFile
@@ -177,7 +177,7 @@ def approximate(
 
 
 def _function_names(functions: Iterable[str | Function]) -> frozenset[str]:
-    given = [name.strip() for name in functions.split(",")] if isinstance(functions, str) else list(functions)
+    given = listed_functions(functions)
     names = {"neg", *(THRESHOLD_FUNCTIONS if THRESHOLD in given else ())}
     for function in (find_function(name) for name in given if name != THRESHOLD):
         if function.name not in PROVABLE or not is_ready_made(function):

@@ -9,12 +9,11 @@ import numpy as np
 from ..fitting.task import Task
 from ..rewriting.horner import is_multiplied_out
 from ..runtime.work import charge
-from ..search.local.climb_job import SECONDS_PER_JOB, Climbed, Subsample, seconds_per_pass
+from ..search.local.climb_job import SECONDS_PER_JOB, Climb, Climbed, Subsample, seconds_per_pass
 from ..search.local.grammar import Language
-from ..search.local.local_search import Formula, LocalSearch
+from ..search.local.local_search import LocalSearch
 from ..search.problem import Problem
 from ..search.schedule.storable import storable
-from ..search.schedule.strands import Job
 from ..trees.graphs import Graph, Step, graph_of, power, power_of, rebuilt, replaced, step, steps_of, tree_of
 from ..trees.nodes import Column, Node, Nodes, operator_node
 from .costs import Costs
@@ -148,16 +147,8 @@ class PricedSubsample(Subsample):
 
 @storable
 @dataclass
-class PricedClimb(Job):
+class PricedClimb(Climb):
     subsample: PricedSubsample
-    parents: list[Formula]
-    newcomers: list[Nodes]
-    is_first: bool
-    thresholds: np.ndarray
-    records: np.ndarray  # the least misfit of each size
-    tried: np.ndarray
-    seconds: float
-    seed: int
 
     def __call__(self, problem: Problem) -> Climbed:
         subsample = self.subsample

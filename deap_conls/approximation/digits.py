@@ -7,7 +7,7 @@ from .goal import Goal, Points
 from .intervals import is_finite_throughout
 from .programs import Program
 
-_ALLOWED_LOSS = 1.002  # as a factor on the error
+_ALLOWED_LOSS = 1.0003  # as a factor on the error
 
 
 def with_few_digits(graph: Graph, goal: Goal, points: Points) -> Graph:

@@ -147,7 +147,7 @@ class CostFront:
         found.sort(key=lambda entry: entry[0])
         return [other for _, other in reversed(found[:_FITTED_NEIGHBOURS])]
 
-    def add_classical(self, least_cost: float = 0.0, is_thorough: bool = False) -> None:
+    def add_classical(self, deadline: float, least_cost: float = 0.0, is_thorough: bool = False) -> None:
         """Polynomials and their ratios of rising degree, until they cost too much or only rounding is left.
 
         Unless it `is_thorough`, their errors may be a few percent above the least.
@@ -157,6 +157,8 @@ class CostFront:
         self.add(float(np.median(points.y)), or_as_it_is=True)
         last_hopes = dict.fromkeys(bases, 0)
         for degrees in range(1, MOST_DEGREES + 1):
+            if clock() > deadline:
+                return
             for basis in bases:
                 if basis is not bases[0] and degrees > last_hopes[basis] + _DEGREES_WITHOUT_HOPE:
                     continue

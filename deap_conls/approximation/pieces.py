@@ -26,7 +26,9 @@ _MOST_HALVINGS = 64
 _FINEST_ROUNDING = 1e-12
 
 
-def add_pieces(front: CostFront, source: Source, splits: int = _MOST_SPLITS_IN_A_ROW) -> None:
+def add_pieces(
+    front: CostFront, source: Source, deadline: float, splits: int = _MOST_SPLITS_IN_A_ROW
+) -> None:
     task, goal = front.task, front.goal
     may_split = (
         splits and "if_else" in goal.functions and front.cost_of_interest > 4 * goal.costs.of_function("add")
@@ -37,11 +39,11 @@ def add_pieces(front: CostFront, source: Source, splits: int = _MOST_SPLITS_IN_A
     position, x = found.column, task.points.X[:, found.column]
     share = np.mean(x < found.place)
     low, high = np.quantile(x, np.clip([share - _MARGIN, share + _MARGIN], 0, 1), method="nearest").tolist()
-    if not (rough := _sides(front, source, position, (low, high), splits - 1)):
+    if not (rough := _sides(front, source, position, (low, high), deadline, splits - 1)):
         return
     below, above = (graph_of(side.entries[-1][1].tree) for side in rough)
     low, high = _gap_between(below, above, position, (low, high), source, goal)
-    if sides := _sides(front, source, position, (low, high), splits - 1):
+    if sides := _sides(front, source, position, (low, high), deadline, splits - 1):
         condition = _is_below(goal.domain.columns[position], low, high)
         for pair in _pairs(*sides):
             for graph in (step("min", *pair), step("max", *pair), step(IF_ELSE.function, condition, *pair)):
@@ -58,7 +60,7 @@ def _is_below(column: Column, low: float, high: float) -> Graph:
 
 
 def _sides(
-    whole: CostFront, source: Source, position: int, gap: tuple[float, float], splits: int
+    whole: CostFront, source: Source, position: int, gap: tuple[float, float], deadline: float, splits: int
 ) -> list[CostFront]:
     """The fronts up to the gap and from it, or none if a side has too few points or no formula."""
     goal, points, fronts = whole.goal, whole.task.points, list[CostFront]()
@@ -69,8 +71,8 @@ def _sides(
         box[position, end] = gap[1 - end]
         own = replace(goal, domain=replace(goal.domain, box=box), max_cost=min(whole.highest_cost, 1e9))
         fronts.append(side := CostFront(ApproximationTask.of(own, points.take(is_within))))
-        side.add_classical()
-        add_pieces(side, source, splits)
+        side.add_classical(deadline)
+        add_pieces(side, source, deadline, splits)
     return fronts if all(side.entries for side in fronts) else []
 
 

@@ -42,9 +42,10 @@ _FEWEST_EVALUATIONS, _FEWEST_SECONDS = 5000, 0.7  # of a round, but for the last
 _FINISHING = (0.3, 3.0)
 # In the first round the usual search gets half of the work, since it soon finds a function that is a short formula.
 _FIRST_WEIGHT = 0.2
+_SHARE_FOR_CLASSICAL, _SHORTEST_STEP = 0.4, 0.1  # of the time that is left; in seconds
 _EXCHANGES, _LAST_EXCHANGES = 2, 6
 # A point is added if its error is this many times the largest of the fit.
-_MISSED = 1.002
+_MISSED = 1.0005
 _HUNTED = 3  # the formulas nearest to the goal
 _PEAKS_OF_THE_HUNTED, _PEAKS_OF_OTHERS = 24, 4
 _LAST_ITERATIONS = 60
@@ -73,8 +74,8 @@ class Rounds:
         else:
             self._rows = self.source.first_rows(self.random(0)).tolist()
             front = CostFront(self._task())
-            front.add_classical()
-            add_pieces(front, self.source)
+            front.add_classical(self._deadline(_SHARE_FOR_CLASSICAL))
+            add_pieces(front, self.source, self._deadline(_SHARE_FOR_CLASSICAL))
             front = self._end_stage(self._exchanged(front, _EXCHANGES, self.random(1)), 0, 0)
         seconds = self.max_time - min(_FINISHING[0] * self.max_time, _FINISHING[1])
         for share in _ENDS_OF_ROUNDS:
@@ -95,6 +96,7 @@ class Rounds:
             front = self._end_stage(front, rounds, spent)
         # On the points that have come since, another degree may do best.
         front.add_classical(
+            self._deadline(0.3),
             0.7 * min(front.cost_of_interest, front.entries[-1][0] if front.entries else 0.0),
             is_thorough=True,
         )
@@ -106,11 +108,18 @@ class Rounds:
         return np.random.default_rng([self.seed, purpose + 2])
 
     def _elapsed(self) -> float:
-        is_free = isinstance(self.source, FunctionSource) and self.source.calls.max_calls is not None
+        """Calls whose number the user has set come on top of max_time."""
+        source = self.source
         in_calls = (
-            self.source.calls.seconds_used if isinstance(self.source, FunctionSource) and is_free else 0.0
+            source.calls.seconds_used
+            if isinstance(source, FunctionSource) and source.calls.max_calls
+            else 0.0
         )
         return time.monotonic() - self.started - in_calls
+
+    def _deadline(self, share: float) -> float:
+        """When this share of the time that is left has passed."""
+        return time.monotonic() + max(share * (self.max_time - self._elapsed()), _SHORTEST_STEP)
 
     def _task(self) -> ApproximationTask:
         return ApproximationTask.of(self.goal, self.source.seen.take(np.array(self._rows)))
@@ -185,7 +194,7 @@ class Rounds:
     def _exchanged(self, front: CostFront, times: int, rng: np.random.Generator) -> CostFront:
         """Remez's idea: the points at which a formula is at its worst join the fit."""
         for turn in range(times):
-            if pressed():
+            if pressed() or (turn and self._elapsed() > self.max_time):
                 break
             graphs, known = graphs_of(front), len(self.source.seen.y)
             self.source.hunt(graphs[:_HUNTED], rng)

@@ -107,6 +107,18 @@ def _add_file_options(parser: argparse.ArgumentParser, metavar: str = "FILE", ot
     group.add_argument("--sheet", metavar="NAME", help="of a workbook with several")
 
 
+def _add_budget(group: "argparse._ActionsContainer", evaluations: int) -> None:
+    group.add_argument("--max-time", type=float, metavar="SECONDS")
+    group.add_argument(
+        "--max-evaluations", type=int, metavar="N", help=f"default without --max-time: {evaluations}"
+    )
+    group.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+    group.add_argument(
+        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
+    )
+    group.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
+
+
 def _add_knowledge(fit: argparse.ArgumentParser) -> None:
     known = fit.add_argument_group("what you already know")
     known.add_argument(
@@ -187,9 +199,8 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     _add_knowledge(fit)
     search = fit.add_argument_group("search")
-    search.add_argument("--max-time", type=float, metavar="SECONDS")
-    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 150000")
-    search.add_argument("--seed", type=int, default=0, dest="random_state", metavar="N", help="default: 0")
+    _add_budget(search, 150000)
+    fit.set_defaults(random_state=0)
     search.add_argument(
         "--algorithm",
         choices=("auto", "nsga2", "standard", "offspring_selection", "ffx", "pge"),
@@ -230,10 +241,6 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         metavar="FORMULA",
         help="a formula to start from, or with --formula a value such as k=0.5; may repeat",
     )
-    search.add_argument(
-        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
-    )
-    search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
     questions = fit.add_argument_group("further questions")
     questions.add_argument(
         "--compare",
@@ -319,14 +326,8 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         ),
         help="the last three only with --equations",
     )
-    command.add_argument("--max-time", type=float, metavar="SECONDS")
-    command.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 60000")
-    command.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
+    _add_budget(command, 60000)
     command.add_argument("--functions", metavar="NAMES", help="such as add,sub,mul,div,exp")
-    command.add_argument(
-        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
-    )
-    command.add_argument("--checkpoint", metavar="FILE", help="save the search here, and resume from it")
     command.add_argument("--output", metavar="FILE", help="save the system as JSON")
     command.add_argument("--report", metavar="FILE", help="write a self-contained HTML report")
     command.add_argument("--quiet", action="store_true", help="no progress bar")
@@ -377,13 +378,7 @@ def _add_approximate(commands: "argparse._SubParsersAction[argparse.ArgumentPars
         "--dtype", choices=("float64", "float32"), help="of the code's arithmetic (default: float64)"
     )
     search = command.add_argument_group("search")
-    search.add_argument("--max-time", type=float, metavar="SECONDS")
-    search.add_argument("--max-evaluations", type=int, metavar="N", help="default without --max-time: 200000")
-    search.add_argument("--seed", type=int, dest="random_state", metavar="N", help="default: 0")
-    search.add_argument(
-        "--jobs", type=int, dest="n_jobs", default=-1, metavar="N", help="cores (default: all)"
-    )
-    search.add_argument("--checkpoint", metavar="FILE", help="save the run here, and resume from it")
+    _add_budget(search, 200000)
     output = command.add_argument_group("output")
     output.add_argument(
         "--code",

@@ -8,6 +8,7 @@ import numpy as np
 from ..data.derived import Derived
 from ..fitting.covariance import covariance_of
 from ..knowledge.template import MAX_HOLES
+from ..rewriting.folding import folded
 from ..runtime.listing import unused_names
 from ..trees.building import Expression, variable_of
 from ..trees.conditions import arguments_of
@@ -21,7 +22,7 @@ from .known_systems import with_primes_quoted
 from .series import Series
 from .shooting import Shooting
 from .starts import best_fit
-from .terms import folded, monomials
+from .terms import monomials
 
 # A formula for each hole, in the names of its arguments, and a number for each constant of the template.
 Parts = Mapping[str, Nodes]

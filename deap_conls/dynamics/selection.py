@@ -21,7 +21,7 @@ from ..inference.found_noise import with_found_noise
 from ..inference.score import COSTS
 from ..results.fit import Solution
 from ..results.model import Model
-from ..rewriting.folding import folded_forms
+from ..rewriting.folding import folded, folded_forms
 from ..runtime.interrupts import pressed
 from ..runtime.workers.calls import Workers
 from ..search.finishing.rivals import IN_THE_RUNNING
@@ -36,7 +36,7 @@ from .series import Series
 from .shooting import Shooting
 from .starts import by_growing_horizons, has_converged
 from .system import System
-from .terms import folded, monomials, sparse_fits, terms_of
+from .terms import monomials, sparse_fits, terms_of
 
 # A long run is compared in pieces, each from a start of its own (multiple shooting). A system that is
 # nearly right then scores well before it keeps in step throughout, and so does a chaotic one.

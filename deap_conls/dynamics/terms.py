@@ -9,7 +9,6 @@ import numpy as np
 from ..fitting.selection import forward_selection
 from ..fitting.shrinkage import weighted_sum
 from ..fitting.task import Task
-from ..rewriting.folding import folded_forms
 from ..trees.building import Expression, call, variable_of
 from ..trees.nodes import OPERATORS, Constant, Node, Nodes, subtree_end
 from ..trees.structural_numbers import signs_of_terms
@@ -21,10 +20,6 @@ _BEAM = 60
 _MOST_COLUMNS_FOR_LONG_TERMS = 4
 _FUNCTIONS = ("sin", "cos", "log", "sqrt")
 _PARALLEL = 1 - 1e-9  # the cosine between two spellings of one term
-
-
-def folded(tree: Sequence[Node]) -> Nodes:
-    return next(iter(folded_forms(tree, ())), tuple(tree))
 
 
 def terms_of(tree: Sequence[Node]) -> list[Nodes]:

@@ -44,7 +44,7 @@ from ..search.problem import Problem
 from ..search.result_warnings import warn_of_weaknesses
 from ..search.schedule.running import RunOptions
 from ..search.searching import search, searching
-from ..trees.functions import THRESHOLD, Function, find_function
+from ..trees.functions import THRESHOLD, Function, find_function, listed_functions
 from ..trees.limits import ArgumentLimits, NestingLimits
 from .earlier_checkpoints import Migration
 from .identity import run_identity
@@ -199,8 +199,7 @@ class SymbolicEstimator(ClientEstimator):
         raise NotImplementedError
 
     def _task(self, table: Table, loss: Loss) -> Task:
-        names = self.functions.split(",") if isinstance(self.functions, str) else tuple(self.functions)
-        names = tuple(name.strip() if isinstance(name, str) else name for name in names)
+        names = tuple(listed_functions(self.functions))
         has_thresholds = THRESHOLD in names and self.algorithm == "auto"
         if THRESHOLD in names and self.algorithm == "ffx":
             names = (*names, "abs", "min", "max")

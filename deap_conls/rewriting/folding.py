@@ -173,3 +173,8 @@ def folded_forms(tree: Sequence[Node], positive: Collection[int], shift_phases: 
             if (expression := algebra.read(tree)) not in forms:
                 forms[expression] = as_written(_Writer(algebra, True).sum(expression))
     return sorted(forms.values(), key=reading_effort)
+
+
+def folded(tree: Sequence[Node], positive: Collection[int] = ()) -> Nodes:
+    """The first of its `folded_forms`, or the tree itself if it has none."""
+    return tuple(next(iter(folded_forms(tree, positive)), tree))

@@ -14,7 +14,7 @@ from ..trees.conditions import IF_ELSE, arguments_of
 from ..trees.evaluation import evaluate
 from ..trees.nodes import OPERATORS, Column, Node, Variable, fold, subtree_end
 from ..trees.thresholds import KINKS, by_cases, jumps_in, side_of
-from .folding import folded_forms
+from .folding import folded
 from .simplifier import Simplifier
 
 _PROBES = 513
@@ -49,7 +49,7 @@ def _crossings(kink: Sequence[Node], column: Column, low: float, high: float) ->
 
 
 def _folded(tree: Sequence[Node], box: np.ndarray) -> list[Node]:
-    return list(next(iter(folded_forms(tree, np.flatnonzero(box[:, 0] > 0).tolist())), tree))
+    return list(folded(tree, np.flatnonzero(box[:, 0] > 0).tolist()))
 
 
 def _split(tree: Sequence[Node], box: np.ndarray, depth: int = 0) -> list[Node]:

@@ -17,7 +17,7 @@ from ..results.model import Model, model_of
 from ..rewriting.simplifier import without_rounding_offset
 from ..runtime.budget import Budget
 from ..runtime.checks import check_count
-from ..trees.functions import Function, find_function
+from ..trees.functions import Function, find_function, listed_functions
 from ..trees.nodes import Node, Nodes
 from .deterministic.ffx import FFX
 from .deterministic.pge import FUNCTIONS, pge_strands
@@ -45,7 +45,7 @@ def _task(
 ) -> Task:
     table = reading_weights(loss, table)
     table = in_standard_order(table, merge=not callable(loss))
-    return Task(table, loss, search_space(table, map(find_function, functions), max_length))
+    return Task(table, loss, search_space(table, map(find_function, listed_functions(functions)), max_length))
 
 
 def _run_options(
@@ -199,7 +199,9 @@ def searchPGE(
     """
     check_count("max_length", max_length, 3)
     table = make_table(X, y, sample_weight, sigma=sigma)
-    task = _task(table, dict.fromkeys(map(find_function, [*functions, "add"])), loss, max_length)
+    task = _task(
+        table, dict.fromkeys(map(find_function, [*listed_functions(functions), "add"])), loss, max_length
+    )
     find_measures(complexity, task.table)
     if max_evaluations is None and max_time is None:
         max_evaluations = _PGE_EVALUATIONS

@@ -3,7 +3,7 @@
 import inspect
 import keyword
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TypeVar
 
@@ -242,6 +242,12 @@ def find_function(function: str | Function) -> Function:
             "or add your own with define_function."
         )
     return known[name]
+
+
+def listed_functions(functions: Iterable[str | Function]) -> list[str | Function]:
+    """From a list, or from one text with commas between the names."""
+    entries = functions.split(",") if isinstance(functions, str) else functions
+    return [entry.strip() if isinstance(entry, str) else entry for entry in entries]
 
 
 def check_function_name(name: object) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from deap import gp
 
 from ..data.tables import column_names
-from .functions import BUILT_IN, Function, by_function_name, find_function
+from .functions import BUILT_IN, Function, by_function_name, find_function, listed_functions
 from .limits import ArgumentLimits, NestingLimits, limits_for
 from .nodes import Column, Constant, Operator, Variable, operator_node
 from .randomness import generator
@@ -143,9 +143,7 @@ def primitive_set(
     names = column_names(columns)
     if not names:
         raise ValueError("A primitive set needs at least one column.")
-    if isinstance(functions, str):
-        functions = [name.strip() for name in functions.split(",")]
-    chosen = {f.name: f for f in map(find_function, functions)}
+    chosen = {f.name: f for f in map(find_function, listed_functions(functions))}
     frequencies = by_function_name(frequencies)
     nesting, arguments = by_function_name(nesting_limits), by_function_name(argument_limits)
     for name in (*frequencies, *nesting, *arguments):

@@ -7,7 +7,7 @@ import numpy as np
 from ...data.tables import Table
 from ...fitting.task import Task
 from ...results.model import Model, model_of
-from ...rewriting.folding import folded_forms
+from ...rewriting.folding import folded
 from ...trees.building import Expression
 from ...trees.nodes import Constant
 from ...trees.text import as_written
@@ -48,7 +48,7 @@ def calibrated(models: Sequence[Model], table: Table) -> list[Model]:
     results = []
     for model, tree, tilt, offset in zip(models, trees, changes[:classes], changes[classes:], strict=True):
         scaled = as_written(((1 + tilt) * Expression(tree) + offset).tree)
-        short = next(iter(folded_forms(scaled, whole.positive_columns)), scaled)
+        short = folded(scaled, whole.positive_columns)
         rounded = [
             Constant(float(f"{node.number:.10g}")) if type(node) is Constant else node for node in short
         ]
