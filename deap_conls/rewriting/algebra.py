@@ -76,8 +76,8 @@ def _divided(expression: Sum, divisor: float) -> Sum:
     return collect((monomial, c / divisor) for monomial, c in expression)
 
 
-def _single(atom: Atom, exponent: float = 1.0) -> Sum:
-    return ((((atom, exponent),), 1.0),)
+def _single(atom: Atom) -> Sum:
+    return ((((atom, 1.0),), 1.0),)
 
 
 def _without_constant(expression: Sum) -> tuple[Sum, float]:

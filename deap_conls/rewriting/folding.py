@@ -152,12 +152,11 @@ def rewrite(
     tree: Sequence[Node],
     positive: Collection[int],
     expand: bool,
-    clear_fractions: bool = False,
     factorize: bool = True,
     shift_phases: bool = True,
 ) -> Nodes | None:
     """One form of the tree, or None if a number overflows or the form grows past the limits."""
-    algebra = Algebra(positive, expand, clear_fractions, shift_phases)
+    algebra = Algebra(positive, expand, clear_fractions=False, shift_phases=shift_phases)
     with suppress(ArithmeticError, ValueError, RecursionError):
         return as_written(_Writer(algebra, factorize).sum(algebra.read(tree)))
     return None
