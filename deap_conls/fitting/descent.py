@@ -41,7 +41,10 @@ def minpack(
     def padded(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
         def with_zeros(parameters: np.ndarray) -> np.ndarray:
             values = function(parameters[:-1])
-            return np.pad(values, [(0, max(1, len(parameters) - len(values))), (0, 1)][: values.ndim])
+            # np.pad would take longer than a small problem's residuals do.
+            larger = np.zeros((max(len(values) + 1, len(parameters)), len(parameters))[: values.ndim])
+            larger[tuple(map(slice, values.shape))] = values
+            return larger
 
         return function if is_padded else with_zeros
 
