@@ -56,6 +56,16 @@ def data_dir():
 
 
 @pytest.fixture
+def short_finishing(monkeypatch):
+    """After a tiny search, finishing would spend far longer on the runners-up than the search took."""
+    from deap_conls.search import searching
+    from deap_conls.search.finishing import rivals
+
+    monkeypatch.setattr(searching, "_LEAST_FINISHING_SECONDS", 0.2)
+    monkeypatch.setattr(rivals, "_SHARE_FOR_PRUNING", 0.0)
+
+
+@pytest.fixture
 def short_lanes(monkeypatch):
     """Any budget has four lanes with short legs, and the caller waits for its workers. Lists the legs that those ran."""
     from deap_conls.runtime.workers.calls import Workers

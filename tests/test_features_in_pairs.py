@@ -1,4 +1,4 @@
-"""Every two features either work together, or are refused before the search with their cause.
+"""Every two features either find a plain law together, or are refused before the search with their cause.
 
 A new feature is one more row of FEATURES. What must be true of any fit is in the `check_` functions.
 """
@@ -22,16 +22,19 @@ import deap_conls as dc
 from deap_conls.cli.main import main
 from deap_conls.data.derived import Elapsed
 from deap_conls.estimators import base
+from deap_conls.search import searching
+from deap_conls.search.schedule.storable import Writer
 from deap_conls.trees.thresholds import has_threshold
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-ROWS, EVALUATIONS = 48, 10
+ROWS, DEVIATION = 48, 0.05
 RNG = np.random.default_rng(0)
 x, z = RNG.uniform(0.5, 4, (2, ROWS)).round(3)
 NOISE, PLACES = RNG.normal(size=ROWS), np.arange(ROWS)
 KINDS, GROUPS = np.array(["a b", "c", "00512"])[PLACES % 3], np.array(["p", "q"])[PLACES // 24]
 DAYS = pd.Timestamp("2021-03-01") + pd.to_timedelta(RNG.permutation(ROWS), "D")
-JUMP = "2.3*x+3.7/z+9.1*(x>2.4)"
+JUMP = "2.3*x+3.7*z+9.1*(x>2.4)"
+SATURATION, VMAX, KM = dc.forms["michaelis_menten"].replace(" ", ""), 18, 2
 
 
 def mean_cube(y, predictions, sample_weight=None):
@@ -43,7 +46,7 @@ class Feature:
     arguments: dict = field(default_factory=dict)  # of the estimator
     fit: dict = field(default_factory=dict)  # further arguments of its fit
     columns: dict = field(default_factory=dict)
-    effect: object = 0.0  # on the target
+    effect: np.ndarray | None = None  # on the target
     flags: str | None = ""  # None if the command line lacks it
 
 
@@ -56,7 +59,7 @@ FEATURES = {
     "quantile": Feature({"loss": ("quantile", 0.8)}, flags="--loss quantile --quantile 0.8"),
     "costs": Feature({"complexity": {"exp": 4, "log": 4}}, flags="--costs exp=4 log=4"),
     "function": Feature({"loss": mean_cube}, flags=None),
-    "sigma": Feature(fit={"sigma": 0.25 + PLACES % 2 / 8}, flags="--sigma sigma"),
+    "sigma": Feature(fit={"sigma": DEVIATION * (0.8 + 0.4 * (PLACES % 2))}, flags="--sigma sigma"),
     "weights": Feature(fit={"sample_weight": 0.5 + PLACES % 4 / 4}, flags="--weights sample_weight"),
     "counts": Feature(fit={"sample_weight": 1.0 * (PLACES % 3)}, flags="--weights sample_weight"),
     "categories": Feature(columns={"kind": KINDS}, effect=3.0 * (KINDS == "a b")),
@@ -68,7 +71,8 @@ FEATURES = {
     "classes": Feature(flags="--classify"),
     "targets": Feature(flags=None),
     "units": Feature({"units": {"x": "m", "z": "s"}}, flags="--units x=m z=s"),
-    "template": Feature({"template": "a*x + f(z)"}, flags="--template a*x+f(z)"),
+    "template": Feature({"template": "a*x+f(z)"}, flags="--template a*x+f(z)"),
+    "standard_form": Feature({"template": SATURATION}, flags=f"--template {SATURATION}"),
     "monotonic": Feature({"monotonic": {"x": 1}}, flags="--monotonic x=up"),
     "target_bounds": Feature({"target_bounds": (None, 60.0)}, flags="--target-bounds :60"),
     "known_points": Feature({"known_points": [({"x": 1.0, "z": 1.0}, 6.0)]}, flags="--known-point x=1,z=1:6"),
@@ -78,16 +82,17 @@ FEATURES = {
     "simplest": Feature({"pick": "simplest"}, flags="--pick simplest"),
     "time": Feature({"time": "t"}, columns={"t": PLACES * 1.5}, flags="--time t"),
     "censored": Feature(),
-    "sigma_x": Feature(fit={"sigma_x": {"x": 0.05}}, flags="--sigma-x x=0.05"),
+    "sigma_x": Feature(fit={"sigma_x": {"x": 0.01}}, flags="--sigma-x x=0.01"),
 }
 NOT_NORMAL = ("absolute_error", "robust", "robust_relative", "huber", "quantile", "poisson", "function")
 REFUSED = {
-    "thresholds": ("template",),
+    "thresholds": ("template", "standard_form"),
+    "required": ("standard_form",),  # which has no z
     "sigma": ("relative_error", "robust_relative", "poisson", "function"),
     "time": NOT_NORMAL,
     "censored": NOT_NORMAL,
     "sigma_x": NOT_NORMAL,
-    "targets": ("template", "monotonic", "target_bounds", "known_points", "censored"),
+    "targets": ("template", "standard_form", "monotonic", "target_bounds", "known_points", "censored"),
     # The classifier has no such arguments.
     "classes": (
         "squared_error",
@@ -100,6 +105,26 @@ REFUSED = {
         "targets",
     ),
 }
+# Here the law breaks what the user has stated, and the statement must win.
+CONTRADICTED = {
+    "known_points": ("categories", "dates", "groups", "classes"),
+    "template": ("categories", "dates"),
+    "standard_form": ("categories", "dates", "groups", "classes"),
+}
+# The evaluations that it takes to find the law when all of these features are present.
+BUDGETS = {
+    (): 10,
+    ("groups", "absolute_error"): 40,
+    ("groups", "quantile"): 40,
+    ("thresholds", "dates"): 2000,
+    ("thresholds", "known_points"): 2000,
+    ("template",): 100,
+    ("template", "quantile"): 8000,
+}
+
+
+def is_listed(pair, partners):
+    return pair[0] in partners.get(pair[1], ()) or pair[1] in partners.get(pair[0], ())
 
 
 def set_the_same_argument(one, other):
@@ -120,7 +145,15 @@ class Case:
             for part in ("arguments", "fit", "columns")
         )
         self.X = pd.DataFrame({"x": x, "z": z} | columns)
-        y = (2.3 * x + 3.7 / z + sum(feature.effect for feature in features) + 0.3 * NOISE).round(3)
+        self.evaluations = max(budget for needed, budget in BUDGETS.items() if set(needed) <= set(names))
+        filled = self.X["z"].fillna(self.X["z"].median()).to_numpy()
+        effects = [feature.effect for feature in features if feature.effect is not None]
+        # Beside a third term, only a longer search finds 1/z.
+        law = 2.3 * x + 3.7 * (filled if effects else 1 / filled)
+        law = VMAX * x / (KM + x) if "standard_form" in names else law
+        self.laws = {"y": law + sum(effects), "w": x * filled + 1}
+        self.length_of_law = 7 + 6 * len(effects)
+        y = (self.laws["y"] + DEVIATION * NOISE).round(3)
         self.y = pd.Series(y.round() if "poisson" in names else y, name="y")
         if "censored" in names:
             limit = np.sort(self.y)[8]
@@ -128,16 +161,30 @@ class Case:
         if "classes" in names:
             self.y = pd.Series(np.where(y + NOISE[::-1] > np.median(y), "yes", "no"), name="y")
         if "targets" in names:
-            self.y = pd.DataFrame(
-                {"y": self.y, "w": np.where(PLACES % 9, (x * z + 0.1 * NOISE[::-1] + 1).round(3), np.nan)}
-            )
+            w = (self.laws["w"] + DEVIATION * NOISE[::-1]).round(3)
+            self.y = pd.DataFrame({"y": self.y, "w": np.where(PLACES % 9, w, np.nan)})
         flags = [feature.flags for feature in features]
         self.flags = None if None in flags else " ".join(flags).split()
 
     def fit(self):
         kind = dc.SymbolicClassifier if "classes" in self.names else dc.SymbolicRegressor
-        estimator = kind(max_evaluations=EVALUATIONS, checkpoint=self.folder / "checkpoint", **self.arguments)
+        estimator = kind(
+            max_evaluations=self.evaluations, checkpoint=self.folder / "checkpoint", **self.arguments
+        )
         return estimator.fit(self.X, self.y, **self.options)
+
+
+def check_the_law_is_found(case, law, model):
+    """A straight line in place of 1/z would be off by 0.7."""
+    measured = case.options.get("sample_weight", np.ones(ROWS)) > 0
+    predictions, truth = model.predict(case.X[measured]), law[measured]
+    if "classes" in case.names:
+        assert np.mean((predictions > 0) == (truth > np.median(law))) > 0.8
+    else:
+        # Counts of this size scatter by 3, and so get a rougher formula.
+        tolerance = 0.35 if "poisson" in case.names else 1.5 * DEVIATION
+        assert np.sqrt(np.mean((predictions - truth) ** 2)) < tolerance, model
+    assert model.length <= 1.5 * case.length_of_law + 6, model
 
 
 def check_constraints(case, model):
@@ -173,6 +220,9 @@ def check_reported_parameters(case, estimator):
         np.testing.assert_allclose(fit.derived(first), table[:1])
         assert all(other.keys() == fit.parameters.keys() for other in fit.other_solutions)
     summary = estimator.summary()
+    if "standard_form" in case.names and not is_listed(case.names, CONTRADICTED):
+        assert "standard form 'michaelis_menten'" in summary
+        assert estimator.parameters_ == pytest.approx({"Vmax": VMAX, "Km": KM}, rel=0.03)
     assert "nan" not in summary and ("+/- inf" not in summary or "infinite" in summary)
 
 
@@ -234,12 +284,28 @@ def check_a_clone_resumes_to_the_same_result(case, estimator):
 
 
 def check_the_command_line_agrees(case, estimator, capsys):
+    """It resumes the estimator's checkpoint, which refuses other data and other settings."""
     marks = np.where(case.options.get("censored", 0 * PLACES), "<", "")
     extra = {name: values for name, values in case.options.items() if name in ("sigma", "sample_weight")}
     case.X.assign(y=marks + case.y.astype(str), **extra).to_csv(case.folder / "table.csv", index=False)
     command = ["fit", str(case.folder / "table.csv"), "--target", "y", "--columns", *case.X, "--holdout", "0"]
-    assert main([*command, "--max-evaluations", str(EVALUATIONS), "--json", "--quiet", *case.flags]) == 0
+    command += ["--checkpoint", str(case.folder / "checkpoint")]
+    assert main([*command, "--max-evaluations", str(case.evaluations), "--json", "--quiet", *case.flags]) == 0
     assert json.loads(capsys.readouterr().out)["formula"] == str(estimator.model_)
+
+
+def finish_each_state_once(monkeypatch):
+    """Finishing is most of a small fit. A second fit of the same problem that gets to the same state skips it."""
+    finish, states, results = searching.finish, [], []
+
+    def remembering(problem, branch, end):
+        state = Writer()(branch)
+        if state not in states:
+            states.append(state)
+            results.append(finish(problem, branch, end))
+        return results[states.index(state)]
+
+    monkeypatch.setattr(searching, "finish", remembering)
 
 
 @pytest.mark.parametrize("name", ["sigma", "group", "monotonic", "sample_weight"])
@@ -248,20 +314,27 @@ def test_dynamics_refuses_by_name_what_is_about_a_table_of_rows(name):
         dc.DynamicsRegressor(**{name: None})
 
 
+@pytest.mark.usefixtures("short_finishing")
 @pytest.mark.parametrize("pair", PAIRS, ids="+".join)
 def test_a_pair_works_or_is_refused_before_the_search(pair, tmp_path, monkeypatch, capsys):
     case = Case(pair, tmp_path)
-    if pair[0] in REFUSED.get(pair[1], ()) or pair[1] in REFUSED.get(pair[0], ()):
+    if is_listed(pair, REFUSED):
         monkeypatch.setattr(base, "search", lambda *_: pytest.fail("the search began"))
         with pytest.raises((ValueError, TypeError)) as refusal:
             case.fit()
-        assert re.search("|".join([*pair, "loss", "1d array"]), str(refusal.value))
+        causes = "|".join([*pair, "loss", "1d array"]).replace("standard_form", "template")
+        assert re.search(causes, str(refusal.value))
         return
+    # The other pairs finish twice, to show that finishing too is repeatable.
+    if PAIRS.index(pair) % 19:
+        finish_each_state_once(monkeypatch)
     estimator = case.fit()
     check_reported_parameters(case, estimator)
     if "thresholds" in pair and "classes" not in pair:
         assert has_threshold(estimator.models_["y"].nodes)
-    for model in getattr(estimator, "models_", {"y": estimator.model_}).values():
+    for target, model in getattr(estimator, "models_", {"y": estimator.model_}).items():
+        if not is_listed(pair, CONTRADICTED):
+            check_the_law_is_found(case, case.laws[target], model)
         check_constraints(case, model)
         check_exports(case, model)
         check_saving(case, model)
