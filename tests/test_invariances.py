@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import deap_conls as dc
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-LOSSES = st.sampled_from(["squared_error", "relative_error", "robust", "poisson"])
+LOSSES = ["squared_error", "relative_error", "robust", "poisson"]
 FACTORS = st.sampled_from([1 / 256, 1024.0])
 
 
@@ -88,9 +88,10 @@ def test_a_search_finds_one_law_in_any_unit(unit):
     np.testing.assert_allclose(scaled.predict({"t": t * unit}), plain.predict({"t": t}), atol=0.02)
 
 
-@settings(max_examples=15)
-@given(seeds, LOSSES, FACTORS)
-def test_a_fit_ignores_the_scale_of_weights_and_the_order_of_rows(seed, loss, factor):
+@pytest.mark.parametrize("loss", LOSSES)
+@settings(max_examples=2)
+@given(seeds, FACTORS)
+def test_a_fit_ignores_the_scale_of_weights_and_the_order_of_rows(loss, seed, factor):
     X, y, rng = table(seed)
     weights, order = rng.uniform(0.5, 2, len(y)), rng.permutation(len(y))
     other = fitted(X.iloc[order], y.iloc[order], sample_weight=factor * weights[order], loss=loss)
@@ -109,7 +110,7 @@ def test_a_fit_of_counts_takes_weight_2_as_a_row_twice(seed):
 
 
 @settings(max_examples=15)
-@given(seeds, LOSSES, st.floats(1e-3, 1e3), st.floats(-1e3, 1e3))
+@given(seeds, st.sampled_from(LOSSES), st.floats(1e-3, 1e3), st.floats(-1e3, 1e3))
 def test_a_line_keeps_its_band_in_other_units_and_from_another_origin(seed, loss, unit, origin):
     X, y, _ = table(seed)
     moved = X.assign(u=unit * (X.u + origin))

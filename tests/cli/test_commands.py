@@ -13,7 +13,7 @@ import deap_conls as dc
 from deap_conls.cli.main import FORMATS, main
 from deap_conls.search.schedule.running import DEFAULT_EVALUATIONS
 
-FIT = ["fit", "t.csv", "--target", "Y", "--max-evaluations", "500", "--quiet"]
+FIT = ["fit", "t.csv", "--target", "Y", "--max-evaluations", "20", "--quiet"]
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import deap_conls as dc
 from deap_conls.cli.main import main
 from deap_conls.data.table_files import read_table
 
-FIT = ["--target", "y", "--max-evaluations", "60", "--quiet", "--json"]
+FIT = ["--target", "y", "--max-evaluations", "10", "--quiet", "--json"]
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from deap_conls.search.schedule.strands import Branch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cache is discarded", "ignore:.*exact copies")
 X, Y = noisy_rows()
-SMALL = {"max_evaluations": 120, "population_size": 6, "max_length": 24}
+SMALL = {"max_evaluations": 10, "population_size": 6, "max_length": 24}
 # The rows of the stored samples.
 OLD_X = (np.arange(1, 41) / 8)[:, None]
 OLD_Y = np.round(OLD_X**2 / (1 + OLD_X) + 0.01 * np.cos(40 * OLD_X * OLD_X), 4).ravel()

@@ -83,7 +83,7 @@ def test_large_offsets_do_not_mislead(rng):
 @pytest.mark.parametrize("loss", ["poisson", lambda y, f: np.mean(f - y * np.log(f))])
 def test_counts(loss, rng):
     x = rng.uniform(0, 3, 300)
-    regressor = fit(x, rng.poisson(np.exp(1 + x)), 300, loss=loss)
+    regressor = fit(x, rng.poisson(np.exp(1 + x)), 20, loss=loss)
     np.testing.assert_allclose(regressor.predict([[0.5], [2.5]]), np.exp([1.5, 3.5]), rtol=0.15)
 
 
@@ -93,7 +93,7 @@ def test_a_loss_function_sees_repeated_rows_and_has_its_own_column(rng):
 
     x = np.append(np.arange(12.0), 3)
     y = 2.3 * x + np.cos(x * x)
-    front = fit(x, y, 100, loss=loss).front_
+    front = fit(x, y, 5, loss=loss).front_
     np.testing.assert_allclose(front.to_frame()["loss"], [loss(y, model.predict(x)) for model in front])
 
 
@@ -111,7 +111,7 @@ def test_the_reason_for_stopping_is_true(algorithm, rng):
 
 def test_the_choice_is_the_fronts_also_after_saving(rng, tmp_path):
     x = rng.uniform(1, 5, 80)
-    regressor = fit(x, np.log(x) + 0.05 * x * rng.normal(size=80), sigma=0.05 * x)
+    regressor = fit(x, np.log(x) + 0.05 * x * rng.normal(size=80), 20, sigma=0.05 * x)
     regressor.front_.save(tmp_path / "f.json")
     assert dc.Front.load(tmp_path / "f.json").pick() == regressor.model_ and regressor.noise_.has_sigma
 

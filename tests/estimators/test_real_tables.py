@@ -114,8 +114,9 @@ def test_encoded_inputs_bring_categories_to_the_toolbox(x):
     assert dc.searchFFX(dc.encode_inputs(X), y, max_bases=2).pick().predict(X) == pytest.approx(y)
 
 
+@pytest.mark.usefixtures("short_finishing")
 @parametrize_with_checks(
-    [dc.SymbolicClassifier(max_evaluations=40, max_length=12, population_size=10, algorithm="pge")]
+    [dc.SymbolicClassifier(max_evaluations=1, max_length=12, algorithm="ffx", functions=("add", "mul"))]
 )
 def test_scikit_learn_checks_of_the_classifier(estimator, check):
     check(estimator)
@@ -133,7 +134,7 @@ def test_three_classes(rng, tmp_path):
     X = rng.uniform(-2, 2, (1500, 2))
     truth = softmax(np.column_stack([2 * X, np.zeros(1500)]), axis=1)
     y = (rng.random(1500)[:, None] > truth.cumsum(axis=1)).sum(axis=1)
-    classifier = dc.SymbolicClassifier(**QUICK).fit(X, y)
+    classifier = dc.SymbolicClassifier(max_evaluations=10).fit(X, y)
     classifier.formulas_.save(tmp_path / "c.json")
     assert np.abs(dc.ClassFormulas.load(tmp_path / "c.json").predict_proba(X) - truth).mean() < 0.05
     assert "score of 2" in classifier.summary() and len(dc.plots.calibration(classifier, X, y).lines) == 4

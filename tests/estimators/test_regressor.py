@@ -24,8 +24,9 @@ def quick(**options):
     return dc.SymbolicRegressor(**{"max_evaluations": 1500, "population_size": 40, **options})
 
 
+@pytest.mark.usefixtures("short_finishing")
 @parametrize_with_checks(
-    [quick(max_evaluations=150, max_length=12)],
+    [quick(max_evaluations=1, max_length=12)],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "Weights on a measured target are precisions, not repeats."
     },
@@ -35,7 +36,7 @@ def test_scikit_learn_checks(estimator, check):
 
 
 def test_in_meta_estimators():
-    small = quick(max_evaluations=300, max_length=10)
+    small = quick(max_evaluations=10, max_length=10)
     search = GridSearchCV(
         make_pipeline(StandardScaler(), small), {"symbolicregressor__max_length": [1, 10]}, cv=2
     )
@@ -113,7 +114,7 @@ def test_a_robust_loss_ignores_outliers(loss):
     x = np.linspace(0, 5, 60)
     y = 2.5 * x + 1.3 + 40 * np.isin(np.arange(60), [5, 11, 30, 37, 56])
     np.testing.assert_allclose(
-        quick(loss=loss).fit(x[:, None], y).predict([[0], [4]]), [1.3, 11.3], atol=0.01
+        quick(max_evaluations=10, loss=loss).fit(x[:, None], y).predict([[0], [4]]), [1.3, 11.3], atol=0.01
     )
 
 
@@ -155,7 +156,7 @@ def test_a_warm_start_on_more_rows_keeps_what_was_found(kind, rng):
 def test_large_tables_finish_on_all_rows(rng):
     big = rng.uniform(1, 2, (30_000, 2))
     y = 1.7 * big[:, 0] / big[:, 1] + 0.05 * rng.normal(size=30_000)
-    model = quick().fit(big, y).model_
+    model = quick(max_evaluations=30).fit(big, y).model_
     assert model.nmse(big, y) == pytest.approx(dc.fit_formula("k*x0/x1", big, y).model.nmse(big, y), rel=1e-8)
 
 

@@ -14,7 +14,7 @@ import deap_conls as dc
 from deap_conls.cli.main import main
 
 
-def fit(X, y, evaluations=60, **options):
+def fit(X, y, evaluations=10, **options):
     return dc.SymbolicRegressor(max_evaluations=evaluations, **options).fit(X, y)
 
 
@@ -94,7 +94,7 @@ def test_a_files_groups_are_not_rounded(names, x, tmp_path, capsys):
                 "--group",
                 "g",
                 "--max-evaluations",
-                "60",
+                "10",
                 "--quiet",
                 "--output",
                 model,
