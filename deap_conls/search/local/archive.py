@@ -39,13 +39,18 @@ class Archive:
         tried = np.zeros(2 ** min(max(int(bits / 64).bit_length(), 10), 18), np.int64)
         return cls(subsample, [[] for _ in range(sizes)], np.full(sizes, math.inf), tried, seconds)
 
-    def __getstate__(self) -> dict[str, object]:
-        """The queues are most of a lane's state, and plain tuples are pickled several times as fast."""
-        return self.__dict__ | {"queues": [list(map(tuple, queue)) for queue in self.queues]}
+    def __getstate__(self) -> tuple[dict[str, object], np.ndarray, np.ndarray]:
+        """Archives are most of a lane's state. Plain tuples are pickled faster, and most bytes of `tried` are 0."""
+        queues, tried = [list(map(tuple, queue)) for queue in self.queues], self.tried.view(np.uint8)
+        is_set = tried != 0
+        return self.__dict__ | {"queues": queues, "tried": None}, np.packbits(is_set), tried.compress(is_set)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
+    def __setstate__(self, state: tuple[dict[str, object], np.ndarray, np.ndarray]) -> None:
+        fields, are_set, set_bytes = state
+        self.__dict__.update(fields)
         self.queues = [list(map(Formula._make, queue)) for queue in self.queues]
+        self.tried = np.zeros(len(are_set), np.int64)
+        self.tried.view(np.uint8)[np.flatnonzero(np.unpackbits(are_set).view(bool))] = set_bytes
 
     @property
     def records(self) -> np.ndarray:
