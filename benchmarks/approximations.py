@@ -1,7 +1,7 @@
 """Cheap formulas beside the published and the classical ones. Finished runs are kept, so it resumes.
 
 python benchmarks/approximations.py published --data-dir DIR [--seconds 60 | --evaluations N] [--names erf ...]
-python benchmarks/approximations.py classical speed --data-dir DIR --evaluations N
+python benchmarks/approximations.py classical ablation speed --data-dir DIR --evaluations N
 python benchmarks/approximations.py times
 """
 
@@ -13,13 +13,20 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import scipy.optimize
 import scipy.special
 
 import deap_conls as dc
+from deap_conls.approximation import climbs, front, links, strands
 from deap_conls.approximation.approximating import FUNCTIONS
+from deap_conls.approximation.costs import Costs
+from deap_conls.trees.graphs import graph_of
+
+MOST_COSTS = {"count": 12, "time": 60}  # in the ablation
 
 
 def problems(options):
@@ -189,6 +196,42 @@ def classical(options):
     )
 
 
+WITHOUT = {
+    "nothing": (strands, "plan", strands.plan),
+    "priced climbs": (climbs, "_SHARE", 0.0),
+    "links": (links, "_LINKS", (1.0,)),
+    "parts as columns": (climbs, "_MOST_PARTS", 0),
+    "neighbours": (front, "_FITTED_NEIGHBOURS", 0),
+    "cheapest forms": (front, "cheapest_form", lambda graph, *_: graph),
+}
+
+
+def _error_without(piece, problem, costs, options):
+    """Within the published formula's own cost, and without the classical ratios, which would hide differences."""
+    published_cost = Costs.of(costs)(graph_of(dc.Model.parse(problem["published"]).nodes))
+    settings = {"max_cost": min(published_cost, MOST_COSTS[costs]), "error": problem["error"], "costs": costs}
+    with patch.object(*WITHOUT[piece]), patch.object(front, "MOST_DEGREES", 1):
+        arguments = truth_of(problem), domain_of(problem)
+        return dc.approximate(
+            *arguments, **settings, max_calls=3000, random_state=options.seed, **budget(options)
+        ).max_error
+
+
+def ablation(options):
+    errors = {
+        piece: {
+            (name, costs): kept(
+                options, f"without.{piece}.{name}.{costs}", _error_without, piece, problem, costs
+            )
+            for name, problem in problems(options).items()
+            for costs in MOST_COSTS
+        }
+        for piece in WITHOUT
+    }
+    ratios = pd.DataFrame(errors).div(pd.Series(errors["nothing"]), axis=0)
+    print(ratios.round(2).to_string(), "\nGeometric means:", np.exp(np.log(ratios).mean()).round(2).to_dict())
+
+
 TIMER = """
 #include <math.h>
 #include <stdio.h>
@@ -284,7 +327,7 @@ def times(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (published, classical, speed, times)}
+    parts = {part.__name__: part for part in (published, classical, ablation, speed, times)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--data-dir")
