@@ -3,12 +3,10 @@
 A new feature is one more row of FEATURES. What must be true of any fit is in the `check_` functions.
 """
 
-import ctypes
 import json
 import pickle
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -16,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+from compiled import COMMANDS, compiled
 from sklearn.base import clone
 
 import deap_conls as dc
@@ -233,23 +232,14 @@ def as_sympy_takes(model, X):
     }
 
 
-def by_c(model, X, folder):
-    (folder / "model.c").write_text(model.to_c())
-    library = folder / f"{abs(hash(model))}.so"
-    subprocess.run(
-        ["cc", "-std=c99", "-shared", "-fPIC", "-o", library, folder / "model.c", "-lm"], check=True
-    )
-    function = ctypes.CDLL(str(library)).model
-    function.restype = ctypes.c_double
-
-    def argument(cell):
-        return (
-            cell.encode()
-            if isinstance(cell, str)
-            else ctypes.c_double(cell.timestamp() if isinstance(cell, pd.Timestamp) else cell)
-        )
-
-    return [function(*(argument(row[name]) for name in model.variables)) for _, row in X.iterrows()]
+def by_compiled_code(model, X):
+    """The languages share their arithmetic, so Fortran is compiled only where it has levels, gaps, dates or cases to read."""
+    has_own_code = set(model.schema.inputs) != set(model.variables) or " if " in str(model)
+    columns = {
+        name: [cell.timestamp() if isinstance(cell, pd.Timestamp) else cell for cell in X[name]] for name in X
+    }
+    languages = [name for name in ("c", "fortran")[: 1 + has_own_code] if shutil.which(COMMANDS[name][0])]
+    return [compiled(language, [model])[0](columns) for language in languages]
 
 
 def check_exports(case, model):
@@ -260,7 +250,7 @@ def check_exports(case, model):
         dc.Model.parse(str(model)).predict(X),
         namespace["model"](*(X[name] for name in model.variables)),
         sympy.lambdify(list(map(sympy.Symbol, columns)), model.to_sympy(), "numpy")(*columns.values()),
-        *([by_c(model, X, case.folder)] if shutil.which("cc") else []),
+        *by_compiled_code(model, X),
     ]
     for values in forms:
         np.testing.assert_allclose(np.broadcast_to(values, len(X)), model.predict(X), rtol=1e-9, atol=1e-12)

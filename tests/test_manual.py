@@ -1,6 +1,7 @@
 """Runs the notebooks, and the examples in the README and docs."""
 
 import inspect
+import os
 import pkgutil
 import re
 import runpy
@@ -9,6 +10,7 @@ import typing
 import nbformat
 import pytest
 from helpers import ROOT
+from jupyter_client import KernelManager
 from nbclient import NotebookClient
 
 import deap_conls as dc
@@ -17,15 +19,27 @@ EXAMPLES = runpy.run_path(str(ROOT / "docs" / "examples.py"))
 NUMBER = r"(?<![A-Za-z])\d+\.?\d*(?:e[-+]?\d+)?"
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all notebooks, since it takes seconds to import the package."""
+    manager = KernelManager(client_class="jupyter_client.asynchronous.AsyncKernelClient")
+    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    manager.start_kernel(cwd=ROOT / "notebooks", env=environment)
+    yield manager
+    manager.shutdown_kernel(now=True)
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
-def test_notebook_runs_and_draws(path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
+def test_notebook_runs_and_draws(path, kernel):
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:  # on small budgets
         cell.source = re.sub(
-            r"(max_evaluations=)([\d_]+)", lambda m: f"{m[1]}{min(int(m[2]), 3000)}", cell.source
+            r"(max_evaluations=)([\d_]+)", lambda m: f"{m[1]}{min(int(m[2]), 1000)}", cell.source
         )
-    NotebookClient(notebook, timeout=400, resources={"metadata": {"path": path.parent}}).execute()
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    client = NotebookClient(notebook, kernel, timeout=400)
+    client.execute()
+    client.kc.stop_channels()
     assert any(
         "image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
     )
