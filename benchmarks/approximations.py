@@ -1,7 +1,7 @@
 """Cheap formulas beside the published and the classical ones. Finished runs are kept, so it resumes.
 
 python benchmarks/approximations.py published --data-dir DIR [--seconds 60 | --evaluations N] [--names erf ...]
-python benchmarks/approximations.py classical ablation speed --data-dir DIR --evaluations N
+python benchmarks/approximations.py classical few_calls ablation speed --data-dir DIR --evaluations N
 python benchmarks/approximations.py times
 """
 
@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -21,7 +22,7 @@ import scipy.optimize
 import scipy.special
 
 import deap_conls as dc
-from deap_conls.approximation import climbs, front, links, strands
+from deap_conls.approximation import climbs, front, part_ratios, strands
 from deap_conls.approximation.approximating import FUNCTIONS
 from deap_conls.approximation.costs import Costs
 from deap_conls.trees.graphs import graph_of
@@ -196,10 +197,56 @@ def classical(options):
     )
 
 
+FEW_CALLS = {
+    "exp(-x)*sqrt(x + 0.1)": "x",
+    "log(1 + x*x + 3*y)*sqrt(1 + y) + 1": "xy",
+    "1/sqrt(1 + a*a + 2*b*c) + c": "abc",
+    "exp(-a*b) + c*d/(1 + e) + 1": "abcde",
+    "(2 + a)*(3 + b - c)/(log(5 + 9*d)*(1 + (1 + e)/(1 + f)**2 + g/(2 + h)))": "abcdefgh",
+}
+
+
+def _true_over_stated(text, norm, calls, seed, options):
+    model, domain = dc.Model.parse(text), dict.fromkeys(FEW_CALLS[text], (0, 1))
+    settings = {"max_error": 0.002 if len(domain) < 3 else 0.02, "norm": norm, "max_calls": calls}
+    result = dc.approximate(model, domain, **settings, random_state=seed, **budget(options))
+    X = dict(zip(domain, np.random.default_rng(1).random((len(domain), options.points)), strict=True))
+    errors = np.abs(result.model.predict(X) / model.predict(X) - 1)
+    return (errors.max() if norm == "max" else np.sqrt(np.mean(errors**2))) / result.max_error
+
+
+def few_calls(options):
+    """The error on fresh points over the stated one, for functions of 1 to 8 inputs."""
+    for norm, calls in product(("max", "rms"), (60, 200)):
+        ratios = np.array(
+            [
+                [
+                    kept(
+                        options,
+                        f"few.{names}.{norm}.{calls}.{seed}",
+                        _true_over_stated,
+                        text,
+                        norm,
+                        calls,
+                        seed,
+                    )
+                    for seed in range(3)
+                ]
+                for text, names in FEW_CALLS.items()
+            ]
+        )
+        print(
+            f"{norm}, {calls} calls: within 1% in {np.sum(ratios <= 1.01)} of {ratios.size}; median {np.median(ratios):.2f};",
+            f"the largest by function {ratios.max(axis=1).round(2)}",
+            flush=True,
+        )
+
+
 WITHOUT = {
     "nothing": (strands, "plan", strands.plan),
     "priced climbs": (climbs, "_SHARE", 0.0),
-    "links": (links, "_LINKS", (1.0,)),
+    "ratios of parts": (part_ratios, "_SHARE", 0.0),
+    "climbs apart": (climbs.ClimbsApart, "share", lambda *_: 0.0),
     "parts as columns": (climbs, "_MOST_PARTS", 0),
     "neighbours": (front, "_FITTED_NEIGHBOURS", 0),
     "cheapest forms": (front, "cheapest_form", lambda graph, *_: graph),
@@ -210,7 +257,7 @@ def _error_without(piece, problem, costs, options):
     """Within the published formula's own cost, and without the classical ratios, which would hide differences."""
     published_cost = Costs.of(costs)(graph_of(dc.Model.parse(problem["published"]).nodes))
     settings = {"max_cost": min(published_cost, MOST_COSTS[costs]), "error": problem["error"], "costs": costs}
-    with patch.object(*WITHOUT[piece]), patch.object(front, "MOST_DEGREES", 1):
+    with patch.object(*WITHOUT[piece]), patch.object(front, "bases_for", lambda goal: []):
         arguments = truth_of(problem), domain_of(problem)
         return dc.approximate(
             *arguments, **settings, max_calls=3000, random_state=options.seed, **budget(options)
@@ -327,7 +374,7 @@ def times(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (published, classical, ablation, speed, times)}
+    parts = {part.__name__: part for part in (published, classical, few_calls, ablation, speed, times)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--data-dir")

@@ -5,10 +5,10 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ..results.accuracy import ERRORS, NORMS, dtype_name
 from ..runtime.budget import Budget
@@ -51,7 +51,7 @@ def approximate(
     norm: str = "max",
     costs: str | Mapping[str, float] = "time",
     functions: Iterable[str | Function] = FUNCTIONS,
-    dtype: DTypeLike = "float64",
+    dtype: str | type = "float64",
     max_calls: int | None = None,
     max_time: float | None = None,
     max_evaluations: int | None = None,
@@ -94,7 +94,8 @@ def approximate(
     dtype
         "float64" or "float32": the arithmetic in which the formula must keep the error.
     max_calls
-        The most points at which the function is called, at least 20. None is repeated. By default there are some
+        The most points at which the function is called, at least 20, and one more on resuming. None is repeated.
+        By default there are some
         150,000, or fewer if that takes over a minute or 30% of `max_time`, unless you give `max_evaluations`.
     max_time, max_evaluations
         The budget, in seconds or as an amount of work. The default is 200,000 evaluations. With `max_calls`,
@@ -133,7 +134,10 @@ def approximate(
     bar = Progress(progress, bounded=True)
     with searching() as started, closing(bar):
         given = read(function, domain, may_blend=norm == "max")
-        goal = Goal(given.domain, max_error, max_cost, *settings)
+        rounds_inputs = given.rows is not None and dtype_name(dtype) == "float32"
+        goal = asked = Goal(given.domain, max_error, max_cost, *settings, rounds_inputs)
+        if max_error and max_calls and given.function:
+            goal = replace(asked, max_error=max_error / asked.margin(max_calls))
         calls = None
         if given.function is not None:
             seconds = (
@@ -150,7 +154,7 @@ def approximate(
             source = TableSource(given.rows, goal)
         file = None
         if checkpoint is not None:
-            file = ApproximationFile(checkpoint, _identity(goal, given.rows, random_state), goal, calls)
+            file = ApproximationFile(checkpoint, _identity(asked, given.rows, random_state), goal, calls)
             if calls:
                 calls.on_new_values = file.save_values
         evaluations = budget.max_evaluations if budget.bounded else DEFAULT_EVALUATIONS
@@ -164,13 +168,14 @@ def approximate(
         finally:
             if file:
                 file.save_values(is_due=True)
-        result = result_of(graphs, goal, check, calls.count if calls else 0, given.target)
+        result = result_of(graphs, asked, check, calls.count if calls else 0, given.target)
         bar.show(
             1.0, lambda: f"cost {result.cost:g}, error {result.max_error:.3g}: {result.model:.4}", now=True
         )
     if not result.is_met:
         warnings.warn(
-            f"No formula was found within max_error={max_error:g}. The best has an error of {result.max_error:.3g}.",
+            f"No formula was found within max_error={max_error:g}. The best has an error of {result.max_error:.3g}, "
+            f"and is at its worst {result._worst_place()}.",
             stacklevel=2,
         )
     return result

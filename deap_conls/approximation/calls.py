@@ -13,8 +13,8 @@ from ..runtime.interrupts import pressed
 from .domain import Domain
 from .goal import Points
 
-# Points for each call. The first batch is small, to learn soon how slow the function is and how it is called.
-_FIRST_BATCH, _BATCH_OF_A_SLOW_FUNCTION, _BATCH = 8, 32, 4096
+# Points for each call. The first batch is small, to learn soon how slow the function is. So are those of a slow one.
+_SMALL_BATCH, _BATCH = 8, 4096
 _MOST_CALLS_OF_A_SLOW_FUNCTION = 5000
 _FEWEST_CALLS_UNDER_A_TIME_LIMIT = 100
 
@@ -63,13 +63,16 @@ class Calls:
         keys = keys_of(X)
         missing = [key for key in dict.fromkeys(keys) if key not in self._values]
         while missing and not (pressed() and self._values) and (left := self.limit - self.count) >= 1:
-            is_slow = self.limit <= _MOST_CALLS_OF_A_SLOW_FUNCTION or not self._takes_arrays
-            size = _FIRST_BATCH if not self._timed_calls else _BATCH_OF_A_SLOW_FUNCTION if is_slow else _BATCH
-            size = int(min(size, left))
+            is_slow = not self._timed_calls or self.limit <= _MOST_CALLS_OF_A_SLOW_FUNCTION
+            size = int(min(_SMALL_BATCH if is_slow else _BATCH, left))
             batch, missing = missing[:size], missing[size:]
             points = np.frombuffer(b"".join(batch)).reshape(len(batch), -1)
-            self._values.update(zip(batch, self.at(points), strict=True))
-            self.on_new_values()
+            for key, value in zip(batch, self.at(points), strict=True):
+                self._values[key] = value
+                if not self._takes_arrays or key is batch[-1]:
+                    self.on_new_values()
+                    if pressed():
+                        break
         rows = [row for row, key in enumerate(keys) if key in self._values]
         return Points(X[rows], np.array([self._values[keys[row]] for row in rows]))
 

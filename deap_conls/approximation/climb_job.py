@@ -17,7 +17,6 @@ from ..search.schedule.storable import storable
 from ..trees.graphs import Graph, Step, graph_of, power, power_of, rebuilt, replaced, step, steps_of, tree_of
 from ..trees.nodes import Column, Node, Nodes, operator_node
 from .costs import Costs
-from .links import linked, peeled, unlinked
 from .programs import values_of
 from .task import task_of, weighted_table
 
@@ -76,7 +75,6 @@ class PricedSubsample(Subsample):
     parts: tuple[Nodes, ...] = ()
     has_offset: bool = True
     hard_rows: tuple[int, ...] = ()
-    link: float = 1.0
 
     def _columns(self, problem: Problem) -> list[Column]:
         names = [*task_of(problem).table.names, *(f"part {place}" for place in range(len(self.parts)))]
@@ -98,8 +96,8 @@ class PricedSubsample(Subsample):
             distances = np.minimum(distances, np.sum((places - places[chosen[-1]]) ** 2, axis=1))
         points = task.points.take(np.array(chosen))
         X = np.column_stack([points.X, *(values_of(graph_of(part), points.X) for part in self.parts)])
-        points, scales = linked(points._replace(X=X), task.goal.scales(points.y), self.link)
-        return Task(weighted_table([own.name for own in self._columns(problem)], points, scales))
+        names = [own.name for own in self._columns(problem)]
+        return Task(weighted_table(names, points._replace(X=X), task.goal.scales(points.y)))
 
     def language(self, problem: Problem) -> Language:
         task, columns = task_of(problem), self._columns(problem)
@@ -112,7 +110,7 @@ class PricedSubsample(Subsample):
                 [max(_price(costs.of_function(own.name), costs), 1) for own in language.functions]
             ),
             column_prices=np.array([_price(costs(parts.get(column, column)), costs) for column in columns]),
-            size_by_price=_SIZE_BY_PRICE[_price(costs(unlinked(columns[0], self.link)), costs) :].copy(),
+            size_by_price=_SIZE_BY_PRICE,
         )
         return language
 
@@ -128,10 +126,9 @@ class PricedSubsample(Subsample):
         columns = {part: column for column, part in self._parts(problem).items()}
         return _with_squares(replaced(graph, columns), task_of(problem).goal.costs)
 
-    def entering(self, problem: Problem, tree: Nodes) -> Nodes | None:
-        """A formula as the climb sees it, or None if it has another link."""
-        graph, link = (graph_of(tree), 1.0) if self.link == 1 else peeled(graph_of(tree))
-        return tree_of(self._with_columns(problem, graph)) if link == self.link else None
+    def entering(self, problem: Problem, tree: Nodes) -> Nodes:
+        """A formula as the climb sees it."""
+        return tree_of(self._with_columns(problem, graph_of(tree)))
 
     def leaving(self, problem: Problem, tree: list[Node], rows: Task) -> Nodes:
         """A formula of the climb's, with its scale, as one for the function."""
@@ -141,8 +138,7 @@ class PricedSubsample(Subsample):
             values = rows.predict(tree)
             weighted = rows.table.shares * values / np.abs(values).max()
             graph = step("mul", float(weighted @ rows.table.y / (weighted @ values)), graph_of(tree))
-        whole = unlinked(graph, self.link, task_of(problem).table.y[0])
-        return tree_of(replaced(whole, self._parts(problem)))
+        return tree_of(replaced(graph, self._parts(problem)))
 
 
 @storable
@@ -163,7 +159,7 @@ class PricedClimb(Climb):
         local = LocalSearch(language, rows.data, thresholds, chances, self.tried, self.seed, terms)
         local.enqueue([own for own in self.parents if own.misfit <= thresholds[own.size]])
         local.expect(self.records)
-        entering = filter(None, (subsample.entering(problem, tree) for tree in self.newcomers))
+        entering = (subsample.entering(problem, tree) for tree in self.newcomers)
         newcomers = [*(local.leaves() if self.is_first else []), *filter(None, map(language.pack, entering))]
         local.climb(newcomers, self.seconds / seconds_per_pass(local.rows))
         charge(SECONDS_PER_JOB + local.work * seconds_per_pass(local.rows))

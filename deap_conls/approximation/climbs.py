@@ -15,13 +15,12 @@ from ..trees.graphs import Graph, Step, graph_of, steps_of, tree_of
 from ..trees.nodes import Nodes
 from .climb_job import SIZES, PricedClimb, PricedSubsample, largest_size
 from .front import CostFront
-from .links import links_for, peeled
 from .programs import values_of
 from .task import task_of
 
 _SHARE = 18.0  # the usual search's strands have about 25 together
 # The nominal seconds of one climb. Each has twice as many as the one before it.
-_FIRST_DEPTH, _GREATEST_DEPTH, _FIRST_DEPTH_OF_A_LINK = 0.5, 4.0, 0.15
+_FIRST_DEPTH, _GREATEST_DEPTH = 0.5, 4.0
 _LEADERS, _MOST_PARTS, _NEW_PARTS = 4, 3, 2
 _MOST_ROWS = 6 * FEWEST_ROWS
 
@@ -47,8 +46,8 @@ class PricedClimbs(Strand):
         front = CostFront(task_of(context.problem), context.branch.state.candidates)
         archive = self.archive
         if is_first := archive is None or archive.seconds_left <= 0 or not any(archive.queues):
-            subsample, seconds = self._next_climb(front, context.seed)
-            self.archive = archive = Archive.empty(subsample, SIZES, seconds)
+            seconds = min(_FIRST_DEPTH * 2.0 ** min(self.climbs, 8), _GREATEST_DEPTH)
+            self.archive = archive = Archive.empty(self._next_climb(front, context.seed), SIZES, seconds)
             archive.thresholds[FAVOURITES] = 0.0
             self.climbs, self.heard_of = self.climbs + 1, []
         assert archive is not None and isinstance(archive.subsample, PricedSubsample)
@@ -64,8 +63,8 @@ class PricedClimbs(Strand):
         heard_of, self.heard_of = self.heard_of, [own.score for own in candidates]
         return [own.tree for own in candidates if own.score not in heard_of]
 
-    def _next_climb(self, front: CostFront, seed: int) -> tuple[PricedSubsample, float]:
-        """With its nominal seconds. It takes the parts and the link of one of the leaders."""
+    def _next_climb(self, front: CostFront, seed: int) -> PricedSubsample:
+        """It takes the parts of one of the leaders."""
         rng, task = np.random.default_rng(seed), front.task
         # A formula with more nodes than a climb has room for cannot lead it.
         leaders = [graph_of(own.tree) for own in front.ranked() if len(own.tree) <= SIZES][:_LEADERS]
@@ -74,15 +73,12 @@ class PricedClimbs(Strand):
         parts = [own for own in steps if _is_repeated(own, leader)][: _MOST_PARTS - self.tries_new_parts]
         parts += [steps[k] for k in rng.permutation(len(steps))[: _NEW_PARTS * self.tries_new_parts]]
         parts = [own for own in dict.fromkeys(parts) if 0 < np.ptp(values_of(own, task.table.X)) < 1e75]
-        link = peeled(leader)[1]
-        subsample = replace(
+        return replace(
             _plain_subsample(front, seed),
             borrowed=tuple(map(tree_of, leaders)),
             parts=tuple(map(tree_of, parts[:_MOST_PARTS])),
             has_offset=self.has_offset,
-            link=link if self.has_offset and link in links_for(task.goal, task.table.y) else 1.0,
         )
-        return subsample, min(_FIRST_DEPTH * 2.0 ** min(self.climbs, 8), _GREATEST_DEPTH)
 
     def absorb(self, branch: Branch, job: PricedClimb, result: Climbed) -> None:
         assert self.archive is not None
@@ -93,24 +89,14 @@ class PricedClimbs(Strand):
 
 @storable
 @dataclass
-class LinkedClimbs(PricedClimbs):
-    """Climbs from nothing, for each link in turn. They hear nothing of the front, whose leaders may all share one dead end."""
-
-    first: int | None = None  # the place of the link that it began with
-
-    def share(self, branch: Branch) -> float:
-        return 2 * _SHARE
+class ClimbsApart(PricedClimbs):
+    """Climbs from nothing. They hear nothing of the front, whose leaders may all share one dead end."""
 
     def _newcomers(self, context: ProposalContext) -> list[Nodes]:
         return []
 
-    def _next_climb(self, front: CostFront, seed: int) -> tuple[PricedSubsample, float]:
-        links = links_for(front.goal, front.task.table.y)
-        self.first = seed % len(links) if self.first is None else self.first
-        turn = self.climbs // len(links)
-        link = links[(self.first + self.climbs) % len(links)]
-        subsample = replace(_plain_subsample(front, seed), has_offset=turn % 2 == 0, link=link)
-        return subsample, min(_FIRST_DEPTH_OF_A_LINK * 2.0 ** min(turn, 8), _GREATEST_DEPTH)
+    def _next_climb(self, front: CostFront, seed: int) -> PricedSubsample:
+        return replace(_plain_subsample(front, seed), has_offset=self.climbs % 2 == 0)
 
 
 def _plain_subsample(front: CostFront, seed: int) -> PricedSubsample:

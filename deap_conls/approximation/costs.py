@@ -28,13 +28,16 @@ class Costs:
 
     by_name: Mapping[str, float]
     unit: str
+    counts_as_printed: bool = (
+        False  # so that a small power is one operation, and not the products of its code
+    )
 
     @classmethod
     def of(cls, costs: str | Mapping[str, float]) -> "Costs":
         if isinstance(costs, str) or not isinstance(costs, Mapping):
             check_choice("costs", costs, ("time", "count"))
             if costs == "count":
-                return cls(dict.fromkeys(TYPICAL_TIMES, 1.0), "operations")
+                return cls(dict.fromkeys(TYPICAL_TIMES, 1.0), "operations", True)
             return cls(TYPICAL_TIMES, "additions' worth of time")
         own = by_function_name(costs)
         for name, cost in own.items():
@@ -44,12 +47,14 @@ class Costs:
         return cls(TYPICAL_TIMES | ({"sub": own["add"]} if "add" in own else {}) | own, "by your costs")
 
     def of_function(self, name: str) -> float:
-        products = {"neg": 0, "square": 1, "cube": 2}.get(name)
-        if products is None:
-            return self.by_name.get(name, math.inf)
-        return min(products * self.by_name["mul"], self.by_name["pow"])
+        if name in ("square", "cube") and not self.counts_as_printed:
+            return self.by_name["mul"] * (1 if name == "square" else 2)
+        return (
+            0.0
+            if name == "neg"
+            else self.by_name.get("pow" if name in ("square", "cube") else name, math.inf)
+        )
 
     def __call__(self, graph: Graph) -> float:
-        """Small powers count as the products that the code has, unless a power is the cheaper."""
-        forms = dict.fromkeys([graph, with_products(graph)])
-        return round(min(sum(self.of_function(own.name) for own in steps_of(form)) for form in forms), 9)
+        steps = steps_of(graph if self.counts_as_printed else with_products(graph))
+        return round(sum(self.of_function(own.name) for own in steps), 9)

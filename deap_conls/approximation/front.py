@@ -9,10 +9,12 @@ from ..fitting.task import Candidate
 from ..runtime.interrupts import pressed
 from ..runtime.work import clock
 from ..trees.graphs import Graph, tree_of
+from ..trees.nodes import Column
 from .goal import Goal, root_mean_square
 from .minimax import least_squares, minimax, promised_error
 from .programs import values_of
-from .ratios import MOST_DEGREES, Ratio, bases_for, splits
+from .ratios import MOST_DEGREES, Basis, Ratio, bases_for, splits
+from .rescaling import is_in_range, rescaled
 from .savings import cheapest_form, neighbours
 from .task import ApproximationTask
 
@@ -23,6 +25,7 @@ _LARGEST_OVER_TYPICAL = 1.2
 _NEW_RECORD = 0.999
 _GAIN_OF_A_FIT = 1.5  # the most that is expected of a formula that was fitted on other points
 _FITTED_NEIGHBOURS = 3
+_SECONDS_AFTER_INTERRUPT = 0.2
 # Another basis than the plain one is given up after these degrees in which it never came within this factor of the front.
 _DEGREES_WITHOUT_HOPE, _HOPEFUL = 4, 3.0
 _EVALUATIONS, _ITERATIONS = 40, 25
@@ -41,7 +44,7 @@ class CostFront:
     def __init__(self, task: ApproximationTask, candidates: Iterable[Candidate] = ()) -> None:
         self.task, self.goal = task, task.goal
         self.entries: list[tuple[float, Candidate]] = []  # with their costs, the cheapest first
-        self._few = task.points if self.goal.norm == "rms" else task.points.thinned(_POINTS_TO_SCREEN)
+        self.few_points = task.points if self.goal.norm == "rms" else task.points.thinned(_POINTS_TO_SCREEN)
         self._seen = set[tuple[float, str]]()
         for candidate in candidates:
             self._keep(candidate)
@@ -96,6 +99,7 @@ class CostFront:
 
     def add_as_it_is(self, graph: Graph) -> None:
         try:
+            graph = graph if self._is_in_range(graph) else self._cheapest(graph)
             tree = tree_of(graph)
         except ValueError:  # a number has overflowed, or it is past the limits on a formula's size
             return
@@ -104,7 +108,9 @@ class CostFront:
 
     def hope(self, graph: Graph) -> float:
         """Its error over what a slightly cheaper form would have to beat, or infinity if that is out of reach."""
-        errors = (values_of(graph, self._few.X) - self._few.y) * self.goal.scales(self._few.y)
+        errors = (values_of(graph, self.few_points.X) - self.few_points.y) * self.goal.scales(
+            self.few_points.y
+        )
         typical, cost = root_mean_square(errors), self.goal.costs(graph)
         least_cost = _least_cost(cost, self.goal)
         if not (typical < _GAIN_OF_A_FIT * self.error_to_beat(least_cost) and self.goal.allows(graph)):
@@ -121,7 +127,7 @@ class CostFront:
         while waiting:
             graph = self._cheapest(waiting.pop())
             cost = goal.costs(graph)
-            graph, typical = least_squares(graph, goal, self._few, _EVALUATIONS)
+            graph, typical = least_squares(graph, goal, self.few_points, _EVALUATIONS)
             if (cost, f"{typical:.3e}") in self._seen or not goal.allows(graph):
                 continue
             self._seen.add((cost, f"{typical:.3e}"))
@@ -131,42 +137,55 @@ class CostFront:
             if self.is_promising(cost - max(addition, 0.1 * cost), typical) and clock() < deadline:
                 waiting += self._promising_neighbours(graph, cost)
 
+    def _is_in_range(self, graph: Graph) -> bool:
+        """In double precision a formula seldom leaves the range, and the proof then rejects it."""
+        return self.goal.dtype == "float64" or is_in_range(graph, self.few_points.X, self.goal.dtype)
+
     def _cheapest(self, graph: Graph) -> Graph:
-        return cheapest_form(graph, self.goal, self._few.thinned(_POINTS_TO_COMPARE).X)
+        graph = graph if self._is_in_range(graph) else rescaled(graph, self.few_points.X)
+        return cheapest_form(
+            graph, self.goal, self.few_points.thinned(_POINTS_TO_COMPARE).X, self._is_in_range
+        )
 
     def _promising_neighbours(self, graph: Graph, cost: float) -> list[Graph]:
         """The best last."""
         found = []
-        for other in neighbours(graph, self.goal, self._few):
+        for other in neighbours(graph, self.goal, self.few_points):
             # One that reuses a part has a new factor, which may yet be absorbed.
             own_cost = min(self.goal.costs(other), cost)
             if to_beat := self.error_to_beat(own_cost):
-                typical = promised_error(other, self.goal, self._few)
+                typical = promised_error(other, self.goal, self.few_points)
                 if self.is_promising(own_cost, typical):
                     found.append((typical / to_beat, other))
         found.sort(key=lambda entry: entry[0])
         return [other for _, other in reversed(found[:_FITTED_NEIGHBOURS])]
 
     def add_classical(self, deadline: float, least_cost: float = 0.0, is_thorough: bool = False) -> None:
-        """Polynomials and their ratios of rising degree, until they cost too much or only rounding is left.
+        """A constant, and polynomials and ratios in the inputs."""
+        self.add(float(np.median(self.task.points.y)), or_as_it_is=True)
+        self.add_ratios(bases_for(self.goal), deadline, least_cost, is_thorough)
+
+    def add_ratios(
+        self, bases: list[Basis], deadline: float, least_cost: float = 0.0, is_thorough: bool = False
+    ) -> None:
+        """Of rising degree, until they cost too much or only rounding is left.
 
         Unless it `is_thorough`, their errors may be a few percent above the least.
         """
-        goal, bases = self.goal, bases_for(self.goal)
+        goal = self.goal
         points = self.task.points if is_thorough else self.task.points.thinned(2 * _POINTS_TO_SCREEN)
-        self.add(float(np.median(points.y)), or_as_it_is=True)
         last_hopes = dict.fromkeys(bases, 0)
         for degrees in range(1, MOST_DEGREES + 1):
+            deadline = min(deadline, clock() + _SECONDS_AFTER_INTERRUPT) if pressed() else deadline
             if clock() > deadline:
                 return
             for basis in bases:
-                if basis is not bases[0] and degrees > last_hopes[basis] + _DEGREES_WITHOUT_HOPE:
+                is_plain = basis.factor == 1.0 and all(isinstance(own, Column) for own in basis.variables)
+                if not is_plain and degrees > last_hopes[basis] + _DEGREES_WITHOUT_HOPE:
                     continue
-                for split in splits(degrees, basis is bases[0], goal):
+                for split in splits(degrees, is_plain, goal):
                     ratio = Ratio(basis, split, goal, points)
-                    if pressed() or not (
-                        ratio.is_affordable and self.task.has_points_for(ratio.coefficients)
-                    ):
+                    if not (ratio.is_affordable and self.task.has_points_for(ratio.coefficients)):
                         continue
                     if (cost := ratio.least_cost()) < least_cost:
                         last_hopes[basis] = degrees

@@ -10,11 +10,12 @@ from ..rewriting.horner import with_products
 from ..trees.graphs import Graph, steps_of
 from .costs import Costs
 from .domain import Domain
-from .programs import values_and_rounding
+from .programs import values_and_rounding, values_of
 
 # A formula that misses the goal ranks behind all that meet it.
 _MISSED = 1e12
 _ROWS_AT_ONCE = 8192
+_MISSED_PER_INPUT = 25.0
 
 
 class Points(NamedTuple):
@@ -41,6 +42,7 @@ class Goal:
     dtype: str
     costs: Costs
     functions: frozenset[str]
+    rounds_inputs: bool = False  # as a table's rows are, on their way into single precision
 
     def scales(self, y: np.ndarray) -> np.ndarray:
         """The factors that turn differences into errors."""
@@ -52,11 +54,19 @@ class Goal:
         for start in range(0, len(errors), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             values, rounding = values_and_rounding(graph, points.X[rows], self.dtype)
-            errors[rows] = (np.abs(values - points.y[rows]) + rounding) * self.scales(points.y[rows])
+            differences = np.abs(values - points.y[rows])
+            if self.rounds_inputs:
+                values = values_of(graph, points.X[rows].astype(self.dtype).astype(float))
+                differences = np.maximum(differences, np.abs(values - points.y[rows]))
+            errors[rows] = (differences + rounding) * self.scales(points.y[rows])
         return np.where(np.isnan(errors), math.inf, errors)
 
     def overall(self, errors: np.ndarray) -> float:
         return float(errors.max()) if self.norm == "max" else root_mean_square(errors)
+
+    def margin(self, calls: float) -> float:
+        """A factor on the error, for the larger ones that so few calls may have missed. A simulation has set its size."""
+        return 1 + _MISSED_PER_INPUT * (len(self.domain.names) - 0.75) / calls
 
     def allows(self, graph: Graph) -> bool:
         return any(

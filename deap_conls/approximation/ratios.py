@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from numpy.polynomial import polynomial
 from ..rewriting.horner import Factor, Term, nested_sum
 from ..runtime.work import charge
 from ..trees.graphs import Graph, step
+from .costs import Costs
 from .goal import Goal, Points, root_mean_square
 from .programs import values_of
 
@@ -28,6 +30,14 @@ class Basis(NamedTuple):
 
     variables: tuple[Graph, ...]
     factor: Graph = 1.0
+
+    def cost(self, costs: Costs) -> float:
+        """Of the variables and of the product with the factor, which may share parts."""
+        sums = (len(self.variables) - 1) * costs.of_function("add")
+        return costs(self.times(reduce(partial(step, "add"), self.variables))) - sums
+
+    def times(self, ratio: Graph) -> Graph:
+        return ratio if self.factor == 1.0 else step("mul", self.factor, ratio)
 
 
 def bases_for(goal: Goal) -> list[Basis]:
@@ -50,13 +60,20 @@ def bases_for(goal: Goal) -> list[Basis]:
 
 
 def splits(degrees: int, is_plain: bool, goal: Goal) -> list[tuple[int, int]]:
-    """The degrees of the numerator and the denominator, the most even first."""
+    """The degrees of the numerator and the denominator, the most even first.
+
+    With several inputs, a denominator of a high degree often has a zero, and one of degree 2 seldom does.
+    """
     has_one_input = len(goal.domain.names) == 1
     imbalance = (
         degrees if is_plain and has_one_input and degrees <= _DEGREES_OF_ANY_SPLIT else 1 + has_one_input
     )
     below = sorted(range(degrees + 1 if "div" in goal.functions else 1), key=lambda n: abs(degrees - 2 * n))
-    return [(degrees - n, n) for n in below if not n or abs(degrees - 2 * n) <= imbalance]
+    return [
+        (degrees - n, n)
+        for n in below
+        if n in (0, 0 if has_one_input else 2) or abs(degrees - 2 * n) <= imbalance
+    ]
 
 
 def _monomials(variables: int, degree: int) -> list[tuple[int, ...]]:
@@ -82,9 +99,13 @@ class Ratio:
             cost = min(
                 cost, (above + below) * add + min(above, below) * div + abs(above - below) * min(mul, div)
             )
-        return cost + sum(map(costs, self._basis.variables)) + (0.0 if self._basis.factor == 1.0 else mul)
+        return cost + self._basis.cost(costs)
 
-    def fitted(self, to_beat: float) -> tuple[list[Graph], float]:
+    def rough_error(self) -> float:
+        """That of least squares, or infinity if the denominator changes its sign."""
+        return self.fitted(math.inf, lawson_steps=0)[1]
+
+    def fitted(self, to_beat: float, lawson_steps: int = _LAWSON_STEPS) -> tuple[list[Graph], float]:
         """Its forms with their error, which is near the least. It stops, with no forms, once `to_beat` is out of reach.
 
         The residual of p/q is linearized by the last q (Sanathanan and Koerner). Then the points' weights
@@ -102,7 +123,7 @@ class Ratio:
         above, scales = above * values_of(self._basis.factor, X)[:, None], self._goal.scales(y)
         weights, denominator, best, least = np.ones(len(y)), np.ones(len(y)), None, math.inf
         first_steps = _REWEIGHTINGS if below.shape[1] > 1 else 1
-        for turn in range(first_steps + _LAWSON_STEPS * (self._goal.norm == "max")):
+        for turn in range(first_steps + lawson_steps * (self._goal.norm == "max")):
             solution = _linearized(above, below, y, scales, np.sqrt(weights) / np.abs(denominator))
             if solution is None:
                 break
@@ -120,8 +141,8 @@ class Ratio:
                 if least < _NEAR_ENOUGH * bound:
                     break
                 weights = np.maximum(weights * errors / (weights * errors).max(), 1e-12)
-        if best is None:
-            return [], math.inf
+        if best is None or not lawson_steps:
+            return [], least
         sizes = ([np.prod(units[list(own)]) for own in monomials] for monomials in self._monomials)
         return list(self._forms(*(numbers / size for numbers, size in zip(best, sizes, strict=True)))), least
 
@@ -142,8 +163,7 @@ class Ratio:
             forms = [step("div", whole, self._polynomial(below, self._monomials[1]))]
             if len(self._basis.variables) == 1 and len(above) > 1:
                 forms.append(self._continued_fraction(above, below))
-        for form in forms:
-            yield form if self._basis.factor == 1.0 else step("mul", self._basis.factor, form)
+        return map(self._basis.times, forms)
 
     def _continued_fraction(self, above: np.ndarray, below: np.ndarray) -> Graph:
         """By Euclid's algorithm. It has three operations for two coefficients, where Horner's form has four."""
@@ -161,7 +181,7 @@ def _linearized(
     above: np.ndarray, below: np.ndarray, y: np.ndarray, scales: np.ndarray, roots: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """The coefficients with the least weighted `p - y*q`, among those whose weighted q has a norm of 1."""
-    charge(2.5e-4 + 6e-9 * len(y) * (above.shape[1] + below.shape[1]) ** 2)
+    charge(7e-5 + 1e-9 * len(y) * (above.shape[1] + below.shape[1]) ** 2)
     roots = roots / roots.max()
     try:
         span, to_span = np.linalg.qr(above * (roots * scales)[:, None])

@@ -79,21 +79,32 @@ class Approximation:
         ranges = ", ".join(
             f"{low:.10g} <= {name} <= {high:.10g}" for name, (low, high) in goal.domain.ranges.items()
         )
+        margin = goal.margin(self.calls) if self.calls else 1.0
         kind = "points" if self.calls else "rows"
         lines = [
             f"{self.model.training.target or 'f'} = {self.model}",
             f"Cost: {self.cost:g} {goal.costs.unit}",
-            f"Largest {goal.error} error: {rounded_up(self.largest_error)}, at "
-            f"{goal.domain.place(np.array(list(self.worst_point.values())), 6)}",
+            f"Largest {goal.error} error: {rounded_up(self.largest_error)}, {self._worst_place()}",
             f"Root mean square {goal.error} error: {rounded_up(self.rms_error)}",
             f"Asked for {' and '.join(asked)}{' as the root mean square' * (goal.norm == 'rms')}. {verdict}.",
             f"Domain: {ranges}",
             f"The error is measured, not proved: on {accuracy.points:,} {kind}, of which the fit never saw {self._unseen:,}. "
             f"It includes the rounding of {goal.dtype} arithmetic.",
+            *(
+                [f"For what so few points may miss, {margin - 1:.0%} has been added to it."]
+                if margin > 1.005
+                else []
+            ),
             *([] if self.calls else ["Between the rows, nothing is known of it."]),
             "Interval arithmetic proves that the formula has no pole in the domain.",
         ]
         return "\n".join(lines)
+
+    def _worst_place(self) -> str:
+        """With the function's value, which shows a zero or a pole that no formula can follow."""
+        point = np.array(list(self.worst_point.values()))
+        value = self._shown.y[np.equal(self._shown.X, point).all(axis=1)][0]
+        return f"at {self._goal.domain.place(point, 6)}, where the function is {value:.6g}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draws the signed error against the input. Of several, it takes that along which the error varies most.
@@ -126,17 +137,21 @@ class Approximation:
 def result_of(graphs: list[Graph], goal: Goal, check: Check, calls: int, target: str | None) -> Approximation:
     """The formulas stay as they are, so the check's points remain unseen."""
 
+    margin = goal.margin(calls) if calls else 1.0
+
     def rms_of(graph: Graph) -> float:
-        return max(root_mean_square(goal.errors(graph, sample)) for sample in check.samples)
+        return margin * max(root_mean_square(goal.errors(graph, sample)) for sample in check.samples)
 
     def measured(graph: Graph) -> _Measured:
-        errors = goal.errors(graph, check.everywhere)
+        errors = margin * goal.errors(graph, check.everywhere)
         return _Measured(
             goal.costs(graph), float(errors.max()) if goal.norm == "max" else rms_of(graph), graph, errors
         )
 
     def model_of(own: _Measured) -> Model:
-        accuracy = Accuracy(own.error, goal.error, goal.norm, goal.dtype, len(check.everywhere.y))
+        accuracy = Accuracy(
+            own.error, goal.error, goal.norm, goal.dtype, len(check.everywhere.y), goal.domain.ranges
+        )
         model = Model(tree_of(own.graph), goal.domain.names, goal.domain.ranges)
         return model.with_training(accuracy=accuracy, target=target)
 

@@ -49,7 +49,7 @@ _MISSED = 1.0005
 _HUNTED = 3  # the formulas nearest to the goal
 _PEAKS_OF_THE_HUNTED, _PEAKS_OF_OTHERS = 24, 4
 _LAST_ITERATIONS = 60
-_MANY_NUMBERS = 25
+_MANY_NUMBERS, _LOSS = 25, 1.1
 _SECONDS_FOR_WAITING_FORMULAS = 0.1
 
 
@@ -94,15 +94,16 @@ class Rounds:
             front = self._exchanged(front, _EXCHANGES, self.random(1 + rounds))
             spent = round(share * self.max_evaluations) if self.max_evaluations < math.inf else 0
             front = self._end_stage(front, rounds, spent)
+        for leader in graphs_of(front)[: not pressed()]:  # a classical one may have idle terms
+            with metered():
+                front.refine(leader, _SECONDS_FOR_WAITING_FORMULAS)
         # On the points that have come since, another degree may do best.
         front.add_classical(
             self._deadline(0.3),
             0.7 * min(front.cost_of_interest, front.entries[-1][0] if front.entries else 0.0),
             is_thorough=True,
         )
-        return self._exchanged(
-            self._refitted(front, _HUNTED, _LAST_ITERATIONS), _LAST_EXCHANGES, self.random(-1)
-        )
+        return self._exchanged(self._refitted(front), _LAST_EXCHANGES, self.random(-1))
 
     def random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose + 2])
@@ -179,16 +180,19 @@ class Rounds:
             pool = last_pool(problem, replace(own, waiting=waiting), _SECONDS_FOR_WAITING_FORMULAS)
         return CostFront(task, pool.ranked())
 
-    def _refitted(self, front: CostFront, count: int | None, iterations: int) -> CostFront:
-        """On the present points, with new numbers for that many of the best. A long formula gets them only if it leads."""
-        graphs = graphs_of(front)
-        refitted = CostFront(self._task())
-        for graph in sorted(graphs, key=self.goal.costs):
-            is_worth_it = graph in graphs[: 1 if len(Program(graph).numbers) > _MANY_NUMBERS else count]
-            if pressed() or not is_worth_it:
-                refitted.add_as_it_is(graph)
+    def _refitted(self, front: CostFront) -> CostFront:
+        """On the present points. The formulas nearest to the goal get new numbers, and others if they have lost much."""
+        refitted, graphs = CostFront(self._task()), graphs_of(front)
+        for _, own in front.entries:
+            graph = graph_of(own.tree)
+            is_short, place = len(Program(graph).numbers) <= _MANY_NUMBERS, graphs.index(graph)
+            has_lost = self.goal.overall(self.goal.errors(graph, refitted.task.points)) > _LOSS * own.misfit
+            if not pressed() and (place == 0 or (is_short and (place < _HUNTED or has_lost))):
+                refitted.add(
+                    graph, _LAST_ITERATIONS if place == 0 else _LAST_ITERATIONS // 3, or_as_it_is=True
+                )
             else:
-                refitted.add(graph, iterations, or_as_it_is=True)
+                refitted.add_as_it_is(graph)
         return refitted
 
     def _exchanged(self, front: CostFront, times: int, rng: np.random.Generator) -> CostFront:
@@ -200,12 +204,12 @@ class Rounds:
             self.source.hunt(graphs[:_HUNTED], rng)
             if self.goal.norm == "rms":
                 self._rows += range(known, len(self.source.seen.y))
-                return self._refitted(front, None, _LAST_ITERATIONS)
+                return self._refitted(front)
             added = self._missed_rows(front, None if turn == 0 else _HUNTED)
             if not added or len(self._rows) + len(added) > 2 * SAMPLE_ROWS:
                 break
             self._rows += added
-            front = self._refitted(front, None if turn == 0 else 2 * _HUNTED, _LAST_ITERATIONS)
+            front = self._refitted(front)
         return front
 
     def _missed_rows(self, front: CostFront, count: int | None) -> list[int]:

@@ -1,7 +1,7 @@
 """Cheaper forms of a graph: those with the same values, and those that may fit as well with other numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -179,7 +179,9 @@ def _identities(own: Step) -> Iterator[Graph | None]:
         yield power(inner_power[0], inner_power[1] * outer[1])
 
 
-def cheapest_form(graph: Graph, goal: Goal, X: np.ndarray) -> Graph:
+def cheapest_form(
+    graph: Graph, goal: Goal, X: np.ndarray, is_allowed: Callable[[Graph], bool] = lambda _: True
+) -> Graph:
     """With the same values at these points."""
 
     def size(form: Graph) -> tuple[float, int]:
@@ -198,6 +200,7 @@ def cheapest_form(graph: Graph, goal: Goal, X: np.ndarray) -> Graph:
             other is not graph
             and size(other) < least
             and goal.allows(other)
+            and is_allowed(other)
             and np.allclose(
                 values_of(other, X), expected, _SAME_VALUES, _SAME_VALUES * np.median(np.abs(expected))
             )
@@ -209,11 +212,14 @@ def cheapest_form(graph: Graph, goal: Goal, X: np.ndarray) -> Graph:
 
 
 def neighbours(graph: Graph, goal: Goal, points: Points) -> list[Graph]:
-    """The graph without one factor or offset, with another exponent, or with one part in the place of another."""
+    """The graph without one factor or term, with another exponent, or with one part in the place of another."""
     changes: list[tuple[Step, Graph]] = []
     for own in steps_of(graph):
         changes += [(own, rest if k > 0 else negated(rest)) for k, rest in factored(own)]
         changes += [(own, rest) for _, rest in with_offset_apart(own)]
+        if own.name in ("add", "sub"):
+            first, second = own.arguments
+            changes += [(own, first), (own, second if own.name == "add" else negated(second))]
         if raised := power_of(own):
             base, exponent = raised
             # An exponent that costs the same either way may as well be fitted.

@@ -10,6 +10,7 @@ from ..trees.graphs import Graph, tree_of
 from ..trees.thresholds import jumps_in
 from .calls import Calls, keys_of
 from .goal import Goal, Points
+from .programs import values_of
 
 # The points to start from, for one input, for two, and for more.
 _FIRST_POINTS = (192, 512, 1024)
@@ -17,6 +18,7 @@ _ENDS = 3  # the lowest corner, the highest, and the middle
 _SURVEY, _LAST_SURVEY = 8192, 65_536
 # As shares of `max_calls`. The rest is for the hunts.
 _SHARE_FOR_FIRST_POINTS, _SHARE_FOR_THE_CHECK = 0.45, 0.3
+_SHARE_FOR_SUSPECTS = 0.5  # of a local search's calls
 _SHARE_FOR_ONE_HUNT = 0.3  # of what is left for them
 # The local search for the worst error: its starts for each formula, and their trials in each step.
 _STARTS, _TRIALS, _STEPS, _STEPS_PER_INPUT = 12, 8, 4, 4
@@ -75,9 +77,16 @@ def peaks(errors: np.ndarray, X: np.ndarray, goal: Goal, count: int, least: floa
     return found
 
 
-def check_signs(points: Points, goal: Goal) -> None:
-    """A relative error has no meaning at a zero, which a continuous function has between two signs."""
-    X, y = points
+def check_values(points: Points, goal: Goal) -> None:
+    """They must suit the precision. A relative error has no meaning at a zero, which lies between any two signs."""
+    (X, y), limits = points, np.finfo(goal.dtype)
+    is_too_small = (np.abs(y) < limits.tiny) & (y != 0) & (goal.error == "relative")
+    if (is_beyond := is_too_small | (np.abs(y) > limits.max)).any():
+        row = int(is_beyond.argmax())
+        raise ValueError(
+            f"The function is {y[row]:.3g} at {goal.domain.place(X[row])}, which is beyond the range of {goal.dtype}. "
+            "Use other units, or a smaller domain."
+        )
     if goal.error != "relative" or y.min() > 0 or y.max() < 0:
         return
     advice = 'A relative error has no meaning at a zero. Use error="absolute", or a domain without the zero.'
@@ -109,7 +118,7 @@ class FunctionSource(Source):
         self._keys.update(new)
         self.seen = self.seen.joined(points.take(np.array(list(new.values()), int)))
         if len(self.seen.y) > _ENDS:  # which are too far apart to show where a zero is
-            check_signs(self.seen, self._goal)
+            check_values(self.seen, self._goal)
         return points
 
     def at(self, X: np.ndarray) -> Points:
@@ -171,6 +180,8 @@ class FunctionSource(Source):
             if (left := end - len(self.seen.y)) < 2:
                 return
             self._ask(self._beside_jumps(graph, rng)[: int(min(left / 2, 64))])
+            if self.calls.limit < _LAST_SURVEY:
+                self._ask(self._suspects(graph, graphs, int(min(left * _SHARE_FOR_SUSPECTS, 64)), rng))
             steps, starts, trials = _STEPS + _STEPS_PER_INPUT * inputs, _STARTS * thoroughness, _TRIALS
             if (affordable := end - len(self.seen.y)) < steps * starts * trials:
                 trials = max(min(trials, int(affordable ** (1 / 3))), 1)
@@ -200,6 +211,16 @@ class FunctionSource(Source):
                 units[gains], worst[gains] = tried[everyone, best][gains], found[everyone, best][gains]
                 radii *= np.where(gains, 1.2, 0.5 ** (1 / inputs))
 
+    def _suspects(
+        self, graph: Graph, graphs: Sequence[Graph], count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The points at which the formula differs most from its rivals, which takes no call to find out."""
+        X = self._goal.domain.points_with_edges(_SURVEY // 2, rng)
+        values = values_of(graph, X)
+        differences = np.nan_to_num([np.abs(values_of(other, X) - values) for other in graphs]).mean(axis=0)
+        differences[[key in self._keys for key in keys_of(X)]] = 0.0
+        return X[peaks(np.nan_to_num(differences * self._goal.scales(values)), X, self._goal, count)]
+
     def _beside_jumps(self, graph: Graph, rng: np.random.Generator) -> np.ndarray:
         """If a jump is a little out of place, the error is large only on a sliver beside it."""
         domain, tree = self._goal.domain, tree_of(graph)
@@ -219,7 +240,7 @@ class TableSource(Source):
         # The order of the user's rows changes nothing.
         self._rows = rows = rows.take(np.lexsort([rows.y, *rows.X.T[::-1]]))
         self._goal = goal
-        check_signs(rows, goal)
+        check_values(rows, goal)
         is_reserved = np.arange(len(rows.y)) % _EVERY_RESERVED_ROW == 2
         # A fit must know the ends, or it would have to extrapolate to them.
         is_reserved[

@@ -14,8 +14,9 @@ from ..search.schedule.storable import storable
 from ..search.schedule.strands import Branch, Job, ProposalContext, Strand
 from ..trees.graphs import graph_of
 from ..trees.nodes import Nodes
-from .climbs import LinkedClimbs, PricedClimbs
+from .climbs import ClimbsApart, PricedClimbs
 from .front import CostFront
+from .part_ratios import PartRatios
 from .task import USUAL, task_of
 
 _SHARE_OF_REFINING = 30.0  # the usual search's strands have about 25 together
@@ -51,7 +52,7 @@ def _refined(
 @storable
 @dataclass
 class Refining(Strand):
-    """The one strand that changes the front. It also takes the formulas of the usual search."""
+    """Brings the climbs' formulas onto the front, and those of the usual search."""
 
     heard_of: list[float] = field(default_factory=list)
 
@@ -83,5 +84,6 @@ def plan(problem: Problem, target: int, is_first_lane: bool) -> list[Strand]:
         PricedClimbs(has_offset=True),
         PricedClimbs(has_offset=False),
         PricedClimbs(has_offset=False, tries_new_parts=True),
-        LinkedClimbs(),
+        ClimbsApart(),
+        PartRatios(),
     ]

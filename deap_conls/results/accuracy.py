@@ -13,13 +13,14 @@ NORMS = ("max", "rms")
 
 
 class Accuracy(NamedTuple):
-    """It holds within the model's `ranges`, in the arithmetic of `dtype`."""
+    """It holds within the `domain`, in the arithmetic of `dtype`."""
 
     value: float
     error: str
     norm: str
     dtype: str
     points: int  # on which it was measured
+    domain: dict[str, tuple[float, float]]  # also of the inputs that the formula does not need
 
     @property
     def name(self) -> str:
@@ -29,7 +30,10 @@ class Accuracy(NamedTuple):
     def from_json(cls, entry: Json) -> "Accuracy":
         for field, choices in (("error", ERRORS), ("norm", NORMS), ("dtype", DTYPES)):
             check_choice(field, entry[field], choices)
-        return cls(float(entry["value"]), entry["error"], entry["norm"], entry["dtype"], int(entry["points"]))
+        domain = {name: (float(low), float(high)) for name, (low, high) in entry["domain"].items()}
+        return cls(
+            float(entry["value"]), entry["error"], entry["norm"], entry["dtype"], int(entry["points"]), domain
+        )
 
 
 def dtype_name(dtype: object) -> str:

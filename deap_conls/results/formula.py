@@ -116,11 +116,12 @@ class Formula:
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return self.schema.variables
+        # An approximation stands in for a function, whose arguments must not depend on the tolerance.
+        return self.columns if self.training.accuracy else self.schema.variables
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        return dict(self.schema.ranges)
+        return dict(self.training.accuracy.domain if self.training.accuracy else self.schema.ranges)
 
     @property
     def _spans(self) -> Spans:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 from deap import base
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from ..data.derived import (
     is_measured,
@@ -562,7 +562,7 @@ class Model(Formula):
 
         return to_python(self.nodes, self.variables, name)
 
-    def to_c(self, name: str = "model", dtype: DTypeLike | None = None) -> str:
+    def to_c(self, name: str = "model", dtype: str | type | None = None) -> str:
         """The source of a C99 function that takes `variables` in order.
 
         A repeated part is computed once, polynomials are in Horner's form, and small powers are products.
@@ -580,7 +580,7 @@ class Model(Formula):
 
         return to_c(self, name, dtype)
 
-    def to_fortran(self, name: str = "model", dtype: DTypeLike | None = None) -> str:
+    def to_fortran(self, name: str = "model", dtype: str | type | None = None) -> str:
         """The source of a pure Fortran 2008 function, in free form, that takes `variables` in order.
 
         Parameters

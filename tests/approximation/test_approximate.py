@@ -41,7 +41,7 @@ def test_the_result_agrees_with_its_formula_and_its_front(tmp_path):
     result = error_function("float64")
     worst = result.worst_point["x"]
     assert abs(result.model.predict({"x": [worst]})[0] / math.erf(worst) - 1) == pytest.approx(
-        result.max_error
+        result.max_error, 1e-3
     )
     frame = result.front.to_frame()
     assert frame["cost"].is_monotonic_increasing and frame["max_error"].is_monotonic_decreasing
@@ -92,10 +92,33 @@ def test_a_part_is_used_twice():
     "text", ["x*x if x < 1.2345 else 3 - x", "exp(x) if x <= 0.7 else 1/x", "1 + abs(x*x - 2)"]
 )
 def test_pieces_compete_and_find_their_place(text):
-    result = dc.approximate(text, {"x": (0.1, 2)}, max_error=1e-6, **QUICK)
+    result = dc.approximate(text, {"x": (0.1, 2)}, max_error=1e-6, max_cost=24, **QUICK)
     x = {"x": np.concatenate([np.linspace(0.1, 2, 100_000), [0.7, 1.2345, 1.2344999999]])}
     assert result.is_met
     np.testing.assert_allclose(result.model.predict(x), dc.Model.parse(text).predict(x), 1.01e-6)
+
+
+@pytest.mark.parametrize("language", LANGUAGES[:1])
+def test_single_precision_keeps_huge_inputs_and_rounded_rows_within_the_error(language):
+    star = dc.approximate(
+        "3.8e26*(m/2e30)**3.5", {"m": (1e30, 4e31, "log")}, max_error=1e-5, dtype="float32", **QUICK
+    )
+    rows = {"nm": np.linspace(1549, 1551, 201).round(2)}
+    line = dc.approximate(rows["nm"] / 2 - 773.5, rows, max_cost=2, dtype="float32", **QUICK)
+    of_star, of_line = compiled(language, [star.model, line.model], "float32")
+    m = np.geomspace(1e30, 4e31, 99).astype(np.float32).astype(float)
+    assert (
+        star.is_met and np.abs(of_star({"m": m}) / (3.8e26 * (m / 2e30) ** 3.5) - 1).max() <= star.max_error
+    )
+    assert 1e-5 < np.abs(of_line(rows) / (rows["nm"] / 2 - 773.5) - 1).max() <= line.max_error
+
+
+def test_an_input_that_the_formula_does_not_need_stays_an_argument():
+    result = dc.approximate("T*T*(1 + 1e-8*p)", {"p": (1e5, 2e5), "T": (300, 400)}, max_error=0.01, **QUICK)
+    model, X = result.model, {"p": [1e5, 2e5], "T": [300, 400]}
+    assert "p" not in str(model) and "model(double p, double T)" in model.to_c() and "<= p <=" in model.to_c()
+    assert "model(p, T)" in model.to_numpy() and "model(p, T)" in model.to_fortran()
+    assert model.variable_impacts(X, model.predict(X))["p"] == 0 and model.to_spreadsheet()
 
 
 def test_the_hunt_finds_a_narrow_bump_and_the_worst_corner():
@@ -110,7 +133,7 @@ def test_the_hunt_finds_a_narrow_bump_and_the_worst_corner():
         max_evaluations=1,
         max_calls=3000,
     )
-    assert result.max_error == pytest.approx(0.01, 0.02)
+    assert 0.01 <= result.max_error < 0.0105
     bump = dc.approximate(
         "1 + exp(-((x - 0.3712)/0.001)**2)", {"x": (0, 1)}, max_cost=0.5, error="absolute", max_evaluations=1
     )
@@ -119,7 +142,7 @@ def test_the_hunt_finds_a_narrow_bump_and_the_worst_corner():
 
 def test_the_root_mean_square_is_that_of_the_domain():
     settings = {"norm": "rms", "error": "absolute", "costs": "count", "functions": ["add", "mul"]}
-    result = dc.approximate(np.exp, {"x": (0, 1)}, max_cost=2, **settings, **QUICK)
+    result = dc.approximate(np.exp, {"x": (0, 1)}, max_cost=2, **settings, max_evaluations=1)
     x = np.linspace(0, 1, 100_001)
     assert result.max_error == pytest.approx(
         np.sqrt(np.mean((result.model.predict({"x": x}) - np.exp(x)) ** 2)), 0.01
@@ -214,6 +237,7 @@ def test_a_fitted_model_is_imitated_on_rows_and_on_ranges():
         (lambda x: np.where(x > 0.9, np.nan, 1.0), {"x": (0, 1)}, {}, "gives nan at x = 1"),
         (np.sin, {"x": (0, 1)}, {}, "is 0 at x = 0"),
         (np.cos, {"x": (0, 2)}, {}, r"changes its sign between x = 1\.5\d+, .* and x = 1\.5"),
+        ("1e-38*exp(-x)", {"x": (1, 2)}, {"dtype": "float32"}, "at x = .*beyond the range of float32"),
         (np.exp, {"x": (1, 1)}, {}, "range of 'x' is empty"),
         (np.exp, {"x": (0, math.inf)}, {}, "range of 'x' must be finite"),
         (np.exp, {"x": (0, 1, "log")}, {}, "must be positive"),

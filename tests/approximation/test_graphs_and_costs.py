@@ -44,6 +44,7 @@ def test_by_time_a_small_power_costs_its_products_and_another_many():
     costs = Costs.of("time")
     assert costs(graph("x**4")) == 2 and costs(graph("x**4.1")) > 10
     assert Costs.of({"/": 7, "add": 2})(graph("1/(x - 1)")) == 9
+    assert Costs.of({"mul": 20, "pow": 30})(graph("x**7")) == 80
 
 
 @pytest.mark.parametrize(

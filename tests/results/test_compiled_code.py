@@ -63,6 +63,21 @@ def test_levels_and_gaps(language):
     assert list(first(X)) == list(second(X)) == [11, 2.5, 16, 12]
 
 
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_threshold_in_single_precision_keeps_each_float_on_its_side(language):
+    texts = [
+        f"{a} {relation} {b}" for relation in ("<", "<=", ">", ">=") for a, b in (("x", 0.7), (0.3, "x"))
+    ]
+    X = {
+        "x": np.array(
+            [np.nextafter(c, c + side) for c in np.float32([0.3, 0.7]) for side in np.float32([-1, 0, 1])],
+            float,
+        )
+    }
+    for text, function in zip(texts, compiled(language, list(map(parse, texts)), "float32"), strict=True):
+        assert list(function(X)) == list(parse(text).predict(X)), text
+
+
 def test_a_repeated_part_is_computed_once():
     model = parse("log(1 + x)*(1 - log(1 + log(1 + x))/(2 + log(1 + x)))")
     assert model.to_c().count("log(") == model.to_fortran().count("log(") == 2

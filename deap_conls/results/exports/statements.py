@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from ...data.derived import Elapsed
 from ...rewriting.horner import as_computed
 from ...trees.conditions import IF_ELSE, RELATIONS
@@ -74,6 +76,11 @@ def _statements(
         first, last = arguments[0], arguments[-1]
         if own.function in RELATIONS:
             relation = RELATIONS[own.function]
+            if language.is_single and relation not in ("==", "!="):
+                # Rounded to the nearest, a threshold could put the float beside it on the wrong side.
+                is_up = relation in ("<", ">=")
+                sides = _rounded(own.arguments[0], not is_up), _rounded(own.arguments[1], is_up)
+                first, last = arguments = list(map(code_of, sides))
             conditions[own] = f"{first.text} {language.relations.get(relation, relation)} {last.text}"
         if own.name in INFIX:
             symbol, level = INFIX[own.name]
@@ -101,6 +108,17 @@ def _statements(
             conditions.pop(own, None)
         codes[own] = code
     return temporaries, code_of(graph).text
+
+
+def _rounded(part: Graph, is_up: bool) -> Graph:
+    """A number goes to the next float of single precision in that direction."""
+    if (
+        not isinstance(part, float)
+        or (near := np.float32(part)).item() == part
+        or (near.item() > part) == is_up
+    ):
+        return part
+    return float(np.nextafter(near, np.float32(np.inf if is_up else -np.inf)))
 
 
 def _free_prefix(taken: list[str]) -> str:
