@@ -24,11 +24,12 @@ from .checkpoints import ApproximationFile
 from .costs import Costs
 from .digits import with_few_digits
 from .goal import Goal, Points
+from .hunting import FunctionSource
 from .inputs import Subject, Where, read
 from .intervals import PROVABLE
 from .result import Approximation, result_of
 from .rounds import Rounds, graphs_of
-from .sources import FunctionSource, Source, TableSource
+from .sources import Source, TableSource
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -38,7 +39,6 @@ DEFAULT_EVALUATIONS = 200_000
 FEWEST_CALLS = 20
 # Without `max_calls` or `max_evaluations`, the calls may take this share of `max_time`, or else these seconds.
 _SHARE_FOR_CALLS, _SECONDS_FOR_CALLS = 0.3, 60.0
-_CHECKED_BY_LOCAL_SEARCH = 4
 
 
 def approximate(
@@ -164,7 +164,7 @@ def approximate(
         try:
             front = rounds.run()
             graphs = [with_few_digits(graph, goal, front.task.points) for graph in graphs_of(front)]
-            check = source.check(graphs[:_CHECKED_BY_LOCAL_SEARCH], rounds.random(-2))
+            check = source.check(graphs, rounds.random(-2))
         finally:
             if file:
                 file.save_values(is_due=True)

@@ -37,7 +37,9 @@ _MOST_OVER_SMALLER = 2.0  # the factor by which a misfit may exceed that of a sm
 
 
 def _price(cost: float, costs: Costs) -> int:
-    return round(min(cost / min(costs.of_function("add"), costs.of_function("mul")), _HIGHEST_PRICE))
+    return round(
+        min(max(cost, 0.0) / min(costs.of_function("add"), costs.of_function("mul")), _HIGHEST_PRICE)
+    )
 
 
 def largest_size(cost: float, costs: Costs) -> int:
@@ -48,21 +50,22 @@ def largest_size(cost: float, costs: Costs) -> int:
 def _with_squares(graph: Graph, costs: Costs) -> Graph:
     """The kernel fits every exponent of `pow`, and prices it so. Small powers become squares and roots where those cost less."""
 
+    def price(form: Graph) -> float:
+        return sum(costs.of_function(own.name) for own in steps_of(form))
+
     def change(old: Step, arguments: list[Graph]) -> Graph:
         new = step(old.function, *arguments)
         raised = power_of(new)
         if not (raised and is_multiplied_out(raised[1])):
             return new
         base, exponent = raised[0], abs(raised[1])
-        for factor in (0.5, 3.0, 2.0, 2.0, 2.0, 2.0):
-            if exponent % 1 if factor < 1 else exponent % factor == 0:
+        if exponent % 1:
+            base, exponent = power(base, 0.5), 2 * exponent
+        for factor in (3, 2):
+            while exponent % factor == 0:
                 base, exponent = power(base, factor), exponent / factor
         plain = step("div", 1.0, base) if raised[1] < 0 else base
-        return (
-            min(new, plain, key=lambda form: sum(costs.of_function(own.name) for own in steps_of(form)))
-            if exponent == 1
-            else new
-        )
+        return min(new, plain, key=price) if exponent == 1 else new
 
     return rebuilt(graph, change)
 

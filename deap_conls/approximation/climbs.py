@@ -1,5 +1,6 @@
 """Local search as strands, in which a formula competes with those of its own cost."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -37,6 +38,8 @@ class PricedClimbs(Strand):
     tries_new_parts: bool = False  # whether parts that a leader has only once become columns too
     archive: Archive | None = None
     climbs: int = 0
+    leader_score: float = math.inf  # when the present climb began
+    longest_heard: float = math.inf  # in nodes
     heard_of: list[float] = field(default_factory=list)  # the scores of the formulas that it was given
 
     def share(self, branch: Branch) -> float:
@@ -47,21 +50,33 @@ class PricedClimbs(Strand):
         archive = self.archive
         if is_first := archive is None or archive.seconds_left <= 0 or not any(archive.queues):
             seconds = min(_FIRST_DEPTH * 2.0 ** min(self.climbs, 8), _GREATEST_DEPTH)
+            self._leave_a_dead_end(context)
             self.archive = archive = Archive.empty(self._next_climb(front, context.seed), SIZES, seconds)
             archive.thresholds[FAVOURITES] = 0.0
             self.climbs, self.heard_of = self.climbs + 1, []
         assert archive is not None and isinstance(archive.subsample, PricedSubsample)
-        archive.close_above(largest_size(front.cost_of_interest, front.goal.costs))
+        archive.close_above(largest_size(front.cost_to_beat, front.goal.costs))
         seconds = slice_of(context.branch)
         archive.seconds_left -= seconds
         known = archive.thresholds, archive.records, archive.tried
         parents, newcomers = archive.take_parents(context.seed), self._newcomers(context)
         return PricedClimb(archive.subsample, parents, newcomers, is_first, *known, seconds, context.seed)
 
+    def _leave_a_dead_end(self, context: ProposalContext) -> None:
+        """After a climb in which the leader stayed, the next hears only of formulas that are shorter by a random share."""
+        if (leader := context.branch.leader) is not None:
+            is_stuck, self.leader_score = leader.score == self.leader_score, leader.score
+            share = np.random.default_rng(context.seed + 1).random()
+            self.longest_heard = share * len(leader.tree) if is_stuck else math.inf
+
     def _newcomers(self, context: ProposalContext) -> list[Nodes]:
         candidates = [own for root in (context.branch, *context.others) for own in root.state.candidates]
         heard_of, self.heard_of = self.heard_of, [own.score for own in candidates]
-        return [own.tree for own in candidates if own.score not in heard_of]
+        return [
+            own.tree
+            for own in candidates
+            if own.score not in heard_of and len(own.tree) <= self.longest_heard
+        ]
 
     def _next_climb(self, front: CostFront, seed: int) -> PricedSubsample:
         """It takes the parts of one of the leaders."""

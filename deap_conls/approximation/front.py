@@ -61,6 +61,12 @@ class CostFront:
         return next(meeting, self.goal.max_cost or math.inf)
 
     @property
+    def cost_to_beat(self) -> float:
+        """The most that a better answer can cost."""
+        is_met = any(self.goal.max_error and self.goal.is_met(cost, own.misfit) for cost, own in self.entries)
+        return self.cost_of_interest - is_met * self.goal.costs.of_function("add")
+
+    @property
     def highest_cost(self) -> float:
         """That a formula on the front may have."""
         reserve = (

@@ -32,6 +32,7 @@ _TRIAL_DEGREES = (3, 2, 2)
 _OPERATIONS = (None, None, "log", "sqrt", "div", "mul")
 _CHANCE_OF_A_FACTOR, _CHANCE_OF_A_CHANGE = 0.25, 0.6
 _KEPT = 3
+_FEWEST_ADDITIONS = 10  # a lower cost has no room for a part and a ratio in it
 _SECONDS_PER_DRAW = 2e-4
 
 
@@ -135,6 +136,9 @@ class PartRatios(Strand):
 
     def propose(self, context: ProposalContext) -> Job | None:
         branch, others = context.branch, [own.tree for own in context.others[0].state.candidates]
+        front = CostFront(task_of(context.problem), branch.state.candidates)
+        if front.cost_to_beat < _FEWEST_ADDITIONS * front.goal.costs.of_function("add"):
+            return None
         return FitPartRatios(branch.state.candidates, others, self.bases, 2 * slice_of(branch), context.seed)
 
     def absorb(

@@ -26,9 +26,10 @@ from ..trees.text import format_tree
 from .checkpoints import ApproximationFile, Stage
 from .front import CostFront
 from .goal import Goal
+from .hunting import FunctionSource
 from .pieces import add_pieces
 from .programs import Program
-from .sources import FunctionSource, Source, peaks
+from .sources import Source, peaks
 from .strands import plan
 from .task import APPROXIMATION, USUAL, ApproximationTask
 
@@ -43,12 +44,14 @@ _FINISHING = (0.3, 3.0)
 # In the first round the usual search gets half of the work, since it soon finds a function that is a short formula.
 _FIRST_WEIGHT = 0.2
 _SHARE_FOR_CLASSICAL, _SHORTEST_STEP = 0.4, 0.1  # of the time that is left; in seconds
+_NEAR_THE_ANSWER = 0.7  # as a share of its cost
 _EXCHANGES, _LAST_EXCHANGES = 2, 6
 # A point is added if its error is this many times the largest of the fit.
 _MISSED = 1.0005
 _HUNTED = 3  # the formulas nearest to the goal
 _PEAKS_OF_THE_HUNTED, _PEAKS_OF_OTHERS = 24, 4
 _LAST_ITERATIONS = 60
+# Beside the leader, a formula is refitted if it has at most this many numbers and its error has grown by this factor.
 _MANY_NUMBERS, _LOSS = 25, 1.1
 _SECONDS_FOR_WAITING_FORMULAS = 0.1
 
@@ -81,28 +84,23 @@ class Rounds:
         for share in _ENDS_OF_ROUNDS:
             evaluations = share * self.max_evaluations - self._stage.evaluations
             left = share * seconds - self._elapsed()
-            is_short = evaluations < _FEWEST_EVALUATIONS or left < _FEWEST_SECONDS
-            if (
-                pressed()
-                or front.cost_of_interest == 0
-                or min(evaluations, left) <= 0
-                or (is_short and share < 1)
-            ):
+            is_over = pressed() or front.cost_of_interest == 0 or min(evaluations, left) <= 0
+            if is_over or (share < 1 and (evaluations < _FEWEST_EVALUATIONS or left < _FEWEST_SECONDS)):
                 continue
             front = self._searched(front, evaluations, left)
             rounds = self._stage.rounds + 1
             front = self._exchanged(front, _EXCHANGES, self.random(1 + rounds))
             spent = round(share * self.max_evaluations) if self.max_evaluations < math.inf else 0
             front = self._end_stage(front, rounds, spent)
-        for leader in graphs_of(front)[: not pressed()]:  # a classical one may have idle terms
-            with metered():
-                front.refine(leader, _SECONDS_FOR_WAITING_FORMULAS)
-        # On the points that have come since, another degree may do best.
-        front.add_classical(
-            self._deadline(0.3),
-            0.7 * min(front.cost_of_interest, front.entries[-1][0] if front.entries else 0.0),
-            is_thorough=True,
-        )
+        return self._polished(front)
+
+    def _polished(self, front: CostFront) -> CostFront:
+        if front.entries and not pressed():
+            with metered():  # a classical leader may have idle terms
+                front.refine(graphs_of(front)[0], _SECONDS_FOR_WAITING_FORMULAS)
+            # On the points that have come since, another degree may do best.
+            least_cost = _NEAR_THE_ANSWER * min(front.cost_of_interest, front.entries[-1][0])
+            front.add_classical(self._deadline(_SHARE_FOR_CLASSICAL), least_cost, is_thorough=True)
         return self._exchanged(self._refitted(front), _LAST_EXCHANGES, self.random(-1))
 
     def random(self, purpose: int) -> np.random.Generator:
@@ -110,13 +108,8 @@ class Rounds:
 
     def _elapsed(self) -> float:
         """Calls whose number the user has set come on top of max_time."""
-        source = self.source
-        in_calls = (
-            source.calls.seconds_used
-            if isinstance(source, FunctionSource) and source.calls.max_calls
-            else 0.0
-        )
-        return time.monotonic() - self.started - in_calls
+        calls = self.source.calls if isinstance(self.source, FunctionSource) else None
+        return time.monotonic() - self.started - (calls.seconds_used if calls and calls.max_calls else 0.0)
 
     def _deadline(self, share: float) -> float:
         """When this share of the time that is left has passed."""
