@@ -25,6 +25,7 @@ _LARGEST_OVER_TYPICAL = 1.2
 _NEW_RECORD = 0.999
 _GAIN_OF_A_FIT = 1.5  # the most that is expected of a formula that was fitted on other points
 _FITTED_NEIGHBOURS = 3
+_DELAY = 100.0  # a factor on the hope
 _SECONDS_AFTER_INTERRUPT = 0.2
 # Another basis than the plain one is given up after these degrees in which it never came within this factor of the front.
 _DEGREES_WITHOUT_HOPE, _HOPEFUL = 4, 3.0
@@ -121,10 +122,12 @@ class CostFront:
         least_cost = _least_cost(cost, self.goal)
         if not (typical < _GAIN_OF_A_FIT * self.error_to_beat(least_cost) and self.goal.allows(graph)):
             return math.inf
-        return typical / (
-            self.error_to_beat(min(cost - self.goal.costs.of_function("add"), self.cost_of_interest))
-            or 1e-300
+        # An error below the one that was asked for is no further gain, and a formula too costly to be the answer can wait.
+        cheaper = cost - self.goal.costs.of_function("add")
+        hope = max(typical, (self.goal.max_error or 0.0) / 2) / (
+            self.error_to_beat(min(cheaper, self.cost_to_beat)) or 1e-300
         )
+        return hope * (_DELAY if cheaper > self.cost_of_interest else 1.0)
 
     def refine(self, graph: Graph, deadline: float = math.inf) -> None:
         """Tries the graph, and then its cheaper neighbours, for as long as those could get onto the front."""

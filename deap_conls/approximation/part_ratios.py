@@ -7,7 +7,6 @@ factor. A ratio in those gains digits far faster than the same ratio in the inpu
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 import numpy as np
 
@@ -48,8 +47,10 @@ def _is_own_coordinate(part: Step) -> bool:
 
 
 def _coordinates_of(graphs: Iterable[Graph]) -> list[Graph]:
-    found = ((*sorted(_inputs_of(graph)), *filter(_is_own_coordinate, steps_of(graph))) for graph in graphs)
-    return list(dict.fromkeys(chain.from_iterable(found)))
+    found = list[Graph]()
+    for graph in graphs:
+        found += [*sorted(_inputs_of(graph)), *filter(_is_own_coordinate, steps_of(graph))]
+    return list(dict.fromkeys(found))
 
 
 def _drawn_variable(parts: list[Graph], rng: np.random.Generator) -> Graph:

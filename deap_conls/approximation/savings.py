@@ -173,6 +173,9 @@ def _identities(own: Step) -> Iterator[Graph | None]:
             yield from (step("pow", float(np.exp(k)), rest) for k, rest in factored(inner))
         case Step(name="log", arguments=(inner,)) if raised := power_of(inner):
             yield step("mul", raised[1], step("log", raised[0]))
+        case Step(name="pow", arguments=(float() as base, exponent)):
+            yield from (step("pow", _raised(base, k), rest) for k, rest in factored(exponent))
+            yield step("exp", step("mul", float(np.log(base)), exponent))
         case Step(name="pow", arguments=(base, exponent)):
             yield step("exp", step("mul", exponent, step("log", base)))
     if (outer := power_of(own)) and (inner_power := power_of(outer[0])):

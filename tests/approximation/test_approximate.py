@@ -12,8 +12,11 @@ from sklearn.linear_model import LinearRegression
 
 import deap_conls as dc
 from deap_conls.approximation import rounds
+from deap_conls.approximation.climbs import PricedClimbs
+from deap_conls.approximation.savings import cheapest_form
 from deap_conls.cli.main import main
 from deap_conls.search.lanes import marks
+from deap_conls.trees.graphs import graph_of
 
 ARITHMETIC = ["add", "sub", "mul", "div"]
 QUICK = {"max_evaluations": 1, "max_calls": 600}
@@ -76,6 +79,20 @@ def test_a_formula_pays_for_no_scale_or_offset_that_it_does_not_need():
         special.erf, {"x": (0.001, 5)}, max_error=0.03, costs="count", max_evaluations=2000, max_calls=600
     )
     assert result.cost == 2
+
+
+@pytest.mark.parametrize("costs", ["count", "time"])
+def test_the_local_search_prices_its_formulas_as_their_code_costs(costs, monkeypatch):
+    """A price that is too low would let a formula block the cheaper ones that the answer needs."""
+    found, absorb = [], PricedClimbs.absorb
+    monkeypatch.setattr(
+        PricedClimbs, "absorb", lambda *own: found.extend(own[3].trees.items()) or absorb(*own)
+    )
+    result = dc.approximate(special.erf, {"x": (0.001, 5)}, max_cost=6, costs=costs, **QUICK)
+    goal, X = result._goal, np.linspace(0.5, 2, 9)[:, None]
+    with np.errstate(all="ignore"):
+        excesses = [goal.costs(cheapest_form(graph_of(tree), goal, X)) - size for size, tree in found]
+    assert len(found) > 5 and max(excesses) <= 0
 
 
 def test_a_part_is_used_twice():

@@ -138,8 +138,10 @@ def _size_by_price(tree: Draft, count: int, layout: IntegerTable, grammar: Gramm
             layout[ABSORBS, i] = first & second if code == SUM else first | second
             total += prices[PRODUCT] if code == SUM and not first | second else 0
             continue
-        # The first argument of a power is the one whose factor moves out.
-        layout[ABSORBS, i] = 0 if int(grammar.traits[code, FITTED]) & 1 else first
+        # A factor moves into the base of a power, if its exponent is a number.
+        is_power = not int(grammar.traits[code, FITTED]) & 1
+        has_fixed_degree = tree[i].arity == 1 or is_constant(tree[layout[END, i + 1]].code)
+        layout[ABSORBS, i] = first if is_power and has_fixed_degree else 0
         child = i + 1
         for _ in range(tree[i].arity):
             # A number as the base absorbs the factor of its exponent.
