@@ -97,7 +97,9 @@ class Exchange:
         for lane in [lane for lane in self.lanes if lane.mark is None]:
             if left < _ROUNDING and any(other.mark is not None for other in self.lanes):
                 return
-            length = marks.leg_length(sum(lane.counted), left, len(self.lanes))
+            # Legs that are merged in order must be equally long, or the shorter one's worker would wait.
+            spent = self.whole.spent / len(self.lanes) if self.end == math.inf else sum(lane.counted)
+            length = marks.leg_length(spent, left, len(self.lanes))
             left -= length
             lane.mark = sum(lane.counted) + length
             lane.news = [self._news(lane, root) for root in self.whole.roots]
