@@ -246,7 +246,6 @@ WITHOUT = {
     "nothing": (strands, "plan", strands.plan),
     "priced climbs": (climbs, "_SHARE", 0.0),
     "ratios of parts": (part_ratios, "_SHARE", 0.0),
-    "climbs apart": (climbs.ClimbsApart, "share", lambda *_: 0.0),
     "parts as columns": (climbs, "_MOST_PARTS", 0),
     "neighbours": (front, "_FITTED_NEIGHBOURS", 0),
     "cheapest forms": (front, "cheapest_form", lambda graph, *_: graph),

@@ -15,7 +15,7 @@ from ..runtime.budget import Budget
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.progress import Progress
 from ..runtime.storage import Json, PathLike
-from ..runtime.threads import count_threads
+from ..runtime.workers.choice import check_workers
 from ..search.searching import searching
 from ..trees.functions import THRESHOLD, Function, find_function, is_ready_made, listed_functions
 from ..trees.thresholds import THRESHOLD_FUNCTIONS
@@ -126,9 +126,7 @@ def approximate(
     check_count("random_state", random_state)
     if max_calls is not None:
         check_count("max_calls", max_calls, FEWEST_CALLS)
-    count_threads(n_jobs or 1)
-    if client is not None and not hasattr(client, "get_executor"):
-        raise ValueError(f"client must be a dask.distributed.Client; got {client!r}.")
+    check_workers(n_jobs, client)
     budget = Budget(max_time, max_evaluations)
     settings = error, norm, dtype_name(dtype), Costs.of(costs), _function_names(functions)
     bar = Progress(progress, bounded=True)

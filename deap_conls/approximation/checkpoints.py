@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..runtime.checkpoint_file import CheckpointFile
+from ..runtime.checkpoint_file import SAVING_INTERVAL, CheckpointFile
 from ..runtime.storage import Json, PathLike, damaged
 from ..trees.nodes import Nodes
 from ..trees.parsing import parse
@@ -14,7 +14,6 @@ from ..trees.text import format_tree
 from .calls import Calls
 from .goal import Goal, Points
 
-_SAVING_INTERVAL = 5.0  # seconds
 # A stored value is checked by a call this near to its point, in unit coordinates, and must agree to the second share.
 _PROBING_STEP, _AGREEMENT = 1e-12, 1e-6
 
@@ -81,7 +80,7 @@ class ApproximationFile(CheckpointFile):
             "values": base64.b64encode(values.astype("<f8").tobytes()).decode(),
         }
         super().save(state | {"approximation": own})
-        self._next_save = time.monotonic() + _SAVING_INTERVAL
+        self._next_save = time.monotonic() + SAVING_INTERVAL
 
     def save_stage(self, stage: Stage) -> None:
         self.stage = stage

@@ -90,8 +90,8 @@ class PricedSubsample(Subsample):
     def task(self, problem: Problem) -> Task:
         """Each further row is the one farthest from those before it, by a measure that favours the edges."""
         task = task_of(problem)
-        units = np.clip(task.goal.domain.to_unit(task.table.X), 0, 1)
-        places = np.arcsin(np.sqrt(units)) if task.goal.norm == "max" else units
+        domain, X = task.goal.domain, task.table.X
+        places = domain.to_arcs(X) if task.goal.norm == "max" else np.clip(domain.to_unit(X), 0, 1)
         chosen = list(self.hard_rows) or [self.seed % len(places)]
         distances = np.min([np.sum((places - places[row]) ** 2, axis=1) for row in chosen], axis=0)
         while len(chosen) < min(self.rows, len(places)):

@@ -102,18 +102,6 @@ class PricedClimbs(Strand):
         branch.waiting |= {f"{source} {size}": tree for size, tree in result.trees.items()}
 
 
-@storable
-@dataclass
-class ClimbsApart(PricedClimbs):
-    """Climbs from nothing. They hear nothing of the front, whose leaders may all share one dead end."""
-
-    def _newcomers(self, context: ProposalContext) -> list[Nodes]:
-        return []
-
-    def _next_climb(self, front: CostFront, seed: int) -> PricedSubsample:
-        return replace(_plain_subsample(front, seed), has_offset=self.climbs % 2 == 0)
-
-
 def _plain_subsample(front: CostFront, seed: int) -> PricedSubsample:
     """Among its rows are those at which the leaders are at their worst, as beside a singular edge."""
     task, goal = front.task, front.goal

@@ -99,6 +99,10 @@ class Domain:
         units = np.vstack([corners, np.sin(np.pi / 2 * spread) ** 2, edges])
         return self.from_unit(units)[:count]
 
+    def to_arcs(self, X: np.ndarray) -> np.ndarray:
+        """Coordinates that stretch the edges, where errors swing faster, as Chebyshev's polynomials do."""
+        return np.arcsin(np.sqrt(np.clip(self.to_unit(X), 0, 1)))
+
     def _sobol(self, count: int, rng: np.random.Generator) -> np.ndarray:
         from scipy.stats.qmc import Sobol
 

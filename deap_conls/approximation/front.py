@@ -53,19 +53,23 @@ class CostFront:
     def ranked(self) -> list[Candidate]:
         return sorted((candidate for _, candidate in self.entries), key=lambda candidate: candidate.score)
 
+    def _least_cost_within_max_error(self) -> float | None:
+        goal = self.goal
+        return next(
+            (cost for cost, own in self.entries if goal.max_error and goal.is_met(cost, own.misfit)), None
+        )
+
     @property
     def cost_of_interest(self) -> float:
         """The most that the answer can cost."""
-        meeting = (
-            cost for cost, own in self.entries if self.goal.max_error and self.goal.is_met(cost, own.misfit)
-        )
-        return next(meeting, self.goal.max_cost or math.inf)
+        least = self._least_cost_within_max_error()
+        return (self.goal.max_cost or math.inf) if least is None else least
 
     @property
     def cost_to_beat(self) -> float:
         """The most that a better answer can cost."""
-        is_met = any(self.goal.max_error and self.goal.is_met(cost, own.misfit) for cost, own in self.entries)
-        return self.cost_of_interest - is_met * self.goal.costs.of_function("add")
+        least = self._least_cost_within_max_error()
+        return self.cost_of_interest if least is None else least - self.goal.costs.of_function("add")
 
     @property
     def highest_cost(self) -> float:

@@ -65,8 +65,11 @@ class Goal:
         return float(errors.max()) if self.norm == "max" else root_mean_square(errors)
 
     def margin(self, calls: float) -> float:
-        """A factor on the error, for the larger ones that so few calls may have missed. A simulation has set its size."""
-        return 1 + _MISSED_PER_INPUT * (len(self.domain.names) - 0.75) / calls
+        """A factor on the error, for the larger ones that so few calls may have missed. A table has no calls and no margin.
+
+        It is a rule of thumb and no bound. `benchmarks/approximations.py few_calls` counts how often it holds.
+        """
+        return 1 + _MISSED_PER_INPUT * (len(self.domain.names) - 0.75) / calls if calls else 1.0
 
     def allows(self, graph: Graph) -> bool:
         return any(

@@ -129,11 +129,12 @@ class Ratio:
                 break
             denominator = below @ solution[1]
             errors = np.abs(above @ solution[0] / denominator - y) * scales
-            if not np.isfinite(errors).all() or not errors.any():
-                best = best if errors.any() else solution
+            if not np.isfinite(errors).all():
                 break
             if (error := self._goal.overall(errors)) < least and abs(np.sign(denominator).sum()) == len(y):
                 best, least = solution, error
+            if not error:  # the weights would all become 0
+                break
             if turn >= first_steps - 1:
                 # The weighted error is a lower bound on the largest.
                 if (bound := root_mean_square(errors * np.sqrt(weights / weights.mean()))) >= to_beat:

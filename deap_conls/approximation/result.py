@@ -79,7 +79,7 @@ class Approximation:
         ranges = ", ".join(
             f"{low:.10g} <= {name} <= {high:.10g}" for name, (low, high) in goal.domain.ranges.items()
         )
-        margin = goal.margin(self.calls) if self.calls else 1.0
+        margin = goal.margin(self.calls)
         kind = "points" if self.calls else "rows"
         lines = [
             f"{self.model.training.target or 'f'} = {self.model}",
@@ -136,8 +136,7 @@ class Approximation:
 
 def result_of(graphs: list[Graph], goal: Goal, check: Check, calls: int, target: str | None) -> Approximation:
     """The formulas stay as they are, so the check's points remain unseen."""
-
-    margin = goal.margin(calls) if calls else 1.0
+    margin = goal.margin(calls)
 
     def rms_of(graph: Graph) -> float:
         return margin * max(root_mean_square(goal.errors(graph, sample)) for sample in check.samples)

@@ -54,8 +54,7 @@ def peaks(errors: np.ndarray, X: np.ndarray, goal: Goal, count: int, least: floa
     """The rows with the largest errors above `least`, none of them beside another."""
     rows = np.argsort(-errors, kind="stable")[:_MOST_ROWS_FOR_PEAKS]
     rows = rows[errors[rows] > least]
-    # Errors swing faster near an edge, as Chebyshev's polynomials do.
-    places = np.arcsin(np.sqrt(np.clip(goal.domain.to_unit(X[rows]), 0, 1)))
+    places = goal.domain.to_arcs(X[rows])
     radius, found = 0.03 if X.shape[1] == 1 else 0.15, list[int]()
     while len(rows) and len(found) < count:
         found.append(int(rows[0]))

@@ -14,7 +14,7 @@ from ..search.schedule.storable import storable
 from ..search.schedule.strands import Branch, Job, ProposalContext, Strand
 from ..trees.graphs import graph_of
 from ..trees.nodes import Nodes
-from .climbs import ClimbsApart, PricedClimbs
+from .climbs import PricedClimbs
 from .front import CostFront
 from .part_ratios import PartRatios
 from .task import USUAL, task_of
@@ -84,6 +84,5 @@ def plan(problem: Problem, target: int, is_first_lane: bool) -> list[Strand]:
         PricedClimbs(has_offset=True),
         PricedClimbs(has_offset=False),
         PricedClimbs(has_offset=False, tries_new_parts=True),
-        ClimbsApart(),
         PartRatios(),
     ]

@@ -33,7 +33,7 @@ from ..results.model import Model
 from ..runtime.checkpoint_file import CheckpointFile
 from ..runtime.checks import check_choice, check_count, check_range
 from ..runtime.storage import Json, PathLike
-from ..runtime.threads import count_threads
+from ..runtime.workers.choice import check_workers
 from ..search.algorithms import ALGORITHMS
 from ..search.deterministic.pge import FUNCTIONS
 from ..search.finishing.finalists import TemplateParts
@@ -127,9 +127,7 @@ class SymbolicEstimator(ClientEstimator):
             check_range("max_time", self.max_time, 0, above_low=True)
         if self.max_evaluations is not None:
             check_count("max_evaluations", self.max_evaluations, 1)
-        count_threads(self.n_jobs or 1)
-        if self.client is not None and not hasattr(self.client, "get_executor"):
-            raise ValueError(f"client must be a dask.distributed.Client; got {self.client!r}.")
+        check_workers(self.n_jobs, self.client)
         check_count("max_length", self.max_length, 1)
         check_count("population_size", self.population_size, 2)
         check_count("n_islands", self.n_islands, 1)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .storage import Json, PathLike, check_writable, damaged, read_document, to_json, write_document
 
 FORMAT, VERSION = "checkpoint", 4
+SAVING_INTERVAL = 5.0  # seconds
 
 
 class EarlierCheckpoint(NamedTuple):

@@ -12,6 +12,7 @@ from deap_conls.approximation.goal import Goal, Points
 from deap_conls.approximation.intervals import PROVABLE, is_finite_throughout
 from deap_conls.approximation.minimax import least_squares, minimax
 from deap_conls.approximation.programs import Program, values_and_rounding, values_of
+from deap_conls.approximation.ratios import Basis, Ratio
 from deap_conls.approximation.savings import cheapest_form, neighbours
 from deap_conls.trees.graphs import graph_of, steps_of
 
@@ -128,3 +129,9 @@ def test_the_bound_on_rounding_holds_and_is_not_far_off():
         graph("(1000.1 + x*y) - exp(0.01*x)*999.3"), X.astype(float), "float32"
     )
     assert (abs(single - exact) <= bound).all() and bound.max() < 5 * abs(single - exact).max()
+
+
+def test_a_polynomial_without_any_residual_has_no_error():
+    points = Points(np.linspace((-1, -1), (1, 1), 5), np.zeros(5))
+    forms, error = Ratio(Basis((graph("x"),)), (1, 0), goal_on(-1, 1), points).fitted(to_beat=1.0)
+    assert error == 0 and not np.any(values_of(forms[0], points.X))

@@ -80,6 +80,14 @@ def test_a_cluster_without_workers_or_one_that_closes_changes_no_result(short_la
             assert dc.SymbolicRegressor(**SMALL, client=client, callbacks=close).fit(X, Y).front_ == alone
 
 
+def test_an_approximation_is_the_same_on_a_cluster(short_lanes):
+    arguments = {"max_cost": 6, "max_calls": 200, "max_evaluations": 400}
+    alone = dc.approximate("tanh(x)", {"x": (0.1, 3)}, **arguments)
+    with in_this_process(1) as client:
+        assert dc.approximate("tanh(x)", {"x": (0.1, 3)}, **arguments, client=client).front == alone.front
+    assert short_lanes
+
+
 def test_workers_join_as_they_come():
     with in_this_process(0) as client, workers_for(None, 1, client) as workers:
         workers.start()

@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+def check_workers(n_jobs: int | None, client: "Client | None") -> None:
+    count_threads(n_jobs or 1)
+    if client is not None and not hasattr(client, "get_executor"):
+        raise ValueError(f"client must be a dask.distributed.Client; got {client!r}.")
+
+
 def workers_for(shared: Shared, n_jobs: int | None, client: "Client | None") -> Workers[Shared]:
     """The caller is one of the `n_jobs`. Nothing is started or sent yet."""
     if client is not None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ...evolution.logbook import Logbook
 from ...evolution.run import Callback
-from ...runtime.checkpoint_file import CheckpointFile
+from ...runtime.checkpoint_file import SAVING_INTERVAL, CheckpointFile
 from ...runtime.garbage import rare_collections
 from ...runtime.interrupts import pressed
 from ...runtime.progress import Progress
@@ -40,7 +40,6 @@ _OPENING = 6000
 # A search has settled if this share of the default budget has gained nothing.
 _PATIENCE = 0.2
 _MOST_MISFIT_TO_SETTLE = 0.02
-_SAVING_INTERVAL = 5.0  # seconds
 _SAVING_SHARE = 0.05  # the most of the time that saving may take
 _SHOWN_TARGETS = 3
 
@@ -97,7 +96,7 @@ class Runner:
         self.log = SearchLog(problem, state.records, options.callbacks, self.started)
         # An evolutionary algorithm that runs alone counts its individuals, as it does in the toolbox.
         self._has_generations = problem.algorithm in LOOPS and problem.template is None
-        self._next_save = options.started + _SAVING_INTERVAL
+        self._next_save = options.started + SAVING_INTERVAL
         seconds = self.end - options.started
         self._most_lanes = (
             marks.most_lanes(self.evaluations, seconds, self.workers.most) if options.has_lanes else 1
@@ -246,4 +245,4 @@ class Runner:
         if self.options.checkpoint is not None and (at_end or now >= self._next_save):
             self.state.elapsed = now - self.started
             checkpoints.save(self.options.checkpoint, self.problem, self.state)
-            self._next_save = now + max(_SAVING_INTERVAL, (time.monotonic() - now) / _SAVING_SHARE)
+            self._next_save = now + max(SAVING_INTERVAL, (time.monotonic() - now) / _SAVING_SHARE)
