@@ -118,7 +118,8 @@ def make_toolbox(
                 f"A toolbox evolves single trees, and takes no {name}. Use SymbolicRegressor or fit_formula."
             )
     knowledge = Knowledge.from_arguments({f.name: conls_options.pop(f.name, None) for f in fields(Knowledge)})
-    conls = CoNLS(pset, table, None, **conls_options)
+    # The table has lost its rows of weight 0, and the weights give them back their places among the errors.
+    conls = CoNLS(pset, table, None, sample_weight=sample_weight, **conls_options)
     conls._constrain(knowledge.applied_to(conls._task), math.inf)
     evaluator: CoNLS | MultiObjective = conls
     if complexity is None:

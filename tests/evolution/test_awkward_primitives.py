@@ -234,8 +234,14 @@ def test_two_weights_are_refused_unless_the_caller_adds_a_value():
 
 
 def test_a_row_of_weight_zero_keeps_its_place_among_the_errors():
-    evaluate = dc.CoNLS(pset := set_of(), [1, 2, 3], [2, 9, 6], objective="errors", sample_weight=[1, 0, 2])
-    assert evaluate(gp.PrimitiveTree.from_string("x", pset)) == (1, 0, 3) and len(evaluate.weights) == 3
+    pset, data, options = (
+        set_of(),
+        ([1, 2, 3], [2, 9, 6]),
+        {"objective": "errors", "sample_weight": [1, 0, 2]},
+    )
+    toolbox = dc.make_toolbox(*data, pset=pset, **options)
+    for evaluate in (dc.CoNLS(pset, *data, **options), toolbox.evaluate):
+        assert evaluate(gp.PrimitiveTree.from_string("x", pset)) == (1, 0, 3) and len(evaluate.weights) == 3
 
 
 @pytest.mark.parametrize("solver", ["scipy", "compiled"])
