@@ -1,10 +1,9 @@
 """Separate optima that fit as well as the one that was found: swapped rates, other signs, aliased frequencies."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from itertools import combinations
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -51,13 +50,17 @@ def _point_at(regression: Regression[Curve], values: np.ndarray) -> Point:
     return Point(max(point_at(regression, values).deviance, exact), values)
 
 
+class Solutions(NamedTuple):
+    as_good: list[np.ndarray]  # the best first
+    better: np.ndarray | None = None
+
+
 def other_solutions(
     regression: Regression[Curve], values: np.ndarray, profiles: Profiles, likely: Iterable[np.ndarray] = ()
-) -> list[np.ndarray]:
-    """Each is within the cut-off of a 95% interval, and has a parameter outside its own interval. The best come first.
+) -> Solutions:
+    """One is as good if it is within the cut-off of a 95% interval, and has a parameter outside its own interval.
 
-    `likely` has further starts, from a caller that knows its curves. An optimum that is better by more than
-    that cut-off is no equal, so it is left out, with a warning.
+    `likely` has further starts, from a caller that knows its curves.
     """
     curve, own = regression.targets[0].curve, _point_at(regression, values)
     is_one_form = len(regression.targets) == 1 and type(curve) is FormCurve
@@ -65,7 +68,7 @@ def other_solutions(
         isinstance(t.curve, FormCurve) and set(t.curve.form.slots.values()) == set(linear_slots(t.curve.form))
         for t in regression.targets
     ):
-        return []
+        return Solutions([])
     periods = list(_periods(curve, values)) if is_one_form else []
     aliases = [
         moved(values, k, period + sign * values[k])
@@ -122,12 +125,6 @@ def other_solutions(
             elif converged and point.deviance <= ceiling and is_new(trial) and is_beyond_intervals(trial):
                 found.append(point)
             seen.append(trial)
-    if better:
-        best = ", ".join(f"{value:.6g}" for value in min(better, key=lambda point: point.deviance).values)
-        warnings.warn(
-            f"This fit is only a local optimum. In the order of its parameters, the values {best} fit clearly "
-            "better. Fit again with them as the start.",
-            stacklevel=4,
-        )
     found.sort(key=lambda point: round(point.deviance - own.deviance, 2))
-    return [point.values for point in found]
+    best = min(better, key=lambda point: point.deviance).values if better else None
+    return Solutions([point.values for point in found], best)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from warnings import warn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from ..fitting.regression import Regression
 from ..fitting.scans import places_of
 from ..inference.estimation import estimate
 from ..inference.noise import Noise, noise_of
-from ..inference.other_solutions import other_solutions
+from ..inference.other_solutions import Solutions, other_solutions
 from ..inference.patterns import pattern_in
 from ..inference.profiles import Interval, Profiles, Quantity
 from ..inference.scatter import scatter_of
@@ -319,10 +320,18 @@ class Fit(Generic[M]):
         return ()
 
     @cached_property
-    def other_solutions(self) -> list[dict[str, float]]:
+    def _solutions(self) -> Solutions:
         with np.errstate(all="ignore"):
-            found = other_solutions(self._regression, self._values, self._profiles, self._likely_solutions())
-        return [self.parameters | dict(zip(self._names, values.tolist(), strict=True)) for values in found]
+            return other_solutions(self._regression, self._values, self._profiles, self._likely_solutions())
+
+    def _parameters_at(self, values: np.ndarray) -> dict[str, float]:
+        return self.parameters | dict(zip(self._names, values.tolist(), strict=True))
+
+    @property
+    def other_solutions(self) -> list[dict[str, float]]:
+        if warning := self._warning_of_a_better_optimum():
+            warn(warning, stacklevel=2)
+        return list(map(self._parameters_at, self._solutions.as_good))
 
     @property
     def group_constants(self) -> "pd.DataFrame":
@@ -480,24 +489,33 @@ class Fit(Generic[M]):
             lines.append(f"  {name:{width}} = {rounded}" + (f" +/- {error}" if error else "") + remark)
         return lines if len(lines) == count else [*lines, f"  ... and {count - len(lines)} more"]
 
-    def _is_mirror_image(self, solution: Mapping[str, float]) -> bool:
+    def _is_mirror_image(self, values: np.ndarray) -> bool:
         """Whether it only changes signs and has the same curve, as with a Gaussian's width."""
-        values = np.array([solution[name] for name in self._names])
         mirrored = np.copysign(self._values, values)
         return np.allclose(values, mirrored, 1e-3, 0) and all(
             np.allclose(t.curve.predict(mirrored[t.places]), t.curve.predict(self._values[t.places]), 1e-9, 0)
             for t in self._regression.targets
         )
 
+    def _changes_to(self, values: np.ndarray) -> str:
+        changes = (
+            f"{name} = {value:.4g}"
+            for name, value in self._parameters_at(values).items()
+            if f"{value:.4g}" != f"{self.parameters[name]:.4g}"
+        )
+        return first_few(changes, 8)
+
+    def _warning_of_a_better_optimum(self) -> str | None:
+        if (better := self._solutions.better) is None:
+            return None
+        return f"This fit is only a local optimum. Start again from this clearly better one: {self._changes_to(better)}."
+
     def _solution_lines(self) -> list[str]:
-        lines, solutions = [], [other for other in self.other_solutions if not self._is_mirror_image(other)]
-        for solution in solutions[:_LISTED_SOLUTIONS]:
-            changes = (
-                f"{name} = {value:.4g}"
-                for name, value in solution.items()
-                if f"{value:.4g}" != f"{self.parameters[name]:.4g}"
-            )
-            lines.append(f"Another solution fits as well: {first_few(changes, 8)}")
+        solutions = [other for other in self._solutions.as_good if not self._is_mirror_image(other)]
+        lines = [
+            f"Another solution fits as well: {self._changes_to(other)}"
+            for other in solutions[:_LISTED_SOLUTIONS]
+        ]
         if left := len(solutions) - len(lines):
             lines.append(f"  ... and {left} more in other_solutions")
         return lines
@@ -552,7 +570,8 @@ class Fit(Generic[M]):
             f"RSS {self.rss:.6g} on {self.degrees_of_freedom} degrees of freedom",
             *self._solution_lines(),
         ]
-        return Text("\n".join([*lines, *(f"Warning: {warning}" for warning in self._warnings())]))
+        warnings = filter(None, [self._warning_of_a_better_optimum(), *self._warnings()])
+        return Text("\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]))
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -1,5 +1,6 @@
 """Known systems on experiments as they are run, against solutions in closed form."""
 
+import re
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -310,7 +311,8 @@ def test_the_better_of_two_rates_that_can_nearly_be_swapped_is_fitted(rng):
 def test_a_clearly_better_optimum_is_never_said_to_fit_as_well(rng):
     y = np.sin(2 * T) + 0.05 * rng.normal(size=len(T))
     fit = dc.fit_formula("a*sin(w*t)", {"t": T}, y, {"a": 0.2, "w": 2.8}, bounds={"w": (0, 4)}, restarts=0)
-    with pytest.warns(UserWarning, match=r"local optimum.* (2\.00|1\.99)\d* fit clearly better"):
+    assert re.search(warning := r"local optimum.* clearly better one: .*w = (2\.00|1\.99)", fit.summary())
+    with pytest.warns(UserWarning, match=warning):
         assert not any(own["w"] == pytest.approx(2, rel=0.01) for own in fit.other_solutions)
 
 
