@@ -2,7 +2,8 @@
 
 python benchmarks/intervals.py stated|fit_formula|fit_dynamics|search|slope|only_drift [--runs 300] [--noises ...] [--rows ...]
 
-"stated" tells `fit_formula` what the noise is. The next three get only the data, which follow a decay.
+"stated" tells `fit_formula` what the noise is; its biases are in percent of a standard error.
+The next three get only the data, which follow a decay.
 "slope" fits a line with `time`, and "only_drift" counts the searches that find a constant in pure drift.
 """
 
@@ -100,6 +101,11 @@ def stated(noise, rows, rng, _):
         ),
         "curve": holds(fit.confidence_interval({"x": NEW}, LEVEL), new_mean),
         "said to be rough": "rough" in fit.summary(),
+        "pattern seen": "show a pattern" in fit.summary(),
+        **{
+            f"bias of {name}": (fit.parameters[name] - TRUTH[name]) / fit.standard_errors[name]
+            for name in TRUTH
+        },
     }
     if noise != "log_loss":
         result["new row"] = holds(fit.prediction_interval({"x": new_seen}, LEVEL), fresh)
