@@ -80,7 +80,9 @@ class Outcome:
             scatter = replace(
                 scatter, scale=scatter.scale * math.sqrt((table.count - fit._estimation.rank) / left)
             )
-            if self.rows.observation.is_plain and not fit._noises[LONE].correlation:
+            # The residuals of exact rows have no tails to show.
+            is_exact = known.scatter.scale <= 2 * known.likelihood.scale_of_rounding(table)
+            if self.rows.observation.is_plain and not (fit._noises[LONE].correlation or is_exact):
                 with np.errstate(all="ignore"):
                     residuals, predictions = even_residuals(
                         fit._regression.curve, fit._regression.observation, fit._values

@@ -12,6 +12,7 @@ import numpy as np
 from ..data.tables import Table
 from ..fitting.dataset import Dataset
 from ..fitting.likelihoods import Likelihood, Poisson, Relative, Robust, RobustRelative, cost_of_a_setting
+from ..fitting.likelihoods.gaps import UNKNOWN_IF_MISSING, IfMissing
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _DISCRETE = 0.2  # the share of the rows
@@ -108,10 +109,14 @@ class Comparison:
     def table_for(self, noise: Likelihood) -> Table:
         return self._measurements if noise.is_discrete else self._spread
 
-    def calibrated(self, noise: Likelihood, predictions: np.ndarray) -> Likelihood:
+    def calibrated(
+        self, noise: Likelihood, predictions: np.ndarray, if_missing: IfMissing = UNKNOWN_IF_MISSING
+    ) -> Likelihood:
         """The predictions are for the rows of the table."""
         table = self.table_for(noise)
-        return noise.calibrated(table, predictions[self.rows])
+        return noise.calibrated(
+            table, predictions[self.rows], {column: own[self.rows] for column, own in if_missing.items()}
+        )
 
     def cost(self, data: Dataset, misfit: float) -> float:
         """What a fit with this misfit on `table_for` its noise pays beside its own nats."""

@@ -9,9 +9,11 @@ import numpy as np
 
 from ..data.tables import Table
 from ..fitting.likelihoods import LIKELIHOODS, Likelihood, Loss, gaps_of
+from ..fitting.likelihoods.gaps import predictions_if_missing
 from ..fitting.task import Candidate, Task
 from ..inference.noise_candidates import Comparison, automatic_noises
 from ..rewriting.simplifier import Simplifier
+from ..trees.evaluation import evaluate
 from ..trees.nodes import Nodes, Variable
 from ..trees.structural_numbers import holding
 
@@ -85,13 +87,18 @@ def likeliest_noise(
         if noises == [Likelihood()] and not gaps_of(task.table):
             return noises[0], []
     comparison, results = Comparison(task.table, noises), []
+
+    def calibrated(noise: Likelihood, tree: Nodes) -> Likelihood:
+        if_missing = predictions_if_missing(task.table, lambda inputs: evaluate(tree, inputs.T, len(inputs)))
+        return comparison.calibrated(noise, task.predict(tree), if_missing)
+
     for noise in noises:
-        likelihood = comparison.calibrated(noise, task.predict(trees[0]))
+        likelihood = calibrated(noise, trees[0])
         best = _best_under(task.under(likelihood), trees, 10)
         if noise.is_logarithmic and not steering:
             # The leader's errors on small targets pass for a floor, under which the leader would win again.
             best = min(best, _best_under(task.under(noise), trees, 10), key=lambda candidate: candidate.score)
-        if (again := comparison.calibrated(noise, task.predict(best.tree))) != likelihood:
+        if (again := calibrated(noise, best.tree)) != likelihood:
             likelihood, best = again, _best_under(task.under(again), [best.tree], 6)
         compared = replace(task, table=comparison.table_for(noise), loss=likelihood)
         there = compared.scored(best.tree)

@@ -190,3 +190,14 @@ def test_outliers_are_named_by_their_dates_and_a_wrong_sigma_by_its_length(x, rn
         dc.SymbolicRegressor(max_evaluations=20).fit({"x": x}, y, sigma=2).predict_interval(
             {"x": x}, sigma=[1, 2]
         )
+
+
+@pytest.mark.parametrize(("gaps", "noise"), [(1, 0.005), (3, 0.005), (1, 0.0)])
+def test_a_few_gaps_get_no_terms_of_their_own_and_an_interval_that_covers(gaps, noise, rng):
+    X = pd.DataFrame({"T": rng.uniform(280, 360, 560), "p": rng.uniform(5e4, 9e5, 560)})
+    y = 0.003484 * X["p"] / X["T"] * rng.normal(1, noise, 560)
+    X.loc[60 - gaps :, "p"] = np.nan
+    regressor = fit(X[:60], y[:60], 300)
+    lower, upper = regressor.predict_interval(X[60:], level=0.9)
+    assert "is missing" not in str(regressor.model_)
+    assert 0.8 < y[60:].between(lower, upper).mean() < 0.99

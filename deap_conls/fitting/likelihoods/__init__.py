@@ -13,8 +13,9 @@ from ...runtime.checks import check_choice
 from ...runtime.storage import Json
 from ..own_loss import LossFunction, OwnLoss
 from .discrete import Bernoulli, Poisson, probability_of
+from .gaps import gaps_of
 from .heavy_tailed import Absolute, Robust
-from .normal import DEVIATIONS_PER_MAD, NORMAL_ENTROPY, Likelihood, NoiseSize, cost_of_a_setting, gaps_of
+from .normal import DEVIATIONS_PER_MAD, NORMAL_ENTROPY, Likelihood, NoiseSize, cost_of_a_setting
 from .piecewise import Huber, Quantile, quantile_loss
 from .relative import Relative, RobustRelative
 

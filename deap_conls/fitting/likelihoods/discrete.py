@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data.tables import Table
 from ...engine import noise as kernels
+from .gaps import UNKNOWN_IF_MISSING, IfMissing
 from .normal import Likelihood, NoiseSize
 
 # The chance that counts which scatter as Poisson's do are taken to scatter more.
@@ -69,7 +70,9 @@ class Poisson(Likelihood):
     def first_level(self, table: Table, targets: np.ndarray, floor: float) -> float:
         return 1.0
 
-    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+    def calibrated(
+        self, table: Table, predictions: np.ndarray, if_missing: IfMissing = UNKNOWN_IF_MISSING
+    ) -> Likelihood:
         """With clumping, if the excess of the variance is clear and does not just grow as the mean does."""
         if not (self.may_clump and np.isfinite(predictions).all()):
             return self
@@ -203,7 +206,9 @@ class Bernoulli(Likelihood):
     def noise_size(self, residuals: np.ndarray, table: Table, left: float) -> NoiseSize:
         return NoiseSize(1.0, 1.0, math.inf)
 
-    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+    def calibrated(
+        self, table: Table, predictions: np.ndarray, if_missing: IfMissing = UNKNOWN_IF_MISSING
+    ) -> Likelihood:
         return self
 
     def displaced(self, predictions: np.ndarray, residuals: np.ndarray) -> np.ndarray:

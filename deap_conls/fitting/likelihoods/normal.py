@@ -7,23 +7,17 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from ...data.derived import Missing
 from ...data.tables import Table
 from ...engine import noise as kernels
 from ...runtime.storage import Json
+from .gaps import UNKNOWN_IF_MISSING, IfMissing, gaps_of
 
 NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 # The deviation of a normal distribution, in median absolute deviations.
 DEVIATIONS_PER_MAD = 1.4826
 # With fewer rows that are complete and measured, the shape of the noise cannot be read off them.
 FEWEST_PLAIN_ROWS = 8
-_LARGEST_GAP_RATIO = 1e9
-
-
-def gaps_of(table: Table) -> dict[str, np.ndarray]:
-    """For each column of numbers with gaps, the rows that have one."""
-    flags = ((name, table.X[:, i] > 0) for i, name in enumerate(table.names) if isinstance(name, Missing))
-    return {name.column: rows for name, rows in flags if not name.known and rows.any()}
+_ROUNDING = 2e-15  # as a share of a target
 
 
 def mean_of_measured(table: Table, values: np.ndarray) -> float:
@@ -137,8 +131,14 @@ class Likelihood:
         """Whether `calibrated` has anything to fit."""
         return not self.is_discrete and bool(gaps_of(table))
 
-    def calibrated(self, table: Table, predictions: np.ndarray) -> "Likelihood":
-        """The likelihood with the shape that best suits these predictions."""
+    def calibrated(
+        self, table: Table, predictions: np.ndarray, if_missing: IfMissing = UNKNOWN_IF_MISSING
+    ) -> "Likelihood":
+        """The likelihood with the shape that best suits these predictions.
+
+        A few rows with a gap say little about how such rows scatter, and nothing if a formula has a term for each.
+        The complete rows say it too, by their errors `if_missing`, which count as `FEWEST_PLAIN_ROWS` further rows.
+        """
         gaps = gaps_of(table)
         if not gaps:
             return self
@@ -152,17 +152,24 @@ class Likelihood:
         ):
             return replace(self, gap_ratios=())
 
-        def scale(rows: np.ndarray) -> float:
-            return self.scale(residuals[rows], table.shares[rows] / table.shares[rows].sum())
+        def scale(rows: np.ndarray, errors: np.ndarray = residuals) -> float:
+            return self.scale(errors[rows], table.shares[rows] / table.shares[rows].sum())
 
-        ratios = []
+        complete, ratios = max(scale(is_complete), self.scale_of_rounding(table)), []
         for column, has_gap in gaps.items():
             # Rows with other gaps too say less about this one.
             alone = has_gap & (gap_counts == 1)
             with_gap = scale(alone if alone.sum() > 2 else has_gap)
-            if with_gap > scale(is_complete):
-                ratio = with_gap / max(scale(is_complete), with_gap / _LARGEST_GAP_RATIO)
-                count = table.frequencies[has_gap].sum()
+            count = table.frequencies[has_gap].sum()
+            if column in if_missing:
+                errors = self.residuals(table.y, if_missing[column])
+                if np.isfinite(errors).all():
+                    share = count / (count + FEWEST_PLAIN_ROWS)
+                    with_gap = math.hypot(
+                        share**0.5 * with_gap, (1 - share) ** 0.5 * scale(is_complete, errors)
+                    )
+            if with_gap > complete > 0:
+                ratio = with_gap / complete
                 gain = 0.5 * table.count * math.log1p(
                     count / table.count * (ratio**2 - 1)
                 ) - count * math.log(ratio)
@@ -223,10 +230,15 @@ class Likelihood:
         size = float(np.abs(residuals).max())
         return size and size * float(shares @ (residuals / size) ** 2) ** 0.5
 
+    def scale_of_rounding(self, table: Table) -> float:
+        """The least of which `gap_ratios` are multiples, since exact rows may have no scatter at all."""
+        return self.scale(self.residuals(table.y, table.y * (1 + _ROUNDING)), table.shares)
+
     def scale_in(self, residuals: np.ndarray, table: Table) -> float:
         """That of a row of the mean weight."""
         shares, factors = self.shares_and_factors(table)
-        return self.scale(residuals * factors, shares)
+        scale = self.scale(residuals * factors, shares)
+        return max(scale, self.scale_of_rounding(table)) if self.gap_ratios else scale
 
     def estimation_scale(self, residuals: np.ndarray, table: Table) -> float:
         """The likeliest `NoiseSize.precision`."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...data.tables import Table
 from ...engine import noise as kernels
+from .gaps import UNKNOWN_IF_MISSING, IfMissing, gaps_of
 from .heavy_tailed import Robust
-from .normal import FEWEST_PLAIN_ROWS, Likelihood, gaps_of, mean_of_measured
+from .normal import FEWEST_PLAIN_ROWS, Likelihood, mean_of_measured
 
 _LEAST_SCALE = 1e-13
 
@@ -43,13 +44,15 @@ class Relative(Likelihood):
     def has_settings_for(self, table: Table) -> bool:
         return True
 
-    def calibrated(self, table: Table, predictions: np.ndarray) -> Likelihood:
+    def calibrated(
+        self, table: Table, predictions: np.ndarray, if_missing: IfMissing = UNKNOWN_IF_MISSING
+    ) -> Likelihood:
         # A filled-in or a censored row's residual says nothing of the floor.
         is_plain = ~np.any([*gaps_of(table).values(), np.zeros(len(table.y))], axis=0)
         is_plain &= True if table.censored is None else table.censored == 0
         rows = np.flatnonzero(is_plain) if is_plain.sum() >= FEWEST_PLAIN_ROWS else np.arange(len(table.y))
         floor = self._best_floor(table.take(rows), predictions[rows], self._lowest_floor(table.y))
-        return Likelihood.calibrated(replace(self, floor=floor), table, predictions)
+        return Likelihood.calibrated(replace(self, floor=floor), table, predictions, if_missing)
 
     def _mean_nats(self, residuals: np.ndarray, table: Table) -> float:
         """At the likeliest scale, up to a constant."""

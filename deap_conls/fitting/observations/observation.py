@@ -25,6 +25,7 @@ from ..curves import Curve
 from ..dataset import Dataset
 from ..descent import Matrix, scaled_rows
 from ..likelihoods import Likelihood, NoiseSize, cost_of_a_setting
+from ..likelihoods.gaps import predictions_if_missing
 from .drift import Drifts, Residuals, Timeline
 from .input_errors import ACCURACY, Misses, by_effective_variance, nearest_points
 from .limits import row_terms
@@ -248,7 +249,8 @@ class Observation:
         if self.data.own_loss:
             return self
         before = self.likelihood
-        shaped = before.calibrated(self.table, curve.predict(parameters))
+        if_missing = predictions_if_missing(self.table, lambda inputs: curve.predict(parameters, inputs))
+        shaped = before.calibrated(self.table, curve.predict(parameters), if_missing)
         memory = self._likeliest_memory(curve, parameters) if self.has_drift else 0.0
         own_noise = 0.0
         if self._fits_own_noise and self.table.sigma_x:
