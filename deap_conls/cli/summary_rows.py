@@ -4,6 +4,8 @@ import re
 
 import pandas as pd
 
+from ..data.columns import is_real
+
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 _STATISTIC = re.compile(
     rf"{_TOTAL.pattern}|(mean|average|avg|median|min(imum)?|max(imum)?|range|n|count|var(iance)?|"
@@ -11,7 +13,7 @@ _STATISTIC = re.compile(
 )
 _MOST_SUMMARY_ROWS = 12
 # Among fewer rows, a value is too often the sum of the others by chance.
-_FEWEST_ROWS_FOR_A_BARE_SUM = 5
+_FEWEST_ROWS_WITHOUT_A_KNOWN_LABEL = 5
 
 
 def _numbers(frame: pd.DataFrame) -> pd.DataFrame:
@@ -38,13 +40,20 @@ def _holds_a_statistic(frame: pd.DataFrame) -> bool:
     return _holds_one_of([*statistics, above.std(ddof=0)], values.iloc[-1], above)
 
 
-def _ends_in_a_bare_sum(frame: pd.DataFrame) -> bool:
-    """A spreadsheet's AutoSum writes no label."""
-    if len(frame) <= _FEWEST_ROWS_FOR_A_BARE_SUM or pd.notna(frame.iloc[-1, 0]):
+def _ends_in_an_unknown_summary(frame: pd.DataFrame) -> bool:
+    """A spreadsheet's AutoSum writes no label, and a label in another language is a word under a column of numbers."""
+    if len(frame) <= _FEWEST_ROWS_WITHOUT_A_KNOWN_LABEL:
+        return False
+    label, first_column = frame.iloc[-1, 0], frame.iloc[:-1, 0]
+    is_word = isinstance(label, str) and all(map(is_real, first_column))
+    if not (is_word or pd.isna(label)):
         return False
     values = _numbers(frame)
     row, above = values.iloc[-1], values.iloc[:-1]
-    return bool((row > 2 * above.max()).any()) and _holds_one_of([above.sum()], row, above)
+    if (row > 2 * above.max()).any():
+        return _holds_one_of([above.sum()], row, above)
+    # A whole number, or a single one, is too often the rounded mean by chance.
+    return is_word and (row % 1 > 0).sum() > 1 and _holds_one_of([above.mean()], row, above)
 
 
 def _first_summary(frame: pd.DataFrame) -> int:
@@ -65,7 +74,7 @@ def _first_summary(frame: pd.DataFrame) -> int:
             return place
     if len(labels) > 1:
         return min(labels)
-    return len(frame) - _ends_in_a_bare_sum(frame)
+    return len(frame) - bool(_ends_in_an_unknown_summary(frame))
 
 
 def without_summaries(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

@@ -204,6 +204,14 @@ def test_statistics_under_a_table_are_no_data(footer, kept):
 
 
 @pytest.mark.parametrize(
+    ("footer", "kept"), [(["Mittelwert", 3.5, 10.5], 6), (["Summe", 21, 63], 6), (["Probe", 3.5, 12.5], 7)]
+)
+def test_a_summary_in_another_language_is_told_by_its_numbers(footer, kept):
+    number, x, y = zip(*([x, x, 3 * x] for x in range(1, 7)), footer, strict=True)
+    assert len(rows_to_fit(saved(number=number, x=x, y=y), "--exclude", "number")) == kept
+
+
+@pytest.mark.parametrize(
     ("cells", "flags", "expected"),
     [
         (["09.2020", "10.2020", "01.2021"], [], pd.to_datetime(["2020-09", "2020-10", "2021-01"])),
