@@ -222,7 +222,7 @@ class Findings:
         )
         return [
             "The likeliest forms, of those that were found:",
-            *(f"  {probability:4.0%}  {model._in_brief()}" for model, probability in listed),
+            *(f"  {probability:4.0%}  {model:.3short}" for model, probability in listed),
             *([f"How likely each input is to matter: {chances}"] if chances else []),
         ]
 

@@ -69,7 +69,7 @@ def alternatives(front: Front, chosen: Model) -> list[str]:
     column = next((name for name in frame if name in _FIGURES), "train_nmse")
     lines = [
         f"  {frame[column][i]:9.3g} {extra[i]:+9.1f}  "
-        + ("(chosen)" if model == chosen else model._in_brief())
+        + ("(chosen)" if model == chosen else f"{model:.3short}")
         for i, model in enumerate(front)
         if model in others or (model == chosen and column in _FIGURES)
     ]

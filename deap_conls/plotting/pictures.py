@@ -403,10 +403,10 @@ def draw_rivals(
         ax.axvline(value, color="grey", linestyle=":", label="measure next" if place == 0 else None)
     low, high = ax.get_ylim()
     reach = np.ptp(adjusted) or 1.0
-    ax.set_ylim(max(low, adjusted.min() - reach), min(high, adjusted.max() + reach))
+    ax.set_ylim(max(low, adjusted.min() - 1.5 * reach), min(high, adjusted.max() + 1.5 * reach))
     ax.set(xlabel=_label(rows.label, 70), ylabel=_label(str(getattr(y, "name", None) or "y"), 36))
     space_ticks(ax)
-    ax.legend(fontsize="small", frameon=False)
+    ax.legend(fontsize="small", edgecolor="none", framealpha=0.9)
     return ax
 
 

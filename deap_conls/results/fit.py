@@ -95,8 +95,8 @@ class Fit(Generic[M]):
     at_bounds
         The names of the parameters that ended on one of their bounds.
     rss
-        The weighted residual sum of squares. With `sigma`, and for counts, it is chi-squared, and under
-        relative noise it is the sum of squared log ratios.
+        The weighted residual sum of squares. With `sigma`, and for counts, it is chi-squared. If the
+        parameters were fitted under relative noise, and not by least squares, it is the sum of squared log ratios.
     degrees_of_freedom
         The number of rows less the number of independent parameters.
     noise

@@ -29,6 +29,7 @@ from ..trees.evaluation import evaluate
 from ..trees.nodes import Column, Node, Nodes, Variable
 from ..trees.text import Spans, as_written, format_tree, quote
 from .accuracy import Accuracy
+from .rounding import digits_needed
 
 _LEAST_SQUARES = Likelihood()
 
@@ -204,15 +205,22 @@ class Formula:
     def __str__(self) -> str:
         return format_tree(self.nodes, spell_pi="pi" not in self.columns)
 
+    def _digits_needed(self, least: int) -> int:
+        noise = 0.0
+        if self.training.estimate is not None and self.loss == "squared_error":
+            noise = self.training.uncertainty.scatter.scale
+        return digits_needed(self.nodes, self._spans, least, noise)
+
     def __format__(self, specification: str) -> str:
         match = re.fullmatch(r"(?:\.([0-9]+)g?)?(short)?", specification)
         if match is None:
             return format(str(self), specification)
-        digits, is_short = match.groups()
+        digits, is_short = int(match[1] or 0), match[2]
         short: dict[str, str] = {}
         if is_short:
             short = {name: f"{k}[{quote(name.column)}]" for name, k in self.schema.constants_by_level.items()}
-        return format_tree(self.nodes, int(digits or 0), "pi" not in self.columns, short, self._spans)
+            digits = digits and max(digits, self._digits_needed(min(digits, 3)))
+        return format_tree(self.nodes, digits, "pi" not in self.columns, short, self._spans)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and self._identity() == other._identity()

@@ -45,7 +45,6 @@ from ..trees.text import format_tree
 from .fit import Fit
 from .formula import Formula
 from .refit import refit_on
-from .rounding import digits_needed
 from .storage.models import read_model, write_model
 
 if TYPE_CHECKING:
@@ -63,7 +62,8 @@ class Model(Formula):
     model never changes, so its methods return new ones.
 
     `str(model)` is text with every digit, which `parse` reads back exactly. `f"{model:.3}"` rounds to three
-    digits, and `f"{model:.3short}"` also abbreviates the constants that differ by group.
+    digits. `f"{model:.3short}"` takes more digits if three would give another curve, and abbreviates the
+    constants that differ by group.
 
     Attributes
     ----------
@@ -536,19 +536,12 @@ class Model(Formula):
         """
         from .exports.latex import to_latex
 
-        noise = 0.0
-        if self.training.estimate is not None and self.loss == "squared_error":
-            noise = self.training.uncertainty.scatter.scale
-        if digits and (needed := digits_needed(self.nodes, self._spans, digits, noise)) > digits:
+        if digits and (needed := self._digits_needed(digits)) > digits:
             warnings.warn(
                 f"Rounded to {digits} digits, this formula is another curve within its ranges; it needs {needed}.",
                 stacklevel=2,
             )
         return to_latex(self.nodes, self.variables, digits, self._spans)
-
-    def _in_brief(self) -> str:
-        """For a list of formulas: with three digits, or with as many as keep its pieces joined."""
-        return f"{self:.{digits_needed(self.nodes, self._spans, 3, math.inf)}short}"
 
     def to_numpy(self, name: str = "model") -> str:
         """Return the source of a Python function that takes `variables` in order and needs only NumPy.

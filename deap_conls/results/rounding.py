@@ -79,6 +79,6 @@ def digits_needed(tree: Sequence[Node], spans: Spans, least: int, noise: float) 
             if np.mean(np.abs(below - above)) > max(expected, _VISIBLE_JUMP * size):
                 return False
         changes = (evaluate(rounded, columns, 200) - exact)[is_finite]
-        return noise == math.inf or bool(np.sqrt(np.mean(changes**2)) <= max(expected, noise))
+        return bool(np.sqrt(np.mean(changes**2)) <= max(expected, noise))
 
     return next((digits for digits in range(least, 17) if is_enough(digits)), 17)

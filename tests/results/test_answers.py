@@ -55,6 +55,13 @@ def test_absolute_zero_stays_fixed_in_a_found_formula(rng):
     assert row["parameters"] == 3 and row["formula"].count("273.15") == 2
 
 
+def test_a_listed_formula_has_the_digits_that_its_curve_needs():
+    peak = dc.Model.parse("120 + 900*exp(-3.0712e18*(x - 6.5628e-7)**2)")
+    X = {"x": np.linspace(650e-9, 662e-9, 80)}
+    model = peak.refit(X, peak.predict(X)).model
+    assert dc.Model.parse(f"{model:.3short}").nmse(X, peak.predict(X)) < 1e-3
+
+
 def test_a_summary_survives_errors_that_overflow(rng):
     x, start = np.linspace(690, 690.1, 30), {"a": 6e299, "k": 1.0, "n": 0.0}
     y = 6e299 * np.exp(-x) * (1 + 1e-4 * rng.normal(size=30))

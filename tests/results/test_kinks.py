@@ -82,7 +82,7 @@ def test_rounding_keeps_the_place_of_a_kink_and_warns_of_a_jump():
         assert "10^" not in model.to_latex(3)
     with warnings.catch_warnings(action="error"):
         model.to_latex(int(str(caught[0].message).split()[-1].rstrip(".")))
-    assert dc.Model.parse(model._in_brief()).predict(X) == pytest.approx(model.predict(X), abs=0.02)
+    assert dc.Model.parse(f"{model:.3short}").predict(X) == pytest.approx(model.predict(X), abs=0.02)
 
 
 def test_the_place_of_a_step_in_dates_is_shown_as_dates():
