@@ -108,7 +108,7 @@ def _add_file_options(parser: argparse.ArgumentParser, metavar: str = "FILE", ot
 
 
 def _add_budget(group: "argparse._ActionsContainer", evaluations: int) -> None:
-    group.add_argument("--max-time", type=float, metavar="SECONDS")
+    group.add_argument("--max-time", type=float, metavar="SECONDS", help="a limit on the time of the search")
     group.add_argument(
         "--max-evaluations", type=int, metavar="N", help=f"default without --max-time: {evaluations}"
     )
@@ -132,11 +132,17 @@ def _add_knowledge(fit: argparse.ArgumentParser) -> None:
         metavar="COLUMN=UNIT",
         help="make the units agree: these, and those in headers such as 'v [km/h]' or in a row",
     )
-    known.add_argument("--target-unit", metavar="UNIT")
+    known.add_argument("--target-unit", metavar="UNIT", help="the target's unit, such as kg/m^3")
     known.add_argument(
         "--template", metavar="FORMULA", help="a form with constants and holes, such as 'c*f(T)/(1 + K*p)'"
     )
-    known.add_argument("--monotonic", nargs="+", default=(), metavar="COLUMN=up|down")
+    known.add_argument(
+        "--monotonic",
+        nargs="+",
+        default=(),
+        metavar="COLUMN=up|down",
+        help="the formula only rises, or only falls, with this column",
+    )
     known.add_argument(
         "--target-bounds",
         metavar="LOW:HIGH",
@@ -232,7 +238,9 @@ def _add_fit(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         "--costs", nargs="+", metavar="NAME=NODES", help="such as exp=3 sin=5; the others cost 1"
     )
     search.add_argument(
-        "--pick", choices=("auto", "simplest", "description_length", "aic", "bic", "train_nmse", "loss")
+        "--pick",
+        choices=("auto", "simplest", "description_length", "aic", "bic", "train_nmse", "loss"),
+        help="how the formula is chosen from the front (default: auto)",
     )
     search.add_argument(
         "--start",
@@ -271,7 +279,7 @@ def _add_dynamics(commands: "argparse._SubParsersAction[argparse.ArgumentParser]
         "dynamics", help="find or fit differential equations for a time series", allow_abbrev=False
     )
     _add_file_options(command)
-    command.add_argument("--time", required=True, metavar="COLUMN")
+    command.add_argument("--time", required=True, metavar="COLUMN", help="the column of times or dates")
     command.add_argument(
         "--states", nargs="+", metavar="COLUMN", help="default: all other columns of numbers"
     )
