@@ -205,12 +205,6 @@ class Formula:
     def __str__(self) -> str:
         return format_tree(self.nodes, spell_pi="pi" not in self.columns)
 
-    def _digits_needed(self, least: int) -> int:
-        noise = 0.0
-        if self.training.estimate is not None and self.loss == "squared_error":
-            noise = self.training.uncertainty.scatter.scale
-        return digits_needed(self.nodes, self._spans, least, noise)
-
     def __format__(self, specification: str) -> str:
         match = re.fullmatch(r"(?:\.([0-9]+)g?)?(short)?", specification)
         if match is None:
@@ -219,7 +213,7 @@ class Formula:
         short: dict[str, str] = {}
         if is_short:
             short = {name: f"{k}[{quote(name.column)}]" for name, k in self.schema.constants_by_level.items()}
-            digits = digits and max(digits, self._digits_needed(min(digits, 3)))
+            digits = digits and max(digits, digits_needed(self.nodes, self._spans, min(digits, 3), 0.0))
         return format_tree(self.nodes, digits, "pi" not in self.columns, short, self._spans)
 
     def __eq__(self, other: object) -> bool:

@@ -45,6 +45,7 @@ from ..trees.text import format_tree
 from .fit import Fit
 from .formula import Formula
 from .refit import refit_on
+from .rounding import digits_needed
 from .storage.models import read_model, write_model
 
 if TYPE_CHECKING:
@@ -536,7 +537,10 @@ class Model(Formula):
         """
         from .exports.latex import to_latex
 
-        if digits and (needed := self._digits_needed(digits)) > digits:
+        noise = 0.0
+        if self.training.estimate is not None and self.loss == "squared_error":
+            noise = self.training.uncertainty.scatter.scale
+        if digits and (needed := digits_needed(self.nodes, self._spans, digits, noise)) > digits:
             warnings.warn(
                 f"Rounded to {digits} digits, this formula is another curve within its ranges; it needs {needed}.",
                 stacklevel=2,
