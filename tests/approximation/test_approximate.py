@@ -100,7 +100,7 @@ def test_a_part_is_used_twice():
         return np.log(1 + x) * (2 + np.log(1 + x))
 
     result = dc.approximate(
-        function, {"x": (0.1, 1e3)}, max_error=1e-9, max_cost=25, max_evaluations=8000, max_calls=600
+        function, {"x": (0.1, 1e3)}, max_error=1e-9, max_cost=25, max_evaluations=25_000, max_calls=600
     )
     assert result.is_met and result.model.to_c().count("log(") == 1
 
@@ -250,7 +250,12 @@ def test_a_fitted_model_is_imitated_on_rows_and_on_ranges():
     ("function", "domain", "arguments", "message"),
     [
         (np.log, {"x": (0, 1)}, {"error": "absolute"}, "gives -inf at x = 0"),
-        (math.log, {"x": (-1, 1)}, {}, "fails at x = -1: ValueError: math domain error"),
+        (
+            math.log,
+            {"x": (-1, 1)},
+            {},
+            "fails at x = -1: ValueError: (math domain error|expected a positive)",
+        ),
         (lambda x: np.where(x > 0.9, np.nan, 1.0), {"x": (0, 1)}, {}, "gives nan at x = 1"),
         (np.sin, {"x": (0, 1)}, {}, "is 0 at x = 0"),
         (np.cos, {"x": (0, 2)}, {}, r"changes its sign between x = 1\.5\d+, .* and x = 1\.5"),

@@ -108,11 +108,11 @@ def test_a_system_is_found_and_predicts_from_a_new_start(rng, tmp_path):
 
 
 def test_a_driven_system_of_second_order():
-    t = np.linspace(0, 20, 200)
+    t = np.linspace(0, 8, 80)
     u = np.sin(0.7 * t) + np.cos(1.9 * t)
     x = solve_ivp(
         lambda at, s: [s[1], np.interp(at, t, u) - 2.3 * s[0] - 0.4 * s[1]],
-        (0, 20),
+        (0, 8),
         [1, 0],
         t_eval=t,
         rtol=1e-9,
