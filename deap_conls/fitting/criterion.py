@@ -104,6 +104,11 @@ def function_cost(name: str) -> float:
     return _SYMBOL_COSTS.get(name, _OTHER_FUNCTION_COST)
 
 
+def _cannot_be_equal_by_chance(number: float, significance: float) -> bool:
+    """Whether it has seven digits, or the rows fix that many, as they do for the 2.8 of an exact law."""
+    return len(repr(number)) > 8 or significance > 1e14
+
+
 def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[float]) -> float:
     """`significances` has, for each node with a fitted number, the square of its size in standard errors."""
     total, stated = 0.0, dict[float, float]()
@@ -121,7 +126,7 @@ def formula_cost(tree: Sequence[Node], columns: int, significances: Sequence[flo
         else:
             # A number that stands twice, as in d + (a - d)*u, is stated once, with the digits of its
             # most sensitive place, and then pointed to.
-            if abs(node.number) in stated and len(repr(node.number)) > 8:
+            if abs(node.number) in stated and _cannot_be_equal_by_chance(node.number, significance):
                 total += math.log(2 * len(stated)) + max(
                     number_cost(significance) - stated[abs(node.number)], 0.0
                 )

@@ -93,3 +93,10 @@ def test_a_formula_that_explodes_on_a_new_combination_of_ordinary_inputs_pays():
     # One risk for the new combinations, and the most that tails can cost.
     assert of_wild == pytest.approx((1 + 4) * 40 * math.log(2) * math.sqrt(wild.misfit))
     assert of_tame < 0.5
+
+
+def test_a_short_number_that_stands_twice_in_an_exact_law_is_stated_once():
+    y = 100 * x**2.8 / (x**2.8 + 9.162)
+    short, long = (score(f"100*x**{n}/(x**{n} + 9.162)", y) for n in (2.8, 2.8000000000000003))
+    assert short == pytest.approx(long, abs=0.01)
+    assert short < score("100 - 916.2/(x**2.8 + 9.162)", y)
