@@ -173,9 +173,9 @@ def test_calls_are_bounded_and_never_repeated_even_after_a_crash(tmp_path):
     def slow(x, y):
         if len(points) == crash:
             raise MemoryError("full")
-        value = math.hypot(x, y)
+        x, y = float(x), float(y)  # which refuses arrays
         points.append((x, y))
-        return value
+        return math.hypot(x, y)
 
     def run(**more):
         return dc.approximate(
