@@ -12,6 +12,8 @@ from sklearn.model_selection import cross_val_score
 
 import deap_conls as dc
 from deap_conls.cli.main import main
+from deap_conls.data.encoding import encoded_table
+from deap_conls.fitting.likelihoods import Likelihood
 
 
 def fit(X, y, evaluations=10, **options):
@@ -201,3 +203,9 @@ def test_a_few_gaps_get_no_terms_of_their_own_and_an_interval_that_covers(gaps, 
     lower, upper = regressor.predict_interval(X[60:], level=0.9)
     assert "is missing" not in str(regressor.model_)
     assert 0.8 < y[60:].between(lower, upper).mean() < 0.99
+
+
+def test_a_formula_that_explodes_at_the_filled_value_gives_a_finite_scatter(x, rng):
+    table = encoded_table({"x": np.where(np.arange(20) == 3, np.nan, x)}, x + rng.normal(size=20))
+    noise = Likelihood().calibrated(table, x, {"x": np.full(20, 1e200)})
+    assert 1e9 < noise.deviations(table)[3] < np.inf

@@ -17,6 +17,7 @@ NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 DEVIATIONS_PER_MAD = 1.4826
 # With fewer rows that are complete and measured, the shape of the noise cannot be read off them.
 FEWEST_PLAIN_ROWS = 8
+_LARGEST_GAP_RATIO = 1e20  # a wild formula can give one whose square overflows
 _ROUNDING = 2e-15  # as a share of a target
 
 
@@ -169,7 +170,7 @@ class Likelihood:
                         share**0.5 * with_gap, (1 - share) ** 0.5 * scale(is_complete, errors)
                     )
             if with_gap > complete > 0:
-                ratio = with_gap / complete
+                ratio = min(with_gap / complete, _LARGEST_GAP_RATIO)
                 gain = 0.5 * table.count * math.log1p(
                     count / table.count * (ratio**2 - 1)
                 ) - count * math.log(ratio)
