@@ -7,6 +7,7 @@ import numpy as np
 from ..data.derived import is_measured, source_of
 from ..fitting.covariance import covariance_of, unit_columns
 from ..fitting.curves import Curve
+from ..fitting.descent import Matrix, scaled_rows
 from ..fitting.likelihoods import DEVIATIONS_PER_MAD
 from ..fitting.observations.missed_curves import is_drift
 from ..fitting.observations.observation import Observation
@@ -46,12 +47,29 @@ def _runs(residuals: np.ndarray, x: np.ndarray) -> float:
     return float(ndtr(-(ordered[1:] @ ordered[:-1]) / (ordered @ ordered) * math.sqrt(len(x))))
 
 
+def _residuals_and_gradients(
+    curve: Curve, observation: Observation, values: np.ndarray
+) -> tuple[np.ndarray, Matrix]:
+    """Censored rows would all lie on one side, so each gets a draw from the noise beyond its limit (Dunn and Smyth)."""
+    from scipy.special import log_ndtr, ndtri_exp
+
+    table = observation.table
+    if (sides := table.censored) is None:
+        return (observation.standardized if table.repeats > 1 else observation.information)(curve, values)
+    distances = observation.distances(curve, values)
+    log_shares = log_ndtr(-sides * distances.values) - np.random.default_rng(0).exponential(size=len(sides))
+    residuals = np.where(sides, -sides * ndtri_exp(log_shares), distances.values)
+    roots = 1.0 if table.repeats > 1 else np.sqrt(table.frequencies)
+    return residuals * roots, scaled_rows(curve.gradients(values, distances.inputs), distances.slopes * roots)
+
+
 def _chances(curve: Curve, observation: Observation, values: np.ndarray, trend: Trend) -> dict[str, float]:
     """For each axis, the p-value of a pattern along it, times the number of all tests."""
-    table, predictions = observation.table, curve.predict(values)
-    residuals, gradients = (observation.standardized if table.repeats > 1 else observation.information)(
-        curve, values
-    )
+    table = observation.table
+    # A noisy input is correlated with its row's residual, and that of the curve's nearest point is not.
+    inputs = observation.distances(curve, values).inputs if table.sigma_x else None
+    predictions = curve.predict(values, inputs)
+    residuals, gradients = _residuals_and_gradients(curve, observation, values)
     rows = table.measurements(_MOST_ROWS)
     if len(rows) - len(values) < 5 or not np.isfinite(residuals).all():
         return {}
@@ -69,7 +87,7 @@ def _chances(curve: Curve, observation: Observation, values: np.ndarray, trend: 
     residuals = residuals - basis @ (basis.T @ residuals)
     axes = {
         source_of(name): x[rows]
-        for name, x in zip(table.names, table.X.T, strict=True)
+        for name, x in zip(table.names, (table.X if inputs is None else inputs).T, strict=True)
         if is_measured(name) and np.ptp(x)
     }
     if len(axes) != 1 and np.ptp(predictions):

@@ -235,3 +235,18 @@ def test_rows_of_little_weight_do_not_widen_an_interval(rng):
     regressor = dc.SymbolicRegressor(max_evaluations=50).fit({"u": u}, y, np.where(is_good, 1, 1e-6))
     assert np.ptp(regressor.predict_interval({"u": [2]})) / 2 == pytest.approx(0.085, abs=0.02)
     assert "Weights: relative" in regressor.summary()
+
+
+@pytest.mark.parametrize("kind", ["censored", "sigma_x"])
+def test_limits_and_errors_in_x_are_no_pattern_and_hide_none(kind, rng):
+    x = np.linspace(0, 3, 300)
+    y, seen, arguments = np.exp(1.5 + 0.5 * x) + 0.5 * rng.normal(size=300), x, {"sigma": 0.5}
+    if kind == "censored":
+        y, arguments["censored"] = np.maximum(y, 6.5), -1 * (y < 6.5)
+    else:
+        seen, arguments["sigma_x"] = x + 0.1 * rng.normal(size=300), {"x": 0.1}
+    right, wrong = (
+        dc.fit_formula(form, {"x": seen}, y, {"a": 1.5, "b": 0.5}, restarts=0, **arguments).summary()
+        for form in ("exp(a + b*x)", "a + b*x")
+    )
+    assert "show a pattern" not in right and "show a pattern" in wrong
