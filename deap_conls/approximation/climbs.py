@@ -1,7 +1,7 @@
 """Local search as strands, in which a formula competes with those of its own cost."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -88,11 +88,15 @@ class PricedClimbs(Strand):
         parts = [own for own in steps if _is_repeated(own, leader)][: _MOST_PARTS - self.tries_new_parts]
         parts += [steps[k] for k in rng.permutation(len(steps))[: _NEW_PARTS * self.tries_new_parts]]
         parts = [own for own in dict.fromkeys(parts) if 0 < np.ptp(values_of(own, task.table.X)) < 1e75]
-        return replace(
-            _plain_subsample(front, seed),
+        return PricedSubsample(
+            TaskKey(),
+            min(FEWEST_ROWS * len(task.table.names), _MOST_ROWS, len(task.table.y)),
+            seed,
+            None,
             borrowed=tuple(map(tree_of, leaders)),
             parts=tuple(map(tree_of, parts[:_MOST_PARTS])),
             has_offset=self.has_offset,
+            hard_rows=_hard_rows(front),
         )
 
     def absorb(self, branch: Branch, job: PricedClimb, result: Climbed) -> None:
@@ -102,13 +106,12 @@ class PricedClimbs(Strand):
         branch.waiting |= {f"{source} {size}": tree for size, tree in result.trees.items()}
 
 
-def _plain_subsample(front: CostFront, seed: int) -> PricedSubsample:
-    """Among its rows are those at which the leaders are at their worst, as beside a singular edge."""
+def _hard_rows(front: CostFront) -> tuple[int, ...]:
+    """Those at which the leaders are at their worst, as beside a singular edge."""
     task, goal = front.task, front.goal
-    rows = min(FEWEST_ROWS * len(task.table.names), _MOST_ROWS, len(task.table.y))
     leaders = front.ranked()[: _LEADERS * (goal.norm == "max")]
     worst = (int(goal.errors(graph_of(own.tree), task.points).argmax()) for own in leaders)
-    return PricedSubsample(TaskKey(), rows, seed, None, hard_rows=tuple(dict.fromkeys(worst)))
+    return tuple(dict.fromkeys(worst))
 
 
 def _is_repeated(part: Step, graph: Graph) -> bool:
