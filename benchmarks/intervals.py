@@ -95,13 +95,14 @@ def stated(noise, rows, rng, _):
         formula, {"x": seen, "t": x}, y, TRUTH, restarts=0, **({"loss": "squared_error"} | options)
     )
 
+    summary = fit.summary()
     result = {
         "parameters": holds(
             np.transpose(list(fit.parameter_intervals(LEVEL).values())), np.array(list(TRUTH.values()))
         ),
         "curve": holds(fit.confidence_interval({"x": NEW}, LEVEL), new_mean),
-        "said to be rough": "rough" in fit.summary(),
-        "pattern seen": "show a pattern" in fit.summary(),
+        "said to be rough": "rough" in summary,
+        "pattern seen": "show a pattern" in summary,
         **{
             f"bias of {name}": (fit.parameters[name] - TRUTH[name]) / fit.standard_errors[name]
             for name in TRUTH
