@@ -36,6 +36,8 @@ from .machine.simd import (
 # ROBUST_RELATIVE has the residuals and the floor of RELATIVE, and weighs them as ROBUST does.
 SQUARED, ABSOLUTE, ROBUST, RELATIVE, POISSON, BERNOULLI, NORMAL, HUBER, ROBUST_RELATIVE = range(9)
 _LEAST_RELATIVE_SCALE = 1e-13
+# Beyond this, a scale that is derived from it could overflow, and errors divided by that would vanish.
+_LARGEST_MEAN_SQUARE = 1e300
 # Of Student's t. Three is the fewest that leave a variance, and a quarter of the rows may be wrong.
 DEGREES = 3.0
 # Huber's loss turns from square to straight at this many deviations, which keeps 95% of the efficiency of
@@ -94,7 +96,7 @@ def _deviance_per_square(count: Vector, mean: Vector) -> Vector:
     t = (count - mean) / mean
     entropy = if_less(0.0, count, (1.0 + t) * elementary.log(count / mean), 0.0)
     series = 1.0 - t * (1 / 3 - t * (1 / 6 - t * 0.1))
-    return if_less(absolute(t), 1e-3, series, 2.0 * (entropy - t) / (t * t)) / mean
+    return if_less(absolute(t), 1e-3, series, 2.0 * (entropy - t) / t / t) / mean
 
 
 @inlined
@@ -102,12 +104,16 @@ def _poisson_residual(count: Vector, mean: Vector, size: float) -> tuple[Vector,
     """The deviance residual. With a `size` it is the negative binomial's, whose variance is mean + mean²/size."""
     # A mean of exactly 0 suits a count of 0, and a negative one becomes NaN under the root.
     mean = if_less(absolute(mean), 1e-100, 1e-100, mean)
-    per_square, precision = _deviance_per_square(count, mean), 1.0 / mean
     if size > 0:
-        per_square = per_square - _deviance_per_square(count + size, mean + size)
-        precision = precision - 1.0 / (mean + size)
+        # As a sum of two of Poisson's deviances. The usual difference of two cancels to 0 at a huge mean.
+        ratio, share = (count + size) / (mean + size), size / (mean + size)
+        per_square = _deviance_per_square(count, ratio * mean) + _deviance_per_square(
+            spread(size), ratio * size
+        )
+    else:
+        per_square, share = _deviance_per_square(count, mean), spread(1.0)
     root = square_root(per_square)
-    return (count - mean) * root, precision / root
+    return (count - mean) * share * root, 1.0 / (mean * root)
 
 
 @subroutine
@@ -258,7 +264,7 @@ def weigh(work: FloatTable, scaling: Scaling, observed: Observations) -> float:
         sum_squares = multiply_add(share * error, error, sum_squares)
         sum_sizes = multiply_add(share, multiply_add(error, observed.tilt, absolute(error)), sum_sizes)
     misfit, size, width = total(sum_squares), total(sum_sizes), 0.0
-    if not math.isfinite(misfit):
+    if not misfit < _LARGEST_MEAN_SQUARE:
         return math.inf
 
     if len(observed.sides):

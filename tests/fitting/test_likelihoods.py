@@ -6,6 +6,7 @@ from scipy import optimize, special, stats
 import deap_conls as dc
 from deap_conls.data.tables import make_table
 from deap_conls.fitting.dataset import Dataset
+from deap_conls.fitting.likelihoods import LIKELIHOODS, Poisson
 
 RNG = np.random.default_rng(3)
 X = np.linspace(0.2, 3, 150)
@@ -48,6 +49,27 @@ def test_nats_and_slopes_are_those_of_the_distribution(loss):
     step = 1e-6 * np.sin(7 * X)
     change = (data.weigh(f + step)[0] - data.weigh(f - step)[0]) / 2
     assert change == pytest.approx(-2 * np.sum(residuals * roots * step), rel=1e-2)
+
+
+@pytest.mark.parametrize("clumping", [1e-4, 0.25, 100.0])
+@pytest.mark.parametrize("mean", [1e-60, 1e-6, 10.0, 1e12, 1e20, 1e160, 1e250])
+def test_the_deviance_of_clumping_counts_is_right_at_any_mean(clumping, mean):
+    y, size = Y["poisson"] * (X > 1), 1 / clumping
+    deviances = -2 * (
+        stats.nbinom.logpmf(y, size, size / (size + mean)) - stats.nbinom.logpmf(y, size, size / (size + y))
+    )
+    if mean < 1e-3:  # SciPy's chance of a success is then too near 1
+        deviances = 2 * (special.xlogy(y, y / mean) - (y + size) * np.log((y + size) / (mean + size)))
+    data = Dataset(make_table(X, y), False, Poisson(clumping=clumping))
+    assert data.reported_loss(np.full(len(y), mean)) == pytest.approx(deviances.mean(), rel=1e-8)
+
+
+@pytest.mark.parametrize("likelihood", [*LIKELIHOODS.values(), Poisson(clumping=100.0)], ids=repr)
+def test_no_far_constant_fits_better_than_the_best_one(likelihood):
+    y = (Y["poisson"] > MEAN) * 1.0 if likelihood.name == "log_loss" else Y["poisson"]
+    data = Dataset(make_table(X, y), False, likelihood)
+    constants = np.outer([-1, 1], 10.0 ** np.arange(-305, 306, 0.1)).ravel()
+    assert np.min([data.misfit(np.full(len(y), constant)) for constant in constants]) > 1 - 1e-6
 
 
 @pytest.mark.parametrize("loss", Y)
