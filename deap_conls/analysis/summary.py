@@ -227,7 +227,9 @@ class Findings:
         ]
 
     def score_line(self) -> str:
-        return f"Cross-validated {self._kind}: {self._scores[0]:.4f}, and {self._scores[1]:.4f} for a linear model."
+        # A pole between the folds can give a score of a hundred digits.
+        formula, linear = (format(score, ".4f" if abs(score) < 1e4 else ".3g") for score in self._scores)
+        return f"Cross-validated {self._kind}: {formula}, and {linear} for a linear model."
 
     def text(self) -> Text:
         lines = [
