@@ -1,6 +1,6 @@
 """Ablates each cost of the final score on real tables. It resumes.
 
-python benchmarks/costs.py --data-dir DIR [--suites numeric-few ...] [--splits 3]
+python benchmarks/costs.py --data-dir DIR [--suites numeric-few ...] [--splits 5]
 
 One search serves all ablations, since the costs only choose among its finalists.
 """
@@ -12,7 +12,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import race_entrants
-from race import kind_of, run_all, split_for
+from race import BLOW_UP, WAVE, kind_of, run_all, run_table, split_for
 from race_scoring import table_score
 from race_tasks import measured_tables
 
@@ -37,14 +37,15 @@ def run_ablations(entrant, suite, name, seed, options):
         race_entrants.enter(entrant, X, y, {"max_evaluations": options.evaluations}, seed, kind, **knowledge)
     variants = {"all": dict(COSTS), "none": {}}
     variants |= {f"without {left}": {n: cost for n, cost in COSTS.items() if n != left} for left in COSTS}
-    scores = {}
+    scores, waves = {}, {}
     for label, costs in variants.items():
         models = [choice_among(call.args[0], costs) for call in scored.call_args_list]
         predict = (
             ClassFormulas(np.unique(y), models).predict_proba if kind == "classes" else models[0].predict
         )
         scores[label] = table_score(kind, y_test, predict(X_test), y)
-    return scores
+        waves[label] = any(WAVE.search(str(model)) for model in models)
+    return {"scores": scores, "waves": waves}
 
 
 def main():
@@ -54,18 +55,26 @@ def main():
     parser.add_argument(
         "--suites", nargs="+", default=("numeric-few", "mixed-few", "classes-few", "counts-few")
     )
-    parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--evaluations", type=int, default=8000)
+    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--evaluations", type=int, default=6000)
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    rows = {}
+    scores, waves, linear = [], [], []
     for suite in options.suites:
         names = measured_tables(suite.split("-")[0], options.data_dir)
         tasks = [(name, seed) for name in names for seed in range(options.splits)]
-        scores = run_all(run_ablations, "ours", suite, tasks, options).drop(columns="name")
-        rows[suite, "mean"] = scores.clip(lower=0).mean()
-        rows[suite, "splits under -0.5"] = (scores < -0.5).sum()
-    print(pd.DataFrame(rows).T.round(3).to_string())
+        runs = run_all(run_ablations, "ours", suite, tasks, options)
+        scores.extend(runs["scores"])
+        waves.extend(runs["waves"])
+        linear.extend(run_all(run_table, "linear", suite, tasks, options)["score"])
+    scores, linear = pd.DataFrame(scores), pd.Series(linear)
+    columns = {
+        "mean score": scores.clip(lower=0).mean(),
+        "blow-ups": scores.lt(linear - BLOW_UP, axis=0).sum(),
+        "share with a wave": pd.DataFrame(waves).mean(),
+    }
+    print(f"{len(linear)} splits, on which the linear baseline has {linear.clip(lower=0).mean():.3f}")
+    print(pd.DataFrame(columns).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ TABLE_SUITES += tuple(f"{suite}-few" for suite in ("numeric", "mixed", "classes"
 BLOW_UP = 0.5
 LARGER_TABLE = 300  # training rows
 THRESHOLD = re.compile(r"[<>]|\b(?:min|max|abs)\(")
+WAVE = re.compile(r"\b(?:sin|cos)\(")
 LEAST_CORE_SHARE, ATTEMPTS = 0.9, 20
 # An exact fit ends so early that one short pause would exceed the share.
 GRACE_SECONDS = 0.2
@@ -180,7 +181,7 @@ def report_tables(suite, options):
     for entrant in options.entrants:
         results = run_all(run_table, entrant, suite, splits, options)
         blow_ups = results["name"][results["score"] < linear["score"] - BLOW_UP]
-        waves = results["formula"].str.contains(r"\b(?:sin|cos)\(").mean()
+        waves = results["formula"].str.contains(WAVE).mean()
         for column in ("score", "ensemble", "coverage", "ratio", "breach"):
             if column in results:
                 table[entrant if column == "score" else f"{column} ({entrant})"] = (
