@@ -8,6 +8,7 @@ import json
 import warnings
 import zlib
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from race_scoring import recovers
 from race_tasks import NOISE, Law, Variable, law_rows, laws
 
 import deap_conls as dc
+from deap_conls.search.finishing.rivals import TEMPERATURE
 
 FIRST_ROWS, ROUNDS, ROWS_A_ROUND = 8, 4, 3
 # The rows, and the noise as a share of the law's deviation. Such small tables get a quarter of the evaluations.
@@ -87,7 +89,7 @@ def calibration(options):
     runs = [
         kept(
             options,
-            f"rivals.{options.evaluations}.{collection}.{variant}.{name}",
+            f"rivals.{options.evaluations}.{options.temperature}.{collection}.{variant}.{name}",
             lambda a=(name, law, variant): rivals_and_truth(*a, options),
         )
         for collection, variant in CASES
@@ -134,10 +136,12 @@ def main():
     parser.add_argument("--results", default="results/questions")
     parser.add_argument("--evaluations", type=int, default=4000)
     parser.add_argument("--half", choices=HALVES, default="all")
+    parser.add_argument("--temperature", type=float, default=TEMPERATURE, help="divides the rivals' scores")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in options.parts:
-        parts[name](options)
+    with patch("deap_conls.search.finishing.rivals.TEMPERATURE", options.temperature):
+        for name in options.parts:
+            parts[name](options)
 
 
 if __name__ == "__main__":
