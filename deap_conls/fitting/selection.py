@@ -79,15 +79,18 @@ def backward_elimination(gram: np.ndarray, moments: np.ndarray, chosen: np.ndarr
 
     `gram` has the products of terms of unit norm with each other, and `moments` those with a target of unit norm.
     """
-    inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)] + _JITTER * np.eye(len(chosen)))
+    # The inverse of the Gram matrix is root.T @ root. Updating the inverse itself would square the condition
+    # number, and with collinear terms, such as a column and its two hinges, leave no digit.
+    root = np.linalg.inv(np.linalg.cholesky(gram[np.ix_(chosen, chosen)] + _JITTER * np.eye(len(chosen))))
+    explained = root @ moments[chosen]
     while len(chosen):
-        weights = inverse @ moments[chosen]
-        yield Subset(chosen, weights, max(0.0, 1 - float(weights @ moments[chosen])))
-        weakest = int(np.argmin(weights**2 / np.diag(inverse)))
-        kept = np.arange(len(chosen)) != weakest
-        inverse = inverse - np.outer(inverse[weakest], inverse[weakest]) / inverse[weakest, weakest]
-        inverse = inverse[kept][:, kept]
-        chosen = chosen[kept]
+        weights, variances = explained @ root, np.sum(root**2, axis=0)
+        yield Subset(chosen, weights, max(0.0, 1 - float(explained @ explained)))
+        weakest = int(np.argmin(weights**2 / variances))
+        direction = root[:, weakest] / np.sqrt(variances[weakest])
+        root, chosen = np.delete(root, weakest, axis=1), np.delete(chosen, weakest)
+        root -= np.outer(direction, direction @ root)
+        explained -= direction * (direction @ explained)
 
 
 def most_relevant_columns(X: np.ndarray, target: np.ndarray, count: int) -> list[int]:

@@ -33,3 +33,23 @@ def test_elimination_drops_the_term_that_is_missed_least(sums):
     assert len(subsets) == 7
     for before, after in zip(subsets, subsets[1:], strict=False):
         assert after.error == pytest.approx(min(map(error, combinations(before.terms, len(after.terms)))))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_elimination_among_collinear_terms_gives_the_errors_of_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(1, 2, (4, 200))
+    hinges = [np.maximum(sign * (X - knot), 0) for knot in (1.3, 1.5, 1.7) for sign in (1, -1)]
+    rows = np.vstack(
+        [X, X**2, np.sqrt(X), np.log(X), *hinges, np.sin(3 * X).sum(axis=0) + rng.normal(size=200)]
+    )
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    terms, target = rows[:-1], rows[-1]
+    for subset in backward_elimination(terms @ terms.T, terms @ target, np.arange(len(terms))):
+        # The extra rows are the small ridge that leaves collinear terms one solution.
+        chosen = np.vstack([terms[subset.terms].T, 1e-5 * np.eye(len(subset.terms))])
+        padded = np.pad(target, (0, len(subset.terms)))
+        (least,) = np.linalg.lstsq(chosen, padded, rcond=None)[1]
+        assert subset.error == pytest.approx(least, rel=1e-5)
+        assert np.sum((chosen @ subset.weights - padded) ** 2) == pytest.approx(least, rel=1e-5)
