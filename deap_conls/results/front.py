@@ -164,8 +164,8 @@ class Front(Sequence[Model]):
         by
             A numeric column of `to_frame`, such as `"description_length"`, `"aic"`, `"bic"`, `"loss"`,
             `"train_nmse"` or, after `validate`, `"validation_nmse"`. The default, also called `"auto"`, is
-            the description length. For `searchFFX` it is `"bic"`, since its terms come from a fixed list.
-            For `approximate` it is `"excess"`, the amount by which the error exceeds the one asked for.
+            the description length. For `approximate` it is `"excess"`, the amount by which the error exceeds
+            the one asked for.
 
             `"simplest"` takes the shortest model whose cross-validated loss is within one standard error of the
             best, and never a longer one than the default. The standard error is that of at most 300 rows. It
@@ -181,8 +181,7 @@ class Front(Sequence[Model]):
         if by == "simplest":
             return self._simplest()
         if by in (None, "auto"):
-            columns = self._scores[0]
-            by = "excess" if "excess" in columns else "bic" if "bases" in columns else "description_length"
+            by = "excess" if "excess" in self._scores[0] else "description_length"
         if by == "validation_nmse" and by not in self._scores[0]:
             raise ValueError("There is no validation error yet: use front.validate(X, y).pick(...).")
         check_choice("criterion", by, [*self._scores[0], "simplest"])

@@ -286,8 +286,7 @@ def searchFFX(
     Returns
     -------
     Front
-        The best formula for each number of basis functions, which its table has as `bases`. Its `pick` goes
-        by the Bayesian information criterion.
+        The best formula for each number of basis functions, which its table has as `bases`.
 
     Examples
     --------

@@ -100,6 +100,13 @@ def test_a_constant_target(search, x):
     assert [str(model) for model in search(x, np.full(20, 7.0), max_evaluations=200)] == ["7"]
 
 
+def test_ffx_picks_no_bases_of_stray_columns(rng):
+    X = rng.uniform(1, 2, (150, 12))
+    front = dc.searchFFX(X, 5 * X[:, 0] + 0.3 * rng.normal(size=150), max_bases=10, max_products=200)
+    assert list(front.pick().variables) == ["x0"]
+    assert len(front.pick("bic").variables) > 1
+
+
 def test_ffx_takes_its_bases_of_a_column_as_it_is_given():
     x = np.linspace(1000, 1030, 60)
     front = dc.searchFFX({"x": x}, (x - 1015) ** 2, max_bases=3)
