@@ -101,8 +101,8 @@ def test_a_constant_target(search, x):
 
 
 def test_ffx_picks_no_bases_of_stray_columns(rng):
-    X = rng.uniform(1, 2, (150, 12))
-    front = dc.searchFFX(X, 5 * X[:, 0] + 0.3 * rng.normal(size=150), max_bases=10, max_products=200)
+    X = rng.uniform(1, 2, (100, 30))
+    front = dc.searchFFX(X, 5 * X[:, 0] + 0.3 * rng.normal(size=100), max_bases=10, max_products=200)
     assert list(front.pick().variables) == ["x0"]
     assert len(front.pick("bic").variables) > 1
 
