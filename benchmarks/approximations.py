@@ -276,6 +276,7 @@ def ablation(options):
     }
     ratios = pd.DataFrame(errors).div(pd.Series(errors["nothing"]), axis=0)
     print(ratios.round(2).to_string(), "\nGeometric means:", np.exp(np.log(ratios).mean()).round(2).to_dict())
+    print("Medians:", ratios.median().round(2).to_dict())
 
 
 TIMER = """

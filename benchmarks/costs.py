@@ -53,7 +53,7 @@ def main():
     parser.add_argument("--data-dir", required=True)
     parser.add_argument("--results", default="results/costs")
     parser.add_argument(
-        "--suites", nargs="+", default=("numeric-few", "mixed-few", "classes-few", "counts-few")
+        "--suites", nargs="+", default=("numeric-few", "mixed-few", "classes-few", "counts-few", "srbench")
     )
     parser.add_argument("--splits", type=int, default=5)
     parser.add_argument("--evaluations", type=int, default=6000)
