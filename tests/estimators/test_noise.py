@@ -122,6 +122,13 @@ def test_an_easy_noisy_law_ends_the_default_budget_early(rng):
     assert regressor.logbook_.stop_reason == "settled" and f"{regressor.model_:.2}" == "2.3*x0"
 
 
+def test_much_noise_keeps_the_default_budget_going_also_on_many_rows(rng, monkeypatch):
+    monkeypatch.setattr("deap_conls.search.schedule.running.DEFAULT_EVALUATIONS", 12_000)
+    x = rng.uniform(1, 5, 12_000)
+    regressor = dc.SymbolicRegressor().fit(x[:, None], 2.3 * x + 5 * rng.normal(size=len(x)))
+    assert regressor.logbook_.stop_reason == "max_evaluations"
+
+
 @pytest.mark.parametrize("rows", [20, 2000])
 def test_a_chance_slope_does_not_displace_the_constant(rng, rows):
     x, y = rng.normal(size=rows), rng.normal(5.3, 1, rows)

@@ -222,8 +222,8 @@ class Runner:
         """The longer a formula is, the likelier it only imitates a law, and the longer the wait."""
         if root.leader is None or not root.state.leaves_only_noise:
             return False
-        # Much noise can hide a pattern among few rows, but hardly among those of the larger sample.
-        if root.leader.misfit > _MOST_MISFIT_TO_SETTLE and not root.state.has_more_rows:
+        # Much noise can hide a term from the test for patterns, even among many rows.
+        if root.leader.misfit > _MOST_MISFIT_TO_SETTLE:
             return False
         patience = _PATIENCE * max(1.0, len(root.leader.tree) / LAW_LENGTH) ** 2
         return root.spent > root.improved_at + patience * self.work / len(self.schedule.roots)
