@@ -4,7 +4,7 @@ python benchmarks/waiting.py [PART ...]
 """
 
 import os
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -39,7 +39,8 @@ def seconds_of(function, *arguments, **options):
 
 
 def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """A new process inherits its parent's `ru_maxrss`, but not this."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def in_a_new_process(function, *arguments):
